@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# Installs the pinned programs that the build, the tests and the lab need.
+#
+#   source hack/tools.sh
+#   install_tools                # everything; exports PROTOC and extends PATH
+#   install_tool NAME VERSION    # one conda-forge package, into $QUORATE_CACHE/NAME-VERSION
+#   lint_python                  # ruff and mypy on hack/*.py
+#
+# crates/lab/src/programs.rs looks for the same versions in the same place.
+
+QUORATE_CACHE=${QUORATE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/quorate}
+[[ $QUORATE_CACHE == /* ]] || QUORATE_CACHE=$PWD/$QUORATE_CACHE
+export QUORATE_CACHE
+
+_hack=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+_rattler_version=0.30.0
+_rattler=$QUORATE_CACHE/py-rattler-$_rattler_version
+
+install_tools() {
+    install_tool libprotobuf 7.35.1 &&
+        install_tool etcd 3.4.16 &&
+        install_tool kubernetes-server 1.33.4 &&
+        install_tool kubernetes-server 1.34.3 &&
+        install_tool kubernetes-client 1.34.3 &&
+        install_tool shellcheck 0.11.0 || return
+    export PROTOC=$QUORATE_CACHE/libprotobuf-7.35.1/bin/protoc
+    export PATH=$QUORATE_CACHE/kubernetes-client-1.34.3/bin:$QUORATE_CACHE/etcd-3.4.16/bin:$QUORATE_CACHE/shellcheck-0.11.0/bin:$PATH
+}
+
+install_tool() {
+    if [[ $# -ne 2 || ! $1-$2 =~ ^[a-z0-9][A-Za-z0-9._-]*$ ]]; then
+        echo "usage: install_tool NAME VERSION, such as: install_tool kubernetes-server 1.32.3" >&2
+        return 2
+    fi
+    local prefix=$QUORATE_CACHE/$1-$2
+    [[ -e $prefix/.installed ]] && return
+    _install_once "$_rattler" _fetch_rattler &&
+        _install_once "$prefix" _fetch_package "$1" "$2"
+}
+
+lint_python() {
+    install_tool ruff 0.16.9 && install_tool mypy 2.3.0 || return
+    local ruff=$QUORATE_CACHE/ruff-0.16.9/bin/ruff
+    "$ruff" check --no-cache --line-length 120 "$_hack" &&
+        "$ruff" format --no-cache --line-length 120 --check "$_hack"/*.py &&
+        MYPYPATH=$_rattler "$QUORATE_CACHE/mypy-2.3.0/bin/mypy" --strict --follow-imports=silent \
+            --cache-dir="$QUORATE_CACHE/mypy-cache" "$_hack"/*.py
+}
+
+# _install_once FOLDER COMMAND...: fills FOLDER by running COMMAND... FOLDER, one caller at a time.
+# The marker is written last, so the next caller starts an interrupted installation again.
+_install_once() (
+    local folder=$1
+    shift
+    mkdir -p "$QUORATE_CACHE" && exec 9>"$QUORATE_CACHE/.lock" && flock 9 || exit
+    [[ -e $folder/.installed ]] && exit
+    echo "Installing ${folder##*/}" >&2
+    rm -rf "$folder" && "$@" "$folder" >&2 && touch "$folder/.installed"
+)
+
+_fetch_rattler() {
+    local python=python3
+    if ! python3 -m pip --version &>/dev/null; then
+        # Debian ships pip and venv apart from Python; either will do.
+        python=$1/venv/bin/python
+        if ! python3 -m venv "$1/venv" &>/dev/null; then
+            echo "error: Python 3.10 or later with pip is needed (Debian: apt install python3-pip)"
+            return 1
+        fi
+    fi
+    PIP_ROOT_USER_ACTION=ignore "$python" -m pip install --quiet --disable-pip-version-check \
+        --only-binary :all: --target "$1" "py-rattler==$_rattler_version"
+}
+
+_fetch_package() {
+    PYTHONPATH=$_rattler python3 "$_hack/conda_install.py" "$QUORATE_CACHE/downloads" "$@"
+}
