@@ -1,0 +1,181 @@
+//! A watched copy of a cluster's objects, and writes that are safe against its being stale.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::StreamExt;
+use kube::Client;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::object::{CLUSTER_NAME_LABEL, now, would_change};
+use crate::{Change, Kind, Object, Objects};
+
+type Key = (String, String);
+/// A kind has an entry once it has been listed.
+type Store = Mutex<BTreeMap<Kind, BTreeMap<Key, Arc<Value>>>>;
+
+pub(crate) struct Cache {
+    pub client: Client,
+    /// Signalled on every change. Whatever else a reconciler depends on signals it too.
+    pub changed: watch::Sender<()>,
+    store: Arc<Store>,
+    watches: JoinSet<()>,
+}
+
+impl Cache {
+    pub fn start(client: Client, kinds: &[Kind], changed: watch::Sender<()>) -> Self {
+        let (store, mut watches) = (Arc::<Store>::default(), JoinSet::new());
+        for &kind in kinds {
+            let (mut events, store, changed) = (Objects::all(&client, kind).changes(), store.clone(), changed.clone());
+            watches.spawn(async move {
+                while let Some(change) = events.next().await {
+                    record(store.lock().entry(kind).or_default(), change);
+                    changed.send_replace(());
+                }
+            });
+        }
+        Self { client, changed, store, watches }
+    }
+
+    pub fn is_filled(&self) -> bool {
+        self.store.lock().len() == self.watches.len()
+    }
+
+    pub async fn filled(&self) {
+        self.changed.subscribe().wait_for(|()| self.is_filled()).await.ok();
+    }
+
+    pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<Arc<Value>> {
+        self.store.lock().get(&kind)?.get(&(namespace.to_owned(), name.to_owned())).cloned()
+    }
+
+    pub fn list(&self, kind: Kind) -> Vec<Arc<Value>> {
+        self.store.lock().get(&kind).into_iter().flat_map(BTreeMap::values).cloned().collect()
+    }
+
+    /// The object that `reference`, a field of `from`, names.
+    pub fn follow(&self, kind: Kind, from: &Value, reference: &Value) -> Option<Arc<Value>> {
+        self.get(kind, from.namespace(), reference["name"].text()).filter(|_| reference["kind"] == kind.name)
+    }
+
+    pub fn owner(&self, kind: Kind, object: &Value) -> Option<Arc<Value>> {
+        object["metadata"]["ownerReferences"].items().iter().find_map(|it| self.follow(kind, object, it))
+    }
+
+    pub fn cluster_of(&self, machine: &Value) -> Option<Arc<Value>> {
+        self.get(Kind::CLUSTER, machine.namespace(), machine["spec"]["clusterName"].text())
+    }
+
+    pub fn machines_of(&self, cluster: &Value) -> Vec<Arc<Value>> {
+        let mut machines = self.list(Kind::MACHINE);
+        machines.retain(|it| it.namespace() == cluster.namespace() && it["spec"]["clusterName"] == cluster.name());
+        machines
+    }
+
+    /// One of a cluster's Secrets. Like Cluster API, this sees only those that carry the cluster's label.
+    pub fn secret_of(&self, cluster: &Value, suffix: &str) -> Option<Arc<Value>> {
+        self.get(Kind::SECRET, cluster.namespace(), &format!("{}-{suffix}", cluster.name()))
+            .filter(|secret| secret["metadata"]["labels"][CLUSTER_NAME_LABEL] == cluster.name())
+    }
+
+    /// Prepares to write to `object`.
+    pub fn edit(&self, kind: Kind, object: Arc<Value>) -> Edit<'_> {
+        Edit { cache: self, kind, object }
+    }
+}
+
+fn key(object: &Value) -> Key {
+    (object.namespace().to_owned(), object.name().to_owned())
+}
+
+fn revision(object: &Value) -> u64 {
+    object["metadata"]["resourceVersion"].text().parse().unwrap_or_default()
+}
+
+fn record(objects: &mut BTreeMap<Key, Arc<Value>>, change: Change) {
+    match change {
+        Change::Listed(all) => *objects = all.into_iter().map(|it| (key(&it), Arc::new(it))).collect(),
+        Change::Deleted(object) => drop(objects.remove(&key(&object))),
+        Change::Applied(object) => {
+            if objects.get(&key(&object)).is_none_or(|known| revision(known) < revision(&object)) {
+                objects.insert(key(&object), Arc::new(object));
+            }
+        }
+    }
+}
+
+/// An object that follows its own writes. A write that would change nothing is not sent, and one to an object that
+/// has changed since it was read fails, so nobody else's field or condition is ever overwritten.
+pub(crate) struct Edit<'a> {
+    cache: &'a Cache,
+    kind: Kind,
+    pub object: Arc<Value>,
+}
+
+impl Edit<'_> {
+    pub async fn patch(&mut self, patch: Value) -> Result<()> {
+        if would_change(&self.object, &patch) {
+            let written = self.objects().patch(self.object.name(), self.guarded(patch)).await?;
+            self.remember(written);
+        }
+        Ok(())
+    }
+
+    /// Merges `fields` into the status and sets `conditions`, keeping those of other types.
+    pub async fn report(&mut self, mut fields: Value, conditions: Vec<Value>) -> Result<()> {
+        let mut all = self.object["status"]["conditions"].items().to_vec();
+        for mut new in conditions {
+            let old = self.object.condition(new["type"].text());
+            let unchanged = old["status"] == new["status"];
+            new["lastTransitionTime"] = if unchanged { old["lastTransitionTime"].clone() } else { now().into() };
+            new["observedGeneration"] = self.object["metadata"]["generation"].clone();
+            match all.iter_mut().find(|it| it["type"] == new["type"]) {
+                Some(slot) => *slot = new,
+                None => all.push(new),
+            }
+        }
+        fields["conditions"] = all.into();
+        let patch = json!({"status": fields});
+        if would_change(&self.object, &patch) {
+            let written = self.objects().patch_status(self.object.name(), self.guarded(patch)).await?;
+            self.remember(written);
+        }
+        Ok(())
+    }
+
+    pub async fn set_finalizer(&mut self, finalizer: &str, present: bool) -> Result<()> {
+        let mut finalizers = self.object["metadata"]["finalizers"].items().to_vec();
+        if finalizers.iter().any(|it| it == finalizer) == present {
+            return Ok(());
+        }
+        finalizers.retain(|it| it != finalizer);
+        finalizers.extend(present.then(|| finalizer.into()));
+        self.patch(json!({"metadata": {"finalizers": finalizers}})).await
+    }
+
+    pub async fn delete(&self) -> Result<()> {
+        if self.object.is_deleting() { Ok(()) } else { self.objects().delete(self.object.name()).await }
+    }
+
+    fn objects(&self) -> Objects {
+        Objects::namespaced(&self.cache.client, self.kind, self.object.namespace())
+    }
+
+    fn guarded(&self, mut patch: Value) -> Value {
+        patch["metadata"]["resourceVersion"] = self.object["metadata"]["resourceVersion"].clone();
+        patch
+    }
+
+    fn remember(&mut self, written: Value) {
+        self.object = Arc::new(written);
+        let mut store = self.cache.store.lock();
+        let known = store.get_mut(&self.kind).and_then(|objects| objects.get_mut(&key(&self.object)));
+        if let Some(known) = known.filter(|known| revision(known) < revision(&self.object)) {
+            *known = self.object.clone();
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Runs the shipped `quorate controller`.
+
+use std::env;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
+
+use crate::address::{Address, port};
+use crate::management::Host;
+use crate::probe::Probe;
+use crate::process::{Launch, Process, ProcessGroup};
+
+#[derive(Clone, Debug, Default)]
+pub struct ControllerOptions {
+    /// By default `$QUORATE_BIN`, or else the `quorate` that was built with the running program.
+    pub program: Option<PathBuf>,
+    /// Flags after `--kubeconfig` and `--health-addr`.
+    pub args: Vec<String>,
+    /// The controller's environment holds only these and `RUST_LOG`.
+    pub env: Vec<(String, String)>,
+}
+
+impl ControllerOptions {
+    /// The program that would run, or an error that says how to build it.
+    pub fn find_program(&self) -> Result<PathBuf> {
+        if let Some(program) = self.program.clone().or(env::var_os("QUORATE_BIN").map(PathBuf::from)) {
+            ensure!(program.is_file(), "QUORATE_BIN: there is no program at {}", program.display());
+            return Ok(std::path::absolute(program)?);
+        }
+        // Cargo keeps tests one folder below binaries.
+        let running = env::current_exe()?;
+        let found = running.ancestors().skip(1).take(2).map(|folder| folder.join("quorate")).find(|it| it.is_file());
+        found.context("the controller is not built; run `cargo build --workspace --bin quorate`, or set QUORATE_BIN")
+    }
+}
+
+/// A controller process, killed when dropped. All of a lab's controllers append to its `controller.log`.
+pub struct Controller {
+    process: Process,
+    launch: Launch,
+    processes: Arc<ProcessGroup>,
+    address: Address,
+}
+
+impl Controller {
+    pub(crate) async fn start(host: &Host, options: ControllerOptions) -> Result<Self> {
+        let (address, program) = (Address::claim()?, options.find_program()?);
+        let kubeconfig = host.dir.join("controller.kubeconfig").display().to_string();
+        let health = address.socket(port::HEALTH).to_string();
+        let args = ["controller", "--kubeconfig", &kubeconfig, "--health-addr", &health].map(String::from);
+        let log_level = env::var("RUST_LOG").ok().map(|level| ("RUST_LOG".to_owned(), level));
+        let launch = Launch {
+            program,
+            args: args.into_iter().chain(options.args).collect(),
+            env: log_level.into_iter().chain(options.env).collect(),
+            log: host.dir.join("controller.log"),
+        };
+        let controller =
+            Self { process: host.processes.spawn(&launch)?, launch, processes: host.processes.clone(), address };
+        controller.wait_until_ready().await?;
+        Ok(controller)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.pid
+    }
+
+    /// Where it serves `/healthz` and `/readyz`: a loopback address of its own, the same after a restart.
+    pub fn health_addr(&self) -> SocketAddr {
+        self.address.socket(port::HEALTH)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.is_running()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.process.signal(signal);
+    }
+
+    /// Waits for the process to end.
+    pub async fn exited(&self) -> ExitStatus {
+        self.process.exited().await
+    }
+
+    /// Sends SIGKILL, and returns once the process is gone.
+    pub async fn kill(&self) {
+        self.process.kill().await;
+    }
+
+    /// Kills the process if it runs, starts another like it, and waits until that is ready.
+    pub async fn restart(&mut self) -> Result<()> {
+        self.kill().await;
+        self.process = self.processes.spawn(&self.launch)?;
+        self.wait_until_ready().await
+    }
+
+    async fn wait_until_ready(&self) -> Result<()> {
+        Probe::Http(self.health_addr(), "/readyz").wait_for_start("the controller", &self.process).await
+    }
+}

@@ -1,0 +1,29 @@
+//! What can be done to a machine.
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+/// In place of a Machine's name: the next one to boot.
+pub const NEXT_MACHINE: &str = "next";
+
+/// A fault lasts until it is cleared or its machine is deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+pub enum Fault {
+    /// etcd is killed and stays down
+    EtcdDown,
+    /// The API server is killed and stays down
+    ApiserverDown,
+    /// No status, port-forward or restarts; what runs goes on running
+    KubeletDown,
+    /// The etcd member is cut off from its peers, but still answers clients
+    Partition,
+    /// Every process is killed; the disk stays
+    PowerOff,
+}
+
+impl Fault {
+    /// Whether the fault takes the machine's vote away from etcd.
+    pub(crate) fn silences_member(self) -> bool {
+        matches!(self, Self::EtcdDown | Self::Partition | Self::PowerOff)
+    }
+}

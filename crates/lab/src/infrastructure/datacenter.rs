@@ -1,0 +1,108 @@
+//! Every machine of a lab that has been booted and not yet deleted.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::broadcast;
+
+use crate::management::Host;
+use crate::node::{Node, NodeSpec, Partitions};
+use crate::{Fault, Member, NEXT_MACHINE, Object, etcd};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ClusterId {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ClusterId {
+    pub fn of(cluster: &Value) -> Self {
+        Self { namespace: cluster.namespace().into(), name: cluster.name().into() }
+    }
+}
+
+/// A machine is being switched off for good.
+#[derive(Clone, Debug)]
+pub(crate) struct SwitchOff {
+    pub cluster: ClusterId,
+    pub machine: String,
+    /// etcd's membership at that moment, if any voter answered.
+    pub members: Option<Vec<Member>>,
+}
+
+pub(crate) struct Datacenter {
+    pub host: Host,
+    pub partitions: Partitions,
+    pub switch_offs: broadcast::Sender<SwitchOff>,
+    /// By the UID of their LabMachine.
+    nodes: Mutex<BTreeMap<String, Arc<Node>>>,
+    faults_of_next: Mutex<BTreeSet<Fault>>,
+}
+
+impl Datacenter {
+    pub fn new(host: Host) -> Self {
+        Self {
+            host,
+            partitions: Partitions::default(),
+            switch_offs: broadcast::Sender::new(256),
+            nodes: Mutex::default(),
+            faults_of_next: Mutex::default(),
+        }
+    }
+
+    pub async fn boot(self: &Arc<Self>, uid: &str, spec: NodeSpec) -> Result<Arc<Node>> {
+        let node = Arc::new(Node::new(spec, &self.host).await?);
+        let faults = std::mem::take(&mut *self.faults_of_next.lock());
+        for fault in faults {
+            node.set_fault(fault, true, &self.partitions).await;
+        }
+        node.start(self)?;
+        self.nodes.lock().insert(uid.into(), node.clone());
+        Ok(node)
+    }
+
+    pub async fn switch_off(&self, uid: &str) {
+        let Some(node) = self.node(uid) else { return };
+        let (cluster, machine) = (node.spec.cluster.clone(), node.spec.machine.clone());
+        if self.switch_offs.receiver_count() > 0 {
+            let members = etcd::survey(&self.nodes_of(&cluster)).await;
+            self.switch_offs.send(SwitchOff { cluster, machine, members }).ok();
+        }
+        node.destroy().await;
+        self.nodes.lock().remove(uid);
+    }
+
+    pub fn node(&self, uid: &str) -> Option<Arc<Node>> {
+        self.nodes.lock().get(uid).cloned()
+    }
+
+    pub fn nodes_of(&self, cluster: &ClusterId) -> Vec<Arc<Node>> {
+        self.nodes.lock().values().filter(|node| node.spec.cluster == *cluster).cloned().collect()
+    }
+
+    pub fn node_of_machine(&self, machine: &str) -> Result<Arc<Node>> {
+        let nodes = self.nodes.lock();
+        if let Some(node) = nodes.values().find(|node| node.spec.machine == machine) {
+            return Ok(node.clone());
+        }
+        let names: BTreeSet<_> = nodes.values().map(|node| node.spec.machine.as_str()).collect();
+        if names.is_empty() {
+            bail!("MACHINE: {machine:?} has not booted, nor has any other; create a cluster first");
+        }
+        bail!("MACHINE: {machine:?} has not booted; name one of {}", Vec::from_iter(names).join(", "))
+    }
+
+    pub async fn set_fault(&self, machine: &str, fault: Fault, present: bool) -> Result<()> {
+        if machine != NEXT_MACHINE {
+            self.node_of_machine(machine)?.set_fault(fault, present, &self.partitions).await;
+        } else if present {
+            self.faults_of_next.lock().insert(fault);
+        } else {
+            self.faults_of_next.lock().remove(&fault);
+        }
+        Ok(())
+    }
+}

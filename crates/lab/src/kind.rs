@@ -1,0 +1,41 @@
+//! The kinds of object that the lab handles.
+
+use kube::api::{ApiResource, GroupVersionKind};
+
+/// A kind at one API version. Any other can be written as a literal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kind {
+    pub group: &'static str,
+    pub version: &'static str,
+    pub name: &'static str,
+}
+
+impl Kind {
+    pub const CONTROL_PLANE: Self = Self::new("controlplane.cluster.x-k8s.io", "v1alpha1", "QuorateControlPlane");
+    pub const CLUSTER: Self = Self::new("cluster.x-k8s.io", "v1beta2", "Cluster");
+    pub const MACHINE: Self = Self::new("cluster.x-k8s.io", "v1beta2", "Machine");
+    pub const KUBEADM_CONFIG: Self = Self::new("bootstrap.cluster.x-k8s.io", "v1beta2", "KubeadmConfig");
+    pub const LAB_CLUSTER: Self = Self::new("infrastructure.cluster.x-k8s.io", "v1alpha1", "LabCluster");
+    pub const LAB_MACHINE: Self = Self { name: "LabMachine", ..Self::LAB_CLUSTER };
+    pub const LAB_MACHINE_TEMPLATE: Self = Self { name: "LabMachineTemplate", ..Self::LAB_CLUSTER };
+    pub const CONFIG_MAP: Self = Self::new("", "v1", "ConfigMap");
+    pub const EVENT: Self = Self::new("", "v1", "Event");
+    pub const NODE: Self = Self::new("", "v1", "Node");
+    pub const POD: Self = Self::new("", "v1", "Pod");
+    pub const SECRET: Self = Self::new("", "v1", "Secret");
+    pub(crate) const CRD: Self = Self::new("apiextensions.k8s.io", "v1", "CustomResourceDefinition");
+    pub(crate) const CLUSTER_ROLE: Self = Self::new("rbac.authorization.k8s.io", "v1", "ClusterRole");
+
+    const fn new(group: &'static str, version: &'static str, name: &'static str) -> Self {
+        Self { group, version, name }
+    }
+
+    /// For use with a `kube::Api<DynamicObject>`.
+    pub fn resource(self) -> ApiResource {
+        ApiResource::from_gvk(&GroupVersionKind::gvk(self.group, self.version, self.name))
+    }
+
+    pub(crate) fn api_version(self) -> String {
+        self.resource().api_version
+    }
+}

@@ -1,0 +1,140 @@
+//! A whole lab.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::Value;
+use tokio::runtime::{Handle, Runtime};
+use tokio::sync::watch;
+
+use crate::cache::Cache;
+use crate::infrastructure::{self, Datacenter};
+use crate::{Etcdctl, Fault, Kind, Management, Object, Options, Watcher, Writer, kubeconfig, stand_in};
+
+const SETTLE_DEADLINE: Duration = Duration::from_mins(5);
+const WATCHED: [Kind; 7] = [
+    Kind::CLUSTER,
+    Kind::CONTROL_PLANE,
+    Kind::MACHINE,
+    Kind::KUBEADM_CONFIG,
+    Kind::LAB_CLUSTER,
+    Kind::LAB_MACHINE,
+    Kind::SECRET,
+];
+
+/// A [`Management`] cluster, to which it dereferences, with the stand-in for Cluster API and the infrastructure
+/// provider at work. It has no controller until [`Management::start_controller`] is called.
+pub struct Lab {
+    // Dropped first, so that nothing restarts the processes that the management cluster's end kills.
+    background: Background,
+    datacenter: Arc<Datacenter>,
+    management: Management,
+}
+
+impl Lab {
+    pub async fn start(options: Options) -> Result<Self> {
+        let management = Management::start(options).await?;
+        let (background, datacenter) = (Background::new()?, Arc::new(Datacenter::new(management.host.clone())));
+        let lab = Self { background, datacenter: datacenter.clone(), management };
+        let kubeconfig = lab.kubeconfig_text().to_owned();
+        let starting = lab.background.handle.spawn(async move {
+            let cache =
+                Arc::new(Cache::start(kubeconfig::client(&kubeconfig).await?, &WATCHED, watch::Sender::new(())));
+            tokio::time::timeout(Duration::from_mins(1), cache.filled())
+                .await
+                .context("listing Cluster API's kinds")?;
+            stand_in::start(&cache);
+            infrastructure::start(&cache, &datacenter);
+            anyhow::Ok(())
+        });
+        starting.await??;
+        Ok(lab)
+    }
+
+    /// Waits up to five minutes until a control plane is `Settled` for its present spec, and returns it.
+    /// The error shows the last state of the control plane and of its machines.
+    pub async fn wait_settled(&self, name: &str) -> Result<Value> {
+        let (control_planes, what) = (self.objects(Kind::CONTROL_PLANE), format!("{name} to settle"));
+        let error = match control_planes.wait_for_one(name, &what, SETTLE_DEADLINE, Value::is_settled).await {
+            Ok(control_plane) => return Ok(control_plane),
+            Err(error) => error,
+        };
+        let mut text = error.to_string();
+        for objects in [Kind::MACHINE, Kind::LAB_MACHINE].map(|kind| self.objects(kind)) {
+            text += &objects.describe(&objects.list().await.unwrap_or_default());
+        }
+        Err(anyhow!(text))
+    }
+
+    /// Returns once the fault is in effect. `machine` is a Machine's name, or [`NEXT_MACHINE`](crate::NEXT_MACHINE).
+    pub async fn inject(&self, machine: &str, fault: Fault) -> Result<()> {
+        self.datacenter.set_fault(machine, fault, true).await
+    }
+
+    /// Lifts a fault, without waiting for the machine to recover.
+    pub async fn clear(&self, machine: &str, fault: Fault) -> Result<()> {
+        self.datacenter.set_fault(machine, fault, false).await
+    }
+
+    /// How to run etcdctl against a Machine's member.
+    pub fn etcdctl(&self, machine: &str) -> Result<Etcdctl> {
+        Ok(self.datacenter.node_of_machine(machine)?.etcdctl())
+    }
+
+    /// Starts to judge a cluster, which need not exist yet. Its control plane must have the same name.
+    pub async fn watch(&self, cluster: &str) -> Result<Watcher> {
+        let (kubeconfig, datacenter) = (self.kubeconfig_text().to_owned(), self.datacenter.clone());
+        let cluster = cluster.to_owned();
+        let starting =
+            async move { Watcher::start(&kubeconfig::client(&kubeconfig).await?, datacenter, &cluster).await };
+        self.background.handle.spawn(starting).await?
+    }
+
+    /// A client of a workload cluster, through its load balancer, from its kubeconfig Secret. It never retries.
+    pub async fn workload_client(&self, cluster: &str) -> Result<kube::Client> {
+        kubeconfig::client_without_retries(&self.workload_kubeconfig(cluster).await?).await
+    }
+
+    /// Starts to write to a workload cluster.
+    pub async fn start_writer(&self, cluster: &str) -> Result<Writer> {
+        let kubeconfig = self.workload_kubeconfig(cluster).await?;
+        let starting = async move { Ok(Writer::start(&kubeconfig::client_without_retries(&kubeconfig).await?)) };
+        self.background.handle.spawn(starting).await?
+    }
+
+    async fn workload_kubeconfig(&self, cluster: &str) -> Result<String> {
+        let secret = self.objects(Kind::SECRET).get(&format!("{cluster}-kubeconfig")).await?;
+        secret.secret("value").context("the kubeconfig Secret has no value")
+    }
+}
+
+impl Deref for Lab {
+    type Target = Management;
+
+    fn deref(&self) -> &Management {
+        &self.management
+    }
+}
+
+/// The lab's own threads. etcd's peer traffic runs on them, and must not stall when a test blocks its runtime.
+struct Background {
+    handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Background {
+    fn new() -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let runtime = self.runtime.take();
+        // tokio refuses to wait for one runtime on a thread of another.
+        std::thread::spawn(move || drop(runtime)).join().ok();
+    }
+}

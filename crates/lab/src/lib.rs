@@ -1,0 +1,66 @@
+//! Real local clusters for Quorate's demo, tests and benchmarks.
+//!
+//! [`Management`] is a real management cluster with Quorate's CRDs and RBAC. [`Lab`] adds a stand-in for Cluster API
+//! and an infrastructure provider whose machines are real etcd members and API servers. [`Watcher`] and [`Writer`]
+//! judge what the controller does to them, so this crate uses none of the product's code.
+//!
+//! Names given to this API are those of objects in the namespace `default`. Dropping a lab ends its processes.
+//!
+//! ```no_run
+//! use quorate_lab::{ClusterManifest, ControllerOptions, Kind, Lab, Options};
+//! use serde_json::json;
+//!
+//! # async fn upgrade() -> anyhow::Result<()> {
+//! let lab = Lab::start(Options::default()).await?;
+//! let _controller = lab.start_controller(ControllerOptions::default()).await?;
+//! let watcher = lab.watch("demo").await?;
+//! lab.apply(&ClusterManifest::new("demo", 3, "v1.33.4")?.to_string()).await?;
+//! lab.wait_settled("demo").await?;
+//!
+//! let writer = lab.start_writer("demo").await?;
+//! lab.objects(Kind::CONTROL_PLANE).patch("demo", json!({"spec": {"version": "v1.34.3"}})).await?;
+//! lab.wait_settled("demo").await?;
+//! assert_eq!(writer.finish().await?.lost, 0);
+//! watcher.check().await
+//! # }
+//! ```
+
+#![allow(clippy::indexing_slicing, reason = "reading a missing JSON field gives null; it does not panic")]
+
+mod address;
+mod cache;
+mod controller;
+mod crds;
+mod etcd;
+mod fault;
+mod folder;
+mod infrastructure;
+mod kind;
+mod kubeconfig;
+mod lab;
+mod management;
+mod manifest;
+mod node;
+mod object;
+mod objects;
+mod pki;
+mod probe;
+mod process;
+mod programs;
+mod reconcile;
+mod stand_in;
+mod watcher;
+mod writer;
+
+pub use controller::{Controller, ControllerOptions};
+pub use etcd::{Etcdctl, Member};
+pub use fault::{Fault, NEXT_MACHINE};
+pub use kind::Kind;
+pub use lab::Lab;
+pub use management::{AuditedRequest, ClusterApiCrds, KubectlOutput, Management, Options};
+pub use manifest::ClusterManifest;
+pub use nix::sys::signal::Signal;
+pub use object::Object;
+pub use objects::{Change, Objects};
+pub use watcher::{Event, History, Violation, Watcher};
+pub use writer::{WriteReport, Writer};

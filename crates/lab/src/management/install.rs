@@ -1,0 +1,74 @@
+//! Installs CRDs and Quorate's RBAC in the management cluster.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::{ClusterApiCrds, Management};
+use crate::address::port;
+use crate::folder::write_private;
+use crate::object::would_change;
+use crate::programs::repository;
+use crate::{Kind, Object, Objects, crds, kubeconfig};
+
+const DEADLINE: Duration = Duration::from_mins(1);
+const NAMESPACE: &str = "quorate-system";
+const SERVICE_ACCOUNT: &str = "quorate";
+
+impl Management {
+    pub(super) async fn install_crds(&self, cluster_api: &ClusterApiCrds) -> Result<()> {
+        let mut documents = vec![self.kustomize("config/crd").await?];
+        documents.extend(crds::infrastructure()?.iter().map(Value::to_string));
+        match cluster_api {
+            ClusterApiCrds::StandIn => documents.extend(crds::stand_in()?.iter().map(Value::to_string)),
+            ClusterApiCrds::Folder(folder) => documents.extend(read_yaml_files(folder)?),
+        }
+        self.apply(&documents.join("\n---\n")).await.context("installing CRDs")?;
+        let established = |all: &[Value]| all.iter().all(|crd| crd.is_true("Established"));
+        Objects::all(self.client(), Kind::CRD).wait_for("CRDs to be served", DEADLINE, established).await.map(drop)
+    }
+
+    pub(super) async fn install_rbac(&self) -> Result<()> {
+        self.apply(&self.kustomize("config/rbac").await?).await.context("installing config/rbac")?;
+        let aggregated = |roles: &[Value]| roles.iter().all(|role| is_aggregated(role, roles));
+        Objects::all(self.client(), Kind::CLUSTER_ROLE).wait_for("roles to aggregate", DEADLINE, aggregated).await?;
+
+        let path = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{SERVICE_ACCOUNT}/token");
+        let body = json!({"spec": {"expirationSeconds": 365 * 24 * 3600}}).to_string().into_bytes();
+        let request = http::Request::post(path).header("Content-Type", "application/json").body(body)?;
+        let reply: Value = self.client().request(request).await.context("asking for the controller's token")?;
+        let (server, token) = (self.servers.address.https(port::API_SERVER), reply["status"]["token"].text());
+        let kubeconfig = kubeconfig::with_token(&server, &self.servers.authority, token, NAMESPACE)?;
+        write_private(self.dir(), "controller.kubeconfig", &kubeconfig).map(drop)
+    }
+
+    async fn kustomize(&self, folder: &str) -> Result<String> {
+        self.kubectl(&["kustomize", &repository().join(folder).to_string_lossy()], "").await?.ok()
+    }
+}
+
+fn read_yaml_files(folder: &Path) -> Result<Vec<String>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder).with_context(|| format!("reading CRDs from {}", folder.display()))? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|it| it == "yaml") {
+            files.push(fs::read_to_string(path)?);
+        }
+    }
+    ensure!(!files.is_empty(), "{} holds no *.yaml", folder.display());
+    Ok(files)
+}
+
+/// Whether `role` has every rule of the roles that it selects.
+fn is_aggregated(role: &Value, all: &[Value]) -> bool {
+    role["aggregationRule"]["clusterRoleSelectors"].items().iter().all(|selector| {
+        all.iter()
+            .filter(|other| selector["matchLabels"].is_object() && other.name() != role.name())
+            .filter(|other| !would_change(&other["metadata"]["labels"], &selector["matchLabels"]))
+            .flat_map(|other| other["rules"].items())
+            .all(|rule| role["rules"].items().contains(rule))
+    })
+}

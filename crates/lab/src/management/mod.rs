@@ -1,0 +1,156 @@
+//! The management cluster.
+
+mod audit;
+mod install;
+mod servers;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use kube::Client;
+
+pub use self::audit::AuditedRequest;
+use self::servers::Servers;
+use crate::folder::{Folder, write_private};
+use crate::process::ProcessGroup;
+use crate::programs::Programs;
+use crate::{Controller, ControllerOptions, Kind, Objects};
+
+/// How to start a [`Management`] cluster or a [`Lab`](crate::Lab).
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Where files go. By default a temporary folder, which is kept only if the thread panics.
+    pub dir: Option<PathBuf>,
+    /// An etcd program to run in place of the pinned one.
+    pub etcd: Option<PathBuf>,
+    pub crds: ClusterApiCrds,
+}
+
+/// Which CRDs stand for Cluster API's.
+#[derive(Clone, Debug, Default)]
+pub enum ClusterApiCrds {
+    /// The lab's own Cluster, Machine and KubeadmConfig.
+    #[default]
+    StandIn,
+    /// Every `*.yaml` in this folder.
+    Folder(PathBuf),
+}
+
+/// What kubectl said.
+#[derive(Clone, Debug)]
+pub struct KubectlOutput {
+    pub success: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl KubectlOutput {
+    /// The standard output, or an error that quotes the standard error.
+    pub fn ok(self) -> Result<String> {
+        ensure!(self.success, "kubectl: {}", self.stderr.trim());
+        Ok(self.stdout)
+    }
+}
+
+/// What every host of a lab shares.
+#[derive(Clone)]
+pub(crate) struct Host {
+    pub dir: PathBuf,
+    pub programs: Programs,
+    pub processes: Arc<ProcessGroup>,
+}
+
+impl Host {
+    pub fn log(&self, name: &str) -> PathBuf {
+        self.dir.join(format!("logs/{name}.log"))
+    }
+}
+
+/// A real etcd, kube-apiserver and kube-controller-manager, with the CRDs of Cluster API, of the lab and of Quorate,
+/// and Quorate's namespace and RBAC. Nothing acts on those objects but the garbage collector.
+pub struct Management {
+    pub(crate) host: Host,
+    servers: Servers,
+    _folder: Folder,
+}
+
+impl Management {
+    /// Returns once everything is installed and in force.
+    pub async fn start(options: Options) -> Result<Self> {
+        let programs = Programs::find(options.etcd.as_deref())?;
+        let folder = Folder::open(options.dir.as_deref())?;
+        let host = Host { dir: folder.path.clone(), programs, processes: Arc::new(ProcessGroup::new()?) };
+        let mut management = Self { servers: Servers::start(&host).await?, host, _folder: folder };
+        management.install_crds(&options.crds).await?;
+        // Only now, since the garbage collector looks for new kinds just twice a minute.
+        management.servers.start_controller_manager(&management.host)?;
+        management.install_rbac().await?;
+        Ok(management)
+    }
+
+    /// The folder with `controller.kubeconfig`, `controller.log`, `audit.log` and `logs/`.
+    pub fn dir(&self) -> &Path {
+        &self.host.dir
+    }
+
+    /// The administrator's kubeconfig file.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.servers.kubeconfig_file
+    }
+
+    /// Copies the administrator's kubeconfig to `kubeconfig` in the lab's folder, which tells scripts to go ahead.
+    pub fn publish_kubeconfig(&self) -> Result<PathBuf> {
+        write_private(self.dir(), "kubeconfig", &self.servers.kubeconfig).map(PathBuf::from)
+    }
+
+    /// The administrator's client.
+    pub fn client(&self) -> &Client {
+        &self.servers.client
+    }
+
+    /// The objects of one kind in the namespace `default`.
+    pub fn objects(&self, kind: Kind) -> Objects {
+        Objects::namespaced(self.client(), kind, "default")
+    }
+
+    /// Runs kubectl as the administrator. A refusal is no error: see [`KubectlOutput::ok`].
+    pub async fn kubectl(&self, args: &[&str], stdin: &str) -> Result<KubectlOutput> {
+        let mut command = Command::new(&self.host.programs.kubectl);
+        command.args(args).env("KUBECONFIG", self.kubeconfig()).env("KUBECACHEDIR", self.dir().join("state/kubectl"));
+        let output = self.host.processes.output(command, stdin).await?;
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Ok(KubectlOutput { success: output.status.success(), stdout, stderr })
+    }
+
+    /// Applies YAML or JSON documents on the server side, under strict validation.
+    pub async fn apply(&self, manifests: &str) -> Result<()> {
+        self.kubectl(&["apply", "--server-side", "--force-conflicts", "-f", "-"], manifests).await?.ok().map(drop)
+    }
+
+    /// Runs the shipped controller under its shipped RBAC, and waits until it is ready.
+    pub async fn start_controller(&self, options: ControllerOptions) -> Result<Controller> {
+        Controller::start(&self.host, options).await
+    }
+
+    /// Every request so far by a ServiceAccount of `quorate-system`, oldest first.
+    pub fn controller_requests(&self) -> Result<Vec<AuditedRequest>> {
+        audit::read(&self.dir().join("audit.log"))
+    }
+
+    /// Those of [`Self::controller_requests`] that asked for a change, whether or not they made one.
+    pub fn controller_writes(&self) -> Result<Vec<AuditedRequest>> {
+        Ok(self.controller_requests()?.into_iter().filter(AuditedRequest::is_write).collect())
+    }
+
+    pub(crate) fn kubeconfig_text(&self) -> &str {
+        &self.servers.kubeconfig
+    }
+}
+
+impl Drop for Management {
+    fn drop(&mut self) {
+        self.host.processes.stop();
+    }
+}

@@ -1,0 +1,144 @@
+//! A stand-in kubelet: it registers the Node, mirrors the static pods and forwards ports.
+//!
+//! It also marks its Node when it has been away for a while, which is the node lifecycle controller's job in a real
+//! cluster. That needs no heartbeats, so a busy machine never makes a Node look dead.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use super::state::Pod;
+use super::{Component, Node, State, mirror_pod, port_forward};
+use crate::address::port;
+use crate::object::{now, would_change};
+use crate::{Kind, Object, Objects};
+
+const GRACE_PERIOD: Duration = Duration::from_secs(4);
+/// How soon it notices that somebody has edited or deleted one of its objects.
+const RESYNC_PERIOD: Duration = Duration::from_secs(10);
+const REQUEST_DEADLINE: Duration = Duration::from_secs(5);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
+const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+
+pub(super) async fn run(node: Arc<Node>) {
+    node.until(State::kubelet_may_run).await;
+    loop {
+        node.state.send_modify(|state| state.kubelet_running = true);
+        tokio::select! {
+            biased;
+            () = node.until(|state| !state.kubelet_may_run()) => {}
+            Err(error) = port_forward::serve(&node) => tracing::warn!("{}: {error:#}", node.spec.machine),
+            () = report(&node) => {}
+        }
+        node.state.send_modify(|state| state.kubelet_running = false);
+
+        let absence = async {
+            sleep(GRACE_PERIOD).await;
+            while !succeeds(sync_node(&node, false)).await {
+                sleep(RETRY_DELAY).await;
+            }
+            std::future::pending::<()>().await;
+        };
+        let comeback = async {
+            sleep(RETRY_DELAY).await;
+            node.until(State::kubelet_may_run).await;
+        };
+        tokio::select! {
+            () = absence => {}
+            () = comeback => {}
+        }
+    }
+}
+
+async fn succeeds(request: impl Future<Output = Result<()>>) -> bool {
+    let result = timeout(REQUEST_DEADLINE, request).await.context("no answer").flatten();
+    result.inspect_err(|error| tracing::debug!("a kubelet's request failed: {error:#}")).is_ok()
+}
+
+async fn report(node: &Node) {
+    while !succeeds(register(node)).await {
+        sleep(RETRY_DELAY).await;
+    }
+    let node_status = async {
+        loop {
+            sleep(if succeeds(sync_node(node, true)).await { RESYNC_PERIOD } else { RETRY_DELAY }).await;
+        }
+    };
+    let pod_statuses = Component::ALL.map(|component| async move {
+        node.until(|state| state.pod(component).declared).await;
+        loop {
+            let pod = node.state().pod(component);
+            let pause = if succeeds(sync_pod(node, component, pod)).await { RESYNC_PERIOD } else { RETRY_DELAY };
+            timeout(pause, node.until(|state| state.pod(component) != pod)).await.ok();
+        }
+    });
+    tokio::join!(node_status, futures::future::join_all(pod_statuses));
+}
+
+/// Like a real kubelet, it registers once for each of its starts: a Node that is deleted stays deleted.
+async fn register(node: &Node) -> Result<()> {
+    let (nodes, spec) = (Objects::all(&node.api, Kind::NODE), &node.spec);
+    if nodes.find(&spec.name).await?.is_some() {
+        return Ok(());
+    }
+    let mut labels = json!({"kubernetes.io/os": "linux"});
+    if let Some(zone) = &spec.zone {
+        labels["topology.kubernetes.io/zone"] = zone.as_str().into();
+    }
+    let object = json!({
+        "metadata": {"name": spec.name, "labels": labels},
+        "spec": {"providerID": spec.provider_id},
+        "status": {
+            "addresses": node.addresses(),
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": port::KUBELET}},
+            "nodeInfo": {"kubeletVersion": spec.version, "operatingSystem": "linux", "osImage": "Quorate lab"},
+            "conditions": [ready_condition(true)],
+        },
+    });
+    nodes.create(object).await.map(drop)
+}
+
+fn ready_condition(present: bool) -> Value {
+    let (status, reason, message) = if present {
+        ("True", "KubeletReady", "The kubelet is running")
+    } else {
+        ("Unknown", "NodeStatusUnknown", "The kubelet has stopped reporting")
+    };
+    json!({"type": "Ready", "status": status, "reason": reason, "message": message, "lastTransitionTime": now()})
+}
+
+async fn sync_node(node: &Node, present: bool) -> Result<()> {
+    let (nodes, name) = (Objects::all(&node.api, Kind::NODE), &node.spec.name);
+    let Some(mut current) = nodes.find(name).await? else { return Ok(()) };
+    let ready = ready_condition(present);
+    if current.condition("Ready")["status"] != ready["status"] {
+        current = nodes.patch_status(name, json!({"status": {"conditions": [ready]}})).await?;
+    }
+
+    let mut taints = current["spec"]["taints"].items().to_vec();
+    taints.retain(|taint| taint["key"] != UNREACHABLE && taint["key"] != "node.kubernetes.io/not-ready");
+    if !present {
+        taints.extend(["NoSchedule", "NoExecute"].map(|effect| json!({"key": UNREACHABLE, "effect": effect})));
+    }
+    if taints != current["spec"]["taints"].items() {
+        let metadata = json!({"resourceVersion": current["metadata"]["resourceVersion"]});
+        nodes.patch(name, json!({"metadata": metadata, "spec": {"taints": taints}})).await?;
+    }
+    Ok(())
+}
+
+async fn sync_pod(node: &Node, component: Component, pod: Pod) -> Result<()> {
+    let (pods, name) = (Objects::namespaced(&node.api, Kind::POD, "kube-system"), component.pod_name(&node.spec.name));
+    let current = match pods.find(&name).await? {
+        Some(current) => current,
+        None => pods.create(mirror_pod::object(node, component)).await?,
+    };
+    let patch = json!({"status": mirror_pod::status(node, component, pod, &current)});
+    if would_change(&current, &patch) {
+        pods.patch_status(&name, patch).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,139 @@
+//! Certificates for the lab's servers and clients. New keys are ECDSA, which is cheap to make and to use.
+
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use time::{Duration, OffsetDateTime};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use crate::folder::write_private;
+
+/// A certificate and its key, in PEM.
+#[derive(Clone)]
+pub(crate) struct Identity {
+    pub cert: String,
+    pub key: String,
+}
+
+/// Where an [`Identity`] was written.
+pub(crate) struct IdentityFiles {
+    pub cert: String,
+    pub key: String,
+}
+
+impl Identity {
+    /// A key that signs ServiceAccount tokens, with its public half in place of a certificate.
+    pub fn signing_key() -> Result<Self> {
+        let key = KeyPair::generate()?;
+        Ok(Self { cert: key.public_key_pem(), key: key.serialize_pem() })
+    }
+
+    pub fn write(&self, folder: &Path, name: &str) -> Result<IdentityFiles> {
+        Ok(IdentityFiles {
+            cert: write_private(folder, &format!("{name}.crt"), &self.cert)?,
+            key: write_private(folder, &format!("{name}.key"), &self.key)?,
+        })
+    }
+
+    pub fn cert_der(&self) -> Result<CertificateDer<'static>> {
+        Ok(CertificateDer::from_pem_slice(self.cert.as_bytes())?)
+    }
+
+    fn key_der(&self) -> Result<PrivateKeyDer<'static>> {
+        Ok(PrivateKeyDer::from_pem_slice(self.key.as_bytes())?)
+    }
+}
+
+pub(crate) struct Authority {
+    pub identity: Identity,
+    issuer: Issuer<'static, KeyPair>,
+}
+
+impl Authority {
+    pub fn generate() -> Result<Self> {
+        let mut params = parameters("quorate-lab", Vec::new())?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+        let key = KeyPair::generate()?;
+        Self::load(Identity { cert: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+    }
+
+    pub fn load(identity: Identity) -> Result<Self> {
+        let key = KeyPair::from_pem(&identity.key).context("tls.key")?;
+        Ok(Self { issuer: Issuer::from_ca_cert_pem(&identity.cert, key).context("tls.crt")?, identity })
+    }
+
+    /// A client that Kubernetes allows everything.
+    pub fn administrator(&self, name: &str) -> Result<Identity> {
+        let mut params = parameters(name, Vec::new())?;
+        params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+        self.sign(params)
+    }
+
+    pub fn client(&self, name: &str) -> Result<Identity> {
+        self.sign(parameters(name, Vec::new())?)
+    }
+
+    /// A server at `hosts` and, as with kubeadm, at localhost.
+    pub fn server(&self, name: &str, hosts: &[String]) -> Result<Identity> {
+        let local = ["localhost".to_owned(), Ipv4Addr::LOCALHOST.to_string()];
+        let mut params = parameters(name, [hosts, &local].concat())?;
+        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+        self.sign(params)
+    }
+
+    /// Serves as `identity` to clients that this authority has signed.
+    pub fn acceptor(&self, identity: &Identity) -> Result<TlsAcceptor> {
+        let config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(WebPkiClientVerifier::builder_with_provider(self.roots()?, provider()).build()?)
+            .with_single_cert(vec![identity.cert_der()?], identity.key_der()?)?;
+        Ok(Arc::new(config).into())
+    }
+
+    /// Connects as `identity` to servers that this authority has signed.
+    pub fn connector(&self, identity: &Identity) -> Result<TlsConnector> {
+        let config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(self.roots()?)
+            .with_client_auth_cert(vec![identity.cert_der()?], identity.key_der()?)?;
+        Ok(Arc::new(config).into())
+    }
+
+    fn roots(&self) -> Result<Arc<RootCertStore>> {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.identity.cert_der()?)?;
+        Ok(Arc::new(roots))
+    }
+
+    fn sign(&self, mut params: CertificateParams) -> Result<Identity> {
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+        let key = KeyPair::generate()?;
+        Ok(Identity { cert: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
+    }
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(aws_lc_rs::default_provider())
+}
+
+fn parameters(common_name: &str, hosts: Vec<String>) -> Result<CertificateParams> {
+    let mut params = CertificateParams::new(hosts)?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.not_before = OffsetDateTime::now_utc() - Duration::minutes(5);
+    params.not_after = OffsetDateTime::now_utc() + Duration::days(365);
+    Ok(params)
+}

@@ -1,0 +1,98 @@
+//! Finds the programs that `hack/tools.sh` installs.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::ProcessGroup;
+
+const KUBERNETES: &str = "1.34.3";
+const ETCD: &str = "3.4.16";
+
+/// The checkout that this crate was built from.
+pub(crate) fn repository() -> PathBuf {
+    let manifest = Path::new(env!("CARGO_MANIFEST_DIR"));
+    manifest.ancestors().nth(2).unwrap_or(manifest).to_owned()
+}
+
+/// The major, minor and patch numbers of a version such as `v1.34.3` or `1.34.3+vendor.1`.
+pub(crate) fn parse_version(version: &str) -> Option<[u32; 3]> {
+    let numbers = version.strip_prefix('v').unwrap_or(version).split(['-', '+']).next()?;
+    numbers.split('.').map(|number| number.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
+}
+
+#[derive(Clone)]
+pub(crate) struct Programs {
+    cache: PathBuf,
+    pub etcd: PathBuf,
+    pub etcdctl: PathBuf,
+    pub kubectl: PathBuf,
+    /// The folder of the management cluster's servers.
+    pub kubernetes: PathBuf,
+    /// Flags that this etcd knows and that make it faster at the cost of durability.
+    pub etcd_shortcuts: Vec<String>,
+}
+
+impl Programs {
+    pub fn find(etcd: Option<&Path>) -> Result<Self> {
+        let cache = cache()?;
+        let installed = |package: &str, version: &str| {
+            bin(&cache, package, version).with_context(|| {
+                let cache = cache.display();
+                format!("{package} {version} is not in {cache}; run: source hack/tools.sh && install_tools")
+            })
+        };
+        let pinned_etcd = installed("etcd", ETCD)?;
+        let etcd = etcd.map_or(Ok(pinned_etcd.join("etcd")), std::path::absolute)?;
+        let accepts = |args: &[&str]| {
+            let output = Command::new(&etcd).args(args).env_clear().output();
+            output.is_ok_and(|output| output.status.success() && output.stdout.starts_with(b"etcd Version"))
+        };
+        ensure!(accepts(&["--version"]), "--etcd: {} is no etcd program; give the path of one", etcd.display());
+        let no_fsync = "--unsafe-no-fsync";
+        Ok(Self {
+            etcd_shortcuts: accepts(&[no_fsync, "--version"]).then(|| no_fsync.into()).into_iter().collect(),
+            etcdctl: Some(etcd.with_file_name("etcdctl"))
+                .filter(|it| it.exists())
+                .unwrap_or(pinned_etcd.join("etcdctl")),
+            kubectl: installed("kubernetes-client", KUBERNETES)?.join("kubectl"),
+            kubernetes: installed("kubernetes-server", KUBERNETES)?,
+            etcd,
+            cache,
+        })
+    }
+
+    /// The folder of a Kubernetes version's servers, which are installed if they are missing.
+    pub async fn kubernetes(&self, version: &str, processes: &ProcessGroup) -> Result<PathBuf> {
+        let [major, minor, patch] = parse_version(version).with_context(|| format!("{version:?} is no version"))?;
+        let release = format!("{major}.{minor}.{patch}");
+        if let Some(folder) = bin(&self.cache, "kubernetes-server", &release) {
+            return Ok(folder);
+        }
+        let mut install = Command::new("bash");
+        install.args(["-c", r#"source "$0" && install_tool kubernetes-server "$1""#]);
+        install.arg(repository().join("hack/tools.sh")).arg(&release).env("QUORATE_CACHE", &self.cache);
+        let output = processes.output(install, "").await?;
+        bin(&self.cache, "kubernetes-server", &release).with_context(|| {
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            let cause = stderr.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            format!("cannot install Kubernetes {version}: {cause}; choose another version, such as v{KUBERNETES}")
+        })
+    }
+}
+
+fn cache() -> Result<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let cache = variable("QUORATE_CACHE")
+        .or_else(|| Some(variable("XDG_CACHE_HOME")?.join("quorate")))
+        .or_else(|| Some(variable("HOME")?.join(".cache/quorate")))
+        .context("set HOME or QUORATE_CACHE")?;
+    Ok(std::path::absolute(cache)?)
+}
+
+fn bin(cache: &Path, package: &str, version: &str) -> Option<PathBuf> {
+    let prefix = cache.join(format!("{package}-{version}"));
+    prefix.join(".installed").exists().then(|| prefix.join("bin"))
+}

@@ -1,0 +1,90 @@
+//! The Machine controller.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::workloads::Workloads;
+use super::{adopt, hold_if_paused, machine_deletion, machine_status};
+use crate::cache::{Cache, Edit};
+use crate::object::{CLUSTER_NAME_LABEL, controller_reference, owner_reference};
+use crate::reconcile::Reconciler;
+use crate::{Kind, Object};
+
+pub(super) const FINALIZER: &str = "machine.cluster.x-k8s.io";
+
+pub(super) struct Machines {
+    pub workloads: Arc<Workloads>,
+}
+
+/// What belongs to a Machine.
+pub(super) struct Parts {
+    pub cluster: Arc<Value>,
+    pub config: Option<Arc<Value>>,
+    pub infrastructure: Option<Arc<Value>>,
+    /// The workload cluster, if it has been reached.
+    pub workload: Option<Arc<Cache>>,
+    pub node: Option<Arc<Value>>,
+}
+
+impl Reconciler for Machines {
+    const KIND: Kind = Kind::MACHINE;
+
+    async fn reconcile(&self, cache: &Cache, mut edit: Edit<'_>) -> Result<()> {
+        let machine = edit.object.clone();
+        let Some(cluster) = cache.cluster_of(&machine) else { return Ok(()) };
+        if !machine.is_deleting() {
+            edit.set_finalizer(FINALIZER, true).await?;
+        }
+        if hold_if_paused(&mut edit, &cluster).await? {
+            return Ok(());
+        }
+        let parts = self.parts(cache, &machine, cluster);
+        if machine.is_deleting() {
+            return machine_deletion::proceed(cache, edit, &parts).await;
+        }
+
+        for (kind, part) in [(Kind::KUBEADM_CONFIG, &parts.config), (Kind::LAB_MACHINE, &parts.infrastructure)] {
+            if let Some(part) = part {
+                let owner = controller_reference(Kind::MACHINE, &machine);
+                let creator = &parts.cluster["spec"]["controlPlaneRef"]["kind"];
+                adopt(&mut cache.edit(kind, part.clone()), owner, creator, parts.cluster.name()).await?;
+            }
+        }
+        edit.patch(completed(&machine, &parts)).await?;
+        machine_status::report(&mut edit, &parts, None).await
+    }
+}
+
+impl Machines {
+    fn parts(&self, cache: &Cache, machine: &Value, cluster: Arc<Value>) -> Parts {
+        let (spec, workload) = (&machine["spec"], self.workloads.nodes(&cluster));
+        let nodes = workload.iter().flat_map(|workload| workload.list(Kind::NODE));
+        Parts {
+            config: cache.follow(Kind::KUBEADM_CONFIG, machine, &spec["bootstrap"]["configRef"]),
+            infrastructure: cache.follow(Kind::LAB_MACHINE, machine, &spec["infrastructureRef"]),
+            node: { nodes }.find(|it| spec["providerID"].is_string() && it["spec"]["providerID"] == spec["providerID"]),
+            workload,
+            cluster,
+        }
+    }
+}
+
+/// What core fills in on a Machine, as a patch.
+fn completed(machine: &Value, parts: &Parts) -> Value {
+    let mut patch = json!({"metadata": {"labels": {CLUSTER_NAME_LABEL: parts.cluster.name()}}});
+    let metadata = &machine["metadata"];
+    if metadata["ownerReferences"].is_null() && metadata["labels"]["cluster.x-k8s.io/control-plane-name"].is_null() {
+        patch["metadata"]["ownerReferences"] = json!([owner_reference(Kind::CLUSTER, &parts.cluster)]);
+    }
+    if let Some(config) = parts.config.as_ref().filter(|it| it["status"]["initialization"]["dataSecretCreated"] == true)
+    {
+        patch["spec"]["bootstrap"]["dataSecretName"] = config["status"]["dataSecretName"].clone();
+    }
+    if let Some(host) = parts.infrastructure.as_ref().filter(|it| it["status"]["initialization"]["provisioned"] == true)
+    {
+        patch["spec"]["providerID"] = host["spec"]["providerID"].clone();
+    }
+    patch
+}

@@ -1,0 +1,100 @@
+//! A Machine's status, apart from the conditions that its control plane sets.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::machine::Parts;
+use super::{mirror, not_paused};
+use crate::Object;
+use crate::cache::Edit;
+use crate::object::{condition, plain_condition};
+
+const EXPIRY_ANNOTATION: &str = "machine.cluster.x-k8s.io/certificates-expiry";
+
+/// `deleting` is the reason for the Deleting condition, if that is True.
+pub(super) async fn report(edit: &mut Edit<'_>, parts: &Parts, deleting: Option<&str>) -> Result<()> {
+    let machine = edit.object.clone();
+    let mut conditions = vec![
+        mirror("BootstrapConfigReady", parts.config.as_deref(), "Ready"),
+        mirror("InfrastructureReady", parts.infrastructure.as_deref(), "Ready"),
+        node_condition("NodeHealthy", &machine, parts),
+    ];
+    let ready = readiness(&machine, &conditions);
+    conditions.extend([
+        plain_condition("Available", ready["status"] == "True", "Available"),
+        ready,
+        node_condition("NodeReady", &machine, parts),
+        condition("Deleting", deleting.is_some(), deleting.unwrap_or("NotDeleting"), ""),
+        not_paused(),
+    ]);
+    edit.report(fields(&machine, parts), conditions).await
+}
+
+fn fields(machine: &Value, parts: &Parts) -> Value {
+    let mut fields = json!({"observedGeneration": machine["metadata"]["generation"], "phase": "Pending"});
+    if machine["spec"]["bootstrap"]["dataSecretName"].is_string() {
+        fields["initialization"]["bootstrapDataSecretCreated"] = true.into();
+        fields["phase"] = "Provisioning".into();
+    }
+    if machine["spec"]["providerID"].is_string() {
+        fields["initialization"]["infrastructureProvisioned"] = true.into();
+        fields["phase"] = "Provisioned".into();
+    }
+    if let Some(infrastructure) = &parts.infrastructure {
+        fields["addresses"] = infrastructure["status"]["addresses"].clone();
+        fields["failureDomain"] = infrastructure["status"]["failureDomain"].clone();
+    }
+    if let Some(node) = &parts.node {
+        fields["nodeRef"] = json!({"name": node.name()});
+        fields["nodeInfo"] = node["status"]["nodeInfo"].clone();
+    }
+    if parts.node.is_some() || machine["status"]["nodeRef"].is_object() {
+        fields["phase"] = "Running".into();
+    }
+    if machine.is_deleting() {
+        fields["phase"] = "Deleting".into();
+    }
+    let mut annotated = [machine].into_iter().chain(parts.config.as_deref());
+    let expiry = annotated.find_map(|it| it["metadata"]["annotations"].get(EXPIRY_ANNOTATION));
+    fields["certificatesExpiryDate"] = expiry.cloned().unwrap_or_default();
+    fields
+}
+
+fn node_condition(kind: &str, machine: &Value, parts: &Parts) -> Value {
+    let Some(node) = &parts.node else {
+        return if parts.workload.is_some() && machine["status"]["nodeRef"].is_object() {
+            condition(kind, false, "NodeDeleted", "")
+        } else {
+            condition(kind, None, "InspectionFailed", "Waiting for a Node with the Machine's providerID")
+        };
+    };
+    let (ready, quality) = (node.condition("Ready"), kind.trim_start_matches("Node"));
+    match ready["status"].text() {
+        "True" => condition(kind, true, kind, ""),
+        "False" => condition(kind, false, &format!("NodeNot{quality}"), ready["message"].text()),
+        _ => condition(kind, None, &format!("{kind}Unknown"), ready["message"].text()),
+    }
+}
+
+/// Ready sums up core's own conditions, a health check's verdict and the readiness gates.
+fn readiness(machine: &Value, own: &[Value]) -> Value {
+    let mut inputs: Vec<_> = own.iter().map(|it| (it["type"].text(), it["status"].text(), "False")).collect();
+    inputs.push(("Deleting", if machine.is_deleting() { "True" } else { "False" }, "True"));
+    if let Some(verdict) = machine.condition("HealthCheckSucceeded")["status"].as_str() {
+        inputs.push(("HealthCheckSucceeded", verdict, "False"));
+    }
+    for gate in machine["spec"]["readinessGates"].items() {
+        let (kind, bad) = (gate["conditionType"].text(), if gate["polarity"] == "Negative" { "True" } else { "False" });
+        inputs.push((kind, machine.condition(kind)["status"].as_str().unwrap_or("Unknown"), bad));
+    }
+
+    let matching = |wanted: Option<&str>| {
+        let inputs = inputs.iter().filter(|(_, status, bad)| *status == wanted.unwrap_or(bad));
+        inputs.map(|(kind, status, _)| format!("{kind} is {status}")).collect::<Vec<_>>().join(", ")
+    };
+    match (matching(None), matching(Some("Unknown"))) {
+        (failed, _) if !failed.is_empty() => condition("Ready", false, "NotReady", &failed),
+        (_, unknown) if !unknown.is_empty() => condition("Ready", None, "ReadyUnknown", &unknown),
+        _ => condition("Ready", true, "Ready", ""),
+    }
+}

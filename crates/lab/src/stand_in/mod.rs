@@ -1,0 +1,62 @@
+//! Plays the part of Cluster API's core and of its kubeadm bootstrap provider.
+//!
+//! It knows nothing of the lab's machines but their objects, and reaches a workload cluster only through the
+//! kubeconfig Secret that the control plane wrote. The real programs can therefore take its place.
+
+mod bootstrap;
+mod cluster;
+mod machine;
+mod machine_deletion;
+mod machine_status;
+mod workloads;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::cache::{Cache, Edit};
+use crate::object::{CLUSTER_NAME_LABEL, condition, plain_condition};
+use crate::{Object, reconcile};
+
+pub(crate) fn start(cache: &Arc<Cache>) {
+    let workloads = Arc::new(workloads::Workloads::default());
+    reconcile::spawn(cache, cluster::Clusters { workloads: workloads.clone() });
+    reconcile::spawn(cache, machine::Machines { workloads });
+    reconcile::spawn(cache, bootstrap::KubeadmConfigs::default());
+}
+
+/// Sets the Paused condition if the object is paused, in which case nothing else may be done to it.
+async fn hold_if_paused(edit: &mut Edit<'_>, cluster: &Value) -> Result<bool> {
+    let paused = cluster["spec"]["paused"] == true
+        || edit.object["metadata"]["annotations"]["cluster.x-k8s.io/paused"].is_string();
+    if paused {
+        edit.report(json!({}), vec![plain_condition("Paused", true, "Paused")]).await?;
+    }
+    Ok(paused)
+}
+
+fn not_paused() -> Value {
+    plain_condition("Paused", false, "Paused")
+}
+
+/// Gives an object its owner, in place of any owner of the kind `displaced`, and its cluster's label.
+async fn adopt(edit: &mut Edit<'_>, owner: Value, displaced: &Value, cluster: &str) -> Result<()> {
+    let mut owners = edit.object["metadata"]["ownerReferences"].items().to_vec();
+    owners.retain(|it| it["kind"] != *displaced);
+    match owners.iter_mut().find(|it| it["kind"] == owner["kind"]) {
+        Some(slot) => *slot = owner,
+        None => owners.push(owner),
+    }
+    edit.patch(json!({"metadata": {"ownerReferences": owners, "labels": {CLUSTER_NAME_LABEL: cluster}}})).await
+}
+
+/// The condition `from` of another object, under the type `kind`.
+fn mirror(kind: &str, source: Option<&Value>, from: &str) -> Value {
+    let Some(source) = source else { return condition(kind, false, "ObjectDoesNotExist", "") };
+    let original = source.condition(from);
+    if original.is_null() {
+        return condition(kind, false, &format!("Not{from}"), "");
+    }
+    json!({"type": kind, "status": original["status"], "reason": original["reason"], "message": original["message"].text()})
+}

@@ -1,0 +1,216 @@
+//! An independent judge of what happens to one cluster.
+
+mod history;
+mod ledger;
+mod quorum;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use kube::Client;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::{broadcast, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+pub use self::history::{Event, History, Violation};
+use self::ledger::Ledger;
+use self::quorum::Sample;
+use crate::infrastructure::{ClusterId, Datacenter, SwitchOff};
+use crate::node::{Component, Node, State};
+use crate::object::is_control_plane;
+use crate::{Change, Kind, Member, Object, Objects, etcd};
+
+const SAMPLE_PERIOD: Duration = Duration::from_millis(200);
+const DEADLINE: Duration = Duration::from_mins(1);
+
+/// Watches a control plane and its Machines, and asks the etcd members itself, until it is dropped.
+/// It believes nothing that the controller reports. [`Violation`] lists what it looks for.
+pub struct Watcher {
+    shared: Arc<Shared>,
+    _tasks: JoinSet<()>,
+}
+
+struct Shared {
+    cluster: ClusterId,
+    datacenter: Arc<Datacenter>,
+    control_planes: Objects,
+    ledger: Mutex<Ledger>,
+    /// How many times etcd has been sampled.
+    samples: watch::Sender<u64>,
+}
+
+impl Watcher {
+    pub(crate) async fn start(client: &Client, datacenter: Arc<Datacenter>, name: &str) -> Result<Self> {
+        let objects = |kind| Objects::namespaced(client, kind, "default");
+        let switch_offs = datacenter.switch_offs.subscribe();
+        let shared = Arc::new(Shared {
+            cluster: ClusterId { namespace: "default".into(), name: name.into() },
+            datacenter,
+            control_planes: objects(Kind::CONTROL_PLANE),
+            ledger: Mutex::default(),
+            samples: watch::Sender::new(0),
+        });
+        let (mut control_planes, mut machines) = (shared.control_planes.changes(), objects(Kind::MACHINE).changes());
+        shared.see_control_planes(first(&mut control_planes).await?);
+        shared.see_machines(first(&mut machines).await?);
+        shared.sample_etcd().await;
+        shared.ledger.lock().restart_history();
+
+        let mut tasks = JoinSet::new();
+        tasks.spawn(shared.clone().follow_objects(control_planes, machines, switch_offs));
+        tasks.spawn(shared.clone().follow_etcd());
+        Ok(Self { shared, _tasks: tasks })
+    }
+
+    /// Takes a last look, and fails with the violations and the history if there has been any violation.
+    pub async fn check(&self) -> Result<()> {
+        let violations: Vec<_> = self.violations().await?.iter().map(Violation::to_string).collect();
+        ensure!(violations.is_empty(), "{}\n{}", violations.join("\n"), self.history());
+        Ok(())
+    }
+
+    /// Every violation since the start, up to and including the present state of etcd.
+    pub async fn violations(&self) -> Result<Vec<Violation>> {
+        // One sample may be under way already, and a verdict on quorum takes two.
+        let mut samples = self.shared.samples.subscribe();
+        let enough = *samples.borrow() + 3;
+        timeout(DEADLINE, samples.wait_for(|count| *count >= enough)).await.context("the lab has stopped")??;
+        Ok(self.shared.ledger.lock().violations.clone())
+    }
+
+    /// What has happened since the start, or since the last [`Self::take_history`].
+    pub fn history(&self) -> History {
+        self.shared.ledger.lock().history.clone()
+    }
+
+    /// Returns the history and starts a new one. Violations are never forgotten.
+    pub fn take_history(&self) -> History {
+        self.shared.ledger.lock().restart_history()
+    }
+
+    /// The control plane as last seen.
+    pub fn control_plane(&self) -> Option<Value> {
+        self.shared.ledger.lock().control_plane.clone()
+    }
+
+    /// The control plane's Machines as last seen, by name.
+    pub fn machines(&self) -> Vec<Value> {
+        self.shared.ledger.lock().machines.values().cloned().collect()
+    }
+
+    /// How many of those Machines each failure domain has.
+    pub fn zones(&self) -> BTreeMap<String, usize> {
+        let mut zones = BTreeMap::new();
+        for machine in self.machines() {
+            *zones.entry(machine["spec"]["failureDomain"].text().to_owned()).or_default() += 1;
+        }
+        zones
+    }
+
+    /// etcd's members as last sampled. After [`Self::check`] they are no older than that call.
+    pub fn members(&self) -> Vec<Member> {
+        self.shared.ledger.lock().members.clone()
+    }
+}
+
+async fn first(changes: &mut BoxStream<'static, Change>) -> Result<Change> {
+    timeout(DEADLINE, changes.next()).await.ok().flatten().context("the management cluster does not answer")
+}
+
+impl Shared {
+    async fn follow_objects(
+        self: Arc<Self>,
+        mut control_planes: BoxStream<'static, Change>,
+        mut machines: BoxStream<'static, Change>,
+        mut switch_offs: broadcast::Receiver<SwitchOff>,
+    ) {
+        loop {
+            tokio::select! {
+                biased;
+                Some(change) = control_planes.next() => self.see_control_planes(change),
+                Some(change) = machines.next() => for surge in self.see_machines(change) {
+                    self.confirm(surge).await;
+                },
+                Ok(event) = switch_offs.recv() => if event.cluster == self.cluster {
+                    self.ledger.lock().see_switch_off(event.machine, event.members.as_deref());
+                },
+                else => return,
+            }
+        }
+    }
+
+    fn see_control_planes(&self, change: Change) {
+        let is_ours = |it: &Value| it.name() == self.cluster.name;
+        let current = match change {
+            Change::Listed(all) => all.into_iter().find(is_ours),
+            Change::Applied(object) if is_ours(&object) => Some(object),
+            Change::Deleted(object) if is_ours(&object) => None,
+            _ => return,
+        };
+        self.ledger.lock().see_control_plane(current);
+    }
+
+    /// Returns the surges that it suspects.
+    fn see_machines(&self, change: Change) -> Vec<Violation> {
+        let mut ledger = self.ledger.lock();
+        let (present, gone) = match change {
+            Change::Applied(machine) => (vec![machine], Vec::new()),
+            Change::Deleted(machine) => (Vec::new(), vec![machine.name().to_owned()]),
+            Change::Listed(all) => {
+                let gone = ledger.machines.keys().filter(|name| all.iter().all(|it| it.name() != *name));
+                let gone = gone.cloned().collect();
+                (all, gone)
+            }
+        };
+        for name in gone {
+            ledger.lose_machine(&name);
+        }
+        let ours =
+            present.into_iter().filter(|it| is_control_plane(it) && it["spec"]["clusterName"] == self.cluster.name);
+        ours.filter_map(|machine| ledger.see_machine(machine)).collect()
+    }
+
+    async fn confirm(&self, surge: Violation) {
+        let live_limit = self.control_planes.get(&self.cluster.name).await.map_or(0, |it| ledger::limit(&it));
+        if matches!(surge, Violation::Surge { count, .. } if count > live_limit) {
+            self.ledger.lock().violations.push(surge);
+        }
+    }
+
+    async fn follow_etcd(self: Arc<Self>) {
+        loop {
+            sleep(SAMPLE_PERIOD).await;
+            self.sample_etcd().await;
+        }
+    }
+
+    async fn sample_etcd(&self) {
+        let nodes = self.datacenter.nodes_of(&self.cluster);
+        let is_faulted = |state: &State| state.faults.iter().any(|fault| fault.silences_member());
+        let running = machines_where(&nodes, |state| state.pod(Component::Etcd).running);
+        let mut faulted = machines_where(&nodes, is_faulted);
+        let surveyed = etcd::survey(&nodes).await;
+        faulted.extend(machines_where(&nodes, is_faulted));
+
+        let mut ledger = self.ledger.lock();
+        let members = match surveyed {
+            Some(members) => members,
+            None if nodes.is_empty() && ledger.is_being_deleted() => Vec::new(),
+            None => ledger.members.iter().map(|it| Member { answers: false, is_leader: false, ..it.clone() }).collect(),
+        };
+        ledger.see_etcd(Sample { at: Instant::now(), members, running, faulted });
+        self.samples.send_modify(|count| *count += 1);
+    }
+}
+
+fn machines_where(nodes: &[Arc<Node>], holds: impl Fn(&State) -> bool) -> BTreeSet<String> {
+    nodes.iter().filter(|node| holds(&node.state())).map(|node| node.spec.machine.clone()).collect()
+}
