@@ -49,6 +49,8 @@ mod process;
 mod programs;
 mod reconcile;
 mod stand_in;
+#[cfg(test)]
+mod tests;
 mod watcher;
 mod writer;
 

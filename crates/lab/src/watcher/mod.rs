@@ -3,8 +3,6 @@
 mod history;
 mod ledger;
 mod quorum;
-#[cfg(test)]
-mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -1,4 +1,7 @@
-//! Plays a reckless control plane by hand, on real processes, to show that the watcher catches it.
+//! The lab on real processes, with the control plane's part played by hand.
+
+mod machines;
+mod watcher;
 
 use std::time::Duration;
 
@@ -7,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::object::{CLUSTER_NAME_LABEL, CONTROL_PLANE_LABEL};
 use crate::pki::{Authority, Identity};
-use crate::{ClusterManifest, Fault, Kind, Lab, Object, Objects, Options, Violation, kubeconfig};
+use crate::{ClusterManifest, Kind, Lab, Object, Objects, kubeconfig};
 
 const DEADLINE: Duration = Duration::from_mins(2);
 const VERSION: &str = "v1.34.3";
@@ -55,39 +58,13 @@ async fn wait_for_pods(lab: &Lab, count: usize) -> Result<()> {
     pods.wait_for("ready pods", DEADLINE, ready).await.map(drop)
 }
 
-#[tokio::test]
-async fn faults_are_excused_but_a_surge_and_a_voter_switched_off_are_caught() {
-    let lab = Lab::start(Options::default()).await.unwrap();
-    let watcher = lab.watch("demo").await.unwrap();
-    create_cluster(&lab).await.unwrap();
-    create_machine(&lab, "first", VERSION).await.unwrap();
-    wait_for_pods(&lab, 4).await.unwrap();
+/// A cluster `demo` of one replica, with the Machines `first` and `second`.
+async fn boot_two_machines(lab: &Lab) -> Result<()> {
+    create_cluster(lab).await?;
+    create_machine(lab, "first", VERSION).await?;
+    wait_for_pods(lab, 4).await?;
     let initialized = json!({"status": {"initialization": {"controlPlaneInitialized": true}}});
-    lab.objects(Kind::CONTROL_PLANE).patch_status("demo", initialized).await.unwrap();
-    create_machine(&lab, "second", VERSION).await.unwrap();
-    wait_for_pods(&lab, 8).await.unwrap();
-
-    lab.inject("second", Fault::Partition).await.unwrap();
-    let mut write = lab.etcdctl("first").unwrap().command();
-    assert!(!write.args(["--command-timeout=1s", "put", "key", "value"]).output().unwrap().status.success());
-    watcher.check().await.unwrap();
-    lab.clear("second", Fault::Partition).await.unwrap();
-    watcher.check().await.unwrap();
-    let mut names: Vec<_> = watcher.members().into_iter().map(|member| member.name).collect();
-    names.sort();
-    assert_eq!(names, ["ip-first", "ip-second"]);
-
-    create_machine(&lab, "third", "v1.33.4").await.unwrap();
-    let refused = |it: &Value| it.condition("Ready")["message"].text().contains("kubernetesVersion");
-    lab.objects(Kind::LAB_MACHINE).wait_for_one("third", "a refused join", DEADLINE, refused).await.unwrap();
-    lab.objects(Kind::MACHINE).delete("second").await.unwrap();
-    lab.objects(Kind::LAB_MACHINE).wait_until_gone("second", DEADLINE).await.unwrap();
-
-    let expected = [
-        Violation::Surge { machine: "third".into(), count: 3, limit: 2 },
-        Violation::VoterSwitchedOff { machine: "second".into() },
-        Violation::QuorumLost { healthy: 1, voters: 2 },
-    ];
-    assert_eq!(watcher.violations().await.unwrap(), expected);
-    assert!(watcher.check().await.is_err());
+    lab.objects(Kind::CONTROL_PLANE).patch_status("demo", initialized).await?;
+    create_machine(lab, "second", VERSION).await?;
+    wait_for_pods(lab, 8).await
 }
