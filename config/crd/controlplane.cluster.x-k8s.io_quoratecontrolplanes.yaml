@@ -1,0 +1,562 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    cluster.x-k8s.io/v1beta2: v1alpha1
+  name: quoratecontrolplanes.controlplane.cluster.x-k8s.io
+spec:
+  group: controlplane.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: QuorateControlPlane
+    plural: quoratecontrolplanes
+    shortNames:
+    - qcp
+    singular: quoratecontrolplane
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.labels['cluster\.x-k8s\.io/cluster-name']
+      name: Cluster
+      priority: 0
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Available")].status
+      name: Available
+      priority: 0
+      type: string
+    - jsonPath: .spec.replicas
+      name: Desired
+      priority: 0
+      type: integer
+    - jsonPath: .status.replicas
+      name: Current
+      priority: 0
+      type: integer
+    - jsonPath: .status.readyReplicas
+      name: Ready
+      priority: 0
+      type: integer
+    - jsonPath: .status.upToDateReplicas
+      name: Up-to-date
+      priority: 0
+      type: integer
+    - jsonPath: .spec.version
+      name: Version
+      priority: 0
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Settled")].reason
+      name: State
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    - jsonPath: .status.initialization.controlPlaneInitialized
+      name: Initialized
+      priority: 1
+      type: boolean
+    - jsonPath: .status.conditions[?(@.type=="Settled")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: QuorateControlPlane runs a Cluster's kubeadm control plane. It creates, replaces and removes Machines one at a time, across failure domains, and keeps etcd's quorum throughout.
+        properties:
+          spec:
+            description: The control plane that you want.
+            properties:
+              kubeadmConfigSpec:
+                description: How kubeadm sets up each Machine. It takes every field of `kubectl explain kubeadmconfig.spec`. A field that the bootstrap provider refuses is named in the condition SpecValid, and nothing rolls. A change replaces the Machines whose own config differs.
+                properties:
+                  clusterConfiguration:
+                    description: kubeadm's ClusterConfiguration. Its other fields are in `kubectl explain kubeadmconfig.spec.clusterConfiguration`.
+                    properties:
+                      caCertificateValidityPeriodDays:
+                        description: "How long generated certificate authorities last: 3650 days unless set. Immutable."
+                        format: int32
+                        maximum: 36500.0
+                        minimum: 1.0
+                        type: integer
+                      certificateValidityPeriodDays:
+                        description: "How long the certificates that kubeadm issues last: 365 days unless set."
+                        format: int32
+                        maximum: 1095.0
+                        minimum: 1.0
+                        type: integer
+                      certificatesDir:
+                        description: Where a Machine keeps its certificates. Immutable.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      controlPlaneEndpoint:
+                        description: The address of the API servers, if not the Cluster's. Immutable.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      etcd:
+                        description: Where etcd runs. The choice between local and external cannot be changed.
+                        properties:
+                          external:
+                            description: An etcd cluster that someone else runs. Quorate then leaves etcd alone.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          local:
+                            description: Settings for etcd stacked on the control-plane Machines, which is the default.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              machineNaming:
+                description: How new Machines, their InfraMachines and their KubeadmConfigs are named.
+                properties:
+                  template:
+                    description: Text with {{ .random }}, which is required and becomes 5 characters, and optionally {{ .cluster.name }} and {{ .kubeadmControlPlane.name }}, the name of this object. The default is "{{ .kubeadmControlPlane.name }}-{{ .random }}". A name over 63 characters is cut to 58, plus the 5.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must contain {{ .random }}
+                      rule: self.matches(r'\{\{-?\s*\.random\s*-?\}\}')
+                type: object
+              machineTemplate:
+                description: What each Machine is made from.
+                properties:
+                  metadata:
+                    description: Labels and annotations for each Machine, its InfraMachine and its KubeadmConfig.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations to set.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Labels to set.
+                        type: object
+                    type: object
+                  spec:
+                    description: The settings of each Machine.
+                    properties:
+                      deletion:
+                        description: How long Cluster API waits at each stage of deleting a Machine.
+                        properties:
+                          nodeDeletionTimeoutSeconds:
+                            description: "The longest time to keep trying to delete the Node object: 10 unless set. 0 means no limit."
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          nodeDrainTimeoutSeconds:
+                            description: The longest time to spend draining the Node. Unset or 0 means no limit.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                          nodeVolumeDetachTimeoutSeconds:
+                            description: The longest time to wait for the Node's volumes to detach. Unset or 0 means no limit.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                      infrastructureRef:
+                        description: The infrastructure provider's machine template. Naming another one replaces every Machine; editing the template itself replaces none.
+                        properties:
+                          apiGroup:
+                            description: The object's API group, without a version, such as infrastructure.cluster.x-k8s.io.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          kind:
+                            description: The object's kind, which for a template ends in Template.
+                            maxLength: 63
+                            minLength: 1
+                            pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                            type: string
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - apiGroup
+                        - kind
+                        - name
+                        type: object
+                      readinessGates:
+                        description: Further conditions that a Machine needs in order to be Ready, beside the health conditions that Quorate sets.
+                        items:
+                          properties:
+                            conditionType:
+                              description: The type of a condition on the Machine.
+                              maxLength: 316
+                              minLength: 1
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?([A-Za-z0-9][-A-Za-z0-9_.]{0,61})?[A-Za-z0-9]$
+                              type: string
+                            polarity:
+                              description: Positive, the default, if True is the good state; Negative if False is.
+                              enum:
+                              - Positive
+                              - Negative
+                              type: string
+                          required:
+                          - conditionType
+                          type: object
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - conditionType
+                        x-kubernetes-list-type: map
+                      taints:
+                        description: Taints that Cluster API puts on each Machine's Node.
+                        items:
+                          properties:
+                            effect:
+                              description: What happens to pods that do not tolerate it.
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                              type: string
+                            key:
+                              description: The taint's key.
+                              maxLength: 317
+                              minLength: 1
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?([A-Za-z0-9][-A-Za-z0-9_.]{0,61})?[A-Za-z0-9]$
+                              type: string
+                            propagation:
+                              description: Always keeps the taint on the Node; OnInitialization sets it once and lets others remove it.
+                              enum:
+                              - Always
+                              - OnInitialization
+                              type: string
+                            value:
+                              description: The taint's value.
+                              maxLength: 63
+                              minLength: 1
+                              pattern: ^([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          - propagation
+                          type: object
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - key
+                        - effect
+                        x-kubernetes-list-type: map
+                    required:
+                    - infrastructureRef
+                    type: object
+                required:
+                - spec
+                type: object
+              remediation:
+                description: Limits on replacing Machines that a MachineHealthCheck finds unhealthy.
+                properties:
+                  maxRetry:
+                    description: How often to try again when a replacement fails too. Unset means no limit.
+                    format: int32
+                    type: integer
+                  minHealthyPeriodSeconds:
+                    description: "A replacement that fails later than this is a new failure, not a retry: 3600 unless set."
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  retryPeriodSeconds:
+                    description: "The least time from one try to the next: 0 unless set."
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                type: object
+              replicas:
+                default: 1
+                description: How many Machines to run. At least 1, and odd unless etcd is external.
+                format: int32
+                type: integer
+              rollout:
+                description: When and how Machines are replaced.
+                properties:
+                  after:
+                    description: Once this time has passed, every Machine created before it is replaced. RFC 3339, such as 2027-01-31T22:00:00Z.
+                    format: date-time
+                    type: string
+                  before:
+                    description: Replaces Machines ahead of an event.
+                    properties:
+                      certificatesExpiryDays:
+                        description: Replaces a Machine whose certificates expire within this many days. At least 7.
+                        format: int32
+                        minimum: 7.0
+                        type: integer
+                    type: object
+                  strategy:
+                    description: The order in which Machines come and go.
+                    properties:
+                      rollingUpdate:
+                        description: The settings of a rolling update.
+                        properties:
+                          maxSurge:
+                            description: 1, the default, adds a new Machine before it removes an old one. 0 removes first, for when there is no spare host; it needs at least 3 replicas.
+                            x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: must be 0 or 1
+                              rule: "type(self) == int ? self == 0 || self == 1 : self == '0' || self == '1'"
+                        type: object
+                      type:
+                        default: RollingUpdate
+                        description: RollingUpdate, the only strategy and the default.
+                        enum:
+                        - RollingUpdate
+                        type: string
+                    type: object
+                type: object
+              version:
+                description: The Kubernetes version, such as v1.34.3; the v is optional. A change replaces every Machine. Go up one minor at a time. Going back a minor works only until an API server of the newer one has served.
+                maxLength: 256
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: must be a semantic version such as v1.34.3
+                  rule: self.matches(r'^v?(0|[1-9][0-9]{0,8})\.(0|[1-9][0-9]{0,8})\.(0|[1-9][0-9]{0,8})(-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)(\.(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?$')
+            required:
+            - machineTemplate
+            - version
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .replicas
+              message: must be at least 1; to remove the control plane, delete its Cluster
+              rule: self.replicas > 0
+            - fieldPath: .replicas
+              message: must be odd (1, 3, 5) while etcd runs on the control-plane Machines
+              rule: self.replicas <= 0 || self.replicas % 2 == 1 || self.?kubeadmConfigSpec.?clusterConfiguration.?etcd.?external.hasValue()
+            - fieldPath: .rollout.strategy.rollingUpdate.maxSurge
+              message: "0 needs at least 3 replicas: set maxSurge to 1, or spec.replicas to 3"
+              rule: "self.replicas >= 3 || !self.?rollout.?strategy.?rollingUpdate.?maxSurge.hasValue() || (type(self.rollout.strategy.rollingUpdate.maxSurge) == int ? self.rollout.strategy.rollingUpdate.maxSurge != 0 : self.rollout.strategy.rollingUpdate.maxSurge != '0')"
+            - fieldPath: .kubeadmConfigSpec.clusterConfiguration.etcd
+              message: set local or external, not both
+              rule: "!(self.?kubeadmConfigSpec.?clusterConfiguration.?etcd.?external.hasValue() && self.?kubeadmConfigSpec.?clusterConfiguration.?etcd.?local.hasValue())"
+            - fieldPath: .kubeadmConfigSpec.clusterConfiguration.etcd
+              message: cannot be changed between local and external
+              rule: self.?kubeadmConfigSpec.?clusterConfiguration.?etcd.?external.hasValue() == oldSelf.?kubeadmConfigSpec.?clusterConfiguration.?etcd.?external.hasValue()
+            - fieldPath: .kubeadmConfigSpec.clusterConfiguration.controlPlaneEndpoint
+              message: "cannot be changed: keep the value that the cluster was created with"
+              rule: self.?kubeadmConfigSpec.?clusterConfiguration.?controlPlaneEndpoint.orValue('') == oldSelf.?kubeadmConfigSpec.?clusterConfiguration.?controlPlaneEndpoint.orValue('')
+            - fieldPath: .kubeadmConfigSpec.clusterConfiguration.certificatesDir
+              message: "cannot be changed: keep the value that the cluster was created with"
+              rule: self.?kubeadmConfigSpec.?clusterConfiguration.?certificatesDir.orValue('') == oldSelf.?kubeadmConfigSpec.?clusterConfiguration.?certificatesDir.orValue('')
+            - fieldPath: .kubeadmConfigSpec.clusterConfiguration.caCertificateValidityPeriodDays
+              message: "cannot be changed: keep the value that the cluster was created with"
+              rule: self.?kubeadmConfigSpec.?clusterConfiguration.?caCertificateValidityPeriodDays.orValue(0) == oldSelf.?kubeadmConfigSpec.?clusterConfiguration.?caCertificateValidityPeriodDays.orValue(0)
+            - fieldPath: .kubeadmConfigSpec.clusterConfiguration.certificateValidityPeriodDays
+              message: must not be above caCertificateValidityPeriodDays
+              rule: self.?kubeadmConfigSpec.?clusterConfiguration.?certificateValidityPeriodDays.orValue(0) <= self.?kubeadmConfigSpec.?clusterConfiguration.?caCertificateValidityPeriodDays.orValue(3650)
+            - fieldPath: .rollout.before.certificatesExpiryDays
+              message: must be below certificateValidityPeriodDays (365 unless set), or new Machines would be replaced at once
+              rule: self.?rollout.?before.?certificatesExpiryDays.orValue(0) < self.?kubeadmConfigSpec.?clusterConfiguration.?certificateValidityPeriodDays.orValue(365)
+          status:
+            description: The control plane as Quorate last saw it. All of it can be lost without harm.
+            properties:
+              availableReplicas:
+                description: How many Machines have the condition Available.
+                format: int32
+                type: integer
+              conditions:
+                description: The state of the control plane. Settled says what Quorate is doing or waiting for, and SpecValid whether it accepts the spec.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The metadata.generation that the condition was computed for.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, as one word for programs.
+                      maxLength: 1024
+                      type: string
+                    status:
+                      description: True, False, or Unknown when Quorate could not look.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      maxLength: 316
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              deprecated:
+                description: Fields of earlier API versions of KubeadmControlPlane. Quorate accepts them and sets none.
+                properties:
+                  v1beta1:
+                    description: The status of KubeadmControlPlane v1beta1.
+                    properties:
+                      conditions:
+                        description: Conditions in their v1beta1 form.
+                        items:
+                          description: A condition in its v1beta1 form.
+                          properties:
+                            lastTransitionTime:
+                              description: When the status last changed.
+                              format: date-time
+                              type: string
+                            message:
+                              description: Why, for people.
+                              type: string
+                            reason:
+                              description: Why, as one word for programs.
+                              type: string
+                            severity:
+                              description: Error, Warning or Info, when the status is False.
+                              type: string
+                            status:
+                              description: True, False or Unknown.
+                              type: string
+                            type:
+                              description: What the condition is about.
+                              type: string
+                          required:
+                          - lastTransitionTime
+                          - status
+                          - type
+                          type: object
+                        type: array
+                      failureMessage:
+                        description: A lasting failure, for people.
+                        type: string
+                      failureReason:
+                        description: A lasting failure, as one word.
+                        type: string
+                      readyReplicas:
+                        description: How many Machines have a Ready Node.
+                        format: int32
+                        type: integer
+                      unavailableReplicas:
+                        description: How many Machines lack a Ready Node.
+                        format: int32
+                        type: integer
+                      updatedReplicas:
+                        description: How many Machines match the spec.
+                        format: int32
+                        type: integer
+                    type: object
+                type: object
+              highestServedVersion:
+                description: The highest version whose API server has been seen to serve. It may have stored objects that an older minor cannot read, so spec.version cannot go below its minor.
+                type: string
+              initialization:
+                description: What Cluster API needs to know of the first start.
+                properties:
+                  controlPlaneInitialized:
+                    description: True from the moment that the first Machine has started the cluster. It never turns false.
+                    type: boolean
+                type: object
+              lastRemediation:
+                description: The latest replacement of an unhealthy Machine.
+                properties:
+                  machine:
+                    description: The Machine that was removed.
+                    type: string
+                  retryCount:
+                    description: How many replacements in a row had failed before it.
+                    format: int32
+                    type: integer
+                  time:
+                    description: When it was removed.
+                    format: date-time
+                    type: string
+                required:
+                - machine
+                - retryCount
+                - time
+                type: object
+              machineNameSeed:
+                description: Fixes the name of the next Machine, so that a repeated create collides with the first and adds nothing.
+                type: string
+              observedGeneration:
+                description: The metadata.generation that this status was computed for.
+                format: int64
+                type: integer
+              readyReplicas:
+                description: How many Machines have the condition Ready.
+                format: int32
+                type: integer
+              replicas:
+                description: How many Machines exist, those being deleted included.
+                format: int32
+                type: integer
+              selector:
+                description: The label selector of the Machines, for the scale subresource.
+                type: string
+              upToDateReplicas:
+                description: How many Machines have the condition UpToDate.
+                format: int32
+                type: integer
+              version:
+                description: The lowest Kubernetes version among the Machines.
+                maxLength: 256
+                type: string
+              versions:
+                description: The Machines by Kubernetes version, lowest first.
+                items:
+                  properties:
+                    replicas:
+                      description: How many Machines run it.
+                      format: int32
+                      type: integer
+                    version:
+                      description: "A Kubernetes version: the kubelet's where it is known, else the Machine's."
+                      type: string
+                  required:
+                  - version
+                  type: object
+                maxItems: 100
+                type: array
+                x-kubernetes-list-map-keys:
+                - version
+                x-kubernetes-list-type: map
+            type: object
+        required:
+        - spec
+        title: QuorateControlPlane
+        type: object
+        x-kubernetes-validations:
+        - fieldPath: .spec.version
+          message: "cannot skip a minor version: go up one minor at a time"
+          rule: "!self.spec.version.matches(r'^v?[0-9]{1,9}\\.[0-9]{1,9}\\.') || self.spec.version == oldSelf.spec.version || oldSelf.?status.?version.orValue('') in [self.spec.version, 'v' + self.spec.version] || (self.spec.version.find('[0-9]+') == oldSelf.spec.version.find('[0-9]+') && int(self.spec.version.split('.')[1]) <= int(oldSelf.spec.version.split('.')[1]) + 1)"
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}

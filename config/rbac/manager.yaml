@@ -1,0 +1,53 @@
+# What the controller may do in the management cluster. In workload clusters it uses their kubeconfig Secrets.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: quorate-manager
+rules:
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources: [quoratecontrolplanes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources: [quoratecontrolplanes/status]
+    verbs: [patch]
+  # Needed to set blockOwnerDeletion where owner references are policed.
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources: [quoratecontrolplanes/finalizers]
+    verbs: [update]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [clusters]
+    verbs: [get, list, watch]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machines]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machines/status]
+    verbs: [patch]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinepools]
+    verbs: [list]
+  - apiGroups: [bootstrap.cluster.x-k8s.io]
+    resources: [kubeadmconfigs]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: ["*"]
+    verbs: [get, list, watch, create, patch, delete]
+  # A CRD's labels say which of its versions keeps Cluster API's contract.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get]
+  # delete is never used, but is needed to set an owner where owner references are policed.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: quorate-manager
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: quorate-manager}
+subjects:
+  - {kind: ServiceAccount, name: quorate, namespace: quorate-system}

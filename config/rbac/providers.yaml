@@ -1,0 +1,35 @@
+# Infrastructure providers outside the standard API group grant access to their kinds by one of these labels.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: quorate-aggregated
+aggregationRule:
+  clusterRoleSelectors:
+    - matchLabels: {kubeadm.controlplane.cluster.x-k8s.io/aggregate-to-manager: "true"}
+    - matchLabels: {quorate.controlplane.cluster.x-k8s.io/aggregate-to-manager: "true"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: quorate-aggregated
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: quorate-aggregated}
+subjects:
+  - {kind: ServiceAccount, name: quorate, namespace: quorate-system}
+---
+# The kubeadm bootstrap provider reads a Cluster's control plane whenever it renders bootstrap data.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: quorate-control-plane-reader
+rules:
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources: [quoratecontrolplanes]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: quorate-control-plane-reader
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: quorate-control-plane-reader}
+subjects:
+  - {kind: ServiceAccount, name: capi-kubeadm-bootstrap-manager, namespace: capi-kubeadm-bootstrap-system}

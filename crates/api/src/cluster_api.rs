@@ -1,0 +1,274 @@
+//! The fields of Cluster API's v1beta2 objects that Quorate reads.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::condition::{Conditions, Status};
+use crate::kubeadm::KubeadmConfigSpec;
+use crate::meta::{Meta, Object, Unread};
+use crate::names::{self, annotation};
+use crate::version::Version;
+
+pub type Cluster = Object<ClusterSpec, ClusterStatus>;
+pub type Machine = Object<MachineSpec, MachineStatus>;
+pub type KubeadmConfig = Object<KubeadmConfigSpec, Unread>;
+pub type InfraTemplate = Object<InfraTemplateSpec, Unread>;
+
+/// Names an object in the same namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Reference {
+    /// The object's API group, without a version, such as infrastructure.cluster.x-k8s.io.
+    #[schemars(length(min = 1, max = 253), pattern(DNS_SUBDOMAIN))]
+    pub api_group: String,
+    /// The object's kind, which for a template ends in Template.
+    #[schemars(length(min = 1, max = 63), pattern(r"^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$"))]
+    pub kind: String,
+    /// The object's name.
+    #[schemars(length(min = 1, max = 253), pattern(DNS_SUBDOMAIN))]
+    pub name: String,
+}
+
+const DNS_SUBDOMAIN: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct GroupKind {
+    pub group: String,
+    pub kind: String,
+}
+
+impl Reference {
+    pub fn group_kind(&self) -> GroupKind {
+        GroupKind { group: self.api_group.clone(), kind: self.kind.clone() }
+    }
+}
+
+impl GroupKind {
+    /// The kind of the objects that a template of this kind makes.
+    #[must_use]
+    pub fn instance(&self) -> GroupKind {
+        let kind = self.kind.strip_suffix("Template").unwrap_or(&self.kind).to_owned();
+        GroupKind { group: self.group.clone(), kind }
+    }
+}
+
+impl fmt::Display for GroupKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.kind, self.group)
+    }
+}
+
+/// Labels and annotations to put on other objects.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct TemplateMeta {
+    /// Labels to set.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Annotations to set.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterSpec {
+    pub paused: bool,
+    pub control_plane_endpoint: Endpoint,
+    pub control_plane_ref: Option<Reference>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterStatus {
+    pub initialization: ClusterInitialization,
+    pub failure_domains: Vec<FailureDomain>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterInitialization {
+    pub infrastructure_provisioned: bool,
+    pub control_plane_initialized: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FailureDomain {
+    pub name: String,
+    pub control_plane: bool,
+}
+
+impl Cluster {
+    pub fn as_owner(&self) -> crate::meta::Owner {
+        self.metadata.as_owner(names::CLUSTER_API_VERSION, "Cluster")
+    }
+
+    /// The failure domains that may hold control-plane Machines.
+    pub fn control_plane_domains(&self) -> Vec<&str> {
+        let domains = self.status.failure_domains.iter();
+        domains.filter(|domain| domain.control_plane).map(|domain| domain.name.as_str()).collect()
+    }
+}
+
+impl Endpoint {
+    /// `None` until the infrastructure provider has set both halves.
+    pub fn url(&self) -> Option<String> {
+        let Endpoint { host, port } = self;
+        let is_ipv6 = host.parse::<std::net::Ipv6Addr>().is_ok();
+        let url = if is_ipv6 { format!("https://[{host}]:{port}") } else { format!("https://{host}:{port}") };
+        (!host.is_empty() && *port != 0).then_some(url)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineSpec {
+    pub version: Option<String>,
+    pub failure_domain: Option<String>,
+    #[serde(rename = "providerID")]
+    pub provider_id: Option<String>,
+    pub bootstrap: Bootstrap,
+    pub infrastructure_ref: Reference,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Bootstrap {
+    pub config_ref: Option<Reference>,
+    pub data_secret_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineStatus {
+    pub node_ref: Option<NodeRef>,
+    pub node_info: NodeInfo,
+    pub addresses: Vec<Address>,
+    pub conditions: Conditions,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+pub struct NodeRef {
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeInfo {
+    pub kubelet_version: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub struct Address {
+    pub address: String,
+}
+
+/// How long after its host was asked for, or came up, a Machine's `kubeadm join` is taken to be still running.
+pub const JOIN_WINDOW: SignedDuration = SignedDuration::from_mins(10);
+
+impl Machine {
+    pub fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.metadata.is_deleting()
+    }
+
+    pub fn node_name(&self) -> Option<&str> {
+        self.status.node_ref.as_ref().map(|node| node.name.as_str())
+    }
+
+    pub fn version(&self) -> Option<Version> {
+        self.spec.version.as_deref()?.parse().ok()
+    }
+
+    pub fn kubelet_version(&self) -> Option<Version> {
+        self.status.node_info.kubelet_version.parse().ok()
+    }
+
+    /// The name of its KubeadmConfig, if that is what bootstraps it.
+    pub fn config_name(&self) -> Option<&str> {
+        let reference = self.spec.bootstrap.config_ref.as_ref()?;
+        (reference.kind == "KubeadmConfig").then_some(&reference.name)
+    }
+
+    /// Whether it has, or has had, a host.
+    pub fn has_host(&self) -> bool {
+        self.spec.provider_id.is_some() || self.status.node_ref.is_some()
+    }
+
+    /// Whether kubeadm may have run on it. Some providers report a host only after kubeadm has finished.
+    pub fn may_have_booted(&self) -> bool {
+        self.has_host() || self.spec.bootstrap.data_secret_name.is_some()
+    }
+
+    /// When [`JOIN_WINDOW`] ends for this Machine.
+    pub fn join_deadline(&self) -> Option<Timestamp> {
+        let host = self.status.conditions.get("InfrastructureReady").filter(|ready| ready.status == Status::True);
+        let start = self.metadata.creation_timestamp.max(host.and_then(|ready| ready.last_transition_time));
+        start?.checked_add(JOIN_WINDOW).ok()
+    }
+
+    pub fn has_hook(&self) -> bool {
+        self.metadata.has_annotation(annotation::HOOK)
+    }
+
+    /// Other controllers' pre-terminate hooks.
+    pub fn foreign_hooks(&self) -> impl Iterator<Item = &String> {
+        let keys = self.metadata.annotations.keys();
+        keys.filter(|key| key.starts_with(annotation::PRE_TERMINATE_PREFIX) && *key != annotation::HOOK)
+    }
+
+    /// The stage that Cluster API's deletion has reached, such as `DrainingNode`.
+    pub fn deletion_stage(&self) -> Option<&str> {
+        let deleting = self.status.conditions.get("Deleting").filter(|deleting| deleting.status == Status::True);
+        deleting.map(|deleting| deleting.reason.as_str())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+pub struct InfraTemplateSpec {
+    pub template: InfraTemplateBody,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub struct InfraTemplateBody {
+    pub metadata: TemplateMeta,
+    pub spec: Option<Value>,
+}
+
+/// An infrastructure provider's machine. Its content is never compared, so only its metadata is read.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct InfraMachine {
+    pub kind: GroupKind,
+    pub metadata: Meta,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endpoint_needs_host_and_port_and_brackets_ipv6() {
+        let url = |host: &str, port| Endpoint { host: host.to_owned(), port }.url();
+        assert_eq!(url("api.example", 6443).as_deref(), Some("https://api.example:6443"));
+        assert_eq!(url("::1", 443).as_deref(), Some("https://[::1]:443"));
+        assert_eq!(url("", 443), None);
+        assert_eq!(url("api.example", 0), None);
+    }
+}

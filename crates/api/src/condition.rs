@@ -1,0 +1,230 @@
+//! Conditions, as computed in a pass ([`Verdict`]) and as stored on an object ([`Condition`]).
+//!
+//! The two are different types so that no decision can rest on a stored condition of ours by mistake.
+//! `docs/conditions.md` explains each type and reason.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+/// Declares an enum whose variants are written as their own names.
+#[macro_export]
+macro_rules! named_enum {
+    ($(#[$attribute:meta])* pub enum $name:ident { $($variant:ident),+ $(,)? }) => {
+        $(#[$attribute])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name { $($variant),+ }
+
+        impl $name {
+            pub const ALL: &[$name] = &[$($name::$variant),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $($name::$variant => stringify!($variant)),+ }
+            }
+        }
+
+        impl ::std::fmt::Display for $name {
+            fn fmt(&self, f: &mut ::std::fmt::Formatter<'_>) -> ::std::fmt::Result {
+                f.write_str(self.as_str())
+            }
+        }
+    };
+}
+
+named_enum! {
+    /// The conditions that Quorate sets on a Machine. Preflight names the first that blocks, so causes come first.
+    pub enum MachineCondition {
+        EtcdMemberHealthy, EtcdPodHealthy, APIServerPodHealthy, ControllerManagerPodHealthy, SchedulerPodHealthy,
+        NodeKubeadmLabelsAndTaintsSet, UpToDate,
+    }
+}
+
+named_enum! {
+    /// The conditions of a QuorateControlPlane, in the order in which they are listed.
+    pub enum ControlPlaneCondition {
+        Available, Settled, SpecValid, CertificatesAvailable, Initialized, EtcdClusterHealthy,
+        ControlPlaneComponentsHealthy, RollingOut, Remediating, ScalingDown, ScalingUp, MachinesReady,
+        MachinesUpToDate, Paused, Deleting,
+    }
+}
+
+named_enum! {
+    /// The reasons of every condition but `Settled`, whose reason is a step or a wait.
+    pub enum Reason {
+        Running, DoesNotExist, Failed, Provisioning, Deleting, InspectionFailed, ConnectionDown,
+        Healthy, NotHealthy, HealthUnknown, Set, NotSet,
+        UpToDate, NotUpToDate, UpToDateUnknown, Updating, Ready, NotReady, ReadyUnknown, NoReplicas,
+        Available, NotAvailable, Initialized, NotInitialized, Paused, NotPaused,
+        RollingOut, NotRollingOut, ScalingUp, NotScalingUp, ScalingDown, NotScalingDown, Remediating, NotRemediating,
+        NotDeleting, WaitingForWorkersDeletion, WaitingForMachineDeletion, DeletionCompleted,
+        Valid, InvalidVersion, VersionSkipsMinor, VersionGoesBack, InvalidKubeadmConfig, InvalidMachineNaming,
+        MachineTemplateMissing, NotValidated, Settled, InternalError,
+    }
+}
+
+impl MachineCondition {
+    pub const KUBERNETES_PODS: [MachineCondition; 3] =
+        [Self::APIServerPodHealthy, Self::ControllerManagerPodHealthy, Self::SchedulerPodHealthy];
+
+    /// The conditions that make a Machine healthy, which are also its readiness gates.
+    pub fn health(stacked_etcd: bool) -> impl Iterator<Item = MachineCondition> {
+        let etcd = [Self::EtcdMemberHealthy, Self::EtcdPodHealthy].into_iter().filter(move |_| stacked_etcd);
+        etcd.chain(Self::KUBERNETES_PODS).chain([Self::NodeKubeadmLabelsAndTaintsSet])
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Status {
+    True,
+    False,
+    #[default]
+    Unknown,
+}
+
+impl From<bool> for Status {
+    fn from(holds: bool) -> Status {
+        if holds { Status::True } else { Status::False }
+    }
+}
+
+/// What this pass found a condition to be.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Verdict {
+    pub status: Status,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+pub type MachineVerdicts = BTreeMap<MachineCondition, Verdict>;
+pub type ControlPlaneVerdicts = BTreeMap<ControlPlaneCondition, Verdict>;
+
+impl Verdict {
+    pub fn new(status: Status, reason: Reason, message: impl Into<String>) -> Verdict {
+        Verdict { status, reason: reason.as_str(), message: message.into() }
+    }
+
+    pub fn yes(reason: Reason) -> Verdict {
+        Verdict::new(Status::True, reason, "")
+    }
+
+    pub fn no(reason: Reason, message: impl Into<String>) -> Verdict {
+        Verdict::new(Status::False, reason, message)
+    }
+
+    pub fn unknown(reason: Reason, message: impl Into<String>) -> Verdict {
+        Verdict::new(Status::Unknown, reason, message)
+    }
+
+    pub fn is_true(&self) -> bool {
+        self.status == Status::True
+    }
+
+    /// Sums up findings: False if any is, else Unknown if any is, else True. `reasons` are in that order.
+    pub fn worst_of(findings: impl IntoIterator<Item = (Status, String)>, reasons: [Reason; 3]) -> Verdict {
+        let [bad, unknown, good] = reasons;
+        let mut findings: Vec<_> = findings.into_iter().filter(|(status, _)| *status != Status::True).collect();
+        findings.sort_by_key(|(status, _)| *status != Status::False);
+        let message = text::list(findings.iter().map(|(_, finding)| finding), "; ");
+        match findings.first() {
+            None => Verdict::yes(good),
+            Some((Status::False, _)) => Verdict::no(bad, message),
+            Some(_) => Verdict::unknown(unknown, message),
+        }
+    }
+}
+
+/// `False (NotHealthy: the member does not answer)`
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.message.is_empty() { "" } else { ": " };
+        write!(f, "{:?} ({}{separator}{})", self.status, self.reason, self.message)
+    }
+}
+
+/// One aspect of an object's state.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// What the condition is about.
+    #[serde(rename = "type")]
+    #[schemars(length(max = 316))]
+    pub kind: String,
+    /// True, False, or Unknown when Quorate could not look.
+    pub status: Status,
+    /// Why, as one word for programs.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 1024))]
+    pub reason: String,
+    /// Why, for people.
+    #[serde(default)]
+    #[schemars(length(max = 32768))]
+    pub message: String,
+    /// When the status last changed.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub last_transition_time: Option<Timestamp>,
+    /// The metadata.generation that the condition was computed for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Conditions(pub Vec<Condition>);
+
+impl Conditions {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn get(&self, kind: &str) -> Option<&Condition> {
+        self.0.iter().find(|condition| condition.kind == kind)
+    }
+
+    pub fn status(&self, kind: &str) -> Status {
+        self.get(kind).map_or(Status::Unknown, |condition| condition.status)
+    }
+
+    /// A verdict in the form to store. It keeps the stored time of transition while the status stays the same.
+    pub fn record(&self, kind: &str, verdict: &Verdict, generation: i64, now: Timestamp) -> Condition {
+        let unchanged = self.get(kind).filter(|stored| stored.status == verdict.status);
+        let this_second = || Timestamp::from_second(now.as_second()).ok();
+        Condition {
+            kind: kind.to_owned(),
+            status: verdict.status,
+            reason: verdict.reason.to_owned(),
+            message: text::printable(&verdict.message, 4000),
+            last_transition_time: unchanged.and_then(|stored| stored.last_transition_time).or_else(this_second),
+            observed_generation: Some(generation),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_transition_time_moves_only_with_the_status() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let stored = Conditions(vec![Conditions::default().record("A", &Verdict::no(Reason::Failed, "x"), 1, at(10))]);
+        let reworded = stored.record("A", &Verdict::no(Reason::NotSet, "y"), 1, at(20));
+        assert_eq!(reworded.last_transition_time, Some(at(10)));
+        assert_eq!(stored.record("A", &Verdict::yes(Reason::Set), 1, at(20)).last_transition_time, Some(at(20)));
+    }
+
+    #[test]
+    fn false_outranks_unknown_and_is_named_first() {
+        let sum = |findings: &[(Status, &str)]| {
+            let findings = findings.iter().map(|(status, text)| (*status, (*text).to_owned()));
+            Verdict::worst_of(findings, [Reason::NotHealthy, Reason::HealthUnknown, Reason::Healthy])
+        };
+        assert_eq!(sum(&[(Status::True, "a")]), Verdict::yes(Reason::Healthy));
+        assert_eq!(sum(&[(Status::True, "a"), (Status::Unknown, "b")]), Verdict::unknown(Reason::HealthUnknown, "b"));
+        assert_eq!(sum(&[(Status::Unknown, "b"), (Status::False, "c")]), Verdict::no(Reason::NotHealthy, "c; b"));
+    }
+}

@@ -1,0 +1,147 @@
+//! The parts of the CRD that belong to no one field: rules across fields, columns, subresources and labels.
+
+use kube_core::CustomResourceExt;
+use serde_json::{Value, json};
+
+use super::QuorateControlPlane;
+
+const CLUSTER_CONFIGURATION: &str = "?kubeadmConfigSpec.?clusterConfiguration";
+
+/// The QuorateControlPlane CRD, as shipped.
+pub fn crd() -> Value {
+    let mut crd = json!(QuorateControlPlane::crd());
+    let mut set = |parent: &str, key: &str, value: Value| {
+        if let Some(Value::Object(parent)) = crd.pointer_mut(parent) {
+            parent.insert(key.to_owned(), value);
+        }
+    };
+    let (version, schema) = ("/spec/versions/0", "/spec/versions/0/schema/openAPIV3Schema");
+    let scale = json!({
+        "specReplicasPath": ".spec.replicas",
+        "statusReplicasPath": ".status.replicas",
+        "labelSelectorPath": ".status.selector",
+    });
+    set("/metadata", "labels", json!({"cluster.x-k8s.io/v1beta2": "v1alpha1"}));
+    set(version, "subresources", json!({"status": {}, "scale": scale}));
+    set(version, "additionalPrinterColumns", columns());
+    set(schema, "x-kubernetes-validations", json!([one_minor_at_a_time()]));
+    set(&format!("{schema}/properties/spec"), "x-kubernetes-validations", spec_rules());
+    tidy(&mut crd);
+    crd
+}
+
+/// Drops `nullable`, so that a null is pruned as in any other CRD, and joins the lines of doc comments.
+fn tidy(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.remove("nullable");
+            if let Some(Value::String(description)) = fields.get_mut("description") {
+                *description = description.replace('\n', " ");
+            }
+            if let Some(Value::Array(choices)) = fields.get_mut("enum") {
+                choices.retain(|choice| !choice.is_null());
+            }
+            fields.values_mut().for_each(tidy);
+        }
+        Value::Array(items) => items.iter_mut().for_each(tidy),
+        _ => {}
+    }
+}
+
+fn columns() -> Value {
+    let condition = |kind: &str, field: &str| format!(".status.conditions[?(@.type==\"{kind}\")].{field}");
+    let columns = [
+        ("Cluster", "string", 0, r".metadata.labels['cluster\.x-k8s\.io/cluster-name']".to_owned()),
+        ("Available", "string", 0, condition("Available", "status")),
+        ("Desired", "integer", 0, ".spec.replicas".to_owned()),
+        ("Current", "integer", 0, ".status.replicas".to_owned()),
+        ("Ready", "integer", 0, ".status.readyReplicas".to_owned()),
+        ("Up-to-date", "integer", 0, ".status.upToDateReplicas".to_owned()),
+        ("Version", "string", 0, ".spec.version".to_owned()),
+        ("State", "string", 0, condition("Settled", "reason")),
+        ("Age", "date", 0, ".metadata.creationTimestamp".to_owned()),
+        ("Initialized", "boolean", 1, ".status.initialization.controlPlaneInitialized".to_owned()),
+        ("Message", "string", 1, condition("Settled", "message")),
+    ];
+    let column =
+        |(name, kind, priority, path)| json!({"name": name, "type": kind, "priority": priority, "jsonPath": path});
+    columns.into_iter().map(column).collect()
+}
+
+fn rule(field: &str, rule: &str, message: &str) -> Value {
+    json!({"fieldPath": field, "rule": rule, "message": message})
+}
+
+/// A return to the version that still runs is allowed however far it is, since it undoes a mistake.
+fn one_minor_at_a_time() -> Value {
+    let major = |version: &str| format!("{version}.find('[0-9]+')");
+    let minor = |version: &str| format!("int({version}.split('.')[1])");
+    let (new, old) = ("self.spec.version", "oldSelf.spec.version");
+    let test = format!(
+        "!{new}.matches(r'^v?[0-9]{{1,9}}\\.[0-9]{{1,9}}\\.') || {new} == {old} \
+         || oldSelf.?status.?version.orValue('') in [{new}, 'v' + {new}] \
+         || ({} == {} && {} <= {} + 1)",
+        major(new),
+        major(old),
+        minor(new),
+        minor(old),
+    );
+    rule(".spec.version", &test, "cannot skip a minor version: go up one minor at a time")
+}
+
+fn spec_rules() -> Value {
+    let settings = format!("self.{CLUSTER_CONFIGURATION}");
+    let path = ".kubeadmConfigSpec.clusterConfiguration";
+    let external = format!("{CLUSTER_CONFIGURATION}.?etcd.?external.hasValue()");
+    let surge = "self.rollout.strategy.rollingUpdate.maxSurge";
+    let immutable = |field: &str, unset: &str| {
+        let value = format!("{CLUSTER_CONFIGURATION}.?{field}.orValue({unset})");
+        let message = "cannot be changed: keep the value that the cluster was created with";
+        rule(&format!("{path}.{field}"), &format!("self.{value} == oldSelf.{value}"), message)
+    };
+    json!([
+        rule(".replicas", "self.replicas > 0", "must be at least 1; to remove the control plane, delete its Cluster"),
+        rule(
+            ".replicas",
+            &format!("self.replicas <= 0 || self.replicas % 2 == 1 || self.{external}"),
+            "must be odd (1, 3, 5) while etcd runs on the control-plane Machines",
+        ),
+        rule(
+            ".rollout.strategy.rollingUpdate.maxSurge",
+            &format!(
+                "self.replicas >= 3 || !self.?rollout.?strategy.?rollingUpdate.?maxSurge.hasValue() \
+                 || (type({surge}) == int ? {surge} != 0 : {surge} != '0')"
+            ),
+            "0 needs at least 3 replicas: set maxSurge to 1, or spec.replicas to 3",
+        ),
+        rule(
+            &format!("{path}.etcd"),
+            &format!("!(self.{external} && {settings}.?etcd.?local.hasValue())"),
+            "set local or external, not both",
+        ),
+        rule(
+            &format!("{path}.etcd"),
+            &format!("self.{external} == oldSelf.{external}"),
+            "cannot be changed between local and external",
+        ),
+        immutable("controlPlaneEndpoint", "''"),
+        immutable("certificatesDir", "''"),
+        immutable("caCertificateValidityPeriodDays", "0"),
+        rule(
+            &format!("{path}.certificateValidityPeriodDays"),
+            &format!(
+                "{settings}.?certificateValidityPeriodDays.orValue(0) \
+                 <= {settings}.?caCertificateValidityPeriodDays.orValue(3650)"
+            ),
+            "must not be above caCertificateValidityPeriodDays",
+        ),
+        rule(
+            ".rollout.before.certificatesExpiryDays",
+            &format!(
+                "self.?rollout.?before.?certificatesExpiryDays.orValue(0) \
+                 < {settings}.?certificateValidityPeriodDays.orValue(365)"
+            ),
+            "must be below certificateValidityPeriodDays (365 unless set), or new Machines would be replaced at once",
+        ),
+    ])
+}

@@ -1,0 +1,62 @@
+//! What passes between `reconciler` and `workload-cluster`: what should be there, and how healthy it is.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Map, Value};
+
+use crate::cluster_api::Machine;
+use crate::condition::{ControlPlaneVerdicts, MachineCondition, MachineVerdicts, Verdict};
+use crate::etcd::Etcd;
+
+/// What the management cluster says should be there.
+pub struct Expected<'a> {
+    /// Each control-plane Machine, and whether its config has kubeadm taint its Node.
+    pub machines: Vec<(&'a Machine, bool)>,
+    pub stacked_etcd: bool,
+    pub initialized: bool,
+}
+
+impl<'a> Expected<'a> {
+    pub fn machines(&self) -> impl Iterator<Item = &'a Machine> {
+        self.machines.iter().map(|(machine, _)| *machine)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Health {
+    /// By Machine name.
+    pub machines: BTreeMap<String, MachineVerdicts>,
+    /// `ControlPlaneComponentsHealthy` and, with stacked etcd, `EtcdClusterHealthy`.
+    pub control_plane: ControlPlaneVerdicts,
+    pub etcd: Etcd,
+    pub kubeadm_config: KubeadmConfigMap,
+    /// Whether an API server with this cluster's certificate answered, even with a refusal.
+    pub api_answered: bool,
+    /// The Machines whose API server pod is healthy. Unlike the condition, this holds during a deletion too.
+    pub serving: BTreeSet<String>,
+}
+
+impl Health {
+    pub fn verdict(&self, machine: &str, condition: MachineCondition) -> Option<&Verdict> {
+        self.machines.get(machine)?.get(&condition)
+    }
+
+    pub fn holds(&self, machine: &str, condition: MachineCondition) -> bool {
+        self.verdict(machine, condition).is_some_and(Verdict::is_true)
+    }
+}
+
+/// The workload cluster's `kube-system/kubeadm-config`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum KubeadmConfigMap {
+    /// It could not be read; the text says why.
+    Unread(String),
+    /// The API server says that it does not exist.
+    Absent,
+    /// It exists, but its `ClusterConfiguration` is not a YAML mapping.
+    Malformed(String),
+    Found {
+        resource_version: String,
+        cluster_configuration: Map<String, Value>,
+    },
+}

@@ -1,0 +1,174 @@
+//! The bootstrap provider's `KubeadmConfigSpec`, carried as JSON so that its new fields need no release of ours.
+
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::names::label;
+
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct KubeadmConfigSpec(pub Map<String, Value>);
+
+/// Files and commands can hold secrets, so a log gets none of it.
+impl std::fmt::Debug for KubeadmConfigSpec {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("KubeadmConfigSpec(..)")
+    }
+}
+
+/// Whether a Machine starts the cluster or joins it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Form {
+    Init,
+    Join,
+}
+
+impl Form {
+    pub fn section(self) -> &'static str {
+        match self {
+            Form::Init => "initConfiguration",
+            Form::Join => "joinConfiguration",
+        }
+    }
+}
+
+/// The values of `clusterConfiguration.encryptionAlgorithm`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+pub enum KeyAlgorithm {
+    #[default]
+    #[serde(rename = "RSA-2048")]
+    Rsa2048,
+    #[serde(rename = "RSA-3072")]
+    Rsa3072,
+    #[serde(rename = "RSA-4096")]
+    Rsa4096,
+    #[serde(rename = "ECDSA-P256")]
+    EcdsaP256,
+    #[serde(rename = "ECDSA-P384")]
+    EcdsaP384,
+}
+
+impl KubeadmConfigSpec {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn at(&self, path: &[&str]) -> Option<&Value> {
+        let (first, rest) = path.split_first()?;
+        rest.iter().try_fold(self.0.get(*first)?, |value, key| value.get(key)).filter(|value| !value.is_null())
+    }
+
+    /// A field of `clusterConfiguration`.
+    pub fn cluster_setting(&self, key: &str) -> Option<&Value> {
+        self.at(&["clusterConfiguration", key])
+    }
+
+    pub fn has_external_etcd(&self) -> bool {
+        self.at(&["clusterConfiguration", "etcd", "external"]).is_some()
+    }
+
+    /// The form of a Machine's own config. An old join config may lack `controlPlane`, but never has an init section.
+    pub fn form(&self) -> Form {
+        let joins = self.at(&["joinConfiguration", "controlPlane"]).is_some()
+            || (self.at(&["joinConfiguration", "discovery"]).is_some() && self.at(&["initConfiguration"]).is_none());
+        if joins { Form::Join } else { Form::Init }
+    }
+
+    /// Whether kubeadm gives a Node of this config the control-plane taint. No list at all means that it does.
+    pub fn taints_node(&self) -> bool {
+        let taints = self.at(&[self.form().section(), "nodeRegistration", "taints"]).and_then(Value::as_array);
+        taints.is_none_or(|taints| {
+            let has = |taint: &Value, field: &str, value: &str| taint.get(field).is_some_and(|own| own == value);
+            taints
+                .iter()
+                .any(|taint| has(taint, "key", label::NODE_ROLE_CONTROL_PLANE) && has(taint, "effect", "NoSchedule"))
+        })
+    }
+
+    pub fn key_algorithm(&self) -> KeyAlgorithm {
+        let named = self.cluster_setting("encryptionAlgorithm");
+        named.and_then(|name| KeyAlgorithm::deserialize(name).ok()).unwrap_or_default()
+    }
+
+    pub fn ca_validity_days(&self) -> i64 {
+        self.cluster_setting("caCertificateValidityPeriodDays").and_then(Value::as_i64).unwrap_or(3650)
+    }
+}
+
+/// Declares only what the CRD's rules read. The rest is checked by a dry run against the bootstrap provider.
+impl JsonSchema for KubeadmConfigSpec {
+    fn schema_name() -> Cow<'static, str> {
+        "KubeadmConfigSpec".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let open = |description: &str, properties: Value| {
+            serde_json::json!({
+                "type": "object",
+                "description": description,
+                "x-kubernetes-preserve-unknown-fields": true,
+                "properties": properties,
+            })
+        };
+        let none = || Value::Object(Map::new());
+        let etcd = open(
+            "Where etcd runs. The choice between local and external cannot be changed.",
+            serde_json::json!({
+                "local": open("Settings for etcd stacked on the control-plane Machines, which is the default.", none()),
+                "external": open("An etcd cluster that someone else runs. Quorate then leaves etcd alone.", none()),
+            }),
+        );
+        let cluster = open(
+            "kubeadm's ClusterConfiguration. Its other fields are in `kubectl explain kubeadmconfig.spec.clusterConfiguration`.",
+            serde_json::json!({
+                "etcd": etcd,
+                "controlPlaneEndpoint": {
+                    "type": "string", "minLength": 1, "maxLength": 512,
+                    "description": "The address of the API servers, if not the Cluster's. Immutable.",
+                },
+                "certificatesDir": {
+                    "type": "string", "minLength": 1, "maxLength": 512,
+                    "description": "Where a Machine keeps its certificates. Immutable.",
+                },
+                "caCertificateValidityPeriodDays": {
+                    "type": "integer", "format": "int32", "minimum": 1, "maximum": 36500,
+                    "description": "How long generated certificate authorities last: 3650 days unless set. Immutable.",
+                },
+                "certificateValidityPeriodDays": {
+                    "type": "integer", "format": "int32", "minimum": 1, "maximum": 1095,
+                    "description": "How long the certificates that kubeadm issues last: 365 days unless set.",
+                },
+            }),
+        );
+        json_schema!({
+            "type": "object",
+            "x-kubernetes-preserve-unknown-fields": true,
+            "properties": { "clusterConfiguration": cluster },
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_taint_is_expected_unless_the_machines_own_section_lists_others() {
+        let taint = json!({"key": label::NODE_ROLE_CONTROL_PLANE, "effect": "NoSchedule"});
+        let cases = [
+            (json!({}), true),
+            (json!({"initConfiguration": {"nodeRegistration": {"taints": []}}}), false),
+            (json!({"initConfiguration": {"nodeRegistration": {"taints": [taint]}}}), true),
+            (json!({"joinConfiguration": {"controlPlane": {}, "nodeRegistration": {"taints": [{"key": "x"}]}}}), false),
+            (json!({"joinConfiguration": {"nodeRegistration": {"taints": []}}}), true),
+        ];
+        for (spec, expected) in cases {
+            assert_eq!(KubeadmConfigSpec::deserialize(&spec).unwrap().taints_node(), expected, "{spec}");
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The vocabulary that Quorate's crates share: its custom resources, the parts of Cluster API's objects that it
+//! reads, conditions, and what it knows of a workload cluster's health. Nothing here does I/O.
+
+pub mod cluster_api;
+pub mod condition;
+pub mod control_plane;
+pub mod etcd;
+pub mod health;
+pub mod kubeadm;
+pub mod meta;
+pub mod names;
+pub mod text;
+pub mod version;

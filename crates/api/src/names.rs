@@ -1,0 +1,60 @@
+//! Names that other controllers and users rely on.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+
+pub const CLUSTER_GROUP: &str = "cluster.x-k8s.io";
+pub const CLUSTER_API_VERSION: &str = "cluster.x-k8s.io/v1beta2";
+pub const BOOTSTRAP_GROUP: &str = "bootstrap.cluster.x-k8s.io";
+pub const BOOTSTRAP_API_VERSION: &str = "bootstrap.cluster.x-k8s.io/v1beta2";
+pub const CONTROL_PLANE_GROUP: &str = "controlplane.cluster.x-k8s.io";
+pub const CONTROL_PLANE_API_VERSION: &str = "controlplane.cluster.x-k8s.io/v1alpha1";
+pub const CONTROL_PLANE_KIND: &str = "QuorateControlPlane";
+
+pub const FINALIZER: &str = "quorate.controlplane.cluster.x-k8s.io";
+pub const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";
+/// KubeadmControlPlane's own, so that the fields of a Machine keep one owner when it changes hands.
+pub const FIELD_MANAGER: &str = "capi-kubeadmcontrolplane";
+
+pub mod label {
+    pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+    pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
+    pub const CONTROL_PLANE_NAME: &str = "cluster.x-k8s.io/control-plane-name";
+    /// Both a label and a taint.
+    pub const NODE_ROLE_CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+}
+
+pub mod annotation {
+    pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+    pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
+    pub const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
+    pub const CLONED_FROM_GROUP_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
+    pub const PRE_TERMINATE_PREFIX: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io";
+    /// Holds a Machine's host until its etcd member is gone.
+    pub const HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
+}
+
+/// An object's name as a label value. One that is too long is hashed, as Cluster API does.
+pub fn label_value(name: &str) -> String {
+    if name.len() <= 63 {
+        return name.to_owned();
+    }
+    let fnv1a = name.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    format!("hash_{}_z", BASE64_URL_SAFE_NO_PAD.encode(fnv1a.to_be_bytes()))
+}
+
+/// The label selector for a cluster's control-plane Machines and their parts.
+pub fn control_plane_selector(cluster: &str) -> String {
+    format!("{}={cluster},{}", label::CLUSTER_NAME, label::CONTROL_PLANE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_names_over_63_characters_are_hashed() {
+        assert_eq!(label_value(&"a".repeat(63)), "a".repeat(63));
+        assert_eq!(label_value(&"a".repeat(64)), "hash_2W8PhQ_z");
+    }
+}

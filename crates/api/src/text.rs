@@ -1,0 +1,66 @@
+//! Wording shared by every message.
+
+use std::error::Error;
+use std::fmt::Display;
+
+/// Text from a cluster or a user, made fit for a message: one line, no control characters, at most `limit` long.
+pub fn printable(text: &str, limit: usize) -> String {
+    let mut clean = text.chars().map(|c| if c.is_control() { ' ' } else { c });
+    let mut line: String = clean.by_ref().take(limit).collect();
+    if clean.next().is_some() {
+        line.push('…');
+    }
+    line
+}
+
+/// `a, b, c and 4 more`
+pub fn list<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
+    const SHOWN: usize = 7;
+    let mut items = items.into_iter();
+    let shown: Vec<String> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => shown.join(separator),
+        more => format!("{} and {more} more", shown.join(separator)),
+    }
+}
+
+/// The innermost cause: the layers of a network error say little, and the last says it all.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
+    printable(&root.to_string(), 300)
+}
+
+/// YAML with each scalar on one line, as the tools that search such files expect.
+pub fn yaml(value: &impl serde::Serialize) -> Result<String, String> {
+    let mut options = serde_saphyr::SerializerOptions::default();
+    options.prefer_block_scalars = false;
+    serde_saphyr::to_string_with_options(value, options).map_err(|error| error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_and_excess_are_dropped() {
+        assert_eq!(printable("a\u{1b}[31m\nb", 20), "a [31m b");
+        assert_eq!(printable("ééé", 2), "éé…");
+        assert_eq!(printable("ééé", 3), "ééé");
+    }
+
+    #[test]
+    fn text_that_kubernetes_would_read_as_another_type_is_quoted() {
+        let lookalikes =
+            ["on", "no", "y", "N", "Off", "0644", "1e3", "0x1f", "1_000", "true", "null", "~", "1.34", "0b1", ""];
+        for text in lookalikes {
+            let written = yaml(&serde_json::json!({"key": text})).unwrap();
+            assert!(written.starts_with("key: \"") || written.starts_with("key: '"), "{written}");
+        }
+    }
+
+    #[test]
+    fn long_lists_are_cut() {
+        assert_eq!(list(1..=2, ", "), "1, 2");
+        assert_eq!(list(1..=9, ","), "1,2,3,4,5,6,7 and 2 more");
+    }
+}

@@ -1,0 +1,82 @@
+//! Kubernetes versions.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// A semantic version, read with or without its `v` and always written with it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Version(semver::Version);
+
+/// A minor release, such as 1.34.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Minor(pub u64, pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:?} is not a semantic version such as v1.34.3")]
+pub struct NotAVersion(String);
+
+impl Version {
+    pub fn minor(&self) -> Minor {
+        Minor(self.0.major, self.0.minor)
+    }
+}
+
+impl Minor {
+    #[must_use]
+    pub fn next(self) -> Minor {
+        Minor(self.0, self.1.saturating_add(1))
+    }
+}
+
+impl FromStr for Version {
+    type Err = NotAVersion;
+
+    fn from_str(text: &str) -> Result<Self, NotAVersion> {
+        text.strip_prefix('v').unwrap_or(text).parse().map(Version).map_err(|_| NotAVersion(text.to_owned()))
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "v{}", self.0)
+    }
+}
+
+impl fmt::Display for Minor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "v{}.{}", self.0, self.1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn only_whole_semantic_versions_parse() {
+        for text in ["", "v", "1.34", "v1.34.x", "vv1.34.3", "v1.034.3", " v1.34.3", "latest"] {
+            assert!(text.parse::<Version>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_vendors_build_is_another_version() {
+        assert_ne!("v1.34.3+vmware.1".parse::<Version>(), "v1.34.3+vmware.2".parse::<Version>());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_v_is_optional_and_order_is_numeric(a: (u8, u8, u8), b: (u8, u8, u8)) {
+            let bare = format!("{}.{}.{}", a.0, a.1, a.2);
+            let first: Version = bare.parse().unwrap();
+            let second: Version = format!("v{}.{}.{}", b.0, b.1, b.2).parse().unwrap();
+            prop_assert_eq!(first.to_string(), format!("v{bare}"));
+            prop_assert_eq!(first.cmp(&second), a.cmp(&b));
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The management cluster: what we watch of it, and which control plane each change wakes.
+
+mod cache;
+mod infrastructure;
+mod resource;
+mod watched;
+
+use std::sync::{Arc, Weak};
+
+use quorate_api::cluster_api::{Cluster, GroupKind, InfraTemplate, KubeadmConfig, Machine};
+use quorate_api::control_plane::ControlPlane;
+use quorate_api::meta::{Meta, MetaOnly};
+use quorate_api::names::{self, label};
+use quorate_reconciler::SecretKind;
+use quorate_transport::CallError;
+use tokio::sync::mpsc::UnboundedSender;
+
+use self::infrastructure::Kinds;
+pub(crate) use self::resource::{Key, Resource};
+use self::watched::Scope;
+pub(crate) use self::watched::{ReadError, Source, Watched};
+
+const PARTS: Scope = Scope { selector: Some(label::CONTROL_PLANE), metadata_only: false, names: None };
+/// Metadata alone, so that no bootstrap data and no key sits in a cache.
+const SECRETS: Scope = Scope {
+    selector: Some(label::CLUSTER_NAME),
+    metadata_only: true,
+    names: Some(|name| SecretKind::ALL.iter().any(|kind| name.ends_with(kind.suffix()))),
+};
+
+pub(crate) struct Management {
+    pub(crate) client: kube::Client,
+    pub(crate) control_planes: Watched<ControlPlane>,
+    pub(crate) clusters: Watched<Cluster>,
+    pub(crate) machines: Watched<Machine>,
+    pub(crate) configs: Watched<KubeadmConfig>,
+    pub(crate) secrets: Watched<MetaOnly>,
+    pub(crate) infra_machines: Kinds<MetaOnly>,
+    pub(crate) templates: Kinds<InfraTemplate>,
+    wake: UnboundedSender<Key>,
+    itself: Weak<Management>,
+}
+
+/// A callback for a watch that does not keep the caches alive.
+fn calling(management: &Weak<Management>, react: fn(&Management, &Meta)) -> impl Fn(&Meta) + Send + Sync + use<> {
+    let management = management.clone();
+    move |metadata| management.upgrade().into_iter().for_each(|management| react(&management, metadata))
+}
+
+impl Management {
+    /// The future runs the watches. Each control plane that needs a pass is sent to `wake`.
+    pub(crate) fn start(
+        client: kube::Client,
+        wake: UnboundedSender<Key>,
+    ) -> (Arc<Management>, impl Future<Output = ()>) {
+        let management = Arc::new_cyclic(|itself| {
+            let part_changed = || calling(itself, Management::part_changed);
+            let own_change = calling(itself, |management, changed| management.wake(Key::of(changed)));
+            let cluster_changed = calling(itself, |management, changed| management.wake_cluster(&Key::of(changed)));
+            Management {
+                control_planes: Watched::new(&client, Resource::control_planes(), Scope::default(), own_change),
+                clusters: Watched::new(&client, Resource::clusters(), Scope::default(), cluster_changed),
+                machines: Watched::new(&client, Resource::machines(), PARTS, part_changed()),
+                configs: Watched::new(&client, Resource::configs(), PARTS, part_changed()),
+                secrets: Watched::new(&client, Resource::secrets(), SECRETS, part_changed()),
+                infra_machines: Kinds::default(),
+                templates: Kinds::default(),
+                client,
+                wake,
+                itself: itself.clone(),
+            }
+        });
+        let own = management.clone();
+        let watches = async move {
+            tokio::select! {
+                () = own.control_planes.watch() => {}
+                () = own.clusters.watch() => {}
+                () = own.machines.watch() => {}
+                () = own.configs.watch() => {}
+                () = own.secrets.watch() => {}
+            }
+        };
+        (management, watches)
+    }
+
+    pub(crate) async fn synced(&self) {
+        tokio::join!(
+            self.control_planes.synced(),
+            self.clusters.synced(),
+            self.machines.synced(),
+            self.configs.synced(),
+            self.secrets.synced()
+        );
+    }
+
+    pub(crate) async fn infra_kind(&self, kind: &GroupKind) -> Result<Option<Arc<Watched<MetaOnly>>>, CallError> {
+        let (scope, on_change) =
+            (Scope { metadata_only: true, ..PARTS }, calling(&self.itself, Management::part_changed));
+        self.infra_machines
+            .watch(&self.client, kind, |resource| Watched::new(&self.client, resource, scope, on_change))
+            .await
+    }
+
+    pub(crate) async fn template_kind(
+        &self,
+        kind: &GroupKind,
+    ) -> Result<Option<Arc<Watched<InfraTemplate>>>, CallError> {
+        let on_change = calling(&self.itself, Management::template_changed);
+        self.templates
+            .watch(&self.client, kind, |resource| Watched::new(&self.client, resource, Scope::default(), on_change))
+            .await
+    }
+
+    /// Wakes a control plane from outside, as its workload cluster does.
+    pub(crate) fn waker(&self, key: Key) -> impl Fn() + Send + Sync + use<> {
+        let wake = self.wake.clone();
+        move || drop(wake.send(key.clone()))
+    }
+
+    fn wake(&self, key: Key) {
+        // Nobody listens only while the process stops.
+        let _ = self.wake.send(key);
+    }
+
+    fn wake_cluster(&self, cluster: &Key) {
+        let named = self.clusters.cache.get(cluster).and_then(|cluster| cluster.ok()?.spec.control_plane_ref.clone());
+        let labelled = self.control_planes.cache.of_cluster(cluster);
+        named.into_iter().for_each(|named| self.wake(Key::new(&cluster.namespace, &named.name)));
+        labelled.iter().for_each(|control_plane| self.wake(Key::of(cache::metadata(control_plane))));
+    }
+
+    fn part_changed(&self, part: &Meta) {
+        if let Some(owner) = part.owner(names::CONTROL_PLANE_GROUP, names::CONTROL_PLANE_KIND) {
+            self.wake(Key::new(&part.namespace, &owner.name));
+        }
+        cache::cluster_of(part).into_iter().for_each(|cluster| self.wake_cluster(&cluster));
+    }
+
+    fn template_changed(&self, template: &Meta) {
+        for control_plane in self.control_planes.cache.all().into_iter().flatten() {
+            if control_plane.metadata.namespace == template.namespace
+                && control_plane.spec.infrastructure_ref().name == template.name
+            {
+                self.wake(Key::of(&control_plane.metadata));
+            }
+        }
+    }
+}

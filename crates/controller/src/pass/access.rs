@@ -1,0 +1,177 @@
+//! A cluster's Secrets, and the connection that is made from them. Keys go no further than this file and the
+//! executor.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use quorate_api::control_plane::ControlPlane;
+use quorate_api::kubeadm::KeyAlgorithm;
+use quorate_api::meta::Meta;
+use quorate_api::names;
+use quorate_pki::{Authority, KeyMaterial, Subject, kubeconfig};
+use quorate_reconciler::{Secret, SecretKind};
+use quorate_transport::{CallError, Gate};
+use quorate_workload_cluster::{Connection, EtcdCredentials};
+use serde::Deserialize;
+
+use crate::management::{Key, Management, ReadError};
+
+const ETCD_CLIENT_DAYS: i64 = 30;
+const RECONNECT_AFTER: Duration = Duration::from_hours(24 * 10);
+
+#[derive(Deserialize)]
+pub(super) struct StoredSecret {
+    metadata: Meta,
+    #[serde(default, rename = "type")]
+    kind: String,
+    #[serde(default)]
+    data: BTreeMap<String, ByteString>,
+}
+
+impl StoredSecret {
+    pub(super) async fn fetch(
+        management: &Management,
+        cluster: &Key,
+        kind: SecretKind,
+    ) -> Result<Option<StoredSecret>, CallError> {
+        management
+            .secrets
+            .resource
+            .object(&Key::new(&cluster.namespace, &kind.name(&cluster.name)))
+            .find(&management.client)
+            .await
+    }
+
+    fn text(&self, key: &str) -> String {
+        self.data.get(key).map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned()).unwrap_or_default()
+    }
+
+    pub(super) fn material(&self) -> KeyMaterial {
+        KeyMaterial { public: self.text("tls.crt"), private: self.text("tls.key") }
+    }
+
+    fn summary(&self, kind: SecretKind) -> Secret {
+        let mut metadata = self.metadata.clone();
+        metadata.annotations.clear();
+        let summary = Secret { metadata, managed: self.kind == names::SECRET_TYPE, ..Secret::default() };
+        if kind == SecretKind::Kubeconfig {
+            return Secret { expires: kubeconfig::expiry(&self.text("value")), ..summary };
+        }
+        let material = self.material();
+        let needs_key =
+            matches!(kind, SecretKind::EtcdClient | SecretKind::ServiceAccount) && material.private.is_empty();
+        let fault = if needs_key { Some(quorate_pki::Error::Key) } else { material.check().err() };
+        Secret { has_key: !material.private.is_empty(), fault: fault.map(|fault| fault.to_string()), ..summary }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Access {
+    summaries: BTreeMap<SecretKind, Secret>,
+    /// The content of the Secrets that a connection is made from.
+    kubeconfig: Option<String>,
+    etcd_ca: Option<KeyMaterial>,
+    etcd_client: Option<KeyMaterial>,
+    connection: Option<(Connection, Instant)>,
+}
+
+impl Access {
+    pub(super) fn connection(&self) -> Option<&Connection> {
+        self.connection.as_ref().map(|(connection, _)| connection)
+    }
+
+    pub(super) fn disconnect(&mut self) {
+        self.connection = None;
+    }
+
+    /// Reads the Secrets that have changed, or that no watch covers, and connects again if it must.
+    pub(super) async fn refresh(
+        &mut self,
+        management: &Management,
+        gate: &Gate,
+        control_plane: &ControlPlane,
+        cluster: &Key,
+    ) -> Result<BTreeMap<SecretKind, Secret>, ReadError> {
+        let usual = SecretKind::ALL.into_iter().filter(|kind| *kind != SecretKind::EtcdClient);
+        self.load(management, cluster, usual.collect()).await?;
+        let stacked = control_plane.spec.has_stacked_etcd();
+        if !stacked || self.summaries.get(&SecretKind::EtcdCa).is_some_and(|ca| !ca.has_key) {
+            self.load(management, cluster, vec![SecretKind::EtcdClient]).await?;
+        }
+
+        self.connection.take_if(|(_, opened)| opened.elapsed() > RECONNECT_AFTER);
+        if let (None, Some(kubeconfig)) = (&self.connection, &self.kubeconfig) {
+            let etcd = if stacked { self.etcd_credentials() } else { None };
+            let opened = Connection::open(kubeconfig, etcd, gate, management.waker(Key::of(&control_plane.metadata)));
+            if let Some(summary) = self.summaries.get_mut(&SecretKind::Kubeconfig) {
+                summary.fault = opened.as_ref().err().map(ToString::to_string);
+            }
+            self.connection = opened.ok().map(|connection| (connection, Instant::now()));
+        }
+        Ok(self.summaries.clone())
+    }
+
+    async fn load(
+        &mut self,
+        management: &Management,
+        cluster: &Key,
+        mut kinds: Vec<SecretKind>,
+    ) -> Result<(), ReadError> {
+        kinds.retain(|kind| {
+            let cached = management
+                .secrets
+                .cache
+                .get(&Key::new(&cluster.namespace, &kind.name(&cluster.name)))
+                .and_then(Result::ok);
+            let both = cached.zip(self.summaries.get(kind));
+            both.is_none_or(|(cached, known)| cached.metadata.resource_version != known.metadata.resource_version)
+        });
+        let mut calls = Vec::new();
+        for &kind in &kinds {
+            calls.push(StoredSecret::fetch(management, cluster, kind));
+        }
+        let fetched =
+            try_join_all(calls).await.map_err(|cause| ReadError::Call { kind: "A Secret".to_owned(), cause })?;
+        for (kind, stored) in kinds.into_iter().zip(fetched) {
+            self.take_in(kind, stored.as_ref());
+        }
+        Ok(())
+    }
+
+    fn take_in(&mut self, kind: SecretKind, stored: Option<&StoredSecret>) {
+        fn changes<T: PartialEq>(kept: &mut Option<T>, new: Option<T>) -> bool {
+            std::mem::replace(kept, new) != *kept
+        }
+        match stored {
+            Some(stored) => self.summaries.insert(kind, stored.summary(kind)),
+            None => self.summaries.remove(&kind),
+        };
+        let credentials_changed = match kind {
+            SecretKind::Kubeconfig => changes(&mut self.kubeconfig, stored.map(|stored| stored.text("value"))),
+            SecretKind::EtcdCa => changes(&mut self.etcd_ca, stored.map(StoredSecret::material)),
+            SecretKind::EtcdClient => changes(&mut self.etcd_client, stored.map(StoredSecret::material)),
+            SecretKind::Ca | SecretKind::ProxyCa | SecretKind::ServiceAccount => false,
+        };
+        if credentials_changed {
+            self.disconnect();
+        }
+    }
+
+    /// `None` if a Secret is missing or faulty, which `CertificatesAvailable` reports.
+    fn etcd_credentials(&self) -> Option<EtcdCredentials> {
+        let ca = self.etcd_ca.as_ref()?;
+        let client = if ca.private.is_empty() {
+            self.etcd_client.clone()?
+        } else {
+            // An elliptic key takes microseconds, so it needs no thread of its own.
+            Authority::load(ca)
+                .ok()?
+                .issue(Subject::ETCD_CLIENT, KeyAlgorithm::EcdsaP256, Timestamp::now(), ETCD_CLIENT_DAYS)
+                .ok()?
+        };
+        EtcdCredentials::new(&ca.public, &client.public, &client.private).ok()
+    }
+}

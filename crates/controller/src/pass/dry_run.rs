@@ -1,0 +1,75 @@
+//! Tries a spec's KubeadmConfig on the API server, once for each spec.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use quorate_api::cluster_api::KubeadmConfig;
+use quorate_api::control_plane::ControlPlane;
+use quorate_api::kubeadm::Form;
+use quorate_reconciler::{DryRun, Refusal, desired};
+use quorate_transport::CallError;
+use serde_json::Value;
+
+use crate::management::Management;
+
+#[derive(Default)]
+pub(super) struct DryRuns(Option<Tried>);
+
+struct Tried {
+    fingerprint: u64,
+    at: Instant,
+    verdict: DryRun,
+}
+
+impl Tried {
+    fn still_holds(&self) -> bool {
+        match self.verdict {
+            DryRun::Accepted { .. } => true,
+            // A newer bootstrap provider may know the field.
+            DryRun::Refused(_) => self.at.elapsed() < Duration::from_mins(5),
+            DryRun::Failed(_) => self.at.elapsed() < Duration::from_secs(1),
+        }
+    }
+}
+
+impl DryRuns {
+    /// The server's defaults may have changed since, and no Machine may be replaced for that.
+    pub(super) fn forget(&mut self) {
+        self.0 = None;
+    }
+
+    pub(super) async fn verdict(&mut self, management: &Management, control_plane: &ControlPlane) -> DryRun {
+        let trials = [Form::Init, Form::Join].map(|form| desired::trial_config(control_plane, form));
+        let mut hasher = DefaultHasher::new();
+        trials.hash(&mut hasher);
+        let fingerprint = hasher.finish();
+        if let Some(tried) = self.0.as_ref().filter(|tried| tried.fingerprint == fingerprint && tried.still_holds()) {
+            return tried.verdict.clone();
+        }
+        let attempt = |trial: &Value| {
+            let call = management.configs.resource.within(&control_plane.metadata.namespace).create(trial);
+            call.with("dryRun", "All").with("fieldValidation", "Strict").send::<KubeadmConfig>(&management.client)
+        };
+        let [init, join] = &trials;
+        let verdict = match tokio::join!(attempt(init), attempt(join)) {
+            (Ok(init), Ok(join)) => DryRun::Accepted { init: Arc::new(init.spec), join: Arc::new(join.spec) },
+            (Err(error), _) | (_, Err(error)) => failure(error),
+        };
+        self.0 = Some(Tried { fingerprint, at: Instant::now(), verdict: verdict.clone() });
+        verdict
+    }
+}
+
+fn failure(error: CallError) -> DryRun {
+    match error {
+        CallError::Refused(status) if matches!(status.code, 400 | 422) => {
+            let causes = status.details.into_iter().flat_map(|details| details.causes);
+            DryRun::Refused(Refusal {
+                message: status.message,
+                causes: causes.map(|cause| (cause.field, cause.message)).collect(),
+            })
+        }
+        other => DryRun::Failed(other.to_string()),
+    }
+}

@@ -1,0 +1,190 @@
+//! Makes a step's writes, in order and once each. It decides nothing.
+
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use quorate_api::control_plane::ControlPlane;
+use quorate_api::kubeadm::KeyAlgorithm;
+use quorate_api::names::{self, annotation};
+use quorate_pki::{KeyMaterial, kubeconfig};
+use quorate_reconciler::{Kind, SecretKind, Step, Target, Write};
+use quorate_transport::{Call, CallError};
+use quorate_workload_cluster::{Connection, EtcdError};
+use serde_json::{Value, json};
+
+use super::access::StoredSecret;
+use crate::management::{Key, Management, Resource};
+
+#[derive(Debug, thiserror::Error)]
+#[error("could not {write}: {cause}")]
+pub(super) struct StepError {
+    write: String,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error(transparent)]
+    Call(#[from] CallError),
+    #[error(transparent)]
+    Etcd(#[from] EtcdError),
+    #[error(transparent)]
+    Pki(#[from] quorate_pki::Error),
+    #[error("{0} is not available")]
+    Unavailable(String),
+}
+
+impl StepError {
+    /// The world moved after we looked, which the next pass will see.
+    pub(super) fn is_race(&self) -> bool {
+        match &self.cause {
+            Cause::Call(error) => matches!(error.code(), Some(404 | 409)),
+            Cause::Etcd(error) => matches!(error, EtcdError::Changed),
+            Cause::Pki(_) | Cause::Unavailable(_) => false,
+        }
+    }
+
+    pub(super) fn is_too_soon(&self) -> bool {
+        matches!(self.cause, Cause::Etcd(EtcdError::TooSoon))
+    }
+}
+
+pub(super) struct Executor<'a> {
+    pub(super) management: &'a Management,
+    pub(super) control_plane: &'a ControlPlane,
+    pub(super) connection: Option<&'a Connection>,
+}
+
+impl Executor<'_> {
+    pub(super) async fn carry_out(&self, step: &Step) -> Result<(), StepError> {
+        for write in &step.writes {
+            tracing::debug!("About to {write}");
+            match self.make(write).await.map_err(|cause| StepError { write: write.to_string(), cause }) {
+                Err(error) if write.may_fail() => tracing::warn!("Going on, but {error}"),
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn make(&self, write: &Write) -> Result<(), Cause> {
+        let workload = || self.connection.ok_or_else(|| Cause::Unavailable("the workload cluster".to_owned()));
+        match write {
+            Write::SetFinalizers(target, finalizers) => self.patch(target, json!({"finalizers": finalizers})).await,
+            Write::SetOwners(target, owners) => self.patch(target, json!({"ownerReferences": owners})).await,
+            Write::AddHook(target) => self.patch(target, json!({"annotations": {annotation::HOOK: ""}})).await,
+            Write::ReleaseHook(target) => {
+                let patch = json!({"metadata": {"uid": target.uid, "annotations": {annotation::HOOK: null}}});
+                self.send(&target.kind, self.object(target)?.merge(&patch).with("fieldManager", names::FIELD_MANAGER))
+                    .await
+            }
+            Write::Create(kind, object) => self.create(kind, object.clone()).await,
+            Write::Delete(target) => {
+                let options = json!({"preconditions": {"uid": target.uid, "resourceVersion": target.resource_version}});
+                self.send(&target.kind, self.object(target)?.delete(&options)).await
+            }
+            Write::CreateAuthority { kind, metadata, algorithm, days } => {
+                let KeyMaterial { public, private } = new_authority(*kind, *algorithm, *days).await?;
+                self.create_secret(metadata, json!({"tls.crt": bytes(public), "tls.key": bytes(private)})).await
+            }
+            Write::CreateKubeconfig { metadata, server, algorithm } => {
+                self.create_secret(metadata, json!({"value": bytes(self.new_kubeconfig(server, *algorithm).await?)}))
+                    .await
+            }
+            Write::SetClusterConfiguration { resource_version, content } => {
+                Ok(workload()?.write_kubeadm_config(resource_version, content).await?)
+            }
+            Write::MoveLeader { from, to } => Ok(workload()?.move_etcd_leader(from, *to).await?),
+            Write::ConfirmEtcd { expected, voters } => Ok(workload()?.confirm_etcd(expected, voters).await?),
+            Write::RemoveMember { member, via } => Ok(workload()?.remove_etcd_member(*member, via).await?),
+            Write::ConfirmMemberGone { member, via } => Ok(workload()?.confirm_etcd_member_gone(*member, via).await?),
+        }
+    }
+
+    fn resource(&self, kind: &Kind) -> Result<Resource, Cause> {
+        Ok(match kind {
+            Kind::ControlPlane => Resource::control_planes(),
+            Kind::Machine => Resource::machines(),
+            Kind::KubeadmConfig => Resource::configs(),
+            Kind::Secret => Resource::secrets(),
+            Kind::Infrastructure(kind) => {
+                let machines = self.management.infra_machines.known(kind).map(|watched| watched.resource.clone());
+                let templates = || self.management.templates.known(kind).map(|watched| watched.resource.clone());
+                machines.or_else(templates).ok_or_else(|| Cause::Unavailable(format!("the kind {kind}")))?
+            }
+        })
+    }
+
+    fn object(&self, target: &Target) -> Result<Call, Cause> {
+        Ok(self.resource(&target.kind)?.object(&Key::new(&self.control_plane.metadata.namespace, &target.name)))
+    }
+
+    async fn patch(&self, target: &Target, mut metadata: Value) -> Result<(), Cause> {
+        if let Some(fields) = metadata.as_object_mut() {
+            fields.insert("uid".to_owned(), json!(target.uid));
+            fields.insert("resourceVersion".to_owned(), json!(target.resource_version));
+        }
+        self.send(&target.kind, self.object(target)?.merge(&json!({"metadata": metadata}))).await
+    }
+
+    async fn create(&self, kind: &Kind, mut object: Value) -> Result<(), Cause> {
+        let resource = self.resource(kind)?;
+        if let Some(fields) = object.as_object_mut() {
+            fields.insert("apiVersion".to_owned(), json!(resource.0.api_version));
+        }
+        // A provider's template may have fields that its machine lacks.
+        let validation = if matches!(kind, Kind::Infrastructure(_)) { "Warn" } else { "Strict" };
+        let call = resource.within(&self.control_plane.metadata.namespace).create(&object);
+        self.send(kind, call.with("fieldManager", names::FIELD_MANAGER).with("fieldValidation", validation)).await
+    }
+
+    async fn create_secret(&self, metadata: &Value, data: Value) -> Result<(), Cause> {
+        self.create(
+            &Kind::Secret,
+            json!({"kind": "Secret", "type": names::SECRET_TYPE, "metadata": metadata, "data": data}),
+        )
+        .await
+    }
+
+    async fn new_kubeconfig(&self, server: &str, algorithm: KeyAlgorithm) -> Result<String, Cause> {
+        let cluster =
+            Key::new(&self.control_plane.metadata.namespace, self.control_plane.cluster_name().unwrap_or_default());
+        let ca = StoredSecret::fetch(self.management, &cluster, SecretKind::Ca).await?;
+        let (ca, server) =
+            (ca.ok_or_else(|| Cause::Unavailable("the cluster's CA".to_owned()))?.material(), server.to_owned());
+        off_thread(move || kubeconfig::issue(&cluster.name, &server, &ca, algorithm, Timestamp::now())).await
+    }
+
+    /// A pass follows every step, so it is no loss that the events of these writes then wake nobody.
+    async fn send(&self, kind: &Kind, call: Call) -> Result<(), Cause> {
+        let reply: Value = call.send(&self.management.client).await?;
+        match kind {
+            Kind::ControlPlane => self.management.control_planes.absorb(&reply),
+            Kind::Machine => self.management.machines.absorb(&reply),
+            Kind::KubeadmConfig => self.management.configs.absorb(&reply),
+            Kind::Secret => self.management.secrets.absorb(&reply),
+            Kind::Infrastructure(kind) => {
+                self.management.templates.known(kind).into_iter().for_each(|templates| templates.absorb(&reply))
+            }
+        }
+        Ok(())
+    }
+}
+
+fn bytes(text: String) -> ByteString {
+    ByteString(text.into_bytes())
+}
+
+async fn new_authority(kind: SecretKind, algorithm: KeyAlgorithm, days: i64) -> Result<KeyMaterial, Cause> {
+    off_thread(move || match kind {
+        SecretKind::ServiceAccount => KeyMaterial::new_signing_pair(algorithm),
+        _ => KeyMaterial::new_authority(algorithm, Timestamp::now(), days),
+    })
+    .await
+}
+
+/// An RSA key takes long enough to hold up other clusters' passes.
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, quorate_pki::Error> + Send + 'static,
+) -> Result<T, Cause> {
+    Ok(tokio::task::spawn_blocking(work).await.map_err(|_| Cause::Unavailable("a thread".to_owned()))??)
+}

@@ -1,0 +1,119 @@
+//! One pass: read, observe, assess, plan, execute, publish.
+
+mod access;
+mod dry_run;
+mod execute;
+mod pace;
+mod publish;
+mod read;
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use quorate_reconciler::{Objects, Plan, Publication, Situation};
+use quorate_transport::Gate;
+use quorate_workload_cluster::{Observation, assess};
+
+use self::access::Access;
+use self::dry_run::DryRuns;
+use self::execute::Executor;
+use self::pace::Pace;
+use crate::management::{Key, Management, ReadError, Source};
+
+/// What is kept between the passes of one control plane. It saves work; losing it changes no decision.
+#[derive(Default)]
+pub(crate) struct Memory {
+    access: Access,
+    dry_runs: DryRuns,
+    pace: Pace,
+    /// A live read has shown something that the caches lacked, or we have written since.
+    caches_lag: bool,
+}
+
+struct Pass<'a> {
+    management: &'a Management,
+    gate: &'a Gate,
+    key: &'a Key,
+    memory: &'a mut Memory,
+}
+
+/// Returns how long to wait for the next pass, if nothing wakes it sooner.
+pub(crate) async fn run(management: &Management, gate: &Gate, key: &Key, memory: &mut Memory) -> Duration {
+    let mut pass = Pass { management, gate, key, memory };
+    match pass.reconcile().await {
+        Ok(again) => again,
+        Err(error) => {
+            tracing::warn!("{error}");
+            if let Some(Ok(control_plane)) = management.control_planes.cache.get(key) {
+                let publication = Publication::of_failed_read(&control_plane, &error.to_string(), Timestamp::now());
+                let _ = publish::write(management, &control_plane, &publication).await;
+            }
+            pass.memory.pace.after_failure()
+        }
+    }
+}
+
+impl Pass<'_> {
+    async fn reconcile(&mut self) -> Result<Duration, ReadError> {
+        let source = if self.memory.caches_lag { Source::Live } else { Source::Cache };
+        let Some(mut objects) = self.read(source).await? else { return Ok(pace::IDLE) };
+        let observation = self.observe(&objects).await;
+        let mut health = assess(&objects.expected(), &observation);
+        let situation = Situation::new(&objects, &health, Timestamp::now());
+
+        // No step is taken on a cache's word. Reading after the look also matters: any Machine that could own a
+        // member that was seen existed by then, and so is read.
+        if matches!(situation.plan(), Plan::Step(_)) {
+            if situation.rests_on_dry_run() {
+                self.memory.dry_runs.forget();
+            }
+            let Some(live) = self.read_again(&objects).await? else { return Ok(pace::IDLE) };
+            objects = live;
+            health = assess(&objects.expected(), &observation);
+        }
+        Ok(self.act(&objects, &Situation::new(&objects, &health, Timestamp::now())).await)
+    }
+
+    async fn observe(&mut self, objects: &Objects) -> Observation {
+        let is_torn_down = objects.control_plane.metadata.is_deleting() && objects.workers.count == 0;
+        if objects.is_paused() || is_torn_down {
+            self.memory.access.disconnect();
+            return Observation::not_made("the control plane is being deleted");
+        }
+        let nodes: Vec<&str> = objects.machines.iter().filter_map(|machine| machine.node_name()).collect();
+        match self.memory.access.connection() {
+            Some(connection) => connection.observe(&nodes).await,
+            None => Observation::not_made("there is no usable kubeconfig"),
+        }
+    }
+
+    async fn act(&mut self, objects: &Objects, situation: &Situation<'_>) -> Duration {
+        let (control_plane, plan) = (&objects.control_plane, situation.plan());
+        let (mut failure, mut again) = (None, None);
+        if let Plan::Step(step) = &plan {
+            self.memory.caches_lag = true;
+            let executor =
+                Executor { management: self.management, control_plane, connection: self.memory.access.connection() };
+            let Err(error) = executor.carry_out(step).await else {
+                publish::step_taken(self.management, control_plane, &step.action).await;
+                // The snapshot is out of date now, so the next pass publishes.
+                return self.memory.pace.after_step();
+            };
+            again = Some(self.memory.pace.after(&error));
+            if error.is_race() && self.memory.pace.has_just_begun_failing() {
+                tracing::debug!("{}: {error}", step.action);
+                return again.unwrap_or_default();
+            }
+            failure = Some(error.to_string());
+        }
+        let publication = situation.publication(&plan, failure.as_deref());
+        if let Err(error) = publish::write(self.management, control_plane, &publication).await {
+            if error.code() != Some(409) {
+                tracing::warn!("The status cannot be written: {error}");
+            }
+            return self.memory.pace.after_failure();
+        }
+        publish::announce(self.management, control_plane, &plan, &publication).await;
+        again.unwrap_or_else(|| self.memory.pace.while_waiting(&plan, situation.next_deadline(), self.key))
+    }
+}

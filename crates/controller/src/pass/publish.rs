@@ -1,0 +1,144 @@
+//! Writes status, Events and log lines.
+
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use quorate_api::cluster_api::Machine;
+use quorate_api::condition::{Condition, ControlPlaneCondition, MachineCondition};
+use quorate_api::control_plane::{ControlPlane, QuorateControlPlaneStatus};
+use quorate_api::{names, text};
+use quorate_reconciler::{Action, Plan, Publication, Target};
+use quorate_transport::CallError;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use crate::management::{Key, Management, Resource};
+
+const STATUS_MANAGER: &str = "quorate";
+
+/// Machines first, so that the control plane's counters never run ahead of the conditions that they count.
+pub(super) async fn write(
+    management: &Management,
+    control_plane: &ControlPlane,
+    publication: &Publication,
+) -> Result<(), CallError> {
+    let mut writes = Vec::new();
+    for (machine, conditions) in &publication.machines {
+        writes.push(machine_conditions(management, &control_plane.metadata.namespace, machine, conditions));
+    }
+    let machines = try_join_all(writes).await;
+    if let Some(status) = &publication.status {
+        own_status(management, control_plane, status).await?;
+    }
+    machines.map(drop)
+}
+
+/// Server-side apply touches our conditions alone, so it never conflicts with Cluster API's writes.
+async fn machine_conditions(
+    management: &Management,
+    namespace: &str,
+    machine: &Target,
+    conditions: &[Condition],
+) -> Result<(), CallError> {
+    let object = json!({
+        "apiVersion": names::CLUSTER_API_VERSION,
+        "kind": "Machine",
+        "metadata": {"name": machine.name, "uid": machine.uid},
+        "status": {"conditions": conditions},
+    });
+    let call = management.machines.resource.object(&Key::new(namespace, &machine.name)).at("status");
+    if let Some(reply) =
+        call.apply(STATUS_MANAGER, &object).with("fieldValidation", "Strict").find(&management.client).await?
+    {
+        management.machines.absorb_merged(&reply, |old, new| without_our_part(old) == without_our_part(new));
+    }
+    Ok(())
+}
+
+fn without_our_part(machine: &Machine) -> Machine {
+    let mut machine = machine.clone();
+    machine.metadata.resource_version.clear();
+    machine
+        .status
+        .conditions
+        .0
+        .retain(|condition| MachineCondition::ALL.iter().all(|ours| ours.as_str() != condition.kind));
+    machine
+}
+
+/// The resource version keeps a stale pass from taking back what is latched.
+async fn own_status(
+    management: &Management,
+    control_plane: &ControlPlane,
+    status: &QuorateControlPlaneStatus,
+) -> Result<(), CallError> {
+    let fields = |status| json!(status).as_object().cloned().unwrap_or_default();
+    let mut patch = fields(&control_plane.status);
+    patch.values_mut().for_each(|value| *value = Value::Null);
+    patch.extend(fields(status));
+    let patch = json!({"metadata": {"resourceVersion": control_plane.metadata.resource_version}, "status": patch});
+    let call = management.control_planes.resource.object(&Key::of(&control_plane.metadata)).at("status");
+    if let Some(reply) = call.merge(&patch).with("fieldManager", STATUS_MANAGER).find(&management.client).await? {
+        let only_status = |old: &ControlPlane, _: &ControlPlane| {
+            old.metadata.resource_version == control_plane.metadata.resource_version
+        };
+        management.control_planes.absorb_merged(&reply, only_status);
+    }
+    Ok(())
+}
+
+pub(super) async fn step_taken(management: &Management, control_plane: &ControlPlane, action: &Action) {
+    if *action == Action::Bookkeeping {
+        return tracing::debug!("{action}");
+    }
+    tracing::info!(step = action.reason(), "{action}");
+    event(management, control_plane, "Normal", action.reason(), &action.to_string()).await;
+}
+
+/// Tells of a wait or a failed step when it begins, and not again while it lasts.
+pub(super) async fn announce(
+    management: &Management,
+    control_plane: &ControlPlane,
+    plan: &Plan,
+    publication: &Publication,
+) {
+    let settled = ControlPlaneCondition::Settled.as_str();
+    let Some(new) = publication.status.as_ref().and_then(|status| status.conditions.get(settled)) else { return };
+    let old = control_plane.status.conditions.get(settled);
+    if old.is_some_and(|old| old.message == new.message) {
+        return;
+    }
+    let needs_attention = match plan {
+        Plan::Step(_) => true,
+        Plan::Wait(wait) => wait.reason().needs_attention(),
+        Plan::Settled => false,
+    };
+    if !needs_attention {
+        return tracing::info!(state = new.reason, "{}", new.message);
+    }
+    tracing::warn!(state = new.reason, "{}", new.message);
+    if old.is_none_or(|old| old.reason != new.reason) {
+        event(management, control_plane, "Warning", &new.reason, &new.message).await;
+    }
+}
+
+/// An Event that cannot be written is not worth a failed pass.
+async fn event(management: &Management, control_plane: &ControlPlane, kind: &str, reason: &str, note: &str) {
+    let own = &control_plane.metadata;
+    // The limit is 1024 bytes.
+    let note = text::printable(note, if note.is_ascii() { 1000 } else { 250 });
+    let event = json!({
+        "metadata": {"generateName": format!("{}-", own.name)},
+        "eventTime": format!("{:.6}", Timestamp::now()),
+        "regarding": {
+            "apiVersion": names::CONTROL_PLANE_API_VERSION, "kind": names::CONTROL_PLANE_KIND,
+            "namespace": own.namespace, "name": own.name, "uid": own.uid,
+        },
+        "reportingController": "quorate", "reportingInstance": "quorate",
+        "type": kind, "action": reason, "reason": reason, "note": note,
+    });
+    if let Err(error) =
+        Resource::events().within(&own.namespace).create(&event).send::<IgnoredAny>(&management.client).await
+    {
+        tracing::warn!("An Event cannot be written: {error}");
+    }
+}

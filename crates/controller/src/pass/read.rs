@@ -1,0 +1,158 @@
+//! Gathers a control plane's objects, from the caches or live.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use quorate_api::cluster_api::{GroupKind, InfraMachine, Machine};
+use quorate_api::control_plane::ControlPlane;
+use quorate_api::meta::{Meta, MetaOnly};
+use quorate_api::names::label;
+use quorate_reconciler::{DryRun, Objects, Template, Workers};
+use quorate_transport::{CallError, List};
+
+use super::Pass;
+use crate::management::{Key, Management, ReadError, Resource, Source};
+
+impl Pass<'_> {
+    /// `None` if the control plane is gone.
+    pub(super) async fn read(&mut self, source: Source) -> Result<Option<Objects>, ReadError> {
+        let Some(mut objects) = self.read_all_but_secrets(source).await? else { return Ok(None) };
+        if let Some(cluster) = objects.cluster.as_ref().filter(|_| !objects.is_paused()) {
+            tracing::Span::current().record("cluster", &cluster.metadata.name);
+            objects.secrets = self
+                .memory
+                .access
+                .refresh(self.management, self.gate, &objects.control_plane, &Key::of(&cluster.metadata))
+                .await?;
+        }
+        Ok(Some(objects))
+    }
+
+    /// A live read. The Secrets stay those that the look was made with; any that was missing was asked for live.
+    pub(super) async fn read_again(&mut self, before: &Objects) -> Result<Option<Objects>, ReadError> {
+        let live = self.read_all_but_secrets(Source::Live).await?;
+        let same_cluster = |live: &Objects| {
+            live.cluster.as_ref().map(|c| &c.metadata.uid) == before.cluster.as_ref().map(|c| &c.metadata.uid)
+        };
+        // If it has only now got its Cluster, neither Secrets nor a look are at hand: the next pass has both.
+        Ok(live.map(|live| Objects {
+            secrets: before.secrets.clone(),
+            cluster: live.cluster.clone().filter(|_| same_cluster(&live)),
+            ..live
+        }))
+    }
+
+    /// The order matters. The name seed is read before the Machines that it counts, and those before their parts.
+    async fn read_all_but_secrets(&mut self, source: Source) -> Result<Option<Objects>, ReadError> {
+        let management = self.management;
+        let Some(control_plane) = management.control_planes.get(self.key, source).await? else { return Ok(None) };
+        let mut objects = Objects {
+            control_plane: control_plane.clone(),
+            cluster: None,
+            machines: Vec::new(),
+            configs: Vec::new(),
+            infra_machines: Vec::new(),
+            template: template(management, &control_plane).await,
+            secrets: BTreeMap::new(),
+            dry_run: DryRun::Failed("the control plane is paused".to_owned()),
+            workers: Workers::default(),
+        };
+        if let Some(cluster) = control_plane.cluster_name().map(|name| Key::new(&self.key.namespace, name)) {
+            (objects.cluster, objects.machines) = tokio::try_join!(
+                management.clusters.get(&cluster, source),
+                management.machines.of_cluster(&cluster, source)
+            )?;
+            (objects.configs, objects.infra_machines) = tokio::try_join!(
+                management.configs.of_cluster(&cluster, source),
+                infra_machines(management, &control_plane, &cluster, &objects.machines, source),
+            )?;
+            if Objects::needs_workers(&control_plane, &objects.machines) {
+                objects.workers = workers(management, &cluster).await?;
+            }
+            if source == Source::Live {
+                self.memory.caches_lag = caches_lag(management, &objects, &cluster);
+            }
+        }
+        if !objects.is_paused() {
+            objects.dry_run = self.memory.dry_runs.verdict(management, &control_plane).await;
+        }
+        Ok(Some(objects))
+    }
+}
+
+/// Whether a pass on the caches would publish an older state than this one does.
+fn caches_lag(management: &Management, live: &Objects, cluster: &Key) -> bool {
+    let stage = |machine: &Meta| (machine.uid.clone(), machine.is_deleting());
+    let cached = management.machines.cache.of_cluster(cluster);
+    let machines_match = cached
+        .iter()
+        .flatten()
+        .map(|machine| stage(&machine.metadata))
+        .eq(live.machines.iter().map(|machine| stage(&machine.metadata)));
+    let own = management.control_planes.cache.get(&Key::of(&live.control_plane.metadata)).and_then(Result::ok);
+    !machines_match || own.is_none_or(|own| own.metadata.generation != live.control_plane.metadata.generation)
+}
+
+/// A fault here stops rollouts through `SpecValid`, and must not stop a removal that is under way.
+async fn template(management: &Management, control_plane: &ControlPlane) -> Template {
+    let wanted = control_plane.spec.infrastructure_ref();
+    if !wanted.kind.ends_with("Template") {
+        return Template::KindUnknown;
+    }
+    let (kind, key) = (wanted.group_kind(), Key::new(&control_plane.metadata.namespace, &wanted.name));
+    let templates = match management.template_kind(&kind).await {
+        Ok(Some(templates)) => templates,
+        Ok(None) => return Template::KindUnknown,
+        Err(error) => return Template::Unreadable(error.to_string()),
+    };
+    let found = match templates.get(&key, Source::Cache).await {
+        // One that was applied together with the edit may not be in the cache yet.
+        Ok(None) => templates.get(&key, Source::Live).await,
+        cached => cached,
+    };
+    found.map_or_else(
+        |error| Template::Unreadable(error.to_string()),
+        |found| found.map_or(Template::Missing, Template::Found),
+    )
+}
+
+async fn infra_machines(
+    management: &Management,
+    control_plane: &ControlPlane,
+    cluster: &Key,
+    machines: &[Arc<Machine>],
+    source: Source,
+) -> Result<Vec<InfraMachine>, ReadError> {
+    let in_use: BTreeSet<GroupKind> =
+        machines.iter().map(|machine| machine.spec.infrastructure_ref.group_kind()).collect();
+    let template = control_plane.spec.infrastructure_ref().group_kind();
+    let next = management.templates.known(&template).map(|_| template.instance()).filter(|kind| !in_use.contains(kind));
+    let mut found = Vec::new();
+    for kind in in_use.into_iter().chain(next) {
+        let failed = |cause| ReadError::Call { kind: kind.kind.clone(), cause };
+        let Some(watched) = management.infra_kind(&kind).await.map_err(failed)? else { continue };
+        let listed = watched.of_cluster(cluster, source).await.inspect_err(|error| {
+            if matches!(error, ReadError::Call { cause, .. } if cause.code() == Some(404)) {
+                management.infra_machines.forget(&kind);
+                management.templates.forget(&template);
+            }
+        })?;
+        found.extend(listed.iter().map(|infra| InfraMachine { kind: kind.clone(), metadata: infra.metadata.clone() }));
+    }
+    Ok(found)
+}
+
+/// Always live: workers are many, matter seldom, and are not watched.
+async fn workers(management: &Management, cluster: &Key) -> Result<Workers, ReadError> {
+    let selector = format!("{}={},!{}", label::CLUSTER_NAME, cluster.name, label::CONTROL_PLANE);
+    let list = |resource: Resource| resource.within(&cluster.namespace).with("labelSelector", &selector);
+    let (machines, pools) = tokio::try_join!(
+        list(Resource::machines()).send::<List<Machine>>(&management.client),
+        // The kind is absent where MachinePools are switched off.
+        list(Resource::machine_pools()).metadata_list().find::<List<MetaOnly>>(&management.client),
+    )
+    .map_err(|cause: CallError| ReadError::Call { kind: "The cluster's workers".to_owned(), cause })?;
+    let machines = machines.into_items();
+    let count = machines.len() + pools.map_or(0, |pools| pools.into_items().len());
+    Ok(Workers { count, any_booted: machines.iter().any(Machine::may_have_booted) })
+}

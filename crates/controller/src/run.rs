@@ -1,0 +1,82 @@
+//! Ties the watches to kube-runtime's scheduler, which runs one pass at a time for each control plane.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use futures::{StreamExt, future, stream};
+use kube::core::{PartialObjectMeta, PartialObjectMetaExt};
+use kube_runtime::controller::Action;
+use kube_runtime::reflector::{self, ObjectRef};
+use kube_runtime::{Controller, watcher};
+use parking_lot::Mutex;
+use quorate_api::control_plane::QuorateControlPlane;
+use quorate_transport::Gate;
+use tokio::sync::mpsc;
+use tracing::Instrument;
+
+use crate::management::{Key, Management};
+use crate::pass::{self, Memory};
+
+/// The scheduler needs only names; passes read from our own caches.
+type Stub = PartialObjectMeta<QuorateControlPlane>;
+
+struct Context {
+    management: Arc<Management>,
+    gate: Gate,
+    memories: Mutex<HashMap<Key, Arc<tokio::sync::Mutex<Memory>>>>,
+}
+
+/// Reconciles every control plane until the future is dropped, which ends all its work. It starts from a fresh
+/// list of each kind. `on_ready` is called once those lists are in. It returns only if a watch has died.
+pub async fn run(client: kube::Client, gate: Gate, on_ready: impl FnOnce()) {
+    let (wake, mut wakes) = mpsc::unbounded_channel();
+    let (management, watches) = Management::start(client, wake);
+    let context = Arc::new(Context { management: management.clone(), gate, memories: Mutex::default() });
+
+    let (store, mut writer) = reflector::store::<Stub>();
+    writer.apply_watcher_event(&watcher::Event::InitDone);
+    let tracked = context.clone();
+    let triggers = stream::poll_fn(move |cx| wakes.poll_recv(cx)).filter_map(move |key: Key| {
+        let metadata = kube::api::ObjectMeta {
+            name: Some(key.name.clone()),
+            namespace: Some(key.namespace.clone()),
+            ..Default::default()
+        };
+        let stub: Stub = metadata.into_request_partial();
+        if tracked.management.control_planes.contains(&key) {
+            let reference = ObjectRef::from_obj(&stub);
+            tracked.memories.lock().entry(key).or_default();
+            writer.apply_watcher_event(&watcher::Event::Apply(stub));
+            future::ready(Some(reference))
+        } else {
+            tracked.memories.lock().remove(&key);
+            writer.apply_watcher_event(&watcher::Event::Delete(stub));
+            future::ready(None)
+        }
+    });
+    let passes = async {
+        management.synced().await;
+        on_ready();
+        let never = |_, error: &Infallible, _| match *error {};
+        Controller::for_stream(stream::pending(), store)
+            .reconcile_on(triggers)
+            .run(reconcile, never, context)
+            .for_each(|_| async {})
+            .await;
+    };
+    tokio::select! {
+        () = watches => {}
+        () = passes => {}
+    }
+}
+
+async fn reconcile(stub: Arc<Stub>, context: Arc<Context>) -> Result<Action, Infallible> {
+    let (namespace, name) = (stub.metadata.namespace.clone(), stub.metadata.name.clone());
+    let key = Key { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() };
+    let Some(memory) = context.memories.lock().get(&key).cloned() else { return Ok(Action::await_change()) };
+    let mut memory = memory.lock().await;
+    let span = tracing::info_span!(parent: None, "pass", control_plane = %key, cluster = tracing::field::Empty);
+    let again = pass::run(&context.management, &context.gate, &key, &mut memory).instrument(span).await;
+    Ok(Action::requeue(again))
+}

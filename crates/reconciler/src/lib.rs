@@ -1,0 +1,30 @@
+//! Decides what a control plane needs next. Pure: no client, no clock, no randomness.
+//!
+//! [`Situation::new`] takes the management cluster's [`Objects`], the workload cluster's health and the time.
+//! [`Situation::plan`] then gives one [`Step`] or a typed [`Wait`], and [`Situation::publication`] the status.
+//! Nothing is remembered between calls: all progress is read from the objects.
+
+pub mod desired;
+mod kubeadm_config;
+mod naming;
+mod objects;
+mod outdated;
+mod placement;
+mod plan;
+mod preflight;
+pub mod quorum;
+mod situation;
+mod spec_check;
+mod status;
+mod step;
+#[cfg(test)]
+mod tests;
+mod wait;
+
+pub use objects::{DryRun, Objects, Refusal, Secret, SecretKind, Template, Workers};
+pub use outdated::Difference;
+pub use plan::Plan;
+pub use situation::Situation;
+pub use status::Publication;
+pub use step::{Action, Kind, RemovalCause, Step, Target, Write};
+pub use wait::{Wait, WaitReason};

@@ -1,0 +1,157 @@
+//! What is read from the management cluster for one pass.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use quorate_api::cluster_api::{Cluster, InfraMachine, InfraTemplate, KubeadmConfig, Machine};
+use quorate_api::control_plane::ControlPlane;
+use quorate_api::health::Expected;
+use quorate_api::kubeadm::KubeadmConfigSpec;
+use quorate_api::meta::Meta;
+use quorate_api::names::annotation;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Objects {
+    pub control_plane: Arc<ControlPlane>,
+    pub cluster: Option<Arc<Cluster>>,
+    /// Every Machine with the cluster's control-plane labels, whoever controls it. So too the next two.
+    pub machines: Vec<Arc<Machine>>,
+    pub configs: Vec<Arc<KubeadmConfig>>,
+    pub infra_machines: Vec<InfraMachine>,
+    pub template: Template,
+    pub secrets: BTreeMap<SecretKind, Secret>,
+    pub dry_run: DryRun,
+    /// Read only when [`Objects::needs_workers`].
+    pub workers: Workers,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Template {
+    Found(Arc<InfraTemplate>),
+    Missing,
+    /// No such kind is installed.
+    KindUnknown,
+    Unreadable(String),
+}
+
+/// The bootstrap provider's answer to a strict dry run of the KubeadmConfig in both its forms.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum DryRun {
+    /// The specs as the server would store them, defaults included.
+    Accepted {
+        init: Arc<KubeadmConfigSpec>,
+        join: Arc<KubeadmConfigSpec>,
+    },
+    Refused(Refusal),
+    /// It gave no verdict; the text says why.
+    Failed(String),
+}
+
+/// The API server's own words, which may quote a secret.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Refusal {
+    pub message: String,
+    /// Each field and what is wrong with it.
+    pub causes: Vec<(String, String)>,
+}
+
+impl std::fmt::Debug for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Refusal(..)")
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum SecretKind {
+    Ca,
+    EtcdCa,
+    ProxyCa,
+    ServiceAccount,
+    /// The API servers' client certificate for etcd, from a user who keeps the etcd CA's key.
+    EtcdClient,
+    Kubeconfig,
+}
+
+impl SecretKind {
+    pub const ALL: [SecretKind; 6] =
+        [Self::Ca, Self::EtcdCa, Self::ProxyCa, Self::ServiceAccount, Self::EtcdClient, Self::Kubeconfig];
+
+    pub fn suffix(self) -> &'static str {
+        match self {
+            SecretKind::Ca => "-ca",
+            SecretKind::EtcdCa => "-etcd",
+            SecretKind::ProxyCa => "-proxy",
+            SecretKind::ServiceAccount => "-sa",
+            SecretKind::EtcdClient => "-apiserver-etcd-client",
+            SecretKind::Kubeconfig => "-kubeconfig",
+        }
+    }
+
+    pub fn name(self, cluster: &str) -> String {
+        format!("{cluster}{}", self.suffix())
+    }
+}
+
+/// What is known of a Secret. Its keys never come this far.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Secret {
+    pub metadata: Meta,
+    /// Its type says that Cluster API may own it.
+    pub managed: bool,
+    pub has_key: bool,
+    /// Why it cannot be used.
+    pub fault: Option<String>,
+    /// When a kubeconfig's client certificate expires.
+    pub expires: Option<Timestamp>,
+}
+
+/// The cluster's other Machines, and its MachinePools.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Workers {
+    pub count: usize,
+    /// One has bootstrap data or a host, which it gets only from a cluster that has started.
+    pub any_booted: bool,
+}
+
+impl Objects {
+    /// Workers matter only to a control plane that is being deleted, or might be about to start.
+    pub fn needs_workers(control_plane: &ControlPlane, machines: &[Arc<Machine>]) -> bool {
+        control_plane.metadata.is_deleting() || machines.is_empty()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.control_plane.metadata.has_annotation(annotation::PAUSED)
+            || self.cluster.as_ref().is_some_and(|cluster| cluster.spec.paused)
+    }
+
+    /// Whether a stored status says that the cluster has started.
+    pub fn recorded_as_initialized(&self) -> bool {
+        self.control_plane.status.is_initialized()
+            || self.cluster.as_ref().is_some_and(|cluster| cluster.status.initialization.control_plane_initialized)
+    }
+
+    pub fn config_of(&self, machine: &Machine) -> Option<&KubeadmConfig> {
+        let name = machine.config_name()?;
+        self.configs.iter().find(|config| config.metadata.name == name).map(AsRef::as_ref)
+    }
+
+    pub fn infra_of(&self, machine: &Machine) -> Option<&InfraMachine> {
+        let wanted = &machine.spec.infrastructure_ref;
+        let is_it = |infra: &&InfraMachine| {
+            infra.metadata.name == wanted.name && infra.kind.kind == wanted.kind && infra.kind.group == wanted.api_group
+        };
+        self.infra_machines.iter().find(is_it)
+    }
+
+    /// What the workload cluster should hold, for its assessment.
+    pub fn expected(&self) -> Expected<'_> {
+        // With no config to say, a missing taint is no fault.
+        let tainted = |machine| self.config_of(machine).is_some_and(|config| config.spec.taints_node());
+        Expected {
+            machines: self.machines.iter().map(|machine| (machine.as_ref(), tainted(machine))).collect(),
+            stacked_etcd: self.control_plane.spec.has_stacked_etcd(),
+            initialized: self.recorded_as_initialized(),
+        }
+    }
+}

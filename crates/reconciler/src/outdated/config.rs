@@ -1,0 +1,196 @@
+//! Compares a Machine's KubeadmConfig with the spec.
+//!
+//! A value counts as different only if it is neither what the user wrote nor what the server makes of that. So a
+//! default that arrives with a new bootstrap provider replaces nothing, whichever side has it.
+
+use std::collections::BTreeSet;
+
+use quorate_api::kubeadm::{Form, KubeadmConfigSpec};
+use serde_json::{Map, Value, json};
+
+use super::Difference;
+use super::secrecy::render;
+use crate::desired;
+use crate::objects::{DryRun, Objects};
+
+/// Written by the bootstrap provider, or applied without a new Machine.
+const IGNORED: [&[&str]; 5] = [
+    &["clusterConfiguration", "controlPlaneEndpoint"],
+    &["clusterConfiguration", "dns"],
+    &["joinConfiguration", "discovery"],
+    &["initConfiguration", "timeouts", "controlPlaneComponentHealthCheckSeconds"],
+    &["joinConfiguration", "timeouts", "controlPlaneComponentHealthCheckSeconds"],
+];
+
+/// Values that mean the same as no value.
+const DEFAULTS: [(&[&str], &str); 3] = [
+    (&["format"], "cloud-config"),
+    (&["initConfiguration", "nodeRegistration", "imagePullPolicy"], "IfNotPresent"),
+    (&["joinConfiguration", "nodeRegistration", "imagePullPolicy"], "IfNotPresent"),
+];
+
+pub(crate) struct ConfigStandard {
+    init: Wanted,
+    join: Wanted,
+}
+
+struct Wanted {
+    written: Value,
+    defaulted: Value,
+}
+
+impl ConfigStandard {
+    pub(crate) fn new(objects: &Objects) -> ConfigStandard {
+        let wanted = |form| {
+            let written = normalise(&desired::kubeadm_spec(&objects.control_plane.spec, form), form);
+            let defaulted = match (&objects.dry_run, form) {
+                (DryRun::Accepted { init: spec, .. }, Form::Init)
+                | (DryRun::Accepted { join: spec, .. }, Form::Join) => normalise(spec, form),
+                _ => written.clone(),
+            };
+            Wanted { written, defaulted }
+        };
+        ConfigStandard { init: wanted(Form::Init), join: wanted(Form::Join) }
+    }
+
+    pub(crate) fn differences(&self, own: &KubeadmConfigSpec) -> Vec<Difference> {
+        match own.form() {
+            Form::Join => self.join.differences(&normalise(own, Form::Join)),
+            // The first Machine is current if it would be built the same way again, or if its replacement would be.
+            Form::Init => {
+                let differences = self.init.differences(&normalise(own, Form::Init));
+                let as_join = || normalise(&as_join(own, &self.join.written), Form::Join);
+                if differences.is_empty() || self.join.differences(&as_join()).is_empty() {
+                    Vec::new()
+                } else {
+                    differences
+                }
+            }
+        }
+    }
+}
+
+impl Wanted {
+    fn differences(&self, own: &Value) -> Vec<Difference> {
+        let mut found = Vec::new();
+        compare("", own, &self.written, &self.defaulted, &mut found);
+        found
+    }
+}
+
+fn as_join(init: &KubeadmConfigSpec, wanted_join: &Value) -> KubeadmConfigSpec {
+    let of_init = |key| init.at(&[Form::Init.section(), key]);
+    let mut fields = init.0.clone();
+    let join = json!({
+        "timeouts": of_init("timeouts"),
+        "patches": of_init("patches"),
+        "skipPhases": of_init("skipPhases"),
+        "nodeRegistration": of_init("nodeRegistration"),
+        "controlPlane": {"localAPIEndpoint": of_init("localAPIEndpoint")},
+        "caCertPath": wanted_join.pointer("/joinConfiguration/caCertPath"),
+    });
+    fields.insert(Form::Join.section().to_owned(), join);
+    KubeadmConfigSpec(fields)
+}
+
+fn normalise(spec: &KubeadmConfigSpec, form: Form) -> Value {
+    let mut fields = spec.0.clone();
+    fields.remove(if form == Form::Init { Form::Join } else { Form::Init }.section());
+    let defaults = DEFAULTS.iter().filter(|(path, default)| spec.at(path).is_some_and(|value| value == default));
+    for path in IGNORED.iter().chain(defaults.map(|(path, _)| path)) {
+        remove(&mut fields, path);
+    }
+    let mut value = Value::Object(fields);
+    prune(&mut value);
+    value
+}
+
+fn remove(fields: &mut Map<String, Value>, path: &[&str]) {
+    match path {
+        [key] => drop(fields.remove(*key)),
+        [key, rest @ ..] => {
+            if let Some(Value::Object(inner)) = fields.get_mut(*key) {
+                remove(inner, rest);
+            }
+        }
+        [] => {}
+    }
+}
+
+/// Drops empty fields, and says whether anything is left. An empty list of taints stays: no list means one taint.
+fn prune(value: &mut Value) -> bool {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|key, field| prune(field) || (key == "taints" && field.is_array()));
+            !fields.is_empty()
+        }
+        Value::Array(items) => {
+            for item in items.iter_mut() {
+                prune(item);
+            }
+            !items.is_empty()
+        }
+        Value::String(text) => !text.is_empty(),
+        other => !other.is_null(),
+    }
+}
+
+fn compare(path: &str, own: &Value, written: &Value, defaulted: &Value, found: &mut Vec<Difference>) {
+    if own == written || own == defaulted {
+        return;
+    }
+    let sides = [own, written, defaulted];
+    let before = found.len();
+    if sides.iter().all(|side| side.is_object() || side.is_null()) {
+        let keys: BTreeSet<&String> = sides.iter().filter_map(|side| side.as_object()).flat_map(Map::keys).collect();
+        for key in keys {
+            let [own, written, defaulted] = sides.map(|side| side.get(key).unwrap_or(&Value::Null));
+            compare(&format!("{path}{}{key}", if path.is_empty() { "" } else { "." }), own, written, defaulted, found);
+        }
+        return;
+    }
+    if sides.iter().all(|side| side.is_array() || side.is_null()) {
+        let lists = sides.map(|side| keyed(side.as_array().map_or(&[], Vec::as_slice)));
+        let mut seen = BTreeSet::new();
+        for (key, _) in lists.iter().flatten().filter(|(key, _)| seen.insert(key)) {
+            let item =
+                |list: &Vec<(String, Value)>| list.iter().find(|(own, _)| own == key).map(|(_, item)| item.clone());
+            let [own, written, defaulted] = lists.each_ref().map(|list| item(list).unwrap_or_default());
+            compare(&format!("{path}[{key}]"), &own, &written, &defaulted, found);
+        }
+        let [own_order, orders @ ..] = lists.each_ref().map(|list| list.iter().map(|(key, _)| key).collect::<Vec<_>>());
+        let same_shape =
+            orders.contains(&own_order) && (own.is_null() == written.is_null() || own.is_null() == defaulted.is_null());
+        if found.len() > before || same_shape {
+            return;
+        }
+        if !own.is_null() && !defaulted.is_null() {
+            let [old, new] = ["one order", "another"].map(str::to_owned);
+            return found.push(Difference::Field { path: format!("spec.kubeadmConfigSpec.{path}"), old, new });
+        }
+    }
+    let (old, new) = render(path, own, defaulted);
+    found.push(Difference::Field { path: format!("spec.kubeadmConfigSpec.{path}"), old, new });
+}
+
+/// A list's items under keys that survive an insertion: a name or path where each has its own, else the position.
+/// A flag stands for its value, so that it reads `extraArgs[v]: "2" -> "4"`.
+fn keyed(items: &[Value]) -> Vec<(String, Value)> {
+    let key = |item: &Value| item.get("name").or_else(|| item.get("path")).and_then(Value::as_str).map(str::to_owned);
+    let is_flag = |item: &Value| {
+        item.get("name").is_some()
+            && item.as_object().is_some_and(|fields| fields.keys().all(|key| key == "name" || key == "value"))
+    };
+    let mut keyed: Vec<(String, Value)> = Vec::new();
+    for (position, item) in items.iter().enumerate() {
+        let own = key(item);
+        let repeats = items.iter().take(position).filter(|earlier| own.is_some() && key(earlier) == own).count();
+        let value = if is_flag(item) { item.get("value").cloned().unwrap_or_else(|| json!("")) } else { item.clone() };
+        keyed.push(match own {
+            None => (position.to_string(), item.clone()),
+            Some(own) if repeats == 0 => (own, value),
+            Some(own) => (format!("{own}#{}", repeats + 1), value),
+        });
+    }
+    keyed
+}

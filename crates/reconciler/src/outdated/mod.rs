@@ -1,0 +1,110 @@
+//! Whether a Machine matches the spec. It is outdated only for a difference that can be named.
+
+mod config;
+mod secrecy;
+
+use std::fmt;
+
+use jiff::Timestamp;
+use quorate_api::cluster_api::{InfraMachine, Machine, Reference};
+use quorate_api::names::annotation;
+use quorate_api::version::Version;
+
+pub(crate) use self::config::ConfigStandard;
+pub(crate) use self::secrecy::may_show;
+use crate::objects::{DryRun, Objects};
+use crate::situation::Replica;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Difference {
+    /// A field of the spec, with the Machine's value and the wanted one. Neither holds a secret.
+    Field {
+        path: String,
+        old: String,
+        new: String,
+    },
+    CreatedBefore {
+        created: Timestamp,
+        after: Timestamp,
+    },
+}
+
+impl Difference {
+    pub(crate) fn is_in_kubeadm_config(&self) -> bool {
+        matches!(self, Difference::Field { path, .. } if path.starts_with("spec.kubeadmConfigSpec"))
+    }
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Difference::Field { path, old, new } => write!(f, "{path}: {old} -> {new}"),
+            Difference::CreatedBefore { created, after } => {
+                write!(f, "spec.rollout.after: created {created}, before {after}")
+            }
+        }
+    }
+}
+
+/// What every Machine is measured against.
+pub(crate) struct Standard<'a> {
+    objects: &'a Objects,
+    version: Option<Version>,
+    config: ConfigStandard,
+    /// `rollout.after`, once it has passed.
+    created_after: Option<Timestamp>,
+}
+
+impl<'a> Standard<'a> {
+    pub(crate) fn new(objects: &'a Objects, now: Timestamp) -> Standard<'a> {
+        let spec = &objects.control_plane.spec;
+        let passed = spec.rollout.after.filter(|after| *after <= now);
+        // Creation times are in whole seconds. Against a fraction, a replacement could be born too old.
+        let created_after = passed.and_then(|after| Timestamp::from_second(after.as_second()).ok());
+        Standard { objects, version: spec.version.parse().ok(), config: ConfigStandard::new(objects), created_after }
+    }
+
+    /// A part that is missing is no difference: it may only be missing from our view.
+    pub(crate) fn judge(&self, machine: &'a Machine) -> Replica<'a> {
+        let wanted = self.objects.control_plane.spec.infrastructure_ref();
+        let mut differences: Vec<Difference> = self.version_difference(machine).into_iter().collect();
+        differences.extend(self.objects.infra_of(machine).and_then(|infra| template_difference(infra, wanted)));
+        if let (Some(created), Some(after)) = (machine.metadata.creation_timestamp, self.created_after)
+            && created < after
+        {
+            differences.push(Difference::CreatedBefore { created, after });
+        }
+        let config =
+            self.objects.config_of(machine).map(|config| self.config.differences(&config.spec)).unwrap_or_default();
+        let in_doubt = !config.is_empty() && !matches!(self.objects.dry_run, DryRun::Accepted { .. });
+        if !in_doubt {
+            differences.extend(config);
+        }
+        Replica { machine, differences, in_doubt }
+    }
+
+    fn version_difference(&self, machine: &Machine) -> Option<Difference> {
+        let wanted = self.version.as_ref()?;
+        (machine.version().as_ref() != Some(wanted)).then(|| Difference::Field {
+            path: "spec.version".to_owned(),
+            old: machine.spec.version.clone().unwrap_or_else(|| "(unset)".to_owned()),
+            new: wanted.to_string(),
+        })
+    }
+}
+
+pub(crate) fn template_difference(infra: &InfraMachine, wanted: &Reference) -> Option<Difference> {
+    let name = infra.metadata.annotations.get(annotation::CLONED_FROM_NAME)?;
+    let kind = infra.metadata.annotations.get(annotation::CLONED_FROM_GROUP_KIND)?;
+    let wanted_kind = wanted.group_kind().to_string();
+    let (field, old, new) = if *kind == wanted_kind {
+        (".name", name.clone(), wanted.name.clone())
+    } else {
+        ("", format!("{kind}/{name}"), format!("{wanted_kind}/{}", wanted.name))
+    };
+    (old != new).then(|| Difference::Field {
+        path: format!("spec.machineTemplate.spec.infrastructureRef{field}"),
+        old,
+        new,
+    })
+}

@@ -1,0 +1,95 @@
+//! Making a Machine: the first, or one that joins.
+
+use quorate_api::health::KubeadmConfigMap;
+use quorate_api::kubeadm::Form;
+
+use super::{leftovers, members, secrets};
+use crate::situation::Situation;
+use crate::spec_check::ValidSpec;
+use crate::step::{Action, Kind, Step, Write};
+use crate::wait::Wait;
+use crate::{desired, kubeadm_config, naming, placement, preflight, quorum};
+
+/// What must hold before any Machine is made, and so also before one is given up for a replacement.
+pub(super) fn means<'s, 'a>(situation: &'s Situation<'a>) -> Result<&'s ValidSpec<'a>, Wait> {
+    let spec = situation.valid_spec.as_ref().map_err(|verdict| Wait::SpecNotValid { verdict: verdict.clone() })?;
+    secrets::fault(situation).map_or(Ok(spec), |fault| Err(Wait::CertificatesNotAvailable { fault }))
+}
+
+/// Evidence that kubeadm has run for this cluster before, when no Machine is there to show it.
+pub(super) fn sign_of_earlier_start(situation: &Situation) -> Option<&'static str> {
+    let objects = situation.objects;
+    let signs = [
+        (objects.recorded_as_initialized(), "the status says that the cluster was initialized"),
+        (situation.health.api_answered, "the cluster's API server answers"),
+        (objects.workers.any_booted, "the cluster has workers that have booted"),
+        (
+            objects.configs.iter().any(|config| config.spec.form() == Form::Join),
+            "a KubeadmConfig for joining it exists",
+        ),
+    ];
+    signs.into_iter().find_map(|(seen, sign)| seen.then_some(sign))
+}
+
+pub(super) fn first(situation: &Situation) -> Result<Step, Wait> {
+    if let Some(sign) = sign_of_earlier_start(situation) {
+        return Err(Wait::MachinesLost { sign: sign.to_owned() });
+    }
+    // A host that outlives its Machine, as after a partial restore, may be running the cluster.
+    if let Some(host) =
+        situation.objects.infra_machines.iter().find(|infra| !leftovers::is_leftover(situation, &infra.metadata))
+    {
+        return Err(Wait::MachinesLost { sign: format!("{} {} exists", host.kind.kind, host.metadata.name) });
+    }
+    Ok(machine(situation, means(situation)?, Form::Init))
+}
+
+pub(super) fn joining(situation: &Situation) -> Result<Step, Wait> {
+    let spec = means(situation)?;
+    preflight::check(situation, None)?;
+    if let Some(membership) = members::steady(situation)? {
+        members::no_learner(membership)?;
+        quorum::allows_addition(membership)
+            .map_err(|tally| Wait::QuorumAtRisk { change: "A join that fails".to_owned(), tally })?;
+    }
+    let mut step = machine(situation, spec, Form::Join);
+    step.writes.splice(..0, sync_kubeadm_config(situation, spec)?);
+    Ok(step)
+}
+
+pub(super) fn sync_kubeadm_config(situation: &Situation, spec: &ValidSpec) -> Result<Option<Write>, Wait> {
+    match &situation.health.kubeadm_config {
+        KubeadmConfigMap::Found { resource_version, cluster_configuration } => {
+            let content = kubeadm_config::updated(cluster_configuration, situation.spec(), &spec.version);
+            let resource_version = resource_version.clone();
+            Ok((content != *cluster_configuration)
+                .then_some(Write::SetClusterConfiguration { resource_version, content }))
+        }
+        KubeadmConfigMap::Absent => Err(Wait::KubeadmConfigUnusable { fault: "it does not exist".to_owned() }),
+        KubeadmConfigMap::Unread(fault) | KubeadmConfigMap::Malformed(fault) => {
+            Err(Wait::KubeadmConfigUnusable { fault: fault.clone() })
+        }
+    }
+}
+
+pub(super) fn next_name(situation: &Situation, spec: &ValidSpec) -> String {
+    spec.naming.name(&naming::next_seed(&situation.objects.control_plane, &situation.machines()))
+}
+
+/// The Machine is written last, so that it never lacks a part. A part that an earlier try made is used again.
+fn machine(situation: &Situation, spec: &ValidSpec, form: Form) -> Step {
+    let (objects, name) = (situation.objects, next_name(situation, spec));
+    let control_plane = &objects.control_plane;
+    let domain = placement::domain_for_new(situation);
+    let mut writes = Vec::new();
+    if !leftovers::reusable_infra(situation, &name) {
+        let kind = Kind::Infrastructure(control_plane.spec.infrastructure_ref().group_kind().instance());
+        writes.push(Write::Create(kind, desired::infra_machine(control_plane, &name, spec.template)));
+    }
+    if !leftovers::reusable_config(situation, &name) {
+        writes.push(Write::Create(Kind::KubeadmConfig, desired::config(control_plane, &name, form)));
+    }
+    writes.push(Write::Create(Kind::Machine, desired::machine(control_plane, &name, &spec.version, domain)));
+    Action::CreateMachine { machine: name, version: spec.version.clone(), domain: domain.map(str::to_owned), form }
+        .by(writes)
+}

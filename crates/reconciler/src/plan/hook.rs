@@ -1,0 +1,144 @@
+//! The pre-terminate hook. Whoever deleted a Machine, its host stays up until its etcd member is gone.
+
+use quorate_api::cluster_api::Machine;
+use quorate_api::etcd::{Claim, Member, Membership};
+use quorate_api::health::KubeadmConfigMap;
+use quorate_api::kubeadm::Form;
+
+use super::{GO_ON, Plan, Stage, act, create, leftovers, members, scale, wait};
+use crate::quorum;
+use crate::situation::Situation;
+use crate::step::{Action, Kind, Step, Write};
+use crate::wait::Wait;
+
+pub(super) fn finish_deletions(situation: &Situation) -> Stage {
+    let mut deleting: Vec<&Machine> = situation.machines().filter(|machine| machine.is_deleting()).collect();
+    // A failed member goes first, since that only adds to the margin.
+    deleting.sort_by_key(|machine| (is_sound(situation, machine), machine.metadata.deletion_timestamp));
+    let Some(first) = deleting.first() else { return GO_ON };
+    if let Some(released) = deleting.iter().find(|machine| !machine.has_hook()) {
+        return Stage::Break(after_release(situation, released));
+    }
+
+    let may_replace = deleting.iter().all(|machine| is_sound(situation, machine)) && scale::wants_another(situation);
+    if may_replace && situation.replicas.len() < situation.spec().replicas() {
+        // Several were deleted at once: make up for one before the next goes.
+        if let Plan::Step(step) = replace(situation) {
+            return act(step);
+        }
+    }
+    if let Some(step) = deleting.iter().find_map(|machine| serve(situation, machine).ok()) {
+        return act(step);
+    }
+    // A stray can be what the quorum test fails on.
+    if let Stage::Break(Plan::Step(step)) = members::remove_strays(situation) {
+        return act(step);
+    }
+    match serve(situation, first) {
+        Err(Wait::LastMachine { .. }) if may_replace => Stage::Break(replace(situation)),
+        outcome => outcome.map_or_else(wait, act),
+    }
+}
+
+fn is_sound(situation: &Situation, machine: &Machine) -> bool {
+    if situation.spec().has_stacked_etcd() {
+        situation.member_of(machine).is_some_and(|member| member.working)
+    } else {
+        situation.health.serving.contains(machine.name())
+    }
+}
+
+fn replace(situation: &Situation) -> Plan {
+    let stages = || {
+        members::remove_strays(situation)?;
+        leftovers::clean_up(situation)
+    };
+    stages().break_value().unwrap_or_else(|| create::joining(situation).into())
+}
+
+/// If someone else took the hook off, the host is about to go with its member still in.
+fn after_release(situation: &Situation, machine: &Machine) -> Plan {
+    let unremoved = members::steady(situation).ok().flatten().zip(situation.member_of(machine));
+    let removal = unremoved
+        .and_then(|(membership, member)| Some((member.id, members::removal(situation, membership, member).ok()?)));
+    let machine = machine.name().to_owned();
+    match removal {
+        Some((member, writes)) => Plan::Step(Action::ReleaseMachine { machine, member: Some(member) }.by(writes)),
+        None => Plan::Wait(Wait::MachineLeaving { machine, stage: None }),
+    }
+}
+
+fn serve(situation: &Situation, machine: &Machine) -> Result<Step, Wait> {
+    let name = || machine.name().to_owned();
+    // The drain and other hooks need this Machine's API server, which stops with its member.
+    if machine.deletion_stage() != Some("WaitingForPreTerminateHook") {
+        return Err(Wait::MachineLeaving { machine: name(), stage: machine.deletion_stage().map(str::to_owned) });
+    }
+    if let Some(hook) = machine.foreign_hooks().next() {
+        return Err(Wait::ForeignHook { machine: name(), hook: hook.clone() });
+    }
+    let (member, mut writes) = if never_started(situation, machine) {
+        (None, Vec::new())
+    } else if let Some(membership) = members::steady(situation)? {
+        match own_member(membership, machine) {
+            Some(member) => (Some(member.id), with_member(situation, membership, machine, member)?),
+            None => (None, without_member(situation, membership, machine)?),
+        }
+    } else {
+        members::may_spare(situation, machine)?;
+        (None, Vec::new())
+    };
+    writes.push(Write::ReleaseHook(Kind::Machine.target(&machine.metadata)));
+    Ok(Action::ReleaseMachine { machine: name(), member }.by(writes))
+}
+
+/// The first Machine, whose `kubeadm init` came to nothing.
+fn never_started(situation: &Situation, machine: &Machine) -> bool {
+    let health = situation.health;
+    let joined_one = situation.objects.config_of(machine).is_some_and(|config| config.spec.form() == Form::Join);
+    let shows_no_cluster =
+        health.kubeadm_config == KubeadmConfigMap::Absent || (!health.api_answered && machine.node_name().is_none());
+    !situation.is_initialized() && situation.replicas.len() == 1 && !joined_one && shows_no_cluster
+}
+
+/// Its member; or one that nobody else could own, which would be a stray as soon as the Machine is gone.
+fn own_member<'a>(membership: &'a Membership, machine: &'a Machine) -> Option<&'a Member> {
+    let no_one_elses = |member: &&Member| matches!(&member.claim, Claim::Possibly(names) if names.len() == 1);
+    let shows_no_life = |member: &&Member| !member.is_voter() || !(member.working || member.node_ready);
+    membership
+        .of_machine(machine.name())
+        .or_else(|| membership.possibly_of(machine.name()).filter(no_one_elses).find(shows_no_life))
+}
+
+fn with_member(
+    situation: &Situation,
+    membership: &Membership,
+    machine: &Machine,
+    member: &Member,
+) -> Result<Vec<Write>, Wait> {
+    members::may_spare(situation, machine)?;
+    if member.working {
+        members::no_learner(membership)?;
+        if let Some(joiner) = situation.staying().find(|replica| situation.may_still_join(replica.machine)) {
+            return Err(Wait::MemberJoining { member: format!("Machine {}", joiner.name()) });
+        }
+    }
+    members::removal(situation, membership, member)
+}
+
+/// Any Machine that has booted may have a member that we cannot tie to it, or add one before its host is off.
+fn without_member(situation: &Situation, membership: &Membership, machine: &Machine) -> Result<Vec<Write>, Wait> {
+    let name = || machine.name().to_owned();
+    let possible: Vec<&Member> = membership.possibly_of(machine.name()).collect();
+    let ids: Vec<_> = possible.iter().map(|member| member.id).collect();
+    let may_join = machine.may_have_booted() && situation.may_still_join(machine)
+        || possible.iter().any(|member| !member.is_voter());
+    if let Err(tally) = quorum::allows_power_off(membership, &ids, may_join) {
+        return Err(match possible.first() {
+            Some(member) => Wait::MemberOwnerUnclear { machine: name(), member: member.to_string() },
+            None if may_join => Wait::JoinMayBeRunning { machine: name(), until: machine.join_deadline() },
+            None => Wait::QuorumAtRisk { change: format!("Releasing Machine {}", name()), tally },
+        });
+    }
+    Ok(vec![members::confirmation(situation, membership, None)])
+}

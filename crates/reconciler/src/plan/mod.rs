@@ -1,0 +1,84 @@
+//! The order of priorities.
+
+mod create;
+mod hook;
+mod leftovers;
+mod lifecycle;
+mod members;
+mod ownership;
+mod scale;
+pub(crate) mod secrets;
+
+use std::fmt;
+use std::ops::ControlFlow;
+
+use quorate_api::condition::Reason;
+
+use crate::situation::Situation;
+use crate::step::Step;
+use crate::wait::Wait;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Plan {
+    Step(Step),
+    Wait(Wait),
+    /// The spec is reached and every Machine is healthy.
+    Settled,
+}
+
+/// A stage either settles the plan or leaves it to the next.
+type Stage<T = ()> = ControlFlow<Plan, T>;
+
+impl Situation<'_> {
+    pub fn plan(&self) -> Plan {
+        self.priorities().break_value().unwrap_or(Plan::Settled)
+    }
+
+    fn priorities(&self) -> Stage {
+        lifecycle::pause(self)?;
+        lifecycle::deletion(self)?;
+        let cluster = lifecycle::attach(self)?;
+        ownership::keep(self, cluster)?;
+        secrets::provide(self, cluster)?;
+        hook::finish_deletions(self)?;
+        members::remove_strays(self)?;
+        leftovers::clean_up(self)?;
+        scale::converge(self)
+    }
+}
+
+impl From<Result<Step, Wait>> for Plan {
+    fn from(outcome: Result<Step, Wait>) -> Plan {
+        outcome.map_or_else(Plan::Wait, Plan::Step)
+    }
+}
+
+fn act<T>(step: Step) -> Stage<T> {
+    ControlFlow::Break(Plan::Step(step))
+}
+
+fn wait<T>(wait: Wait) -> Stage<T> {
+    ControlFlow::Break(Plan::Wait(wait))
+}
+
+const GO_ON: Stage = ControlFlow::Continue(());
+
+impl Plan {
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Plan::Step(step) => step.action.reason(),
+            Plan::Wait(wait) => wait.reason().as_str(),
+            Plan::Settled => Reason::Settled.as_str(),
+        }
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Plan::Step(step) => step.action.fmt(f),
+            Plan::Wait(wait) => wait.fmt(f),
+            Plan::Settled => f.write_str("Every Machine is up to date and healthy"),
+        }
+    }
+}

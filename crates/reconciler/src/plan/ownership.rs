@@ -1,0 +1,80 @@
+//! Owner references and hooks. `clusterctl move` and the garbage collector follow the first; etcd's safety needs
+//! the second.
+
+use quorate_api::cluster_api::{Cluster, Machine};
+use quorate_api::meta::{Meta, Owner};
+use quorate_api::names;
+use quorate_api::version::Version;
+
+use super::{GO_ON, Stage, act, wait};
+use crate::objects::Template;
+use crate::situation::Situation;
+use crate::step::{Action, Kind, Write};
+use crate::wait::Wait;
+
+pub(super) fn keep(situation: &Situation, cluster: &Cluster) -> Stage {
+    adopt(situation, cluster)?;
+    let objects = situation.objects;
+    let unhooked = situation.machines().filter(|machine| !machine.has_hook() && !machine.is_deleting());
+    let mut writes: Vec<Write> =
+        unhooked.map(|machine| Write::AddHook(Kind::Machine.target(&machine.metadata))).collect();
+    for secret in objects.secrets.values() {
+        if secret.managed && !secret.metadata.is_controlled_by(&objects.control_plane.metadata) {
+            writes.push(take_control(situation, Kind::Secret, &secret.metadata));
+        }
+    }
+    if let Template::Found(template) = &objects.template
+        && !template.metadata.is_owned_by(&cluster.metadata)
+    {
+        let kind = Kind::Infrastructure(situation.spec().infrastructure_ref().group_kind());
+        writes.push(with_owner(kind, &template.metadata, cluster.as_owner()));
+    }
+    if writes.is_empty() { GO_ON } else { act(Action::Bookkeeping.by(writes)) }
+}
+
+/// Nothing else happens while a control-plane Machine is not ours: it would be missing from every count.
+fn adopt(situation: &Situation, cluster: &Cluster) -> Stage {
+    let own = &situation.objects.control_plane.metadata;
+    let others = situation.objects.machines.iter().filter(|machine| !machine.metadata.is_controlled_by(own));
+    if let Some((machine, why)) =
+        others.clone().find_map(|machine| Some((machine, obstacle(situation, cluster, machine)?)))
+    {
+        return wait(Wait::ForeignMachine { machine: machine.name().to_owned(), why });
+    }
+    others.take(1).try_for_each(|machine| {
+        let write = take_control(situation, Kind::Machine, &machine.metadata);
+        act(Action::AdoptMachine { machine: machine.name().to_owned() }.by([write]))
+    })
+}
+
+fn obstacle(situation: &Situation, cluster: &Cluster, machine: &Machine) -> Option<String> {
+    // After a restore, this control plane has its old name and a new UID.
+    let is_former_self = |owner: &Owner| {
+        owner.is(names::CONTROL_PLANE_GROUP, names::CONTROL_PLANE_KIND)
+            && owner.name == situation.objects.control_plane.metadata.name
+    };
+    let is_near = |wanted: Version| {
+        machine.version().is_none_or(|own| own.minor().next() >= wanted.minor() && wanted.minor().next() >= own.minor())
+    };
+    match machine.metadata.controller() {
+        Some(owner) if is_former_self(owner) => None,
+        Some(owner) => Some(format!("{} {} controls it", owner.kind, owner.name)),
+        None if cluster.metadata.is_deleting() => Some("the Cluster is being deleted".to_owned()),
+        None if machine.config_name().is_none() => Some("it is not bootstrapped by a KubeadmConfig".to_owned()),
+        None if !situation.spec().version.parse().is_ok_and(is_near) => {
+            Some("its version is more than one minor from spec.version".to_owned())
+        }
+        None => None,
+    }
+}
+
+fn take_control(situation: &Situation, kind: Kind, object: &Meta) -> Write {
+    with_owner(kind, object, situation.objects.control_plane.as_owner().controlling())
+}
+
+fn with_owner(kind: Kind, object: &Meta, new: Owner) -> Write {
+    let displaced = |old: &Owner| (old.controller && new.controller) || (old.kind == new.kind && old.name == new.name);
+    let mut owners: Vec<Owner> = object.owner_references.iter().filter(|old| !displaced(old)).cloned().collect();
+    owners.push(new);
+    Write::SetOwners(kind.target(object), owners)
+}

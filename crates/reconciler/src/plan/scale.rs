@@ -1,0 +1,87 @@
+//! Scaling up and down. A rollout is the two in turn, and needs no memory of where it stands.
+
+use quorate_api::cluster_api::Machine;
+use quorate_api::condition::Status;
+use quorate_api::etcd::{Member, Membership};
+
+use super::{GO_ON, Stage, act, create, members, wait};
+use crate::situation::{Replica, Situation};
+use crate::step::{Action, Kind, RemovalCause, Step, Write};
+use crate::wait::Wait;
+use crate::{placement, preflight};
+
+/// Reached only when no Machine is being deleted.
+pub(super) fn converge(situation: &Situation) -> Stage {
+    let Some(oldest) = situation.machines().next() else { return Stage::Break(create::first(situation).into()) };
+    if let Some(machine) = situation.machines().find(|machine| can_never_boot(situation, machine)) {
+        return act(delete(machine, RemovalCause::Incomplete));
+    }
+    if !situation.is_initialized() {
+        return wait(
+            create::means(situation).err().unwrap_or(Wait::Initializing { machine: oldest.name().to_owned() }),
+        );
+    }
+    // It would block the preflight for its own replacement.
+    let stillborn =
+        situation.staying().find(|replica| replica.is_outdated() && is_known_not_to_have_joined(situation, replica));
+    if let Some(replica) = stillborn {
+        return Stage::Break(remove(situation, replica).into());
+    }
+    if wants_another(situation) {
+        return Stage::Break(create::joining(situation).into());
+    }
+    let too_many =
+        situation.replicas.len() > situation.spec().replicas() || situation.replicas.iter().any(Replica::is_outdated);
+    match placement::victim(situation).filter(|_| too_many) {
+        Some(victim) => Stage::Break(remove(situation, victim).into()),
+        None => at_rest(situation).map_or_else(wait, |()| GO_ON),
+    }
+}
+
+/// Whether there is room for one more Machine, and a use for it.
+pub(super) fn wants_another(situation: &Situation) -> bool {
+    let spec = situation.spec();
+    let current = situation.staying().filter(|replica| !replica.is_outdated()).count();
+    current < spec.replicas() && situation.replicas.len() < spec.replicas() + spec.max_surge()
+}
+
+/// A create that landed after its parts had been cleaned up, which begins with the KubeadmConfig.
+fn can_never_boot(situation: &Situation, machine: &Machine) -> bool {
+    let objects = situation.objects;
+    let lacks_config = machine.config_name().is_some() && objects.config_of(machine).is_none();
+    !machine.may_have_booted() && lacks_config
+}
+
+fn is_known_not_to_have_joined(situation: &Situation, replica: &Replica) -> bool {
+    let no_voter_could_be_its = |membership: &Membership| !membership.possibly_of(replica.name()).any(Member::is_voter);
+    !situation.has_joined(replica.machine) && situation.membership().is_some_and(no_voter_could_be_its)
+}
+
+/// Only asks for the deletion. The hook then holds the Machine, and tests quorum again before its member goes.
+fn remove(situation: &Situation, victim: &Replica) -> Result<Step, Wait> {
+    let spec = create::means(situation)?;
+    preflight::check(situation, Some(victim.name()))?;
+    members::steady(situation)?;
+    members::may_spare(situation, victim.machine)?;
+    if !victim.is_outdated() {
+        return Ok(delete(victim.machine, RemovalCause::Surplus));
+    }
+    // After an undone edit no join follows, and without one the cluster would keep the undone settings.
+    let mut step = delete(victim.machine, RemovalCause::Outdated(victim.differences.clone()));
+    step.writes.splice(..0, create::sync_kubeadm_config(situation, spec)?);
+    Ok(step)
+}
+
+fn delete(machine: &Machine, cause: RemovalCause) -> Step {
+    Action::DeleteMachine { machine: machine.name().to_owned(), cause }
+        .by([Write::Delete(Kind::Machine.target(&machine.metadata))])
+}
+
+fn at_rest(situation: &Situation) -> Result<(), Wait> {
+    create::means(situation)?;
+    preflight::check(situation, None)?;
+    match situation.machines().find(|machine| machine.status.conditions.status("Ready") != Status::True) {
+        Some(machine) => Err(Wait::MachineNotReady { machine: machine.name().to_owned() }),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,39 @@
+//! The gate before a Machine is created or chosen for deletion. It reads only conditions computed in this pass.
+
+use quorate_api::condition::{MachineCondition, Reason, Verdict};
+
+use crate::situation::{Replica, Situation};
+use crate::wait::Wait;
+
+/// Every Machine that stays must be healthy. `leaving` is about to be removed, so its state does not matter.
+pub(crate) fn check(situation: &Situation, leaving: Option<&str>) -> Result<(), Wait> {
+    let mut staying = situation.staying().filter(|replica| Some(replica.name()) != leaving);
+    let Some((replica, (condition, verdict))) =
+        staying.find_map(|replica| Some((replica, blocker(situation, replica)?)))
+    else {
+        return Ok(());
+    };
+    let machine = replica.name().to_owned();
+    Err(if is_joining(situation, replica) {
+        Wait::MachineJoining { machine, condition, verdict }
+    } else {
+        Wait::MachineNotHealthy { machine, condition, verdict }
+    })
+}
+
+/// The first health condition that is not True.
+pub(crate) fn blocker(situation: &Situation, replica: &Replica) -> Option<(MachineCondition, Verdict)> {
+    MachineCondition::health(situation.spec().has_stacked_etcd()).find_map(|condition| {
+        match situation.health.verdict(replica.name(), condition) {
+            Some(verdict) if verdict.is_true() => None,
+            Some(verdict) => Some((condition, verdict.clone())),
+            None => Some((condition, Verdict::unknown(Reason::InspectionFailed, "it was not assessed"))),
+        }
+    })
+}
+
+/// Chooses the wording alone: either wait blocks the same.
+fn is_joining(situation: &Situation, replica: &Replica) -> bool {
+    let is_newest = situation.replicas.last().is_some_and(|newest| newest.name() == replica.name());
+    is_newest && !replica.is_outdated() && situation.is_young(replica.machine) && !situation.was_settled()
+}

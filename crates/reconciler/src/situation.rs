@@ -1,0 +1,137 @@
+//! One pass's inputs, and the facts that both the plan and the status derive from them.
+
+use jiff::Timestamp;
+use quorate_api::cluster_api::Machine;
+use quorate_api::condition::{ControlPlaneCondition, MachineCondition, Status, Verdict};
+use quorate_api::control_plane::QuorateControlPlaneSpec;
+use quorate_api::etcd::{Member, Membership};
+use quorate_api::health::{Health, KubeadmConfigMap};
+use quorate_api::version::Version;
+
+use crate::objects::Objects;
+use crate::outdated::{Difference, Standard};
+use crate::spec_check::{self, ValidSpec};
+use crate::wait::WaitReason;
+
+pub struct Situation<'a> {
+    pub(crate) objects: &'a Objects,
+    pub(crate) health: &'a Health,
+    pub(crate) now: Timestamp,
+    /// The Machines that this control plane controls, oldest first.
+    pub(crate) replicas: Vec<Replica<'a>>,
+    pub(crate) highest_served: Option<Version>,
+    /// The error is the condition `SpecValid`.
+    pub(crate) valid_spec: Result<ValidSpec<'a>, Verdict>,
+}
+
+/// A Machine, and how it differs from the spec.
+pub(crate) struct Replica<'a> {
+    pub(crate) machine: &'a Machine,
+    pub(crate) differences: Vec<Difference>,
+    /// Its kubeadm config differs from the spec as written, and the server has not said what that spec means.
+    pub(crate) in_doubt: bool,
+}
+
+impl Replica<'_> {
+    pub(crate) fn name(&self) -> &str {
+        self.machine.name()
+    }
+
+    pub(crate) fn is_outdated(&self) -> bool {
+        !self.differences.is_empty()
+    }
+}
+
+impl<'a> Situation<'a> {
+    /// `health` must be the assessment of `objects.expected()`.
+    pub fn new(objects: &'a Objects, health: &'a Health, now: Timestamp) -> Situation<'a> {
+        let standard = Standard::new(objects, now);
+        let ours = objects
+            .machines
+            .iter()
+            .filter(|machine| machine.metadata.is_controlled_by(&objects.control_plane.metadata));
+        let mut replicas: Vec<Replica> = ours.map(|machine| standard.judge(machine)).collect();
+        replicas.sort_by_key(|replica| (replica.machine.metadata.creation_timestamp, replica.machine.name()));
+        let highest_served = highest_served(objects, health);
+        let valid_spec = spec_check::check(objects, highest_served.as_ref());
+        Situation { objects, health, now, replicas, highest_served, valid_spec }
+    }
+
+    /// The next moment at which the plan can change with no object changing.
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        let joins = self.machines().filter(|machine| self.may_still_join(machine)).filter_map(Machine::join_deadline);
+        joins.chain(self.spec().rollout.after).filter(|time| *time > self.now).min()
+    }
+
+    /// Whether a Machine is outdated by its kubeadm config, and so by the dry run's reply.
+    pub fn rests_on_dry_run(&self) -> bool {
+        let differences = self.replicas.iter().flat_map(|replica| &replica.differences);
+        differences.into_iter().any(Difference::is_in_kubeadm_config)
+    }
+
+    pub(crate) fn spec(&self) -> &'a QuorateControlPlaneSpec {
+        &self.objects.control_plane.spec
+    }
+
+    pub(crate) fn machines(&self) -> impl DoubleEndedIterator<Item = &'a Machine> + Clone {
+        self.replicas.iter().map(|replica| replica.machine)
+    }
+
+    /// The replicas that are not being deleted.
+    pub(crate) fn staying(&self) -> impl DoubleEndedIterator<Item = &Replica<'a>> + Clone {
+        self.replicas.iter().filter(|replica| !replica.machine.is_deleting())
+    }
+
+    pub(crate) fn is_initialized(&self) -> bool {
+        is_initialized(self.objects, self.health)
+    }
+
+    /// Whether the stored status says that the last join had ended, and no Machine has been added since.
+    pub(crate) fn was_settled(&self) -> bool {
+        let control_plane = &self.objects.control_plane;
+        control_plane.status.conditions.get(ControlPlaneCondition::Settled.as_str()).is_some_and(|settled| {
+            settled.status == Status::True || settled.reason == WaitReason::MachineNotHealthy.as_str()
+        }) && control_plane.status.replicas.and_then(|count| usize::try_from(count).ok()) == Some(self.replicas.len())
+    }
+
+    pub(crate) fn membership(&self) -> Option<&'a Membership> {
+        self.health.etcd.membership()
+    }
+
+    pub(crate) fn member_of(&self, machine: &Machine) -> Option<&'a Member> {
+        self.membership()?.of_machine(machine.name())
+    }
+
+    /// Whether kubeadm has got past etcd on this Machine: it labels the Node after the member has its vote.
+    pub(crate) fn has_joined(&self, machine: &Machine) -> bool {
+        self.member_of(machine).is_some_and(Member::is_voter)
+            || self.health.holds(machine.name(), MachineCondition::NodeKubeadmLabelsAndTaintsSet)
+    }
+
+    pub(crate) fn is_young(&self, machine: &Machine) -> bool {
+        machine.join_deadline().is_some_and(|deadline| self.now < deadline)
+    }
+
+    pub(crate) fn may_still_join(&self, machine: &Machine) -> bool {
+        !self.has_joined(machine) && self.is_young(machine)
+    }
+}
+
+fn is_initialized(objects: &Objects, health: &Health) -> bool {
+    objects.recorded_as_initialized()
+        || matches!(health.kubeadm_config, KubeadmConfigMap::Found { .. } | KubeadmConfigMap::Malformed(_))
+}
+
+fn highest_served(objects: &Objects, health: &Health) -> Option<Version> {
+    let api_server = MachineCondition::APIServerPodHealthy;
+    let served = objects.machines.iter().filter(|machine| {
+        health.holds(machine.name(), api_server)
+            || machine.status.conditions.status(api_server.as_str()) == Status::True
+    });
+    let recorded =
+        objects.control_plane.status.highest_served_version.as_ref().and_then(|version| version.parse().ok());
+    // A cluster that has started has run at least its oldest version, whether or not it answers now.
+    let oldest = objects.machines.iter().filter_map(|machine| machine.version()).min();
+    let oldest = oldest.filter(|_| is_initialized(objects, health));
+    served.filter_map(|machine| machine.version()).chain(recorded).chain(oldest).max()
+}

@@ -1,0 +1,158 @@
+//! The checks on a spec that need more than the spec itself. What they refuse, nothing rolls for.
+
+use quorate_api::cluster_api::InfraTemplate;
+use quorate_api::condition::{Reason, Verdict};
+use quorate_api::text;
+use quorate_api::version::Version;
+
+use crate::naming::NameTemplate;
+use crate::objects::{DryRun, Objects, Refusal, Template};
+use crate::outdated::may_show;
+
+/// Proof that the spec passed. No Machine can be created or chosen for deletion without one.
+pub(crate) struct ValidSpec<'a> {
+    pub(crate) version: Version,
+    pub(crate) template: &'a InfraTemplate,
+    pub(crate) naming: NameTemplate,
+}
+
+pub(crate) fn check<'a>(objects: &'a Objects, highest_served: Option<&Version>) -> Result<ValidSpec<'a>, Verdict> {
+    let spec = &objects.control_plane.spec;
+    let version =
+        spec.version.parse().map_err(|error| Verdict::no(Reason::InvalidVersion, format!("spec.version: {error}")))?;
+    check_version(&version, objects, highest_served)?;
+    let naming = NameTemplate::of(&objects.control_plane)
+        .map_err(|fault| Verdict::no(Reason::InvalidMachineNaming, format!("spec.machineNaming.template: {fault}")))?;
+    if let DryRun::Refused(refusal) = &objects.dry_run {
+        return Err(Verdict::no(Reason::InvalidKubeadmConfig, explain(refusal)));
+    }
+    let template = template(objects)?;
+    if let DryRun::Failed(cause) = &objects.dry_run {
+        let message = format!("spec.kubeadmConfigSpec could not be tried on the bootstrap provider: {cause}");
+        return Err(Verdict::unknown(Reason::NotValidated, message));
+    }
+    Ok(ValidSpec { version, template, naming })
+}
+
+fn check_version(version: &Version, objects: &Objects, highest_served: Option<&Version>) -> Result<(), Verdict> {
+    if let Some(served) = highest_served.filter(|served| version.minor() < served.minor()) {
+        let message = format!(
+            "spec.version: {version} goes back a minor, and an API server of {served} has served: set a {} version",
+            served.minor()
+        );
+        return Err(Verdict::no(Reason::VersionGoesBack, message));
+    }
+    let oldest = objects.machines.iter().filter_map(|machine| Some((machine.version()?, machine.name()))).min();
+    match oldest.filter(|(oldest, _)| version.minor() > oldest.minor().next()) {
+        None => Ok(()),
+        Some((oldest, machine)) => {
+            let message = format!(
+                "spec.version: {version} is more than one minor above Machine {machine} ({oldest}): \
+                 set a {} version and let that rollout finish",
+                oldest.minor().next()
+            );
+            Err(Verdict::no(Reason::VersionSkipsMinor, message))
+        }
+    }
+}
+
+fn template(objects: &Objects) -> Result<&InfraTemplate, Verdict> {
+    let field = "spec.machineTemplate.spec.infrastructureRef";
+    let wanted = objects.control_plane.spec.infrastructure_ref();
+    let (kind, name) = (&wanted.kind, &wanted.name);
+    let missing = |fault| Err(Verdict::no(Reason::MachineTemplateMissing, format!("{field}: {fault}")));
+    match &objects.template {
+        _ if !kind.ends_with("Template") => missing(format!("{kind} is not a template: name a {kind}Template")),
+        Template::Found(template) => Ok(template),
+        Template::Missing => {
+            missing(format!("{kind} {name} does not exist in this namespace: create it, or name one that does"))
+        }
+        Template::KindUnknown => missing(format!(
+            "the kind {} is not installed: check kind and apiGroup, or install its provider",
+            wanted.group_kind()
+        )),
+        Template::Unreadable(cause) => {
+            Err(Verdict::unknown(Reason::NotValidated, format!("{field}: {kind} {name} cannot be read: {cause}")))
+        }
+    }
+}
+
+/// The refusal in terms of our own fields, without the values that may be secret.
+fn explain(refusal: &Refusal) -> String {
+    let quoted = refusal.message.split("unknown field \"").skip(1).filter_map(|rest| rest.split('"').next());
+    let mut faults: Vec<String> = quoted
+        .map(|field| {
+            format!(
+                "{}: unknown field: check its spelling with `kubectl explain kubeadmconfig.spec --recursive`",
+                ours(field)
+            )
+        })
+        .collect();
+    let named = refusal.causes.iter().filter(|(field, _)| field.starts_with("spec") || field.starts_with("metadata."));
+    faults.extend(named.map(|(field, fault)| {
+        let shown = field.strip_prefix("spec.").is_none_or(may_show) && !fault.contains('{');
+        format!("{}: {}", ours(field), if shown { text::printable(fault, 300) } else { without_value(fault) })
+    }));
+    if faults.is_empty() {
+        return format!(
+            "spec.kubeadmConfigSpec is refused by the bootstrap provider: {}",
+            without_value(&refusal.message)
+        );
+    }
+    text::list(faults, "; ")
+}
+
+fn ours(field: &str) -> String {
+    match field.strip_prefix("spec") {
+        Some(rest) => format!("spec.kubeadmConfigSpec{rest}"),
+        None => format!("spec.machineTemplate.{field}"),
+    }
+}
+
+/// Kubernetes writes `Invalid value: "the value": what is wrong`, with the value quoted or in brackets.
+fn without_value(fault: &str) -> String {
+    let Some(start) = fault.find(['"', '{']) else { return text::printable(fault, 300) };
+    let end = fault.rfind(['"', '}']).map_or(fault.len(), |last| last + 1);
+    let (before, after) = (fault.get(..start).unwrap_or_default(), fault.get(end..).unwrap_or_default());
+    text::printable(&format!("{before}(hidden){after}"), 300)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_names_our_field_and_hides_what_may_be_secret() {
+        let cases = [
+            (
+                r#"strict decoding error: unknown field "spec.ntp.server""#,
+                None,
+                "spec.kubeadmConfigSpec.ntp.server: unknown field: check its spelling with `kubectl explain kubeadmconfig.spec --recursive`",
+            ),
+            (
+                "",
+                Some(("spec.format", r#"Unsupported value: "json""#)),
+                r#"spec.kubeadmConfigSpec.format: Unsupported value: "json""#,
+            ),
+            (
+                "",
+                Some(("spec.files[0]", r#"Invalid value: {"path":"/a","content":"hunter2"}: only one source"#)),
+                "spec.kubeadmConfigSpec.files[0]: Invalid value: (hidden): only one source",
+            ),
+            (
+                "",
+                Some(("spec.files[1].path", r#"Invalid value: {"path":"/a","content":"hunter2"}: must be unique"#)),
+                "spec.kubeadmConfigSpec.files[1].path: Invalid value: (hidden): must be unique",
+            ),
+            (
+                "",
+                Some(("metadata.labels", "Invalid value: \"a b\"")),
+                "spec.machineTemplate.metadata.labels: Invalid value: \"a b\"",
+            ),
+        ];
+        for (message, cause, expected) in cases {
+            let causes = cause.map(|(field, fault)| (field.to_owned(), fault.to_owned())).into_iter().collect();
+            assert_eq!(explain(&Refusal { message: message.to_owned(), causes }), expected);
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! What a pass publishes: the control plane's status, and our conditions on its Machines.
+
+mod availability;
+mod progress;
+
+use std::collections::BTreeMap;
+
+use quorate_api::condition::{
+    Condition, Conditions, ControlPlaneCondition, ControlPlaneVerdicts, MachineCondition, Reason, Status, Verdict,
+};
+use quorate_api::control_plane::{ControlPlane, Initialization, QuorateControlPlaneStatus, VersionCount};
+use quorate_api::version::Version;
+use quorate_api::{names, text};
+
+use crate::naming;
+use crate::plan::{Plan, secrets};
+use crate::situation::{Replica, Situation};
+use crate::step::{Kind, Target};
+use crate::wait::Wait;
+
+/// Only what differs from what is stored, so that a control plane at rest causes no write.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Publication {
+    pub status: Option<QuorateControlPlaneStatus>,
+    /// All of our conditions, for each Machine on which any has changed.
+    pub machines: Vec<(Target, Vec<Condition>)>,
+}
+
+impl Publication {
+    /// For a pass that could not read its objects: whatever rests on a look is Unknown, and the rest stays.
+    pub fn of_failed_read(control_plane: &ControlPlane, cause: &str, now: jiff::Timestamp) -> Publication {
+        use ControlPlaneCondition::{Available, ControlPlaneComponentsHealthy, EtcdClusterHealthy, Settled};
+        let etcd = control_plane.spec.has_stacked_etcd().then_some(EtcdClusterHealthy);
+        let kinds = [Available, Settled, ControlPlaneComponentsHealthy].into_iter().chain(etcd);
+        let verdicts = kinds.map(|kind| (kind, Verdict::unknown(Reason::InternalError, cause))).collect();
+        Publication::only(control_plane, &verdicts, now)
+    }
+
+    /// Sets these conditions, and leaves all else as it is stored.
+    fn only(control_plane: &ControlPlane, verdicts: &ControlPlaneVerdicts, now: jiff::Timestamp) -> Publication {
+        let conditions = conditions(control_plane, verdicts, now);
+        let status = QuorateControlPlaneStatus { conditions, ..control_plane.status.clone() };
+        Publication { status: (status != control_plane.status).then_some(status), machines: Vec::new() }
+    }
+}
+
+/// The stored conditions with these verdicts put in: ours in their fixed order, then anyone else's.
+fn conditions(control_plane: &ControlPlane, verdicts: &ControlPlaneVerdicts, now: jiff::Timestamp) -> Conditions {
+    let stored = &control_plane.status.conditions;
+    let ours = ControlPlaneCondition::ALL.iter().filter_map(|kind| match verdicts.get(kind) {
+        Some(verdict) => Some(stored.record(kind.as_str(), verdict, control_plane.metadata.generation, now)),
+        None => stored.get(kind.as_str()).cloned(),
+    });
+    let is_ours = |condition: &Condition| ControlPlaneCondition::ALL.iter().any(|kind| kind.as_str() == condition.kind);
+    Conditions(ours.chain(stored.0.iter().filter(|condition| !is_ours(condition)).cloned()).collect())
+}
+
+impl Situation<'_> {
+    /// `failure` is why the plan's step could not be carried out.
+    pub fn publication(&self, plan: &Plan, failure: Option<&str>) -> Publication {
+        let control_plane = &self.objects.control_plane;
+        let doing = failure.map_or_else(|| plan.to_string(), |failure| format!("{plan}: {failure}"));
+        let settled = Verdict { status: (*plan == Plan::Settled).into(), reason: plan.reason(), message: doing };
+        let paused = if *plan == Plan::Wait(Wait::Paused) {
+            Verdict::yes(Reason::Paused)
+        } else {
+            Verdict::no(Reason::NotPaused, "")
+        };
+        let is_paused = paused.is_true();
+        let mut verdicts = ControlPlaneVerdicts::from([
+            (ControlPlaneCondition::Settled, settled.clone()),
+            (ControlPlaneCondition::Paused, paused),
+        ]);
+        if is_paused {
+            return Publication::only(control_plane, &verdicts, self.now);
+        }
+        verdicts.extend(self.health.control_plane.clone());
+        verdicts.extend(progress::verdicts(self, plan, &settled.message));
+        verdicts.extend(self.basics());
+        let status = self.status(conditions(control_plane, &verdicts, self.now));
+        Publication {
+            status: (status != control_plane.status).then_some(status),
+            machines: self.replicas.iter().filter_map(|replica| self.machine_conditions(replica)).collect(),
+        }
+    }
+
+    fn basics(&self) -> [(ControlPlaneCondition, Verdict); 4] {
+        let certificates = secrets::fault(self)
+            .map_or(Verdict::yes(Reason::Available), |fault| Verdict::no(Reason::NotAvailable, fault));
+        let initialized = if self.is_initialized() {
+            Verdict::yes(Reason::Initialized)
+        } else {
+            Verdict::no(Reason::NotInitialized, "")
+        };
+        [
+            (ControlPlaneCondition::Available, availability::verdict(self, &certificates)),
+            (
+                ControlPlaneCondition::SpecValid,
+                self.valid_spec.as_ref().map_or_else(Verdict::clone, |_| Verdict::yes(Reason::Valid)),
+            ),
+            (ControlPlaneCondition::CertificatesAvailable, certificates),
+            (ControlPlaneCondition::Initialized, initialized),
+        ]
+    }
+
+    fn status(&self, conditions: Conditions) -> QuorateControlPlaneStatus {
+        let control_plane = &self.objects.control_plane;
+        let count = |holds: &dyn Fn(&Replica) -> bool| {
+            i32::try_from(self.replicas.iter().filter(|replica| holds(replica)).count()).ok()
+        };
+        let has = |replica: &Replica, kind| replica.machine.status.conditions.status(kind) == Status::True;
+        let mut versions: BTreeMap<Version, i32> = BTreeMap::new();
+        for version in self.machines().filter_map(|machine| machine.kubelet_version().or_else(|| machine.version())) {
+            *versions.entry(version).or_default() += 1;
+        }
+        QuorateControlPlaneStatus {
+            conditions,
+            initialization: self.is_initialized().then_some(Initialization { control_plane_initialized: Some(true) }),
+            selector: control_plane.cluster_name().map(names::control_plane_selector),
+            replicas: count(&|_| true),
+            ready_replicas: count(&|replica| has(replica, "Ready")),
+            available_replicas: count(&|replica| has(replica, "Available")),
+            up_to_date_replicas: count(&|replica| up_to_date(replica).is_true()),
+            version: versions.keys().next().map(Version::to_string),
+            versions: versions
+                .iter()
+                .map(|(version, count)| VersionCount { version: version.to_string(), replicas: Some(*count) })
+                .collect(),
+            highest_served_version: self.highest_served.as_ref().map(Version::to_string),
+            machine_name_seed: Some(naming::next_seed(control_plane, &self.machines())),
+            observed_generation: Some(control_plane.metadata.generation),
+            ..control_plane.status.clone()
+        }
+    }
+
+    fn machine_conditions(&self, replica: &Replica) -> Option<(Target, Vec<Condition>)> {
+        let (metadata, stored) = (&replica.machine.metadata, &replica.machine.status.conditions);
+        let (health, up_to_date) = (self.health.machines.get(replica.name())?, up_to_date(replica));
+        let verdicts = health.iter().chain([(&MachineCondition::UpToDate, &up_to_date)]);
+        let conditions: Vec<_> = verdicts
+            .map(|(kind, verdict)| stored.record(kind.as_str(), verdict, metadata.generation, self.now))
+            .collect();
+        // Cluster API bumps a Machine's generation as it fills in the spec, which alone is not worth a write.
+        let is_news = |new: &Condition| {
+            stored
+                .get(&new.kind)
+                .is_none_or(|old| (old.status, &old.reason, &old.message) != (new.status, &new.reason, &new.message))
+        };
+        conditions.iter().any(is_news).then(|| (Kind::Machine.target(metadata), conditions))
+    }
+}
+
+fn up_to_date(replica: &Replica) -> Verdict {
+    let machine = replica.machine;
+    if replica.is_outdated() {
+        return Verdict::no(Reason::NotUpToDate, text::list(&replica.differences, "; "));
+    }
+    if replica.in_doubt {
+        return Verdict::unknown(
+            Reason::UpToDateUnknown,
+            "its kubeadm config cannot be compared until SpecValid is True",
+        );
+    }
+    match machine.kubelet_version().zip(machine.version()).filter(|(kubelet, wanted)| kubelet != wanted) {
+        Some((kubelet, wanted)) => Verdict::no(
+            Reason::Updating,
+            format!("its kubelet is {kubelet}, not {wanted}; this alone replaces nothing"),
+        ),
+        None => Verdict::yes(Reason::UpToDate),
+    }
+}

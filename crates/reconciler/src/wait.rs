@@ -1,0 +1,211 @@
+//! The closed list of reasons to do nothing. Conditions, Events and logs all render the same value.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use quorate_api::condition::{MachineCondition, Reason, Verdict};
+use quorate_api::etcd::Alarm;
+use quorate_api::names::annotation;
+
+use crate::quorum::Tally;
+
+/// Declares [`Wait`], and [`WaitReason`] with the same variants and no data.
+macro_rules! waits {
+    ($($(#[$doc:meta])* $variant:ident $({ $($field:ident: $kind:ty),+ })?),+ $(,)?) => {
+        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        pub enum Wait { $($(#[$doc])* $variant $({ $($field: $kind),+ })?),+ }
+
+        quorate_api::named_enum! {
+            pub enum WaitReason { $($variant),+ }
+        }
+
+        impl Wait {
+            pub fn reason(&self) -> WaitReason {
+                match self { $(Wait::$variant { .. } => WaitReason::$variant),+ }
+            }
+        }
+    };
+}
+
+waits! {
+    Paused,
+    WaitingForCluster,
+    /// The Cluster's `controlPlaneRef` names another object.
+    NotReferenced { cluster: String },
+    WaitingForInfrastructure,
+    WaitingForEndpoint,
+    /// A control-plane Machine of this cluster that we neither control nor can adopt.
+    ForeignMachine { machine: String, why: String },
+    SpecNotValid { verdict: Verdict },
+    CertificatesNotAvailable { fault: String },
+    /// No Machine exists, but the cluster was started before.
+    MachinesLost { sign: String },
+    Initializing { machine: String },
+    MachineJoining { machine: String, condition: MachineCondition, verdict: Verdict },
+    MachineNotHealthy { machine: String, condition: MachineCondition, verdict: Verdict },
+    /// Nothing is left to do, and Cluster API has yet to call this Machine Ready.
+    MachineNotReady { machine: String },
+    MachineLeaving { machine: String, stage: Option<String> },
+    ForeignHook { machine: String, hook: String },
+    KubeadmConfigUnusable { fault: String },
+    EtcdUnknown { cause: String },
+    EtcdAlarm { alarm: Alarm },
+    /// One membership change at a time.
+    MemberJoining { member: String },
+    QuorumAtRisk { change: String, tally: Tally },
+    /// It has the last voter or the last working API server.
+    LastMachine { machine: String },
+    /// It has no member now, but could add one before its host is off, which quorum would not survive.
+    JoinMayBeRunning { machine: String, until: Option<Timestamp> },
+    MemberOwnerUnclear { machine: String, member: String },
+    /// A live voter that no Machine owns.
+    MemberWithoutMachine { member: String },
+    LeftoverDeleting { name: String },
+    WorkersRemain { count: usize },
+    /// The control plane is being deleted with its dependents left standing.
+    Orphaning,
+}
+
+impl WaitReason {
+    /// Whether it is unlikely to pass by itself.
+    pub fn needs_attention(self) -> bool {
+        #[allow(clippy::enum_glob_use, reason = "a list of variants")]
+        use WaitReason::*;
+        matches!(
+            self,
+            NotReferenced
+                | ForeignMachine
+                | SpecNotValid
+                | CertificatesNotAvailable
+                | MachinesLost
+                | MachineNotHealthy
+                | KubeadmConfigUnusable
+                | EtcdUnknown
+                | EtcdAlarm
+                | QuorumAtRisk
+                | MemberOwnerUnclear
+                | MemberWithoutMachine
+        )
+    }
+}
+
+impl Wait {
+    /// Whether it can end with no watched object changing: etcd and other Machines' deletion send us no events.
+    pub fn needs_polling(&self) -> bool {
+        #[allow(clippy::enum_glob_use, reason = "a list of variants")]
+        use WaitReason::*;
+        match self {
+            Wait::MachineJoining { verdict, .. } | Wait::MachineNotHealthy { verdict, .. }
+                if verdict.reason == Reason::ConnectionDown.as_str() =>
+            {
+                true
+            }
+            Wait::MachineJoining { condition, .. } | Wait::MachineNotHealthy { condition, .. } => {
+                *condition == MachineCondition::EtcdMemberHealthy
+            }
+            other => matches!(
+                other.reason(),
+                SpecNotValid
+                    | CertificatesNotAvailable
+                    | KubeadmConfigUnusable
+                    | EtcdUnknown
+                    | EtcdAlarm
+                    | MemberJoining
+                    | QuorumAtRisk
+                    | LastMachine
+                    | JoinMayBeRunning
+                    | MemberOwnerUnclear
+                    | MemberWithoutMachine
+                    | WorkersRemain
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Wait::Paused => write!(f, "Paused by the Cluster's spec.paused or the annotation {}", annotation::PAUSED),
+            Wait::WaitingForCluster => {
+                write!(f, "Waiting for a Cluster whose spec.controlPlaneRef names this control plane")
+            }
+            Wait::NotReferenced { cluster } => {
+                write!(f, "The spec.controlPlaneRef of Cluster {cluster} names another control plane")
+            }
+            Wait::WaitingForInfrastructure => write!(f, "Waiting for the Cluster's infrastructure"),
+            Wait::WaitingForEndpoint => write!(f, "Waiting for the Cluster's spec.controlPlaneEndpoint"),
+            Wait::ForeignMachine { machine, why } => {
+                write!(f, "Control-plane Machine {machine} cannot be adopted: {why}")
+            }
+            Wait::SpecNotValid { verdict } => write!(f, "Nothing rolls until SpecValid is True: {}", verdict.message),
+            Wait::CertificatesNotAvailable { fault } => write!(f, "{fault}"),
+            Wait::MachinesLost { sign } => {
+                write!(
+                    f,
+                    "There is no Machine, but {sign}. Quorate will not start a second cluster: restore the Machines"
+                )
+            }
+            Wait::Initializing { machine } => write!(f, "Waiting for Machine {machine} to start the cluster"),
+            Wait::MachineJoining { machine, condition, verdict } => {
+                write!(f, "Waiting for Machine {machine} to join: {condition} is {verdict}")
+            }
+            Wait::MachineNotHealthy { machine, condition, verdict } => {
+                write!(f, "Machine {machine} is not healthy: {condition} is {verdict}")
+            }
+            Wait::MachineNotReady { machine } => write!(f, "Waiting for Cluster API to find Machine {machine} Ready"),
+            Wait::MachineLeaving { machine, stage: None } => {
+                write!(f, "Waiting for Cluster API to delete Machine {machine}")
+            }
+            Wait::MachineLeaving { machine, stage: Some(stage) } => {
+                write!(f, "Waiting for Cluster API to delete Machine {machine} ({stage})")
+            }
+            Wait::ForeignHook { machine, hook } => {
+                write!(f, "Machine {machine} keeps its etcd member until the hook {hook} is removed")
+            }
+            Wait::KubeadmConfigUnusable { fault } => {
+                write!(f, "The workload cluster's kube-system/kubeadm-config cannot be updated: {fault}")
+            }
+            Wait::EtcdUnknown { cause } => write!(f, "etcd's members are not known: {cause}"),
+            Wait::EtcdAlarm { alarm: Alarm::NoSpace } => {
+                write!(
+                    f,
+                    "etcd has raised the alarm NOSPACE: compact it, defragment each member, then disarm the alarm"
+                )
+            }
+            Wait::EtcdAlarm { alarm: Alarm::Corrupt } => {
+                write!(
+                    f,
+                    "etcd has raised the alarm CORRUPT: its members stay as they are until a person has repaired it"
+                )
+            }
+            Wait::MemberJoining { member } => write!(f, "Waiting for {member} to finish joining etcd"),
+            Wait::QuorumAtRisk { change, tally } => write!(f, "{change} could leave {tally}"),
+            Wait::LastMachine { machine } => {
+                write!(
+                    f,
+                    "Machine {machine} has the last etcd voter or working API server, and stays until another has joined"
+                )
+            }
+            Wait::JoinMayBeRunning { machine, until } => {
+                let until = until.map(|until| format!(", or until {until}")).unwrap_or_default();
+                write!(f, "Machine {machine} may be about to join etcd, and is held until it has{until}")
+            }
+            Wait::MemberOwnerUnclear { machine, member } => {
+                write!(f, "Machine {machine} is held: etcd member {member} may be on it, and quorum needs that member")
+            }
+            Wait::MemberWithoutMachine { member } => {
+                write!(
+                    f,
+                    "etcd member {member} is alive and has no Machine: restore its Machine, or shut down its host and delete its Node"
+                )
+            }
+            Wait::LeftoverDeleting { name } => {
+                write!(f, "Waiting for the parts left from a try at Machine {name} to go")
+            }
+            Wait::WorkersRemain { count } => {
+                write!(f, "Waiting for the cluster's {count} worker Machines and MachinePools to go")
+            }
+            Wait::Orphaning => write!(f, "Waiting for the garbage collector to orphan the Machines"),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The conditions that come from Nodes and static pods.
+
+use quorate_api::cluster_api::Machine;
+use quorate_api::condition::{MachineCondition, Reason, Status, Verdict};
+use quorate_api::names::label;
+
+use super::{Expected, claims};
+use crate::observation::{Node, Pod, Seen};
+
+/// The Node that Cluster API has tied to the Machine, or the verdict for having none.
+pub(super) fn node_of<'a>(machine: &'a Machine, seen: &'a Seen) -> Result<(&'a str, &'a Node), Verdict> {
+    let unknown = |message| Verdict::unknown(Reason::InspectionFailed, message);
+    let name = machine.node_name().ok_or_else(|| unknown("the Machine has no Node yet".to_owned()))?;
+    let node = seen.nodes.get(name).ok_or_else(|| unknown(format!("Node {name} does not exist")))?;
+    Ok((name, node))
+}
+
+pub(super) fn pod_health(machine: &Machine, kind: MachineCondition, seen: &Seen) -> Verdict {
+    let (node_name, node) = match node_of(machine, seen) {
+        Ok(found) => found,
+        Err(verdict) => return verdict,
+    };
+    if node.ready == Status::Unknown {
+        return Verdict::unknown(Reason::InspectionFailed, format!("the kubelet of Node {node_name} is not reporting"));
+    }
+    let component = match kind {
+        MachineCondition::APIServerPodHealthy => "kube-apiserver",
+        MachineCondition::ControllerManagerPodHealthy => "kube-controller-manager",
+        MachineCondition::SchedulerPodHealthy => "kube-scheduler",
+        _ => "etcd",
+    };
+    let name = format!("{component}-{node_name}");
+    match seen.pods.get(&name) {
+        Some(Pod::Ready) => Verdict::yes(Reason::Running),
+        Some(Pod::Starting(state)) => Verdict::no(Reason::Provisioning, format!("pod {name} {state}")),
+        Some(Pod::Failed(state)) => Verdict::no(Reason::Failed, format!("pod {name} {state}")),
+        Some(Pod::Unknown) => Verdict::unknown(Reason::InspectionFailed, format!("the state of pod {name} is unknown")),
+        None => Verdict::no(Reason::DoesNotExist, format!("pod {name} does not exist")),
+    }
+}
+
+pub(super) fn labels_and_taints(machine: &Machine, tainted: bool, seen: &Seen) -> Verdict {
+    let role = label::NODE_ROLE_CONTROL_PLANE;
+    match node_of(machine, seen) {
+        Err(_) if machine.is_deleting() => Verdict::no(Reason::Deleting, "the Machine is being deleted"),
+        Err(verdict) => verdict,
+        Ok((name, node)) if !node.has_role_label => {
+            Verdict::no(Reason::NotSet, format!("Node {name} lacks the label {role}"))
+        }
+        Ok((name, node)) if tainted && !node.has_role_taint => {
+            Verdict::no(Reason::NotSet, format!("Node {name} lacks the taint {role}:NoSchedule"))
+        }
+        Ok(_) => Verdict::yes(Reason::Set),
+    }
+}
+
+/// The control-plane Nodes that no Machine could own.
+pub(super) fn without_machine(expected: &Expected, seen: &Seen) -> Vec<(Status, String)> {
+    let unowned = |name: &str| !expected.machines().any(|machine| claims::could_have_node(machine, name, seen));
+    let nodes = seen.nodes.iter().filter(|(name, node)| node.has_role_label && unowned(name));
+    nodes.map(|(name, _)| (Status::False, format!("control-plane Node {name} has no Machine"))).collect()
+}

@@ -1,0 +1,12 @@
+//! Looks at a workload cluster, and says how healthy its control plane is.
+//!
+//! [`Connection::observe`] does all the I/O and cannot fail: a failure is an [`Observation`] too.
+//! [`assess`] is pure, and turns that into conditions and etcd's membership.
+
+mod assess;
+pub mod observation;
+mod observe;
+
+pub use assess::assess;
+pub use observation::Observation;
+pub use observe::{ConnectError, Connection, EtcdCredentials, EtcdError};

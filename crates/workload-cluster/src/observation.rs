@@ -1,0 +1,115 @@
+//! What was seen of a workload cluster, before any judgement.
+
+use std::collections::BTreeMap;
+
+use quorate_api::condition::Status;
+use quorate_api::etcd::{Alarm, MemberId, Role};
+use quorate_api::health::KubeadmConfigMap;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Observation {
+    /// The Nodes and pods could not be listed.
+    Failed {
+        cause: String,
+        /// Whether an API server with this cluster's certificate gave the refusal.
+        api_answered: bool,
+    },
+    Seen(Seen),
+}
+
+impl Observation {
+    pub fn not_made(cause: impl Into<String>) -> Observation {
+        Observation::Failed { cause: cause.into(), api_answered: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Seen {
+    /// By name: the Nodes with the control-plane label, and any other that a Machine or a static pod names.
+    pub nodes: BTreeMap<String, Node>,
+    /// The static pods of kube-system, by name.
+    pub pods: BTreeMap<String, Pod>,
+    /// By the name of the member's Node.
+    pub probes: BTreeMap<String, Probe>,
+    pub kubeadm_config: KubeadmConfigMap,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub provider_id: Option<String>,
+    pub addresses: Vec<String>,
+    /// Unknown when the kubelet has stopped reporting, so that what it last said of its pods is old news.
+    pub ready: Status,
+    pub has_role_label: bool,
+    pub has_role_taint: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Pod {
+    Ready,
+    Starting(String),
+    Failed(String),
+    /// Its kubelet cannot say.
+    Unknown,
+}
+
+/// The outcome of asking one etcd member.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Probe {
+    /// No tunnel reached its host, which says nothing of the member.
+    Unreachable(String),
+    /// The tunnel opened, and the member did not answer.
+    Silent(String),
+    Answered(Report),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Report {
+    /// Absent from a server that sends no response header.
+    pub id: Option<MemberId>,
+    pub leader: Option<MemberId>,
+    pub committed_index: u64,
+    pub applied_index: u64,
+    pub alarm: Option<Alarm>,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Standing {
+    Learner,
+    /// It could not serve a linearizable read; the text says how that failed.
+    NoQuorum(String),
+    /// It served a linearizable read and then listed these members, so the list is current. In order of id.
+    Quorate(Vec<ListedMember>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ListedMember {
+    pub id: MemberId,
+    pub name: Option<String>,
+    pub role: Role,
+    pub peer_hosts: Vec<String>,
+}
+
+impl Probe {
+    pub fn report(&self) -> Option<&Report> {
+        match self {
+            Probe::Answered(report) => Some(report),
+            Probe::Unreachable(_) | Probe::Silent(_) => None,
+        }
+    }
+
+    /// The member list, if this member had quorum behind it.
+    pub fn members(&self) -> Option<&[ListedMember]> {
+        match &self.report()?.standing {
+            Standing::Quorate(members) => Some(members),
+            Standing::Learner | Standing::NoQuorum(_) => None,
+        }
+    }
+}
+
+/// Whether all members with quorum gave one list. They differ when a change fell between two probes.
+pub(crate) fn lists_agree(probes: &BTreeMap<String, Probe>) -> bool {
+    let mut lists = probes.values().filter_map(Probe::members);
+    lists.next().is_none_or(|first| lists.all(|list| list == first))
+}

@@ -1,0 +1,36 @@
+//! Talks to each etcd member by itself, over a tunnel that is kept from pass to pass.
+
+mod change;
+mod dial;
+mod probe;
+
+use std::collections::BTreeMap;
+
+use etcd_client::Client;
+use parking_lot::Mutex;
+use quorate_api::text;
+
+pub use self::change::EtcdError;
+use super::tls::EtcdCredentials;
+
+pub(super) struct Members {
+    api: kube::Client,
+    credentials: EtcdCredentials,
+    /// By Node. Only a client whose last probe was answered is kept, so a broken one cannot linger.
+    clients: Mutex<BTreeMap<String, Client>>,
+}
+
+impl Members {
+    pub(super) fn new(api: kube::Client, credentials: EtcdCredentials) -> Members {
+        Members { api, credentials, clients: Mutex::default() }
+    }
+}
+
+fn describe(error: &etcd_client::Error) -> String {
+    match error {
+        etcd_client::Error::GRpcStatus(status) if std::error::Error::source(status).is_none() => {
+            text::printable(status.message(), 200)
+        }
+        _ => "the connection was closed".to_owned(),
+    }
+}

@@ -1,0 +1,127 @@
+//! Asks members how they are. Nothing here writes to etcd's log.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use etcd_client::{Client, Error, GetOptions};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use quorate_api::etcd::{Alarm, MemberId, Role};
+use tonic::Code;
+
+use super::{Members, describe};
+use crate::observation::{ListedMember, Probe, Report, Standing, lists_agree};
+use crate::observe::hedge;
+
+/// Longer than an election, so that one is ridden out.
+const QUORUM_READ_DEADLINE: Duration = Duration::from_secs(3);
+
+impl Members {
+    pub(in crate::observe) async fn probe_all(&self, nodes: &[&str]) -> BTreeMap<String, Probe> {
+        self.clients.lock().retain(|node, _| nodes.contains(&node.as_str()));
+        let probes = self.probe_each(nodes).await;
+        if lists_agree(&probes) { probes } else { self.probe_each(nodes).await }
+    }
+
+    async fn probe_each(&self, nodes: &[&str]) -> BTreeMap<String, Probe> {
+        let mut running = FuturesUnordered::new();
+        for &node in nodes {
+            running.push(async move { (node, self.probe(node).await) });
+        }
+        let mut awaited: BTreeSet<&str> = nodes.iter().copied().collect();
+        let mut probes = BTreeMap::new();
+        while let Some((node, probe)) = running.next().await {
+            awaited.remove(node);
+            // The pod of a removed member lingers, and its host may be off: it must not hold up the pass.
+            if let Some(members) = probe.members() {
+                awaited.retain(|node| members.iter().any(|member| member.name.as_deref() == Some(node)));
+            }
+            probes.insert(node.to_owned(), probe);
+            if awaited.is_empty() {
+                break;
+            }
+        }
+        probes
+    }
+
+    pub(super) async fn probe(&self, node: &str) -> Probe {
+        let kept = self.clients.lock().remove(node);
+        let reached_host = AtomicBool::new(false);
+        let attempt = async |number: usize| {
+            let mut client = if let (0, Some(kept)) = (number, &kept) {
+                kept.clone()
+            } else {
+                let tunnel = self.tunnel(node).await?;
+                reached_host.store(true, Ordering::Relaxed);
+                self.connect(node, tunnel).await?
+            };
+            let report = report(&mut client).await.map_err(|error| Probe::Silent(describe(&error)))?;
+            Ok((client, report))
+        };
+        match hedge::first_success(&attempt).await {
+            Ok((client, report)) => {
+                self.clients.lock().insert(node.to_owned(), client);
+                Probe::Answered(report)
+            }
+            Err(Some(unreachable @ Probe::Unreachable(_))) => unreachable,
+            // A kept tunnel that fails may have lost its API server, so only a new one speaks of the member.
+            Err(_) if !reached_host.load(Ordering::Relaxed) => {
+                Probe::Unreachable("no tunnel opened in time".to_owned())
+            }
+            Err(silent) => silent.unwrap_or_else(|| Probe::Silent("it took too long".to_owned())),
+        }
+    }
+}
+
+async fn report(client: &mut Client) -> Result<Report, Error> {
+    let status = client.status().await?;
+    let known = |id: u64| (id != 0).then_some(MemberId(id));
+    let raised = |alarm: &Alarm| status.errors().iter().any(|error| error.contains(&alarm.to_string()));
+    let standing = if status.is_learner() {
+        Standing::Learner
+    } else if status.leader() == 0 {
+        Standing::NoQuorum("it knows no leader".to_owned())
+    } else {
+        standing(client).await?
+    };
+    Ok(Report {
+        id: status.header().and_then(|header| known(header.member_id())),
+        leader: known(status.leader()),
+        committed_index: status.raft_index(),
+        applied_index: status.raft_applied_index(),
+        alarm: [Alarm::Corrupt, Alarm::NoSpace].into_iter().find(raised),
+        standing,
+    })
+}
+
+/// A linearizable read ends only once a quorum has confirmed the leader and this member has applied its log.
+async fn standing(client: &mut Client) -> Result<Standing, Error> {
+    let read = client.get("health", Some(GetOptions::new().with_count_only()));
+    match tokio::time::timeout(QUORUM_READ_DEADLINE, read).await {
+        Ok(Ok(_)) => {}
+        // Permission is checked after the quorum is. A server with no key-value service leaves us its leader alone.
+        Ok(Err(Error::GRpcStatus(status))) if matches!(status.code(), Code::PermissionDenied | Code::Unimplemented) => {
+        }
+        Ok(Err(Error::GRpcStatus(status))) if status.code() == Code::DataLoss => {
+            return Ok(Standing::NoQuorum(status.message().to_owned()));
+        }
+        // A change of leader fails a read too; another attempt tells that from a lasting fault.
+        Ok(Err(error)) => return Err(error),
+        Err(_) => return Ok(Standing::NoQuorum("a read took too long".to_owned())),
+    }
+    Ok(Standing::Quorate(list(client).await?))
+}
+
+pub(super) async fn list(client: &mut Client) -> Result<Vec<ListedMember>, Error> {
+    let host = |url: &String| Some(url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned());
+    let listed = |member: &etcd_client::Member| ListedMember {
+        id: MemberId(member.id()),
+        name: Some(member.name().to_owned()).filter(|name| !name.is_empty()),
+        role: if member.is_learner() { Role::Learner } else { Role::Voter },
+        peer_hosts: member.peer_urls().iter().filter_map(host).collect(),
+    };
+    let mut members: Vec<_> = client.member_list().await?.members().iter().map(listed).collect();
+    members.sort_by_key(|member| member.id);
+    Ok(members)
+}

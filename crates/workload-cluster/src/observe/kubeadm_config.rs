@@ -1,0 +1,72 @@
+//! The ConfigMap from which a joining Machine takes the cluster's settings.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use quorate_api::health::KubeadmConfigMap;
+use quorate_api::meta::Meta;
+use quorate_api::text;
+use quorate_transport::{Call, CallError};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value, json};
+
+const PATH: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
+const KEY: &str = "ClusterConfiguration";
+
+#[derive(Deserialize)]
+struct ConfigMap {
+    metadata: Meta,
+    #[serde(default)]
+    data: BTreeMap<String, String>,
+}
+
+pub(super) async fn read(client: &kube::Client) -> KubeadmConfigMap {
+    let stored = match super::read::<ConfigMap>(client, Call::to(PATH)).await {
+        Ok(stored) => stored,
+        Err(error) if error.code() == Some(404) => return KubeadmConfigMap::Absent,
+        Err(error) => return KubeadmConfigMap::Unread(error.to_string()),
+    };
+    match stored.data.get(KEY).ok_or_else(|| format!("it has no key {KEY}")).and_then(|text| parse(text)) {
+        Ok(cluster_configuration) => {
+            KubeadmConfigMap::Found { resource_version: stored.metadata.resource_version, cluster_configuration }
+        }
+        Err(fault) => KubeadmConfigMap::Malformed(fault),
+    }
+}
+
+fn parse(yaml: &str) -> Result<Map<String, Value>, String> {
+    // The parser's own message quotes the text, and flags can hold secrets.
+    match serde_saphyr::from_str::<Option<Map<String, Value>>>(yaml) {
+        Ok(content) => Ok(content.unwrap_or_default()),
+        Err(error) => {
+            let line = error.location().map(|at| format!(" (line {})", at.line())).unwrap_or_default();
+            Err(format!("its {KEY} is not a YAML mapping{line}"))
+        }
+    }
+}
+
+pub(super) async fn write(
+    client: &kube::Client,
+    resource_version: &str,
+    content: &Map<String, Value>,
+) -> Result<(), CallError> {
+    let yaml = text::yaml(content).map_err(CallError::Unreadable)?;
+    let patch = json!({"metadata": {"resourceVersion": resource_version}, "data": {KEY: yaml}});
+    Call::to(PATH).merge(&patch).within(Duration::from_secs(5)).send::<IgnoredAny>(client).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_document_is_empty_and_a_broken_one_is_not_quoted() {
+        assert_eq!(parse(""), Ok(Map::new()));
+        assert_eq!(
+            parse("a: b\nsecret: [x"),
+            Err("its ClusterConfiguration is not a YAML mapping (line 2)".to_owned())
+        );
+        assert!(parse("- a").is_err());
+    }
+}

@@ -1,0 +1,187 @@
+//! All I/O with a workload cluster.
+
+mod etcd;
+mod hedge;
+mod kubeadm_config;
+mod tls;
+mod tunnel;
+mod watch;
+mod wire;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use kube::config::Kubeconfig;
+use parking_lot::Mutex;
+use quorate_api::etcd::{MemberId, Membership};
+use quorate_transport::{Call, CallError, ClientError, Gate, List};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+pub use self::etcd::EtcdError;
+pub use self::tls::EtcdCredentials;
+use self::wire::Watched;
+use crate::observation::{Node, Observation, Probe, Seen};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("it is not a kubeconfig with a current context")]
+    Kubeconfig,
+    #[error("it names a program or a file; only credentials held in the kubeconfig itself are used")]
+    NotSelfContained,
+    #[error(transparent)]
+    Client(#[from] ClientError),
+}
+
+/// The way into one workload cluster. Dropping it ends its watches and tunnels.
+pub struct Connection {
+    client: kube::Client,
+    etcd: Option<etcd::Members>,
+    watches: Mutex<watch::Watches>,
+}
+
+impl Connection {
+    /// Starts to watch Nodes and static pods, and calls `on_change` when one changes in a way that matters.
+    /// Nothing is sent until the caller yields. With no `etcd`, no member is asked.
+    pub fn open(
+        kubeconfig: &str,
+        etcd: Option<EtcdCredentials>,
+        gate: &Gate,
+        on_change: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Connection, ConnectError> {
+        let client = quorate_transport::client(self_contained(kubeconfig)?, gate)?;
+        Ok(Connection {
+            etcd: etcd.map(|credentials| etcd::Members::new(client.clone(), credentials)),
+            watches: Mutex::new(watch::Watches::start(client.clone(), Arc::new(on_change))),
+            client,
+        })
+    }
+
+    /// Looks afresh; nothing comes from a cache. `expected_nodes` are looked for even if they lack their label.
+    pub async fn observe(&self, expected_nodes: &[&str]) -> Observation {
+        match self.look(expected_nodes).await {
+            Ok(seen) => {
+                let members = seen.probes.values().filter_map(Probe::members).flatten();
+                let present = members.map(|member| member.id.to_string()).chain(seen.nodes.keys().cloned());
+                self.watches.lock().cluster_answers(present.collect());
+                Observation::Seen(seen)
+            }
+            Err(error) => Observation::Failed {
+                api_answered: matches!(error, CallError::Refused(_) | CallError::Unreadable(_)),
+                cause: error.to_string(),
+            },
+        }
+    }
+
+    async fn look(&self, expected_nodes: &[&str]) -> Result<Seen, CallError> {
+        let (mut nodes, pods, kubeadm_config) =
+            tokio::try_join!(self.list::<wire::Node>(), self.list::<wire::Pod>(), async {
+                Ok(kubeadm_config::read(&self.client).await)
+            })?;
+        let etcd_hosts: Vec<&str> = pods.keys().filter_map(|pod| pod.strip_prefix("etcd-")).collect();
+        let wanted = expected_nodes.iter().chain(&etcd_hosts).copied();
+        let unlabelled: BTreeSet<&str> = wanted.filter(|name| !nodes.contains_key(*name)).collect();
+        nodes.extend(try_join_all(unlabelled.into_iter().map(|name| self.node(name))).await?.into_iter().flatten());
+
+        // A mirror pod outlives its Node, but there is no way to it then.
+        let reachable: Vec<&str> = etcd_hosts.into_iter().filter(|name| nodes.contains_key(*name)).collect();
+        let probes = match &self.etcd {
+            Some(members) => members.probe_all(&reachable).await,
+            None => BTreeMap::new(),
+        };
+        Ok(Seen { nodes, pods, probes, kubeadm_config })
+    }
+
+    async fn list<W: Watched>(&self) -> Result<BTreeMap<String, W::View>, CallError> {
+        Ok(wire::views(read::<List<W>>(&self.client, W::list()).await?))
+    }
+
+    async fn node(&self, name: &str) -> Result<Option<(String, Node)>, CallError> {
+        match read::<wire::Node>(&self.client, Call::to("/api/v1/nodes").at(name)).await {
+            Ok(node) => Ok(Some((name.to_owned(), node.view()))),
+            Err(error) if error.code() == Some(404) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Replaces kubeadm's `ClusterConfiguration`, unless the ConfigMap has changed since it was read.
+    pub async fn write_kubeadm_config(
+        &self,
+        resource_version: &str,
+        content: &Map<String, Value>,
+    ) -> Result<(), CallError> {
+        kubeadm_config::write(&self.client, resource_version, content).await
+    }
+
+    /// Fails unless each of `voters` commits an entry now, and still sees the members and roles of `expected`
+    /// and no alarm.
+    pub async fn confirm_etcd(&self, expected: &Membership, voters: &[String]) -> Result<(), EtcdError> {
+        self.members()?.confirm(expected, voters).await
+    }
+
+    /// Asks the leader, on Node `from`, to hand over.
+    pub async fn move_etcd_leader(&self, from: &str, to: MemberId) -> Result<(), EtcdError> {
+        self.members()?.move_leader(from, to).await
+    }
+
+    /// Asks the member on Node `via`. A member that is gone already counts as removed.
+    pub async fn remove_etcd_member(&self, member: MemberId, via: &str) -> Result<(), EtcdError> {
+        self.members()?.remove(member, via).await
+    }
+
+    /// Fails unless the member on Node `via` has quorum and no longer lists `member`.
+    pub async fn confirm_etcd_member_gone(&self, member: MemberId, via: &str) -> Result<(), EtcdError> {
+        self.members()?.confirm_gone(member, via).await
+    }
+
+    fn members(&self) -> Result<&etcd::Members, EtcdError> {
+        self.etcd.as_ref().ok_or(EtcdError::NotManaged)
+    }
+}
+
+/// A read that survives a load balancer's choice of a dead API server.
+async fn read<T: DeserializeOwned>(client: &kube::Client, call: Call) -> Result<T, CallError> {
+    let attempt = |_| async {
+        match call.clone().send(client).await {
+            Err(error) if error.code().is_none_or(|code| code >= 500 || code == 429) => Err(error),
+            answer => Ok(answer),
+        }
+    };
+    hedge::first_success(attempt).await.unwrap_or_else(|error| Err(error.unwrap_or(CallError::TimedOut)))
+}
+
+/// Whoever can write a Secret must not thereby run programs or read files as the controller.
+fn self_contained(text: &str) -> Result<kube::Config, ConnectError> {
+    // The parser's errors quote the text, which holds a key.
+    let kubeconfig = Kubeconfig::from_yaml(text).map_err(|_| ConnectError::Kubeconfig)?;
+    let mut users = kubeconfig.auth_infos.iter().filter_map(|user| user.auth_info.as_ref());
+    let mut clusters = kubeconfig.clusters.iter().filter_map(|cluster| cluster.cluster.as_ref());
+    let reaches_out = users.any(|user| {
+        let files = [&user.token_file, &user.client_certificate, &user.client_key];
+        user.exec.is_some() || user.auth_provider.is_some() || files.iter().any(|file| file.is_some())
+    }) || clusters.any(|cluster| cluster.certificate_authority.is_some());
+    if reaches_out {
+        return Err(ConnectError::NotSelfContained);
+    }
+    kube::Config::try_from(kubeconfig).map_err(|_| ConnectError::Kubeconfig)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kubeconfig_may_not_name_programs_or_files() {
+        let with_user = |user: &str| {
+            self_contained(&format!(
+                "current-context: c\ncontexts: [{{name: c, context: {{cluster: c, user: u}}}}]\n\
+                 clusters: [{{name: c, cluster: {{server: 'https://127.0.0.1:1'}}}}]\nusers: [{{name: u, user: {user}}}]"
+            ))
+        };
+        assert!(with_user("{token: t}").is_ok());
+        for user in ["{exec: {command: 'true'}}", "{tokenFile: token}", "{client-key: key}"] {
+            assert!(matches!(with_user(user), Err(ConnectError::NotSelfContained)), "{user}");
+        }
+    }
+}

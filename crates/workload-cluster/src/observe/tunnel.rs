@@ -1,0 +1,55 @@
+//! A byte stream to a port of a static pod, through the API server and the kubelet.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Api, Portforwarder};
+use quorate_transport::CallError;
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
+
+pub(super) struct Tunnel {
+    stream: DuplexStream,
+    forwarder: Portforwarder,
+}
+
+impl Tunnel {
+    pub(super) async fn open(client: &kube::Client, pod: &str, port: u16) -> Result<Tunnel, CallError> {
+        let mut forwarder = Api::<Pod>::namespaced(client.clone(), "kube-system").portforward(pod, &[port]).await?;
+        // The kubelet reports a refused connection here. With nobody listening, the report ends the tunnel.
+        drop(forwarder.take_error(port));
+        let Some(stream) = forwarder.take_stream(port) else {
+            forwarder.abort();
+            return Err(CallError::Unreadable("the tunnel has no stream".to_owned()));
+        };
+        Ok(Tunnel { stream, forwarder })
+    }
+}
+
+/// kube's forwarding task would outlive the stream.
+impl Drop for Tunnel {
+    fn drop(&mut self) {
+        self.forwarder.abort();
+    }
+}
+
+impl AsyncRead for Tunnel {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buf)
+    }
+}
+
+impl AsyncWrite for Tunnel {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, buf)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

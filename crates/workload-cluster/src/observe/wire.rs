@@ -1,0 +1,238 @@
+//! The few fields of Nodes and pods that matter, as the API server sends them.
+
+use std::collections::BTreeMap;
+
+use quorate_api::cluster_api::Address;
+use quorate_api::condition::Status;
+use quorate_api::names::label;
+use quorate_api::text;
+use quorate_transport::{Call, List};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::observation;
+
+/// A kind that is listed in each pass and watched between passes.
+pub(super) trait Watched: DeserializeOwned + Send + 'static {
+    type View: PartialEq + Send;
+
+    fn list() -> Call;
+    fn name(&self) -> &str;
+    /// Some servers do not apply a selector to the events of a watch.
+    fn is_selected(&self) -> bool;
+    fn view(&self) -> Self::View;
+}
+
+pub(super) fn views<W: Watched>(list: List<W>) -> BTreeMap<String, W::View> {
+    let selected = list.into_items().into_iter().filter(W::is_selected);
+    selected.map(|item| (item.name().to_owned(), item.view())).collect()
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Meta {
+    name: String,
+    labels: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    #[serde(rename = "type")]
+    kind: String,
+    status: String,
+}
+
+fn ready(conditions: &[Condition]) -> Option<&str> {
+    conditions.iter().find(|condition| condition.kind == "Ready").map(|condition| condition.status.as_str())
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Node {
+    metadata: Meta,
+    spec: NodeSpec,
+    status: NodeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    #[serde(rename = "providerID")]
+    provider_id: String,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Taint {
+    key: String,
+    effect: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeStatus {
+    addresses: Vec<Address>,
+    conditions: Vec<Condition>,
+}
+
+impl Watched for Node {
+    type View = observation::Node;
+
+    fn list() -> Call {
+        Call::to("/api/v1/nodes").with("labelSelector", label::NODE_ROLE_CONTROL_PLANE)
+    }
+
+    fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    fn is_selected(&self) -> bool {
+        self.metadata.labels.contains_key(label::NODE_ROLE_CONTROL_PLANE)
+    }
+
+    fn view(&self) -> observation::Node {
+        let tainted =
+            |key: &str, effect: &str| self.spec.taints.iter().any(|taint| taint.key == key && taint.effect == effect);
+        observation::Node {
+            provider_id: Some(self.spec.provider_id.clone()).filter(|id| !id.is_empty()),
+            addresses: self.status.addresses.iter().map(|address| address.address.clone()).collect(),
+            ready: match ready(&self.status.conditions) {
+                _ if tainted("node.kubernetes.io/unreachable", "NoExecute") => Status::Unknown,
+                Some("True") => Status::True,
+                Some("False") => Status::False,
+                _ => Status::Unknown,
+            },
+            has_role_label: self.is_selected(),
+            has_role_taint: tainted(label::NODE_ROLE_CONTROL_PLANE, "NoSchedule"),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Pod {
+    metadata: Meta,
+    status: PodStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodStatus {
+    phase: String,
+    conditions: Vec<Condition>,
+    container_statuses: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    state: ContainerState,
+    last_state: ContainerState,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    waiting: Option<Waiting>,
+    terminated: Option<Terminated>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Waiting {
+    reason: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Terminated {
+    exit_code: i64,
+}
+
+impl Container {
+    fn trouble(&self) -> Option<observation::Pod> {
+        if let Some(ended) = &self.state.terminated {
+            return Some(observation::Pod::Failed(format!("exited with code {}", ended.exit_code)));
+        }
+        let reason = text::printable(&self.state.waiting.as_ref()?.reason, 80);
+        Some(match self.last_state.terminated.as_ref().filter(|ended| ended.exit_code != 0) {
+            Some(ended) => observation::Pod::Failed(format!("exited with code {} ({reason})", ended.exit_code)),
+            None => observation::Pod::Starting(format!("is waiting to start ({reason})")),
+        })
+    }
+}
+
+impl Watched for Pod {
+    type View = observation::Pod;
+
+    fn list() -> Call {
+        Call::to("/api/v1/namespaces/kube-system/pods").with("labelSelector", "tier=control-plane")
+    }
+
+    fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    fn is_selected(&self) -> bool {
+        self.metadata.labels.get("tier").is_some_and(|tier| tier == "control-plane")
+    }
+
+    fn view(&self) -> observation::Pod {
+        let trouble = self.status.container_statuses.iter().find_map(Container::trouble);
+        match (self.status.phase.as_str(), trouble) {
+            ("Running", _) if ready(&self.status.conditions) == Some("True") => observation::Pod::Ready,
+            ("Unknown", _) => observation::Pod::Unknown,
+            ("Succeeded" | "Failed", _) => observation::Pod::Failed("has ended".to_owned()),
+            (_, Some(trouble)) => trouble,
+            (_, None) => observation::Pod::Starting("is not ready".to_owned()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::observation::Pod::{Failed, Ready, Starting, Unknown};
+
+    #[test]
+    fn a_pod_is_ready_starting_or_failed() {
+        let is_ready = json!([{"type": "Ready", "status": "True"}]);
+        let crashed =
+            json!({"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": {"exitCode": 1}}});
+        let cases = [
+            (json!({"phase": "Running", "conditions": is_ready}), Ready),
+            (json!({"phase": "Pending", "conditions": is_ready}), Starting("is not ready".into())),
+            (json!({"phase": "Running"}), Starting("is not ready".into())),
+            (json!({"phase": "Unknown"}), Unknown),
+            (json!({"phase": "Succeeded"}), Failed("has ended".into())),
+            (
+                json!({"phase": "Running", "containerStatuses": [crashed]}),
+                Failed("exited with code 1 (CrashLoopBackOff)".into()),
+            ),
+            (
+                json!({"phase": "Running", "containerStatuses": [{"state": {"terminated": {}}}]}),
+                Failed("exited with code 0".into()),
+            ),
+            (
+                json!({"phase": "Pending", "containerStatuses": [{"state": {"waiting": {"reason": "ErrImagePull"}}}]}),
+                Starting("is waiting to start (ErrImagePull)".into()),
+            ),
+        ];
+        for (status, expected) in cases {
+            assert_eq!(Pod::deserialize(json!({"status": status})).unwrap().view(), expected, "{status}");
+        }
+    }
+
+    #[test]
+    fn an_unreachable_node_is_unknown_whatever_it_last_said() {
+        let node = json!({
+            "spec": {"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]},
+            "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+        });
+        assert_eq!(Node::deserialize(node).unwrap().view().ready, Status::Unknown);
+    }
+}
