@@ -9,18 +9,20 @@ use quorate_lab::{Member, Object, Watcher};
 use serde_json::Value;
 
 const REFRESH: Duration = Duration::from_millis(250);
+const STANDSTILL: Duration = Duration::from_secs(10);
 const TEXT_WIDTH: usize = 72;
 
 pub struct Progress {
     started: Instant,
     message: String,
+    detail_due: Option<Instant>,
     /// The row last shown for each Machine.
     rows: BTreeMap<String, String>,
 }
 
 impl Progress {
     pub fn new() -> Self {
-        Self { started: Instant::now(), message: String::new(), rows: BTreeMap::new() }
+        Self { started: Instant::now(), message: String::new(), detail_due: None, rows: BTreeMap::new() }
     }
 
     /// Shows what changes until `work` is done, and then a table of the machines.
@@ -41,6 +43,20 @@ impl Progress {
         Ok(())
     }
 
+    /// What to show of Quorate's message. The detail after the colon changes many times while a machine boots, so it
+    /// is shown only when it stands still.
+    fn news<'a>(&mut self, message: &'a str) -> Option<&'a str> {
+        let headline = |text: &str| text.find(": ").unwrap_or(text.len());
+        if message == self.message {
+            return self.detail_due.take_if(|due| *due <= Instant::now()).map(|_| message);
+        }
+        let (news, detail) = message.split_at(headline(message));
+        let is_new = self.message.split_at(headline(&self.message)).0 != news;
+        self.message = message.into();
+        self.detail_due = (!detail.is_empty()).then(|| Instant::now() + STANDSTILL);
+        is_new.then_some(news)
+    }
+
     fn show_changes(&mut self, watcher: &Watcher) -> Result<()> {
         let (mut out, seconds) = (stdout(), self.started.elapsed().as_secs());
         let clock = format!("{:2}:{:02}", seconds / 60, seconds % 60);
@@ -52,12 +68,10 @@ impl Progress {
             writeln!(out, "{clock}    {}", row([name, "", "", "gone", ""]))?;
         }
         let control_plane = watcher.control_plane().unwrap_or_default();
-        let message = control_plane.condition("Settled")["message"].text();
-        if message != self.message {
-            for (index, line) in wrap(message).iter().enumerate() {
+        if let Some(news) = self.news(control_plane.condition("Settled")["message"].text()) {
+            for (index, line) in wrap(news).iter().enumerate() {
                 writeln!(out, "{:5}  {line}", if index == 0 { &clock } else { "" })?;
             }
-            message.clone_into(&mut self.message);
         }
         for (_, row) in rows.iter().filter(|(name, row)| self.rows.get(*name) != Some(row)) {
             writeln!(out, "{clock}    {row}")?;
