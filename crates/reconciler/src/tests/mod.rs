@@ -1,7 +1,15 @@
-pub(crate) fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
-    }
+//! The planner and the status, tried on sketches of a cluster.
+
+mod hook;
+mod outdated;
+mod properties;
+mod scaling;
+mod setup;
+mod status;
+mod world;
+
+use proptest::test_runner::{Config, RngSeed};
+
+pub(crate) fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

@@ -1,1 +1,220 @@
+use std::collections::BTreeMap;
 
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use quorate_api::cluster_api::Machine;
+use quorate_api::condition::ControlPlaneCondition::{ControlPlaneComponentsHealthy, EtcdClusterHealthy};
+use quorate_api::condition::MachineCondition::{self, EtcdMemberHealthy, NodeKubeadmLabelsAndTaintsSet, SchedulerPodHealthy};
+use quorate_api::condition::Status;
+use quorate_api::etcd::{Alarm, Claim, Etcd, MemberId, Role};
+use quorate_api::health::{Expected, Health, KubeadmConfigMap};
+use serde_json::{Value, json};
+
+use super::assess;
+use crate::observation::{ListedMember, Node, Observation, Pod, Probe, Report, Seen, Standing};
+
+/// Machine `m1` has Node `n1`, address `ip1` and member 1, and so on.
+#[derive(Clone, Debug)]
+struct Scene {
+    machines: Vec<Machine>,
+    seen: Seen,
+}
+
+fn listed(id: u64, name: Option<&str>, role: Role) -> ListedMember {
+    ListedMember { id: MemberId(id), name: name.map(str::to_owned), role, peer_hosts: vec![format!("ip{id}")] }
+}
+
+fn ready_node(number: u64) -> Node {
+    let (provider_id, addresses) = (Some(format!("host{number}")), vec![format!("ip{number}")]);
+    Node { provider_id, addresses, ready: Status::True, has_role_label: true, has_role_taint: true }
+}
+
+impl Scene {
+    fn healthy() -> Scene {
+        let members: Vec<_> = (1..=3).map(|id| listed(id, Some(&format!("n{id}")), Role::Voter)).collect();
+        let seen = Seen { nodes: BTreeMap::new(), pods: BTreeMap::new(), probes: BTreeMap::new(), kubeadm_config: KubeadmConfigMap::Absent };
+        let mut scene = Scene { machines: Vec::new(), seen };
+        for id in 1..=3 {
+            let node = format!("n{id}");
+            scene = scene.machine(id, &json!({"providerID": format!("host{id}")}), &json!({"nodeRef": {"name": node}}));
+            for pod in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
+                scene.seen.pods.insert(format!("{pod}-{node}"), Pod::Ready);
+            }
+            let (leader, standing) = (Some(MemberId(1)), Standing::Quorate(members.clone()));
+            let report = Report { id: Some(MemberId(id)), leader, committed_index: 9000, applied_index: 9000, alarm: None, standing };
+            scene.seen.probes.insert(node.clone(), Probe::Answered(report));
+            scene.seen.nodes.insert(node, ready_node(id));
+        }
+        scene
+    }
+
+    fn machine(mut self, number: u64, spec: &Value, status: &Value) -> Scene {
+        let machine = json!({"metadata": {"name": format!("m{number}")}, "spec": spec, "status": status});
+        self.machines.push(serde_json::from_value(machine).unwrap());
+        self
+    }
+
+    fn member(mut self, member: &ListedMember) -> Scene {
+        for probe in self.seen.probes.values_mut() {
+            if let Probe::Answered(Report { standing: Standing::Quorate(members), .. }) = probe {
+                members.push(member.clone());
+            }
+        }
+        self
+    }
+
+    fn change(mut self, change: impl FnOnce(&mut Scene)) -> Scene {
+        change(&mut self);
+        self
+    }
+
+    fn node(&mut self) -> &mut Node {
+        self.seen.nodes.get_mut("n2").unwrap()
+    }
+
+    fn probe(&mut self, probe: Probe) {
+        self.seen.probes.insert("n2".to_owned(), probe);
+    }
+
+    fn report(&mut self) -> &mut Report {
+        let Some(Probe::Answered(report)) = self.seen.probes.get_mut("n2") else { panic!() };
+        report
+    }
+
+    fn assess_as(&self, observation: &Observation) -> Health {
+        let machines = self.machines.iter().map(|machine| (machine, true)).collect();
+        assess(&Expected { machines, stacked_etcd: true, initialized: true }, observation)
+    }
+
+    fn health(&self) -> Health {
+        self.assess_as(&Observation::Seen(self.seen.clone()))
+    }
+
+    fn last_claim(&self) -> Claim {
+        self.health().etcd.membership().unwrap().members.last().unwrap().claim.clone()
+    }
+}
+
+type Change = fn(&mut Scene);
+
+#[test]
+fn a_healthy_cluster_has_every_condition_true() {
+    let health = Scene::healthy().health();
+    let verdicts: Vec<_> = health.machines.values().flat_map(BTreeMap::values).chain(health.control_plane.values()).collect();
+    assert_eq!((verdicts.len(), verdicts.iter().all(|verdict| verdict.is_true())), (3 * 6 + 2, true));
+    assert_eq!(health.etcd.membership().unwrap().voters().filter(|voter| voter.working).count(), 3);
+}
+
+#[test]
+fn each_fault_gives_its_verdict() {
+    let cases: [(Change, MachineCondition, &str); 17] = [
+        (|s| drop(s.seen.pods.remove("kube-scheduler-n2")), SchedulerPodHealthy, "False (DoesNotExist: pod kube-scheduler-n2"),
+        (|s| drop(s.seen.pods.insert("kube-scheduler-n2".into(), Pod::Failed("x".into()))), SchedulerPodHealthy, "False (Failed"),
+        (|s| drop(s.seen.pods.insert("kube-scheduler-n2".into(), Pod::Starting("x".into()))), SchedulerPodHealthy, "False (Provisioning"),
+        (|s| s.node().ready = Status::Unknown, SchedulerPodHealthy, "Unknown (InspectionFailed: the kubelet"),
+        (|s| s.node().ready = Status::False, SchedulerPodHealthy, "True"),
+        (|s| drop(s.seen.nodes.remove("n2")), SchedulerPodHealthy, "Unknown (InspectionFailed: Node n2 does not exist"),
+        (|s| s.machines[1].status.node_ref = None, EtcdMemberHealthy, "Unknown (InspectionFailed: the Machine has no Node"),
+        (|s| s.node().has_role_label = false, NodeKubeadmLabelsAndTaintsSet, "False (NotSet: Node n2 lacks the label"),
+        (|s| s.node().has_role_taint = false, NodeKubeadmLabelsAndTaintsSet, "False (NotSet: Node n2 lacks the taint"),
+        (|s| s.probe(Probe::Silent("refused".into())), EtcdMemberHealthy, "False (NotHealthy: the member does not answer"),
+        (|s| s.probe(Probe::Unreachable("no route".into())), EtcdMemberHealthy, "Unknown (InspectionFailed: pod etcd-n2"),
+        (|s| s.report().standing = Standing::NoQuorum("alone".into()), EtcdMemberHealthy, "False (NotHealthy: the member has no quorum"),
+        (|s| s.report().standing = Standing::Learner, EtcdMemberHealthy, "False (NotHealthy: the member is a learner"),
+        (|s| s.report().applied_index = 3999, EtcdMemberHealthy, "False (NotHealthy: the member is more than 5000"),
+        (|s| s.report().applied_index = 4000, EtcdMemberHealthy, "True"),
+        (|s| s.report().id = Some(MemberId(7)), EtcdMemberHealthy, "False (NotHealthy: pod etcd-n2 is not the member"),
+        (|s| s.machines[1].metadata.deletion_timestamp = "2027-01-01T00:00:00Z".parse().ok(), EtcdMemberHealthy, "False (Deleting"),
+    ];
+    for (change, condition, expected) in cases {
+        let health = Scene::healthy().change(change).health();
+        let found = health.verdict("m2", condition).unwrap().to_string();
+        assert!(found.starts_with(expected), "wanted {expected}, got {found}");
+        assert!(health.holds("m1", condition), "{expected} spread to another Machine");
+        let summary = if condition == EtcdMemberHealthy { EtcdClusterHealthy } else { ControlPlaneComponentsHealthy };
+        assert_eq!(health.control_plane[&summary].message.contains("Machine m2"), expected != "True", "{expected}");
+    }
+}
+
+#[test]
+fn an_alarm_that_one_member_reports_stands_for_all() {
+    let health = Scene::healthy().change(|scene| scene.report().alarm = Some(Alarm::Corrupt)).health();
+    assert_eq!(health.etcd.membership().unwrap().alarm, Some(Alarm::Corrupt));
+    assert_eq!(health.verdict("m1", EtcdMemberHealthy).unwrap().status, Status::False);
+}
+
+#[test]
+fn members_that_disagree_or_lack_quorum_give_no_membership() {
+    let split = Scene::healthy().change(|scene| scene.report().standing = Standing::Quorate(vec![listed(2, Some("n2"), Role::Voter)]));
+    let alone = Scene::healthy().change(|scene| {
+        scene.report().standing = Standing::NoQuorum(String::new());
+        scene.seen.probes.retain(|node, _| node == "n2");
+    });
+    for scene in [split, alone] {
+        let health = scene.health();
+        assert!(matches!(health.etcd, Etcd::Unknown(_)) && !health.holds("m1", EtcdMemberHealthy));
+    }
+}
+
+#[test]
+fn a_failed_look_makes_everything_unknown() {
+    let health = Scene::healthy().assess_as(&Observation::not_made("refused"));
+    let verdicts: Vec<_> = health.machines.values().flat_map(BTreeMap::values).chain(health.control_plane.values()).collect();
+    assert_eq!(verdicts.len(), 20);
+    assert!(verdicts.iter().all(|verdict| verdict.to_string() == "Unknown (ConnectionDown: refused)"));
+}
+
+#[test]
+fn an_unnamed_learner_is_a_stray_only_when_no_machine_could_have_added_it() {
+    let scene = || Scene::healthy().member(&listed(4, None, Role::Learner));
+    let (none, possibly) = (json!({}), Claim::Possibly(vec!["m4".to_owned()]));
+    assert_eq!(scene().last_claim(), Claim::Stray);
+    assert_eq!(scene().machine(4, &none, &none).last_claim(), possibly);
+    assert_eq!(scene().machine(4, &none, &json!({"nodeRef": {"name": "n4"}})).last_claim(), possibly);
+    assert_eq!(scene().machine(4, &none, &json!({"addresses": [{"address": "ip4"}]})).last_claim(), Claim::Machine("m4".to_owned()));
+    let reused_address = |scene: &mut Scene| scene.node().addresses.push("ip4".to_owned());
+    assert_eq!(scene().change(reused_address).last_claim(), Claim::Stray);
+}
+
+#[test]
+fn a_member_or_node_without_a_machine_is_named() {
+    let health = Scene::healthy().change(|scene| drop(scene.machines.pop())).health();
+    assert_eq!(health.control_plane[&EtcdClusterHealthy].to_string(), "False (NotHealthy: etcd member n3 (3) has no Machine)");
+    assert_eq!(health.control_plane[&ControlPlaneComponentsHealthy].to_string(), "False (NotHealthy: control-plane Node n3 has no Machine)");
+}
+
+#[test]
+fn a_voter_without_a_node_counts_and_does_not_work() {
+    let scene = Scene::healthy().member(&listed(4, Some("n4"), Role::Voter)).machine(4, &json!({}), &json!({}));
+    let health = scene.health();
+    let voters: Vec<_> = health.etcd.membership().unwrap().voters().map(|voter| voter.working).collect();
+    assert_eq!((voters, scene.last_claim()), (vec![true, true, true, false], Claim::Possibly(vec!["m4".to_owned()])));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn whatever_is_lost_a_machines_member_is_never_a_stray_or_anothers(losses in prop::collection::vec((0..3_usize, 0..5_u8), 0..8)) {
+        let mut scene = Scene::healthy();
+        for (index, loss) in losses {
+            let node = format!("n{}", index + 1);
+            match loss {
+                0 => scene.machines[index].status.node_ref = None,
+                1 => scene.machines[index].spec.provider_id = None,
+                2 => drop(scene.seen.nodes.remove(&node)),
+                3 => scene.seen.nodes.entry(node).or_default().provider_id = None,
+                _ => drop(scene.seen.probes.remove(&node)),
+            }
+        }
+        for member in scene.health().etcd.membership().iter().flat_map(|membership| &membership.members) {
+            let owner = format!("m{}", member.id);
+            let is_kept = match &member.claim {
+                Claim::Machine(name) => *name == owner,
+                Claim::Possibly(names) => names.contains(&owner),
+                Claim::Stray => false,
+            };
+            prop_assert!(is_kept, "{:?}", member);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+use quorate_api::condition::MachineCondition::APIServerPodHealthy;
+use quorate_api::condition::Status;
+use quorate_api::etcd::{Alarm, Claim, Etcd, Role};
+use quorate_api::names::annotation::{HOOK, PRE_TERMINATE_PREFIX};
+use serde_json::json;
+
+use super::world::World;
+
+fn three() -> World {
+    World::settled("a1 b1 c1")
+}
+
+fn possibly(machines: &[&str]) -> Claim {
+    Claim::Possibly(machines.iter().map(|name| (*name).to_owned()).collect())
+}
+
+#[test]
+fn leadership_moves_to_the_newest_then_the_oldest_that_stays_removes_the_member() {
+    let expected = [
+        "move etcd's leadership from a1 to 4",
+        "confirm quorum with b1, c1, a2",
+        "remove etcd member 1 through b1",
+        "confirm that etcd member 1 is gone",
+        "release the hook of Machine a1",
+    ];
+    let world = three().upgrade().with("a2").deleted("a1");
+    assert_eq!(world.writes(), expected);
+    assert_eq!(world.etcd_down("a1").writes(), expected[1..], "a leader that cannot be reached is not asked");
+    assert_eq!(three().deleted("b1").writes()[..2], ["confirm quorum with a1, c1", "remove etcd member 2 through a1"]);
+}
+
+#[test]
+fn the_member_stays_until_the_drain_and_other_hooks_are_done() {
+    let draining = |world: &mut World| world.machine("a1").status.conditions.0.last_mut().unwrap().reason = "DrainingNode".to_owned();
+    three().deleted("a1").change(draining).expect("MachineLeaving", "DrainingNode");
+    three().deleted("a1").annotated("a1", &format!("{PRE_TERMINATE_PREFIX}/backup")).expect("ForeignHook", "/backup");
+}
+
+#[test]
+fn a_machine_is_held_while_quorum_needs_it_or_is_in_doubt() {
+    three().etcd_down("b1").deleted("a1").expect("QuorumAtRisk", "Removing Machine a1 could leave 1 of 2");
+    three().deleted("a1").change(|world| world.health.etcd = Etcd::Unknown("dark".to_owned())).expect("EtcdUnknown", "dark");
+    three().deleted("a1").change(|world| world.etcd().alarm = Some(Alarm::Corrupt)).expect("EtcdAlarm", "CORRUPT");
+}
+
+#[test]
+fn a_failed_member_goes_ahead_of_one_that_was_deleted_earlier() {
+    three().deleted("a1").later(1).etcd_down("b1").deleted("b1").expect("ReleaseMachine", "release Machine b1");
+}
+
+#[test]
+fn the_last_voter_is_held_until_its_replacement_has_joined() {
+    let world = World::settled("a1").deleted("a1");
+    world.expect("CreateMachine", "");
+    let world = world.booting("a2", None);
+    world.expect("LastMachine", "a1");
+    world.joined("a2").expect("ReleaseMachine", "a1");
+}
+
+#[test]
+fn the_last_working_api_server_is_held() {
+    let others_down = ["b1", "c1"].iter().fold(three(), |world, name| world.condition(name, APIServerPodHealthy, Status::False));
+    others_down.surge(0).deleted("a1").expect("LastMachine", "a1");
+}
+
+#[test]
+fn machines_deleted_together_are_replaced_one_by_one() {
+    let world = three().deleted("a1").deleted("b1").deleted("c1");
+    world.expect("ReleaseMachine", "a1");
+    let world = world.member_removed("a1").gone("a1");
+    world.expect("CreateMachine", "");
+    let world = world.booting("a2", None);
+    world.expect("MemberJoining", "a2");
+    world.joined("a2").expect("ReleaseMachine", "b1");
+}
+
+#[test]
+fn after_a_crash_past_the_removal_the_hook_is_released() {
+    for world in [three(), World::settled("a1").upgrade().with("a2")] {
+        assert_eq!(world.deleted("a1").member_removed("a1").writes().last().unwrap(), "release the hook of Machine a1");
+    }
+}
+
+#[test]
+fn a_machine_that_may_yet_join_a_lone_voter_is_held_until_the_join_settles() {
+    let world = World::settled("a1").booting("a2", None).deleted("a2");
+    world.expect("JoinMayBeRunning", "a2");
+    assert_eq!(world.situation().next_deadline(), Some(world.clone().later(10).now));
+    world.clone().later(10).expect("ReleaseMachine", "no etcd member");
+    world.clone().member(None, Role::Learner, possibly(&["a2"])).expect("ReleaseMachine", "Remove etcd member 2");
+    world.clone().member(Some("x"), Role::Voter, possibly(&["a2"])).expect("MemberOwnerUnclear", "x (2)");
+    world.change(|world| world.machine("a2").spec.bootstrap.data_secret_name = None).expect("ReleaseMachine", "");
+    three().booting("a2", None).deleted("a2").expect("ReleaseMachine", "no etcd member");
+}
+
+#[test]
+fn a_learner_that_another_machine_may_own_is_left_alone() {
+    let world = three().booting("a2", None).booting("b2", None).member(None, Role::Learner, possibly(&["a2", "b2"]));
+    world.deleted("a2").expect("ReleaseMachine", "no etcd member");
+}
+
+#[test]
+fn nothing_else_goes_while_a_released_machine_is_there() {
+    let released = |world: &mut World| drop(world.machine("a1").metadata.annotations.remove(HOOK));
+    let world = three().deleted("a1").deleted("b1").change(released);
+    world.expect("ReleaseMachine", "Remove etcd member 1");
+    world.member_removed("a1").expect("MachineLeaving", "a1");
+}
+
+#[test]
+fn a_first_machine_is_let_go_only_if_it_never_started_the_cluster() {
+    let world = World::empty(1).booting("a1", None).deleted("a1");
+    assert_eq!(world.writes(), ["release the hook of Machine a1"]);
+    let had_a_node = |world: &mut World| world.machine("a1").status.node_ref = serde_json::from_value(json!({"name": "n"})).unwrap();
+    world.change(had_a_node).expect("EtcdUnknown", "");
+}

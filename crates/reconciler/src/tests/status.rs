@@ -1,0 +1,96 @@
+use quorate_api::condition::{ControlPlaneCondition, MachineCondition, Reason, Status};
+use quorate_api::etcd::{Alarm, Claim, Etcd, Role};
+use quorate_api::names::annotation::PAUSED;
+use serde_json::json;
+
+use super::world::{NEW, OLD, World};
+use crate::{Action, DryRun, Publication, WaitReason};
+
+fn three() -> World {
+    World::settled("a1 b1 c1")
+}
+
+fn condition(world: World, kind: &str) -> String {
+    let condition = world.published().control_plane().status.conditions.get(kind).unwrap().clone();
+    format!("{:?}/{}: {}", condition.status, condition.reason, condition.message)
+}
+
+#[test]
+fn the_counters_and_versions_follow_a_rollout() {
+    let status = json!(three().upgrade().booting("a2", None).published().control_plane().status);
+    assert_eq!([&status["replicas"], &status["readyReplicas"], &status["upToDateReplicas"]], [4, 3, 1]);
+    assert_eq!(status["versions"], json!([{"version": OLD, "replicas": 3}, {"version": NEW, "replicas": 1}]));
+    assert_eq!([&status["version"], &status["highestServedVersion"]], [OLD, OLD]);
+    assert_eq!(status["selector"], "cluster.x-k8s.io/cluster-name=c,cluster.x-k8s.io/control-plane");
+}
+
+#[test]
+fn what_is_stored_is_not_written_again() {
+    for world in [three(), three().upgrade().etcd_down("b1"), World::empty(1).booting("a1", None)] {
+        assert_eq!(world.published().later(1).publication(), Publication::default());
+    }
+}
+
+#[test]
+fn a_blocked_rollout_says_which_machine_and_why() {
+    assert_eq!(
+        condition(three().upgrade().etcd_down("b1"), "RollingOut"),
+        "True/RollingOut: 3 of 3 Machines are not up to date. Machine b1 is not healthy: EtcdMemberHealthy is False (Failed: it broke)"
+    );
+    assert_eq!(condition(three().upgrade(), "MachinesUpToDate"), "False/NotUpToDate: a1, b1, c1: spec.version: v1.33.4 -> v1.34.3");
+}
+
+#[test]
+fn available_needs_quorum_a_healthy_machine_and_matching_members() {
+    let all_unknown = |world| ["a1", "b1", "c1"].iter().fold(world, |world: World, name| world.condition(name, MachineCondition::EtcdPodHealthy, Status::Unknown));
+    let cases = [
+        (three().etcd_down("a1"), "True"),
+        (three().upgrade().booting("a2", None).member(None, Role::Learner, Claim::Possibly(vec!["a2".into()])), "True"),
+        (three().deleted("a1").member_removed("a1"), "True"),
+        (three().etcd_down("a1").etcd_down("b1"), "False/NotAvailable: only 1 of 3"),
+        (three().member_removed("a1"), "False/NotAvailable: Machine a1 has no etcd member"),
+        (three().member(Some("x"), Role::Voter, Claim::Stray), "False/NotAvailable: etcd member x"),
+        (three().change(|world| world.etcd().alarm = Some(Alarm::NoSpace)), "False/NotAvailable: etcd has raised"),
+        (World::empty(1), "False/NotAvailable: the cluster has not started"),
+        (three().change(|world| world.health.etcd = Etcd::Unknown("dark".into())), "Unknown/InspectionFailed: dark"),
+        (all_unknown(three()), "Unknown/InspectionFailed: no Machine is known"),
+    ];
+    for (world, expected) in cases {
+        let found = condition(world, "Available");
+        assert!(found.starts_with(expected), "{found}");
+    }
+}
+
+#[test]
+fn a_config_that_cannot_be_tried_leaves_up_to_date_unknown() {
+    let world = three().edit(json!({"kubeadmConfigSpec": {"verbosity": 1}})).change(|world| world.objects.dry_run = DryRun::Failed("away".into()));
+    assert!(condition(world.clone(), "MachinesUpToDate").starts_with("Unknown/"));
+    assert!(condition(world, "SpecValid").starts_with("Unknown/NotValidated"));
+}
+
+#[test]
+fn another_kubelet_version_is_reported_and_replaces_nothing() {
+    let world = three().change(|world| world.machine("a1").status.node_info.kubelet_version = "v1.33.1".into());
+    world.expect("Settled", "");
+    assert!(condition(world, "MachinesUpToDate").contains("a1: its kubelet is v1.33.1"));
+}
+
+#[test]
+fn a_paused_control_plane_says_so_and_changes_nothing_else() {
+    let mut world = three().published().etcd_down("a1");
+    world.control_plane().metadata.annotations.insert(PAUSED.into(), String::new());
+    let Publication { status, machines } = world.publication();
+    let stored = &world.objects.control_plane.status.conditions.0;
+    let changed: Vec<_> = status.unwrap().conditions.0.into_iter().filter(|new| !stored.contains(new)).map(|new| new.kind).collect();
+    assert_eq!((changed, machines), (vec!["Settled".to_owned(), "Paused".to_owned()], Vec::new()));
+}
+
+#[test]
+fn the_manual_explains_every_condition_and_reason() {
+    let manual = include_str!("../../../../docs/conditions.md");
+    let machine = MachineCondition::ALL.iter().map(|kind| kind.as_str());
+    let own = ControlPlaneCondition::ALL.iter().map(|kind| kind.as_str());
+    let reasons = Reason::ALL.iter().map(|reason| reason.as_str()).chain(WaitReason::ALL.iter().map(|reason| reason.as_str()));
+    let missing: Vec<_> = machine.chain(own).chain(reasons).chain(Action::REASONS).filter(|name| !manual.contains(&format!("`{name}`"))).collect();
+    assert_eq!(missing, [""; 0]);
+}
