@@ -351,13 +351,13 @@ spec:
               rule: self.?kubeadmConfigSpec.?clusterConfiguration.?etcd.?external.hasValue() == oldSelf.?kubeadmConfigSpec.?clusterConfiguration.?etcd.?external.hasValue()
             - fieldPath: .kubeadmConfigSpec.clusterConfiguration.controlPlaneEndpoint
               message: "cannot be changed: keep the value that the cluster was created with"
-              rule: self.?kubeadmConfigSpec.?clusterConfiguration.?controlPlaneEndpoint.orValue('') == oldSelf.?kubeadmConfigSpec.?clusterConfiguration.?controlPlaneEndpoint.orValue('')
+              rule: self.?kubeadmConfigSpec.?clusterConfiguration.?controlPlaneEndpoint.hasValue() == oldSelf.?kubeadmConfigSpec.?clusterConfiguration.?controlPlaneEndpoint.hasValue() && (!self.?kubeadmConfigSpec.?clusterConfiguration.?controlPlaneEndpoint.hasValue() || self.kubeadmConfigSpec.clusterConfiguration.controlPlaneEndpoint == oldSelf.kubeadmConfigSpec.clusterConfiguration.controlPlaneEndpoint)
             - fieldPath: .kubeadmConfigSpec.clusterConfiguration.certificatesDir
               message: "cannot be changed: keep the value that the cluster was created with"
-              rule: self.?kubeadmConfigSpec.?clusterConfiguration.?certificatesDir.orValue('') == oldSelf.?kubeadmConfigSpec.?clusterConfiguration.?certificatesDir.orValue('')
+              rule: self.?kubeadmConfigSpec.?clusterConfiguration.?certificatesDir.hasValue() == oldSelf.?kubeadmConfigSpec.?clusterConfiguration.?certificatesDir.hasValue() && (!self.?kubeadmConfigSpec.?clusterConfiguration.?certificatesDir.hasValue() || self.kubeadmConfigSpec.clusterConfiguration.certificatesDir == oldSelf.kubeadmConfigSpec.clusterConfiguration.certificatesDir)
             - fieldPath: .kubeadmConfigSpec.clusterConfiguration.caCertificateValidityPeriodDays
               message: "cannot be changed: keep the value that the cluster was created with"
-              rule: self.?kubeadmConfigSpec.?clusterConfiguration.?caCertificateValidityPeriodDays.orValue(0) == oldSelf.?kubeadmConfigSpec.?clusterConfiguration.?caCertificateValidityPeriodDays.orValue(0)
+              rule: self.?kubeadmConfigSpec.?clusterConfiguration.?caCertificateValidityPeriodDays.hasValue() == oldSelf.?kubeadmConfigSpec.?clusterConfiguration.?caCertificateValidityPeriodDays.hasValue() && (!self.?kubeadmConfigSpec.?clusterConfiguration.?caCertificateValidityPeriodDays.hasValue() || self.kubeadmConfigSpec.clusterConfiguration.caCertificateValidityPeriodDays == oldSelf.kubeadmConfigSpec.clusterConfiguration.caCertificateValidityPeriodDays)
             - fieldPath: .kubeadmConfigSpec.clusterConfiguration.certificateValidityPeriodDays
               message: must not be above caCertificateValidityPeriodDays
               rule: self.?kubeadmConfigSpec.?clusterConfiguration.?certificateValidityPeriodDays.orValue(0) <= self.?kubeadmConfigSpec.?clusterConfiguration.?caCertificateValidityPeriodDays.orValue(3650)

@@ -94,10 +94,13 @@ fn spec_rules() -> Value {
     let path = ".kubeadmConfigSpec.clusterConfiguration";
     let external = format!("{CLUSTER_CONFIGURATION}.?etcd.?external.hasValue()");
     let surge = "self.rollout.strategy.rollingUpdate.maxSurge";
-    let immutable = |field: &str, unset: &str| {
-        let value = format!("{CLUSTER_CONFIGURATION}.?{field}.orValue({unset})");
-        let message = "cannot be changed: keep the value that the cluster was created with";
-        rule(&format!("{path}.{field}"), &format!("self.{value} == oldSelf.{value}"), message)
+    // The API server can bound the cost of comparing two fields, but not two optionals.
+    let immutable = |field: &str| {
+        let is_set = format!("{CLUSTER_CONFIGURATION}.?{field}.hasValue()");
+        let test = format!(
+            "self.{is_set} == oldSelf.{is_set} && (!self.{is_set} || self{path}.{field} == oldSelf{path}.{field})"
+        );
+        rule(&format!("{path}.{field}"), &test, "cannot be changed: keep the value that the cluster was created with")
     };
     json!([
         rule(".replicas", "self.replicas > 0", "must be at least 1; to remove the control plane, delete its Cluster"),
@@ -124,9 +127,9 @@ fn spec_rules() -> Value {
             &format!("self.{external} == oldSelf.{external}"),
             "cannot be changed between local and external",
         ),
-        immutable("controlPlaneEndpoint", "''"),
-        immutable("certificatesDir", "''"),
-        immutable("caCertificateValidityPeriodDays", "0"),
+        immutable("controlPlaneEndpoint"),
+        immutable("certificatesDir"),
+        immutable("caCertificateValidityPeriodDays"),
         rule(
             &format!("{path}.certificateValidityPeriodDays"),
             &format!(
