@@ -35,7 +35,7 @@ pub(crate) struct IdentityFiles {
 impl Identity {
     /// A key that signs ServiceAccount tokens, with its public half in place of a certificate.
     pub fn signing_key() -> Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Self { cert: key.public_key_pem(), key: key.serialize_pem() })
     }
 
@@ -65,7 +65,7 @@ impl Authority {
         let mut params = parameters("quorate-lab", Vec::new())?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Self::load(Identity { cert: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
 
@@ -120,9 +120,14 @@ impl Authority {
     fn sign(&self, mut params: CertificateParams) -> Result<Identity> {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Identity { cert: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
     }
+}
+
+/// P-256 by name: etcd 3.4 has no fast code for other curves, and an API server opens dozens of connections to it.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn provider() -> Arc<CryptoProvider> {
