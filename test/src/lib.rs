@@ -1,0 +1,128 @@
+//! What the integration tests share. `tests/envtest` runs on a real API server alone, `tests/lab` on whole clusters.
+
+#![allow(clippy::indexing_slicing, reason = "reading a missing JSON field gives null; it does not panic")]
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use quorate_lab::{ClusterApiCrds, Kind, Management, Object, Options};
+use serde_json::{Value, json};
+
+/// Far longer than anything takes. It only ends a test that has failed.
+pub const DEADLINE: Duration = Duration::from_mins(3);
+
+pub fn project() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+/// A folder of other projects' files beside the checkout, or a note that what needs it is skipped.
+pub fn reference_input(name: &str) -> Option<PathBuf> {
+    let path = project().join("../shared").join(name);
+    if !path.exists() {
+        // Past the test harness, which hides the output of a test that passes.
+        writeln!(std::io::stderr(), "skipped: the checks that need ../shared/{name}").ok();
+    }
+    path.exists().then_some(path)
+}
+
+/// With Cluster API's real CRDs where they are at hand, and else the stand-in's.
+pub fn strictest_crds() -> Options {
+    let crds = reference_input("cluster-api-crds").map(ClusterApiCrds::Folder).unwrap_or_default();
+    Options { crds, ..Options::default() }
+}
+
+pub fn read_yaml(path: &Path) -> Result<Value> {
+    Ok(serde_saphyr::from_str(&std::fs::read_to_string(path)?)?)
+}
+
+/// Asks again and again, for what no watch reports.
+pub async fn until<T>(what: &str, mut found: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
+    let asking = async {
+        loop {
+            if let Some(found) = found().await? {
+                return Ok(found);
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::time::timeout(DEADLINE, asking).await.with_context(|| format!("waited in vain for {what}"))?
+}
+
+/// One control plane, as its operator sees it.
+pub struct Subject<'a> {
+    pub management: &'a Management,
+    pub name: &'a str,
+}
+
+impl Subject<'_> {
+    pub async fn edit(&self, spec: Value) -> Result<()> {
+        self.management.objects(Kind::CONTROL_PLANE).patch(self.name, json!({"spec": spec})).await.map(drop)
+    }
+
+    /// Waits until a condition has this reason for the present spec, and returns its message.
+    pub async fn reaches(&self, kind: &str, reason: &str) -> Result<String> {
+        let holds = |it: &Value| {
+            it.condition(kind)["reason"] == reason
+                && it.condition(kind)["observedGeneration"] == it["metadata"]["generation"]
+        };
+        let control_planes = self.management.objects(Kind::CONTROL_PLANE);
+        let found = control_planes.wait_for_one(self.name, &format!("{kind} to be {reason}"), DEADLINE, holds).await?;
+        Ok(found.condition(kind)["message"].text().to_owned())
+    }
+
+    /// Its objects of one kind, oldest first.
+    pub async fn owned(&self, kind: Kind) -> Result<Vec<Value>> {
+        let mut all = self.management.objects(kind).list().await?;
+        all.retain(|it| it["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"] == self.name);
+        all.sort_by(|a, b| a["metadata"]["creationTimestamp"].text().cmp(b["metadata"]["creationTimestamp"].text()));
+        Ok(all)
+    }
+
+    pub async fn names(&self, kind: Kind) -> Result<Vec<String>> {
+        Ok(self.owned(kind).await?.iter().map(|it| it.name().to_owned()).collect())
+    }
+}
+
+/// Has the API server refuse some requests, to stop the controller between two of its writes.
+pub struct Barrier<'a> {
+    management: &'a Management,
+    trial: Vec<String>,
+    input: String,
+}
+
+impl<'a> Barrier<'a> {
+    /// Refuses the writes to Machines for which the CEL expression `allowed` is false. `trial` and `input` are a
+    /// kubectl command that it must refuse, tried as a dry run.
+    pub async fn raise(
+        management: &'a Management,
+        operation: &str,
+        allowed: &str,
+        trial: &[&str],
+        input: &str,
+    ) -> Result<Self> {
+        let rule = json!({"apiGroups": ["cluster.x-k8s.io"], "apiVersions": ["*"], "operations": [operation], "resources": ["machines"]});
+        let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "barrier"}, "spec": spec});
+        let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": allowed}]});
+        let binding = json!({"policyName": "barrier", "validationActions": ["Deny"]});
+        let objects =
+            [object("ValidatingAdmissionPolicy", policy), object("ValidatingAdmissionPolicyBinding", binding)];
+        management.apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()).await?;
+        let trial = trial.iter().chain(&["--dry-run=server"]).map(|word| (*word).to_owned()).collect();
+        let barrier = Barrier { management, trial, input: input.to_owned() };
+        barrier.wait_until(true).await?;
+        Ok(barrier)
+    }
+
+    pub async fn lift(self) -> Result<()> {
+        self.management.kubectl(&["delete", "validatingadmissionpolicybinding", "barrier"], "").await?.ok()?;
+        self.wait_until(false).await
+    }
+
+    async fn wait_until(&self, refuses: bool) -> Result<()> {
+        let trial: Vec<&str> = self.trial.iter().map(String::as_str).collect();
+        let in_force = async || Ok(self.management.kubectl(&trial, &self.input).await?.stderr.contains("'barrier'"));
+        until("the barrier", async || in_force().await.map(|found: bool| (found == refuses).then_some(()))).await
+    }
+}

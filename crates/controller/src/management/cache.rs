@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use quorate_api::meta::{Meta, MetaOnly, Object};
+use quorate_api::meta::{Meta, Object};
 use quorate_api::names::label;
 use quorate_api::text;
 use serde::Deserialize;
@@ -60,9 +60,7 @@ pub(crate) fn parse<V: View>(kind: &str, object: &Value) -> Entry<V> {
         }
         Err(error) => Err(Arc::new(Malformed {
             kind: kind.to_owned(),
-            metadata: MetaOnly::deserialize(serde_json::json!({"metadata": object.get("metadata")}))
-                .unwrap_or_default()
-                .metadata,
+            metadata: object.get("metadata").and_then(|metadata| Meta::deserialize(metadata).ok()).unwrap_or_default(),
             cause: text::printable(&error.to_string(), 200),
         })),
     }

@@ -125,15 +125,21 @@ impl Management {
     fn wake_cluster(&self, cluster: &Key) {
         let named = self.clusters.cache.get(cluster).and_then(|cluster| cluster.ok()?.spec.control_plane_ref.clone());
         let labelled = self.control_planes.cache.of_cluster(cluster);
-        if let Some(named) = named { self.wake(Key::new(&cluster.namespace, &named.name)); }
-        for control_plane in &labelled { self.wake(Key::of(cache::metadata(control_plane))); }
+        if let Some(named) = named {
+            self.wake(Key::new(&cluster.namespace, &named.name));
+        }
+        for control_plane in &labelled {
+            self.wake(Key::of(cache::metadata(control_plane)));
+        }
     }
 
     fn part_changed(&self, part: &Meta) {
         if let Some(owner) = part.owner(names::CONTROL_PLANE_GROUP, names::CONTROL_PLANE_KIND) {
             self.wake(Key::new(&part.namespace, &owner.name));
         }
-        if let Some(cluster) = cache::cluster_of(part) { self.wake_cluster(&cluster); }
+        if let Some(cluster) = cache::cluster_of(part) {
+            self.wake_cluster(&cluster);
+        }
     }
 
     fn template_changed(&self, template: &Meta) {

@@ -136,7 +136,9 @@ impl<V: View> Watched<V> {
         for entry in listed {
             self.report(before.remove(&Key::of(cache::metadata(entry))).as_ref(), entry);
         }
-        for gone in before.values() { (self.on_change)(cache::metadata(gone)); }
+        for gone in before.values() {
+            (self.on_change)(cache::metadata(gone));
+        }
     }
 
     fn report(&self, old: Option<&Entry<V>>, new: &Entry<V>) {

@@ -10,7 +10,7 @@ mod read;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use quorate_reconciler::{Objects, Plan, Publication, Situation};
+use quorate_reconciler::{Objects, Plan, Situation};
 use quorate_transport::Gate;
 use quorate_workload_cluster::{Observation, assess};
 
@@ -44,9 +44,8 @@ pub(crate) async fn run(management: &Management, gate: &Gate, key: &Key, memory:
         Ok(again) => again,
         Err(error) => {
             tracing::warn!("{error}");
-            if let Some(Ok(control_plane)) = management.control_planes.cache.get(key) {
-                let publication = Publication::of_failed_read(&control_plane, &error.to_string(), Timestamp::now());
-                let _ = publish::write(management, &control_plane, &publication).await;
+            if let Err(error) = publish::failed_read(management, key, &error.to_string()).await {
+                tracing::debug!("The status cannot be written: {error}");
             }
             pass.memory.pace.after_failure()
         }

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use quorate_api::cluster_api::Machine;
 use quorate_api::condition::{Condition, ControlPlaneCondition, MachineCondition};
 use quorate_api::control_plane::{ControlPlane, QuorateControlPlaneStatus};
+use quorate_api::meta::{Object, Unread};
 use quorate_api::{names, text};
 use quorate_reconciler::{Action, Plan, Publication, Target};
 use quorate_transport::CallError;
@@ -30,6 +31,16 @@ pub(super) async fn write(
         own_status(management, control_plane, status).await?;
     }
     machines.map(drop)
+}
+
+/// Says in the status that a pass could not read its objects. The spec is left unread, since it may be the cause.
+pub(super) async fn failed_read(management: &Management, key: &Key, cause: &str) -> Result<(), CallError> {
+    let call = management.control_planes.resource.object(key);
+    let Some(stored) = call.find::<Object<Unread, QuorateControlPlaneStatus>>(&management.client).await? else {
+        return Ok(());
+    };
+    let control_plane = ControlPlane { metadata: stored.metadata, status: stored.status, ..ControlPlane::default() };
+    write(management, &control_plane, &Publication::of_failed_read(&control_plane, cause, Timestamp::now())).await
 }
 
 /// Server-side apply touches our conditions alone, so it never conflicts with Cluster API's writes.

@@ -30,7 +30,7 @@ impl Publication {
     /// For a pass that could not read its objects: whatever rests on a look is Unknown, and the rest stays.
     pub fn of_failed_read(control_plane: &ControlPlane, cause: &str, now: jiff::Timestamp) -> Publication {
         use ControlPlaneCondition::{Available, ControlPlaneComponentsHealthy, EtcdClusterHealthy, Settled};
-        let etcd = control_plane.spec.has_stacked_etcd().then_some(EtcdClusterHealthy);
+        let etcd = control_plane.status.conditions.get(EtcdClusterHealthy.as_str()).map(|_| EtcdClusterHealthy);
         let kinds = [Available, Settled, ControlPlaneComponentsHealthy].into_iter().chain(etcd);
         let verdicts = kinds.map(|kind| (kind, Verdict::unknown(Reason::InternalError, cause))).collect();
         Publication::only(control_plane, &verdicts, now)

@@ -31,7 +31,9 @@ fn leadership_moves_to_the_newest_then_the_oldest_that_stays_removes_the_member(
 
 #[test]
 fn the_member_stays_until_the_drain_and_other_hooks_are_done() {
-    let draining = |world: &mut World| world.machine("a1").status.conditions.0.last_mut().unwrap().reason = "DrainingNode".to_owned();
+    let draining = |world: &mut World| {
+        world.machine("a1").status.conditions.0.last_mut().unwrap().reason = "DrainingNode".to_owned()
+    };
     three().deleted("a1").change(draining).expect("MachineLeaving", "DrainingNode");
     three().deleted("a1").annotated("a1", &format!("{PRE_TERMINATE_PREFIX}/backup")).expect("ForeignHook", "/backup");
 }
@@ -39,7 +41,10 @@ fn the_member_stays_until_the_drain_and_other_hooks_are_done() {
 #[test]
 fn a_machine_is_held_while_quorum_needs_it_or_is_in_doubt() {
     three().etcd_down("b1").deleted("a1").expect("QuorumAtRisk", "Removing Machine a1 could leave 1 of 2");
-    three().deleted("a1").change(|world| world.health.etcd = Etcd::Unknown("dark".to_owned())).expect("EtcdUnknown", "dark");
+    three()
+        .deleted("a1")
+        .change(|world| world.health.etcd = Etcd::Unknown("dark".to_owned()))
+        .expect("EtcdUnknown", "dark");
     three().deleted("a1").change(|world| world.etcd().alarm = Some(Alarm::Corrupt)).expect("EtcdAlarm", "CORRUPT");
 }
 
@@ -59,7 +64,8 @@ fn the_last_voter_is_held_until_its_replacement_has_joined() {
 
 #[test]
 fn the_last_working_api_server_is_held() {
-    let others_down = ["b1", "c1"].iter().fold(three(), |world, name| world.condition(name, APIServerPodHealthy, Status::False));
+    let others_down =
+        ["b1", "c1"].iter().fold(three(), |world, name| world.condition(name, APIServerPodHealthy, Status::False));
     others_down.surge(0).deleted("a1").expect("LastMachine", "a1");
 }
 
@@ -111,6 +117,7 @@ fn nothing_else_goes_while_a_released_machine_is_there() {
 fn a_first_machine_is_let_go_only_if_it_never_started_the_cluster() {
     let world = World::empty(1).booting("a1", None).deleted("a1");
     assert_eq!(world.writes(), ["release the hook of Machine a1"]);
-    let had_a_node = |world: &mut World| world.machine("a1").status.node_ref = serde_json::from_value(json!({"name": "n"})).unwrap();
+    let had_a_node =
+        |world: &mut World| world.machine("a1").status.node_ref = serde_json::from_value(json!({"name": "n"})).unwrap();
     world.change(had_a_node).expect("EtcdUnknown", "");
 }

@@ -14,9 +14,11 @@ fn differences(world: &World, machine: &str) -> Vec<String> {
 
 /// `a1` started the cluster with `old`, `b1` joined it, and the spec is now `new`.
 fn edited(old: &Value, new: &Value) -> World {
-    let with = |world: World, config| world.edit(json!({"kubeadmConfigSpec": {}})).change(|world| {
-        world.control_plane().spec.kubeadm_config_spec = serde_json::from_value(Value::clone(config)).unwrap();
-    });
+    let with = |world: World, config| {
+        world.edit(json!({"kubeadmConfigSpec": {}})).change(|world| {
+            world.control_plane().spec.kubeadm_config_spec = serde_json::from_value(Value::clone(config)).unwrap();
+        })
+    };
     with(with(World::empty(3), old).with("a1").with("b1"), new).edit(json!({}))
 }
 
@@ -85,7 +87,9 @@ fn what_means_the_same_is_no_difference() {
         json!({"initConfiguration": {"skipPhases": ["addon/kube-proxy"]}}),
     ];
     for spec in same {
-        for (world, machine) in [(edited(&json!({}), &spec), "a1"), (edited(&json!({}), &spec), "b1"), (edited(&spec, &json!({})), "b1")] {
+        for (world, machine) in
+            [(edited(&json!({}), &spec), "a1"), (edited(&json!({}), &spec), "b1"), (edited(&spec, &json!({})), "b1")]
+        {
             assert_eq!(differences(&world, machine), [""; 0], "{spec} on {machine}");
         }
     }
@@ -93,12 +97,13 @@ fn what_means_the_same_is_no_difference() {
 
 #[test]
 fn the_first_machine_is_outdated_only_if_it_matches_neither_form() {
-    let name = |init: &str, join: &str| {
-        json!({"initConfiguration": {"nodeRegistration": {"name": init}}, "joinConfiguration": {"nodeRegistration": {"name": join}}})
-    };
+    let name = |init: &str, join: &str| json!({"initConfiguration": {"nodeRegistration": {"name": init}}, "joinConfiguration": {"nodeRegistration": {"name": join}}});
     assert!(differences(&edited(&name("x", "x"), &name("y", "x")), "a1").is_empty());
     assert!(differences(&edited(&name("x", "x"), &name("x", "y")), "a1").is_empty());
-    assert_eq!(differences(&edited(&name("x", "x"), &name("y", "y")), "a1"), [r#"initConfiguration.nodeRegistration.name: "x" -> "y""#]);
+    assert_eq!(
+        differences(&edited(&name("x", "x"), &name("y", "y")), "a1"),
+        [r#"initConfiguration.nodeRegistration.name: "x" -> "y""#]
+    );
 }
 
 #[test]
@@ -117,17 +122,25 @@ fn a_new_default_replaces_nothing_whichever_side_has_it() {
 
 #[test]
 fn a_join_config_that_lost_its_control_plane_field_is_still_a_join_config() {
-    let spec = json!({"joinConfiguration": {"nodeRegistration": {"name": "x"}}, "initConfiguration": {"skipPhases": ["a"]}});
+    let spec =
+        json!({"joinConfiguration": {"nodeRegistration": {"name": "x"}}, "initConfiguration": {"skipPhases": ["a"]}});
     let mut world = edited(&spec, &spec);
-    patch(&mut world.config("b1").spec, &json!({"joinConfiguration": {"controlPlane": null, "discovery": {"tlsBootstrapToken": "t"}}}));
+    patch(
+        &mut world.config("b1").spec,
+        &json!({"joinConfiguration": {"controlPlane": null, "discovery": {"tlsBootstrapToken": "t"}}}),
+    );
     assert!(differences(&world, "b1").is_empty());
 }
 
 #[test]
 fn a_template_differs_by_name_and_a_missing_part_does_not_differ() {
-    let world = World::settled("a1").edit(json!({"machineTemplate": {"spec": {"infrastructureRef": {"name": "large"}}}}));
+    let world =
+        World::settled("a1").edit(json!({"machineTemplate": {"spec": {"infrastructureRef": {"name": "large"}}}}));
     assert_eq!(differences(&world, "a1"), ["spec.machineTemplate.spec.infrastructureRef.name: small -> large"]);
-    assert!(differences(&world.clone().change(|world| world.objects.infra_machines[0].metadata.annotations.clear()), "a1").is_empty());
+    assert!(
+        differences(&world.clone().change(|world| world.objects.infra_machines[0].metadata.annotations.clear()), "a1")
+            .is_empty()
+    );
     assert!(differences(&world.change(|world| world.objects.infra_machines.clear()), "a1").is_empty());
 }
 
@@ -139,6 +152,9 @@ fn rollout_after_takes_effect_when_it_has_passed_and_spares_the_replacement() {
     assert!(differences(&world, "a1").is_empty());
     assert_eq!(world.situation().next_deadline(), Some(after));
     let world = world.later(5).with("a2").later(1);
-    assert_eq!(differences(&world, "a1"), ["spec.rollout.after: created 2027-01-15T08:00:01Z, before 2027-01-15T09:05:02Z"]);
+    assert_eq!(
+        differences(&world, "a1"),
+        ["spec.rollout.after: created 2027-01-15T08:00:01Z, before 2027-01-15T09:05:02Z"]
+    );
     assert!(differences(&world, "a2").is_empty());
 }

@@ -10,7 +10,9 @@ use super::world::World;
 use crate::{Action, Plan, Write};
 
 fn start(zones: &[char]) -> World {
-    World::settled(&zones.iter().enumerate().map(|(number, zone)| format!("{zone}{number}")).collect::<Vec<_>>().join(" "))
+    World::settled(
+        &zones.iter().enumerate().map(|(number, zone)| format!("{zone}{number}")).collect::<Vec<_>>().join(" "),
+    )
 }
 
 fn follow(world: World, action: &Action) -> World {

@@ -59,7 +59,10 @@ fn any_condition_that_is_not_true_blocks_and_is_named() {
             replicas(three(), 1).condition("b1", condition, status).expect("MachineNotHealthy", &detail);
         }
     }
-    three().upgrade().change(|world| drop(world.health.machines.remove("b1"))).expect("MachineNotHealthy", "not assessed");
+    three()
+        .upgrade()
+        .change(|world| drop(world.health.machines.remove("b1")))
+        .expect("MachineNotHealthy", "not assessed");
 }
 
 #[test]
@@ -84,7 +87,9 @@ fn an_alarm_or_a_learner_stops_a_create() {
 
 #[test]
 fn kubeadm_config_is_written_before_the_join_and_only_if_it_differs() {
-    let kinds = |world: World| world.writes().iter().map(|write| write.split(' ').nth(1).unwrap().to_owned()).collect::<Vec<_>>();
+    let kinds = |world: World| {
+        world.writes().iter().map(|write| write.split(' ').nth(1).unwrap().to_owned()).collect::<Vec<_>>()
+    };
     assert_eq!(kinds(three().upgrade()), ["kubeadm-config", "Host", "KubeadmConfig", "Machine"]);
     assert_eq!(kinds(replicas(three(), 5)), ["Host", "KubeadmConfig", "Machine"]);
     let broken = |world: &mut World| world.health.kubeadm_config = KubeadmConfigMap::Malformed("line 3".to_owned());
@@ -105,10 +110,15 @@ fn an_outdated_machine_that_never_joined_does_not_block_its_own_replacement() {
 
 #[test]
 fn nothing_rolls_for_a_spec_that_is_not_valid() {
-    three().edit(json!({"version": "v1.35.0"})).expect("SpecNotValid", "more than one minor above Machine a1 (v1.33.4)");
+    three()
+        .edit(json!({"version": "v1.35.0"}))
+        .expect("SpecNotValid", "more than one minor above Machine a1 (v1.33.4)");
     three().upgrade().with("a2").edit(json!({"version": "v1.35.0"})).expect("SpecNotValid", "set a v1.34 version");
     three().edit(json!({"version": "v1.32.9"})).expect("SpecNotValid", "goes back a minor");
-    three().upgrade().change(|world| world.objects.template = Template::Missing).expect("SpecNotValid", "HostTemplate small");
+    three()
+        .upgrade()
+        .change(|world| world.objects.template = Template::Missing)
+        .expect("SpecNotValid", "HostTemplate small");
     three().edit(json!({"machineNaming": {"template": "A{{ .random }}"}})).expect("SpecNotValid", "machineNaming");
     three().edit(json!({"version": "v1.33.1"})).expect("CreateMachine", "v1.33.1");
     three().edit(json!({"version": "1.33.4"})).expect("Settled", "");
@@ -137,18 +147,25 @@ fn the_parts_of_an_interrupted_create_are_used_or_deleted() {
     let name = world.next_name();
     let cut_short = world.parts(&name, Form::Join);
     assert_eq!(cut_short.writes(), [format!("create Machine {name}")]);
-    assert_eq!(replicas(cut_short.clone(), 3).writes(), [format!("delete KubeadmConfig {name}"), format!("delete Host {name}")]);
+    assert_eq!(
+        replicas(cut_short.clone(), 3).writes(),
+        [format!("delete KubeadmConfig {name}"), format!("delete Host {name}")]
+    );
 
     let edited = cut_short.edit(json!({"kubeadmConfigSpec": {"verbosity": 4}}));
     assert_eq!(edited.writes(), [format!("delete KubeadmConfig {name}")]);
-    edited.change(|world| world.config(&name).metadata.deletion_timestamp = Some(world.now)).expect("LeftoverDeleting", &name);
+    edited
+        .change(|world| world.config(&name).metadata.deletion_timestamp = Some(world.now))
+        .expect("LeftoverDeleting", &name);
 }
 
 #[test]
 fn a_machine_without_its_config_is_deleted_only_if_it_never_booted() {
     let world = replicas(three(), 5).booting("a2", None).change(|world| drop(world.objects.configs.pop()));
     world.expect("MachineJoining", "a2");
-    world.change(|world| world.machine("a2").spec.bootstrap.data_secret_name = None).expect("DeleteMachine", "cannot boot");
+    world
+        .change(|world| world.machine("a2").spec.bootstrap.data_secret_name = None)
+        .expect("DeleteMachine", "cannot boot");
 }
 
 #[test]
@@ -156,7 +173,9 @@ fn a_stray_member_goes_before_any_create_unless_it_shows_life() {
     let stray = |name, role| replicas(three(), 5).member(name, role, Claim::Stray);
     stray(None, Role::Learner).expect("RemoveStrayMember", "4 (never started)");
     stray(Some("x"), Role::Voter).expect("MemberWithoutMachine", "x (4)");
-    stray(Some("x"), Role::Voter).change(|world| world.etcd().members[3].working = false).expect("MemberWithoutMachine", "x");
+    stray(Some("x"), Role::Voter)
+        .change(|world| world.etcd().members[3].working = false)
+        .expect("MemberWithoutMachine", "x");
     stray(None, Role::Voter).expect("RemoveStrayMember", "");
     stray(None, Role::Voter).etcd_down("a1").expect("QuorumAtRisk", "2 of 4 etcd voters working");
 }

@@ -37,12 +37,19 @@ fn a_blocked_rollout_says_which_machine_and_why() {
         condition(three().upgrade().etcd_down("b1"), "RollingOut"),
         "True/RollingOut: 3 of 3 Machines are not up to date. Machine b1 is not healthy: EtcdMemberHealthy is False (Failed: it broke)"
     );
-    assert_eq!(condition(three().upgrade(), "MachinesUpToDate"), "False/NotUpToDate: a1, b1, c1: spec.version: v1.33.4 -> v1.34.3");
+    assert_eq!(
+        condition(three().upgrade(), "MachinesUpToDate"),
+        "False/NotUpToDate: a1, b1, c1: spec.version: v1.33.4 -> v1.34.3"
+    );
 }
 
 #[test]
 fn available_needs_quorum_a_healthy_machine_and_matching_members() {
-    let all_unknown = |world| ["a1", "b1", "c1"].iter().fold(world, |world: World, name| world.condition(name, MachineCondition::EtcdPodHealthy, Status::Unknown));
+    let all_unknown = |world| {
+        ["a1", "b1", "c1"]
+            .iter()
+            .fold(world, |world: World, name| world.condition(name, MachineCondition::EtcdPodHealthy, Status::Unknown))
+    };
     let cases = [
         (three().etcd_down("a1"), "True"),
         (three().upgrade().booting("a2", None).member(None, Role::Learner, Claim::Possibly(vec!["a2".into()])), "True"),
@@ -63,7 +70,9 @@ fn available_needs_quorum_a_healthy_machine_and_matching_members() {
 
 #[test]
 fn a_config_that_cannot_be_tried_leaves_up_to_date_unknown() {
-    let world = three().edit(json!({"kubeadmConfigSpec": {"verbosity": 1}})).change(|world| world.objects.dry_run = DryRun::Failed("away".into()));
+    let world = three()
+        .edit(json!({"kubeadmConfigSpec": {"verbosity": 1}}))
+        .change(|world| world.objects.dry_run = DryRun::Failed("away".into()));
     assert!(condition(world.clone(), "MachinesUpToDate").starts_with("Unknown/"));
     assert!(condition(world, "SpecValid").starts_with("Unknown/NotValidated"));
 }
@@ -81,7 +90,8 @@ fn a_paused_control_plane_says_so_and_changes_nothing_else() {
     world.control_plane().metadata.annotations.insert(PAUSED.into(), String::new());
     let Publication { status, machines } = world.publication();
     let stored = &world.objects.control_plane.status.conditions.0;
-    let changed: Vec<_> = status.unwrap().conditions.0.into_iter().filter(|new| !stored.contains(new)).map(|new| new.kind).collect();
+    let changed: Vec<_> =
+        status.unwrap().conditions.0.into_iter().filter(|new| !stored.contains(new)).map(|new| new.kind).collect();
     assert_eq!((changed, machines), (vec!["Settled".to_owned(), "Paused".to_owned()], Vec::new()));
 }
 
@@ -90,7 +100,13 @@ fn the_manual_explains_every_condition_and_reason() {
     let manual = include_str!("../../../../docs/conditions.md");
     let machine = MachineCondition::ALL.iter().map(|kind| kind.as_str());
     let own = ControlPlaneCondition::ALL.iter().map(|kind| kind.as_str());
-    let reasons = Reason::ALL.iter().map(|reason| reason.as_str()).chain(WaitReason::ALL.iter().map(|reason| reason.as_str()));
-    let missing: Vec<_> = machine.chain(own).chain(reasons).chain(Action::REASONS).filter(|name| !manual.contains(&format!("`{name}`"))).collect();
+    let reasons =
+        Reason::ALL.iter().map(|reason| reason.as_str()).chain(WaitReason::ALL.iter().map(|reason| reason.as_str()));
+    let missing: Vec<_> = machine
+        .chain(own)
+        .chain(reasons)
+        .chain(Action::REASONS)
+        .filter(|name| !manual.contains(&format!("`{name}`")))
+        .collect();
     assert_eq!(missing, [""; 0]);
 }

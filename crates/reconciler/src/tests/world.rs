@@ -14,7 +14,9 @@ use quorate_api::meta::Meta;
 use quorate_api::names;
 use serde_json::{Value, json};
 
-use crate::{DryRun, Objects, Plan, Publication, Secret, SecretKind, Situation, Template, Workers, desired, kubeadm_config};
+use crate::{
+    DryRun, Objects, Plan, Publication, Secret, SecretKind, Situation, Template, Workers, desired, kubeadm_config,
+};
 
 pub(super) const OLD: &str = "v1.33.4";
 pub(super) const NEW: &str = "v1.34.3";
@@ -34,7 +36,8 @@ macro_rules! object {
 impl World {
     /// A control plane with all that it needs but Machines.
     pub fn empty(replicas: u32) -> World {
-        let cluster_owner = json!({"apiVersion": names::CLUSTER_API_VERSION, "kind": "Cluster", "name": "c", "uid": "c"});
+        let cluster_owner =
+            json!({"apiVersion": names::CLUSTER_API_VERSION, "kind": "Cluster", "name": "c", "uid": "c"});
         let control_plane: ControlPlane = object!({
             "metadata": {"name": "cp", "uid": "cp", "generation": 1, "finalizers": [names::FINALIZER], "ownerReferences": [cluster_owner]},
             "spec": {"replicas": replicas, "version": OLD, "machineTemplate": {"spec": {
@@ -42,7 +45,11 @@ impl World {
             }}},
         });
         let secret = |kind: SecretKind| {
-            let metadata = Meta { name: kind.name("c"), owner_references: vec![control_plane.as_owner().controlling()], ..Meta::default() };
+            let metadata = Meta {
+                name: kind.name("c"),
+                owner_references: vec![control_plane.as_owner().controlling()],
+                ..Meta::default()
+            };
             (kind, Secret { metadata, managed: true, has_key: true, ..Secret::default() })
         };
         let domains = ["a", "b", "c"].map(|name| json!({"name": name, "controlPlane": true}));
@@ -60,7 +67,9 @@ impl World {
             machines: Vec::new(),
             configs: Vec::new(),
             infra_machines: Vec::new(),
-            template: Template::Found(Arc::new(object!({"metadata": {"ownerReferences": [cluster_owner]}, "spec": {"template": {}}}))),
+            template: Template::Found(Arc::new(
+                object!({"metadata": {"ownerReferences": [cluster_owner]}, "spec": {"template": {}}}),
+            )),
             dry_run: DryRun::Failed(String::new()),
             workers: Workers::default(),
         };
@@ -123,7 +132,8 @@ impl World {
         let form = if self.objects.machines.is_empty() { Form::Init } else { Form::Join };
         self = self.parts(name, form);
         let control_plane = &self.objects.control_plane;
-        let mut machine: Machine = object!(desired::machine(control_plane, name, &control_plane.spec.version.parse().unwrap(), zone));
+        let mut machine: Machine =
+            object!(desired::machine(control_plane, name, &control_plane.spec.version.parse().unwrap(), zone));
         (machine.metadata.uid, machine.metadata.creation_timestamp) = (self.born.to_string(), Some(self.now));
         machine.spec.bootstrap.data_secret_name = Some(name.to_owned());
         self.objects.machines.push(Arc::new(machine));
@@ -132,7 +142,9 @@ impl World {
 
     /// Adds an InfraMachine and a KubeadmConfig as we create them.
     pub fn parts(mut self, name: &str, form: Form) -> World {
-        let (control_plane, Template::Found(template)) = (&self.objects.control_plane, &self.objects.template) else { panic!() };
+        let (control_plane, Template::Found(template)) = (&self.objects.control_plane, &self.objects.template) else {
+            panic!()
+        };
         let kind = control_plane.spec.infrastructure_ref().group_kind().instance();
         let metadata = object!(desired::infra_machine(control_plane, name, template)["metadata"]);
         self.objects.infra_machines.push(InfraMachine { kind, metadata });
@@ -143,13 +155,20 @@ impl World {
     pub fn joined(mut self, name: &str) -> World {
         let machine = self.machine(name);
         machine.status.node_ref = object!({"name": name});
-        machine.status.conditions.0.push(Condition { kind: "Ready".to_owned(), status: Status::True, ..Condition::default() });
+        machine.status.conditions.0.push(Condition {
+            kind: "Ready".to_owned(),
+            status: Status::True,
+            ..Condition::default()
+        });
         let spec = &self.objects.control_plane.spec;
-        let cluster_configuration = kubeadm_config::updated(&serde_json::Map::new(), spec, &spec.version.parse().unwrap());
-        self.health.kubeadm_config = KubeadmConfigMap::Found { resource_version: "1".to_owned(), cluster_configuration };
+        let cluster_configuration =
+            kubeadm_config::updated(&serde_json::Map::new(), spec, &spec.version.parse().unwrap());
+        self.health.kubeadm_config =
+            KubeadmConfigMap::Found { resource_version: "1".to_owned(), cluster_configuration };
         self.health.api_answered = true;
         self.health.serving.insert(name.to_owned());
-        self.member(Some(name), Role::Voter, Claim::Machine(name.to_owned())).all_conditions(name, &Verdict::yes(Reason::Running))
+        self.member(Some(name), Role::Voter, Claim::Machine(name.to_owned()))
+            .all_conditions(name, &Verdict::yes(Reason::Running))
     }
 
     /// Adds a member, which works if it is a voter with a name. The first leads.
@@ -165,7 +184,9 @@ impl World {
     }
 
     fn all_conditions(mut self, name: &str, verdict: &Verdict) -> World {
-        self.health.machines.insert(name.to_owned(), MachineCondition::health(true).map(|kind| (kind, verdict.clone())).collect());
+        self.health
+            .machines
+            .insert(name.to_owned(), MachineCondition::health(true).map(|kind| (kind, verdict.clone())).collect());
         self
     }
 
@@ -263,7 +284,11 @@ impl World {
     #[track_caller]
     pub fn expect(&self, reason: &str, detail: &str) {
         let plan = self.plan();
-        assert!(plan.reason() == reason && plan.to_string().contains(detail), "wanted {reason} with {detail:?}, got {}: {plan}", plan.reason());
+        assert!(
+            plan.reason() == reason && plan.to_string().contains(detail),
+            "wanted {reason} with {detail:?}, got {}: {plan}",
+            plan.reason()
+        );
     }
 
     #[track_caller]

@@ -4,7 +4,9 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use quorate_api::cluster_api::Machine;
 use quorate_api::condition::ControlPlaneCondition::{ControlPlaneComponentsHealthy, EtcdClusterHealthy};
-use quorate_api::condition::MachineCondition::{self, EtcdMemberHealthy, NodeKubeadmLabelsAndTaintsSet, SchedulerPodHealthy};
+use quorate_api::condition::MachineCondition::{
+    self, EtcdMemberHealthy, NodeKubeadmLabelsAndTaintsSet, SchedulerPodHealthy,
+};
 use quorate_api::condition::Status;
 use quorate_api::etcd::{Alarm, Claim, Etcd, MemberId, Role};
 use quorate_api::health::{Expected, Health, KubeadmConfigMap};
@@ -32,7 +34,12 @@ fn ready_node(number: u64) -> Node {
 impl Scene {
     fn healthy() -> Scene {
         let members: Vec<_> = (1..=3).map(|id| listed(id, Some(&format!("n{id}")), Role::Voter)).collect();
-        let seen = Seen { nodes: BTreeMap::new(), pods: BTreeMap::new(), probes: BTreeMap::new(), kubeadm_config: KubeadmConfigMap::Absent };
+        let seen = Seen {
+            nodes: BTreeMap::new(),
+            pods: BTreeMap::new(),
+            probes: BTreeMap::new(),
+            kubeadm_config: KubeadmConfigMap::Absent,
+        };
         let mut scene = Scene { machines: Vec::new(), seen };
         for id in 1..=3 {
             let node = format!("n{id}");
@@ -41,7 +48,14 @@ impl Scene {
                 scene.seen.pods.insert(format!("{pod}-{node}"), Pod::Ready);
             }
             let (leader, standing) = (Some(MemberId(1)), Standing::Quorate(members.clone()));
-            let report = Report { id: Some(MemberId(id)), leader, committed_index: 9000, applied_index: 9000, alarm: None, standing };
+            let report = Report {
+                id: Some(MemberId(id)),
+                leader,
+                committed_index: 9000,
+                applied_index: 9000,
+                alarm: None,
+                standing,
+            };
             scene.seen.probes.insert(node.clone(), Probe::Answered(report));
             scene.seen.nodes.insert(node, ready_node(id));
         }
@@ -100,7 +114,8 @@ type Change = fn(&mut Scene);
 #[test]
 fn a_healthy_cluster_has_every_condition_true() {
     let health = Scene::healthy().health();
-    let verdicts: Vec<_> = health.machines.values().flat_map(BTreeMap::values).chain(health.control_plane.values()).collect();
+    let verdicts: Vec<_> =
+        health.machines.values().flat_map(BTreeMap::values).chain(health.control_plane.values()).collect();
     assert_eq!((verdicts.len(), verdicts.iter().all(|verdict| verdict.is_true())), (3 * 6 + 2, true));
     assert_eq!(health.etcd.membership().unwrap().voters().filter(|voter| voter.working).count(), 3);
 }
@@ -108,23 +123,55 @@ fn a_healthy_cluster_has_every_condition_true() {
 #[test]
 fn each_fault_gives_its_verdict() {
     let cases: [(Change, MachineCondition, &str); 17] = [
-        (|s| drop(s.seen.pods.remove("kube-scheduler-n2")), SchedulerPodHealthy, "False (DoesNotExist: pod kube-scheduler-n2"),
-        (|s| drop(s.seen.pods.insert("kube-scheduler-n2".into(), Pod::Failed("x".into()))), SchedulerPodHealthy, "False (Failed"),
-        (|s| drop(s.seen.pods.insert("kube-scheduler-n2".into(), Pod::Starting("x".into()))), SchedulerPodHealthy, "False (Provisioning"),
+        (
+            |s| drop(s.seen.pods.remove("kube-scheduler-n2")),
+            SchedulerPodHealthy,
+            "False (DoesNotExist: pod kube-scheduler-n2",
+        ),
+        (
+            |s| drop(s.seen.pods.insert("kube-scheduler-n2".into(), Pod::Failed("x".into()))),
+            SchedulerPodHealthy,
+            "False (Failed",
+        ),
+        (
+            |s| drop(s.seen.pods.insert("kube-scheduler-n2".into(), Pod::Starting("x".into()))),
+            SchedulerPodHealthy,
+            "False (Provisioning",
+        ),
         (|s| s.node().ready = Status::Unknown, SchedulerPodHealthy, "Unknown (InspectionFailed: the kubelet"),
         (|s| s.node().ready = Status::False, SchedulerPodHealthy, "True"),
         (|s| drop(s.seen.nodes.remove("n2")), SchedulerPodHealthy, "Unknown (InspectionFailed: Node n2 does not exist"),
-        (|s| s.machines[1].status.node_ref = None, EtcdMemberHealthy, "Unknown (InspectionFailed: the Machine has no Node"),
+        (
+            |s| s.machines[1].status.node_ref = None,
+            EtcdMemberHealthy,
+            "Unknown (InspectionFailed: the Machine has no Node",
+        ),
         (|s| s.node().has_role_label = false, NodeKubeadmLabelsAndTaintsSet, "False (NotSet: Node n2 lacks the label"),
         (|s| s.node().has_role_taint = false, NodeKubeadmLabelsAndTaintsSet, "False (NotSet: Node n2 lacks the taint"),
-        (|s| s.probe(Probe::Silent("refused".into())), EtcdMemberHealthy, "False (NotHealthy: the member does not answer"),
-        (|s| s.probe(Probe::Unreachable("no route".into())), EtcdMemberHealthy, "Unknown (InspectionFailed: pod etcd-n2"),
-        (|s| s.report().standing = Standing::NoQuorum("alone".into()), EtcdMemberHealthy, "False (NotHealthy: the member has no quorum"),
+        (
+            |s| s.probe(Probe::Silent("refused".into())),
+            EtcdMemberHealthy,
+            "False (NotHealthy: the member does not answer",
+        ),
+        (
+            |s| s.probe(Probe::Unreachable("no route".into())),
+            EtcdMemberHealthy,
+            "Unknown (InspectionFailed: pod etcd-n2",
+        ),
+        (
+            |s| s.report().standing = Standing::NoQuorum("alone".into()),
+            EtcdMemberHealthy,
+            "False (NotHealthy: the member has no quorum",
+        ),
         (|s| s.report().standing = Standing::Learner, EtcdMemberHealthy, "False (NotHealthy: the member is a learner"),
         (|s| s.report().applied_index = 3999, EtcdMemberHealthy, "False (NotHealthy: the member is more than 5000"),
         (|s| s.report().applied_index = 4000, EtcdMemberHealthy, "True"),
         (|s| s.report().id = Some(MemberId(7)), EtcdMemberHealthy, "False (NotHealthy: pod etcd-n2 is not the member"),
-        (|s| s.machines[1].metadata.deletion_timestamp = "2027-01-01T00:00:00Z".parse().ok(), EtcdMemberHealthy, "False (Deleting"),
+        (
+            |s| s.machines[1].metadata.deletion_timestamp = "2027-01-01T00:00:00Z".parse().ok(),
+            EtcdMemberHealthy,
+            "False (Deleting",
+        ),
     ];
     for (change, condition, expected) in cases {
         let health = Scene::healthy().change(change).health();
@@ -145,7 +192,8 @@ fn an_alarm_that_one_member_reports_stands_for_all() {
 
 #[test]
 fn members_that_disagree_or_lack_quorum_give_no_membership() {
-    let split = Scene::healthy().change(|scene| scene.report().standing = Standing::Quorate(vec![listed(2, Some("n2"), Role::Voter)]));
+    let split = Scene::healthy()
+        .change(|scene| scene.report().standing = Standing::Quorate(vec![listed(2, Some("n2"), Role::Voter)]));
     let alone = Scene::healthy().change(|scene| {
         scene.report().standing = Standing::NoQuorum(String::new());
         scene.seen.probes.retain(|node, _| node == "n2");
@@ -159,7 +207,8 @@ fn members_that_disagree_or_lack_quorum_give_no_membership() {
 #[test]
 fn a_failed_look_makes_everything_unknown() {
     let health = Scene::healthy().assess_as(&Observation::not_made("refused"));
-    let verdicts: Vec<_> = health.machines.values().flat_map(BTreeMap::values).chain(health.control_plane.values()).collect();
+    let verdicts: Vec<_> =
+        health.machines.values().flat_map(BTreeMap::values).chain(health.control_plane.values()).collect();
     assert_eq!(verdicts.len(), 20);
     assert!(verdicts.iter().all(|verdict| verdict.to_string() == "Unknown (ConnectionDown: refused)"));
 }
@@ -171,7 +220,10 @@ fn an_unnamed_learner_is_a_stray_only_when_no_machine_could_have_added_it() {
     assert_eq!(scene().last_claim(), Claim::Stray);
     assert_eq!(scene().machine(4, &none, &none).last_claim(), possibly);
     assert_eq!(scene().machine(4, &none, &json!({"nodeRef": {"name": "n4"}})).last_claim(), possibly);
-    assert_eq!(scene().machine(4, &none, &json!({"addresses": [{"address": "ip4"}]})).last_claim(), Claim::Machine("m4".to_owned()));
+    assert_eq!(
+        scene().machine(4, &none, &json!({"addresses": [{"address": "ip4"}]})).last_claim(),
+        Claim::Machine("m4".to_owned())
+    );
     let reused_address = |scene: &mut Scene| scene.node().addresses.push("ip4".to_owned());
     assert_eq!(scene().change(reused_address).last_claim(), Claim::Stray);
 }
@@ -179,8 +231,14 @@ fn an_unnamed_learner_is_a_stray_only_when_no_machine_could_have_added_it() {
 #[test]
 fn a_member_or_node_without_a_machine_is_named() {
     let health = Scene::healthy().change(|scene| drop(scene.machines.pop())).health();
-    assert_eq!(health.control_plane[&EtcdClusterHealthy].to_string(), "False (NotHealthy: etcd member n3 (3) has no Machine)");
-    assert_eq!(health.control_plane[&ControlPlaneComponentsHealthy].to_string(), "False (NotHealthy: control-plane Node n3 has no Machine)");
+    assert_eq!(
+        health.control_plane[&EtcdClusterHealthy].to_string(),
+        "False (NotHealthy: etcd member n3 (3) has no Machine)"
+    );
+    assert_eq!(
+        health.control_plane[&ControlPlaneComponentsHealthy].to_string(),
+        "False (NotHealthy: control-plane Node n3 has no Machine)"
+    );
 }
 
 #[test]

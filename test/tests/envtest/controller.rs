@@ -1,0 +1,141 @@
+//! What the controller does before any machine has booted.
+
+use anyhow::Result;
+use quorate_lab::{ControllerOptions, Kind, Management, Object};
+use quorate_test::{Barrier, DEADLINE, strictest_crds};
+use serde_json::json;
+
+use crate::{create_cluster, create_template, dead_endpoint, spec, template_ref};
+
+#[tokio::test]
+async fn the_first_machine_is_made_only_from_a_valid_spec_and_as_the_contract_asks() -> Result<()> {
+    let management = Management::start(strictest_crds()).await?;
+    let _controller = management.start_controller(ControllerOptions::default()).await?;
+    let misspelt = json!({"joinConfiguration": {"nodeRegistration": {"kubeletArgs": []}}});
+    let machine_template =
+        json!({"metadata": {"labels": {"team": "blue"}}, "spec": {"infrastructureRef": template_ref("small")}});
+    let fields = json!({"version": "1.33.4", "kubeadmConfigSpec": misspelt, "machineTemplate": machine_template});
+    let demo = create_cluster(&management, "demo", spec(&fields), dead_endpoint().await?).await?;
+
+    let message = demo.reaches("SpecValid", "InvalidKubeadmConfig").await?;
+    assert!(
+        message.starts_with("spec.kubeadmConfigSpec.joinConfiguration.nodeRegistration.kubeletArgs: unknown field"),
+        "{message}"
+    );
+    demo.edit(
+        json!({"kubeadmConfigSpec": {"joinConfiguration": null, "files": [{"path": "/a", "encoding": "rot13"}]}}),
+    )
+    .await?;
+    let message = demo.reaches("SpecValid", "InvalidKubeadmConfig").await?;
+    assert!(message.starts_with("spec.kubeadmConfigSpec.files[0].encoding: Unsupported value"), "{message}");
+    demo.edit(json!({"kubeadmConfigSpec": {"files": null}})).await?;
+    assert!(
+        demo.reaches("SpecValid", "MachineTemplateMissing").await?.contains("LabMachineTemplate small does not exist")
+    );
+    assert_eq!(demo.names(Kind::MACHINE).await?, [""; 0]);
+
+    create_template(&management, "small").await?;
+    demo.reaches("Settled", "Initializing").await?;
+    let mut secrets = demo.names(Kind::SECRET).await?;
+    secrets.sort();
+    assert_eq!(secrets, ["demo-ca", "demo-etcd", "demo-kubeconfig", "demo-proxy", "demo-sa"]);
+    let [machine] = &demo.owned(Kind::MACHINE).await?[..] else { anyhow::bail!("not one Machine") };
+    let infra = management.objects(Kind::LAB_MACHINE).get(machine.name()).await?;
+    let config = management.objects(Kind::KUBEADM_CONFIG).get(machine.name()).await?;
+    let labels = json!({
+        "team": "blue", "cluster.x-k8s.io/cluster-name": "demo",
+        "cluster.x-k8s.io/control-plane": "", "cluster.x-k8s.io/control-plane-name": "demo",
+    });
+    for (object, controller) in [(machine, json!(true)), (&infra, json!(null)), (&config, json!(null))] {
+        let owner = &object["metadata"]["ownerReferences"][0];
+        assert_eq!(
+            (&object["metadata"]["labels"], &owner["name"], &owner["controller"]),
+            (&labels, &json!("demo"), &controller)
+        );
+    }
+    assert_eq!([&machine["spec"]["version"], &machine["spec"]["failureDomain"]], ["v1.33.4", "zone-a"]);
+    assert_eq!(machine["spec"]["readinessGates"].items().len(), 6);
+    assert_eq!(
+        machine["metadata"]["annotations"],
+        json!({"pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup": ""})
+    );
+    assert_eq!(machine.condition("EtcdMemberHealthy")["status"], "Unknown");
+    assert_eq!(
+        [&infra["spec"]["nodeNamePrefix"], &infra["metadata"]["annotations"]["cluster.x-k8s.io/cloned-from-name"]],
+        ["ip-", "small"]
+    );
+    assert_eq!(
+        config["spec"],
+        json!({"clusterConfiguration": {"featureGates": {"ControlPlaneKubeletLocalMode": true}}})
+    );
+    let template = management.objects(Kind::LAB_MACHINE_TEMPLATE).get("small").await?;
+    assert_eq!(template["metadata"]["ownerReferences"][0]["kind"], "Cluster");
+
+    management.objects(Kind::SECRET).delete("demo-proxy").await?;
+    assert!(
+        demo.reaches("CertificatesAvailable", "NotAvailable")
+            .await?
+            .contains("Secret demo-proxy is missing: restore it")
+    );
+    assert_eq!(management.objects(Kind::SECRET).find("demo-proxy").await?, None);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_create_that_is_cut_short_leaks_nothing_and_a_pause_stops_every_step() -> Result<()> {
+    let management = Management::start(strictest_crds()).await?;
+    let mut controller = management.start_controller(ControllerOptions::default()).await?;
+    for template in ["small", "large"] {
+        create_template(&management, template).await?;
+    }
+    let trial = json!({
+        "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": {"name": "trial"},
+        "spec": {"clusterName": "demo", "bootstrap": {"dataSecretName": "x"}, "infrastructureRef": template_ref("x")},
+    });
+    let barrier = Barrier::raise(&management, "CREATE", "false", &["create", "-f", "-"], &trial.to_string()).await?;
+    let demo = create_cluster(&management, "demo", spec(&json!({})), dead_endpoint().await?).await?;
+    assert!(demo.reaches("Settled", "CreateMachine").await?.contains("could not create Machine"));
+    let left = demo.names(Kind::LAB_MACHINE).await?;
+    assert_eq!(left.len(), 1);
+
+    controller.kill().await;
+    barrier.lift().await?;
+    management.objects(Kind::CLUSTER).patch("demo", json!({"spec": {"paused": true}})).await?;
+    demo.edit(json!({"machineTemplate": {"spec": {"infrastructureRef": {"name": "large"}}}})).await?;
+    let before = management.controller_writes()?.len();
+    controller.restart().await?;
+    demo.reaches("Paused", "Paused").await?;
+    assert!(
+        management.controller_writes()?[before..].iter().all(|write| write.resource == "quoratecontrolplanes/status")
+    );
+
+    management.objects(Kind::CLUSTER).patch("demo", json!({"spec": {"paused": false}})).await?;
+    demo.reaches("Settled", "Initializing").await?;
+    for kind in [Kind::MACHINE, Kind::KUBEADM_CONFIG, Kind::LAB_MACHINE] {
+        assert_eq!(demo.names(kind).await?, left, "{}", kind.name);
+    }
+    let infra = management.objects(Kind::LAB_MACHINE).get(&left[0]).await?;
+    assert_eq!(infra["metadata"]["annotations"]["cluster.x-k8s.io/cloned-from-name"], "large");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_malformed_object_or_a_silent_cluster_holds_up_no_other() -> Result<()> {
+    let management = Management::start(strictest_crds()).await?;
+    create_template(&management, "small").await?;
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    create_cluster(&management, "silent", spec(&json!({})), silent.local_addr()?.port()).await?;
+    // The schema takes this date, and no calendar that we use has it.
+    let odd = json!({"rollout": {"after": "9999-12-31T23:59:59-23:59"}});
+    let port = dead_endpoint().await?;
+    let malformed = create_cluster(&management, "malformed", spec(&odd), port).await?;
+    let _controller = management.start_controller(ControllerOptions::default()).await?;
+    let _never_answered = tokio::time::timeout(DEADLINE, silent.accept()).await??;
+
+    create_cluster(&management, "sound", spec(&json!({})), port).await?.reaches("Settled", "Initializing").await?;
+    assert!(
+        malformed.reaches("Settled", "InternalError").await?.contains("QuorateControlPlane malformed cannot be read")
+    );
+    malformed.edit(json!({"rollout": null})).await?;
+    malformed.reaches("Settled", "Initializing").await.map(drop)
+}

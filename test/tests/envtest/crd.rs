@@ -1,0 +1,53 @@
+//! The CRD as a file.
+
+use anyhow::Result;
+use quorate_test::{project, read_yaml, reference_input};
+use serde_json::Value;
+
+/// Every field below `schema`, with its path.
+fn fields<'a>(schema: &'a Value, path: &str, found: &mut Vec<(String, &'a Value)>) {
+    let element = if schema["items"].is_object() { &schema["items"] } else { schema };
+    for (name, field) in element["properties"].as_object().into_iter().flatten() {
+        found.push((format!("{path}.{name}"), field));
+        fields(field, &format!("{path}.{name}"), found);
+    }
+}
+
+fn fields_of<'a>(crd: &'a Value, version: &str) -> Vec<(String, &'a Value)> {
+    let version = crd["spec"]["versions"].as_array().unwrap().iter().find(|it| it["name"] == version).unwrap();
+    let mut found = Vec::new();
+    fields(&version["schema"]["openAPIV3Schema"], "", &mut found);
+    found.retain(|(path, _)| path.starts_with(".spec") || path.starts_with(".status"));
+    found
+}
+
+#[test]
+fn the_checked_in_crd_is_current() -> Result<()> {
+    let checked_in = read_yaml(&project().join("config/crd/controlplane.cluster.x-k8s.io_quoratecontrolplanes.yaml"))?;
+    assert!(checked_in == quorate_api::control_plane::crd(), "config/crd is stale: run hack/generate");
+    Ok(())
+}
+
+#[test]
+fn every_field_is_described() {
+    let crd = quorate_api::control_plane::crd();
+    let all = fields_of(&crd, "v1alpha1");
+    let bare: Vec<_> =
+        all.iter().filter(|(_, field)| field["description"].as_str().is_none_or(str::is_empty)).collect();
+    assert!(all.len() > 80 && bare.is_empty(), "{} fields; undescribed: {bare:?}", all.len());
+}
+
+#[test]
+fn every_field_of_kubeadm_control_plane_is_there_with_its_type() -> Result<()> {
+    let Some(folder) = reference_input("cluster-api-crds") else { return Ok(()) };
+    let theirs = read_yaml(&folder.join("controlplane.cluster.x-k8s.io_kubeadmcontrolplanes.yaml"))?;
+    let ours = quorate_api::control_plane::crd();
+    let ours = fields_of(&ours, "v1alpha1");
+    for (path, field) in
+        fields_of(&theirs, "v1beta2").iter().filter(|(path, _)| !path.starts_with(".spec.kubeadmConfigSpec."))
+    {
+        let own = ours.iter().find(|(own, _)| own == path).map(|(_, own)| (&own["type"], &own["enum"]));
+        assert_eq!(own, Some((&field["type"], &field["enum"])), "{path}");
+    }
+    Ok(())
+}

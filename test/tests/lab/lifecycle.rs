@@ -1,0 +1,73 @@
+//! A control plane's life when nothing goes wrong.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use quorate_lab::{Kind, Object, Objects, Options};
+use quorate_test::{DEADLINE, strictest_crds};
+use serde_json::{Value, json};
+
+use crate::{Bench, NEW};
+
+#[tokio::test]
+async fn create_scale_upgrade_and_delete() -> Result<()> {
+    let bench = Bench::start(1, strictest_crds()).await?;
+    let writer = bench.lab.start_writer("demo").await?;
+    assert_eq!((bench.edit(json!({"replicas": 3})).await?, bench.zones()), ((2, 0), vec![1, 1, 1]));
+    assert_eq!((bench.edit(json!({"replicas": 5})).await?, bench.zones()), ((2, 0), vec![2, 2, 1]));
+    assert_eq!((bench.edit(json!({"replicas": 3})).await?, bench.zones()), ((0, 2), vec![1, 1, 1]));
+
+    bench.demo().edit(json!({"version": NEW})).await?;
+    let upgrade = bench.settles().await?;
+    assert_eq!((upgrade.created().len(), upgrade.fewest_machines, upgrade.most_machines), (3, 3, 4));
+    assert_eq!(bench.zones(), [1, 1, 1]);
+    assert_eq!(bench.lab.workload_client("demo").await?.apiserver_version().await?.git_version, NEW);
+    assert_eq!(bench.edit(json!({"replicas": 1})).await?, (0, 2));
+    let writes = writer.finish().await?;
+    assert!(writes.acknowledged > 0 && writes.lost == 0, "{writes:?}");
+
+    bench.lab.objects(Kind::CLUSTER).delete("demo").await?;
+    for kind in [Kind::CONTROL_PLANE, Kind::MACHINE, Kind::KUBEADM_CONFIG, Kind::LAB_MACHINE, Kind::SECRET] {
+        bench.lab.objects(kind).wait_for("all to go", DEADLINE, <[Value]>::is_empty).await?;
+    }
+    let refused: Vec<_> =
+        bench.lab.controller_requests()?.into_iter().filter(|it| matches!(it.code, 400 | 403 | 422)).collect();
+    assert!(refused.is_empty(), "{refused:#?}");
+    bench.watcher.check().await
+}
+
+#[tokio::test]
+async fn each_kind_of_difference_rolls_every_machine_once_and_then_nothing_is_written() -> Result<()> {
+    let bench = Bench::start(3, Options::default()).await?;
+    let surge = |surge: u32| json!({"strategy": {"rollingUpdate": {"maxSurge": surge}}});
+    bench.demo().edit(json!({"version": NEW, "rollout": surge(0)})).await?;
+    let upgrade = bench.settles().await?;
+    assert_eq!((upgrade.created().len(), upgrade.fewest_machines, upgrade.most_machines), (3, 2, 3));
+    assert_eq!(bench.zones(), [1, 1, 1]);
+
+    let template = json!({"metadata": {"name": "large"}, "spec": {"template": {"spec": {}}}});
+    bench.lab.objects(Kind::LAB_MACHINE_TEMPLATE).create(template).await?;
+    let flags = json!({"apiServer": {"extraArgs": [{"name": "profiling", "value": "false"}, {"name": "audit-log-maxage", "value": "010"}]}});
+    let soon = jiff::Timestamp::now;
+    let edits: [&dyn Fn() -> Value; 3] = [
+        &|| json!({"machineTemplate": {"spec": {"infrastructureRef": {"name": "large"}}}, "rollout": surge(1)}),
+        &|| json!({"kubeadmConfigSpec": {"clusterConfiguration": flags}}),
+        &|| json!({"rollout": {"after": soon()}}),
+    ];
+    for edit in edits {
+        assert_eq!((bench.edit(edit()).await?, bench.zones()), ((3, 3), vec![1, 1, 1]), "{}", edit());
+    }
+    let workload = Objects::namespaced(&bench.lab.workload_client("demo").await?, Kind::CONFIG_MAP, "kube-system");
+    let stored: Value =
+        serde_saphyr::from_str(workload.get("kubeadm-config").await?["data"]["ClusterConfiguration"].text())?;
+    assert_eq!(
+        (&stored["apiServer"]["extraArgs"], &stored["kubernetesVersion"]),
+        (&flags["apiServer"]["extraArgs"], &json!(NEW))
+    );
+
+    // An absence cannot be waited for. A minute spans at least one idle pass.
+    let before = bench.lab.controller_writes()?.len();
+    tokio::time::sleep(Duration::from_mins(1)).await;
+    assert_eq!(bench.lab.controller_writes()?[before..].iter().map(|write| &write.uri).collect::<Vec<_>>(), [""; 0]);
+    Ok(())
+}

@@ -1,0 +1,44 @@
+//! One replica, where any mistake is the last.
+
+use anyhow::Result;
+use quorate_lab::{Fault, Kind, NEXT_MACHINE, Object, Options};
+use quorate_test::DEADLINE;
+use serde_json::{Value, json};
+
+use crate::{Bench, NEW, OLD};
+
+#[tokio::test]
+async fn the_only_machine_survives_failed_upgrades_its_own_deletion_and_the_loss_of_status() -> Result<()> {
+    let mut bench = Bench::start(1, Options::default()).await?;
+    let writer = bench.lab.start_writer("demo").await?;
+    let first = bench.machines().await?;
+
+    // The first leaves a learner that never starts; the second a voter whose API server never serves.
+    let as_learner: fn(&Value) -> bool = |it| it.condition("EtcdMemberHealthy")["message"].text().contains("learner");
+    for (fault, is_stuck) in
+        [(Fault::EtcdDown, as_learner), (Fault::ApiserverDown, |it| it.is_true("EtcdMemberHealthy"))]
+    {
+        bench.lab.inject(NEXT_MACHINE, fault).await?;
+        bench.demo().edit(json!({"version": NEW})).await?;
+        let failed = bench.machine_beyond(&first).await?;
+        bench.lab.objects(Kind::MACHINE).wait_for_one(&failed, "the join to stall", DEADLINE, is_stuck).await?;
+        assert_eq!(bench.edit(json!({"version": OLD})).await?, (1, 1));
+        assert_eq!(bench.machines().await?, first);
+    }
+
+    bench.lab.objects(Kind::MACHINE).delete(&first[0]).await?;
+    bench.machine_beyond(&first).await?;
+    assert_eq!(bench.settles().await?.fewest_machines, 1);
+
+    bench.controller.kill().await;
+    let second = bench.machines().await?;
+    for (kind, name) in [(Kind::CONTROL_PLANE, "demo"), (Kind::CLUSTER, "demo"), (Kind::MACHINE, &second[0])] {
+        bench.lab.objects(kind).patch_status(name, json!({"status": null})).await?;
+    }
+    bench.controller.restart().await?;
+    assert_eq!(bench.settles().await?.created(), [""; 0]);
+
+    assert_eq!(bench.edit(json!({"version": NEW})).await?, (1, 1));
+    assert_eq!(writer.finish().await?.lost, 0);
+    Ok(())
+}
