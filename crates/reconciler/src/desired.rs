@@ -58,7 +58,7 @@ fn set_default(fields: &mut Map<String, Value>, path: &[&str], value: Value) {
 /// The KubeadmConfig to try on the server before anything is made for this spec.
 pub fn trial_config(control_plane: &ControlPlane, form: Form) -> Value {
     let TemplateMeta { labels, annotations } = metadata(control_plane);
-    let metadata = json!({"generateName": "quorate-dry-run-", "labels": labels, "annotations": annotations});
+    let metadata = json!({"name": "quorate-dry-run", "labels": labels, "annotations": annotations});
     config_with(&metadata, control_plane, form)
 }
 

@@ -118,8 +118,10 @@ impl<'a> Situation<'a> {
 }
 
 fn is_initialized(objects: &Objects, health: &Health) -> bool {
-    objects.recorded_as_initialized()
-        || matches!(health.kubeadm_config, KubeadmConfigMap::Found { .. } | KubeadmConfigMap::Malformed(_))
+    // A first Machine that was let go may finish `kubeadm init` before its host is off, to no purpose.
+    let is_lost = objects.machines.iter().all(|machine| machine.is_deleting() && !machine.has_hook());
+    let has_config = matches!(health.kubeadm_config, KubeadmConfigMap::Found { .. } | KubeadmConfigMap::Malformed(_));
+    objects.recorded_as_initialized() || (has_config && !is_lost)
 }
 
 fn highest_served(objects: &Objects, health: &Health) -> Option<Version> {

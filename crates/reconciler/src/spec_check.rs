@@ -94,10 +94,11 @@ fn explain(refusal: &Refusal) -> String {
         format!("{}: {}", ours(field), if shown { text::printable(fault, 300) } else { without_value(fault) })
     }));
     if faults.is_empty() {
-        return format!(
-            "spec.kubeadmConfigSpec is refused by the bootstrap provider: {}",
-            without_value(&refusal.message)
-        );
+        return {
+            let (who, why) = refusal.message.split_once(" denied ").unwrap_or(("the API server", &refusal.message));
+            let why = why.trim_start_matches("the ").trim_start_matches("request: ");
+            format!("spec.kubeadmConfigSpec is refused by {}: {}", text::printable(who, 200), without_value(why))
+        };
     }
     text::list(faults, "; ")
 }
@@ -124,6 +125,11 @@ mod tests {
     #[test]
     fn a_refusal_names_our_field_and_hides_what_may_be_secret() {
         let cases = [
+            (
+                r#"admission webhook "policy.example" denied the request: command "login hunter2" is banned"#,
+                None,
+                r#"spec.kubeadmConfigSpec is refused by admission webhook "policy.example": command (hidden) is banned"#,
+            ),
             (
                 r#"strict decoding error: unknown field "spec.ntp.server""#,
                 None,

@@ -62,8 +62,7 @@ waits! {
     MemberWithoutMachine { member: String },
     LeftoverDeleting { name: String },
     WorkersRemain { count: usize },
-    /// The control plane is being deleted with its dependents left standing.
-    Orphaning,
+    ForeignFinalizer { name: String },
 }
 
 impl WaitReason {
@@ -103,6 +102,8 @@ impl Wait {
             Wait::MachineJoining { condition, .. } | Wait::MachineNotHealthy { condition, .. } => {
                 *condition == MachineCondition::EtcdMemberHealthy
             }
+            // A Machine that was released may still win a vote.
+            Wait::MachineLeaving { stage, .. } => stage.is_none(),
             other => matches!(
                 other.reason(),
                 SpecNotValid
@@ -205,7 +206,7 @@ impl fmt::Display for Wait {
             Wait::WorkersRemain { count } => {
                 write!(f, "Waiting for the cluster's {count} worker Machines and MachinePools to go")
             }
-            Wait::Orphaning => write!(f, "Waiting for the garbage collector to orphan the Machines"),
+            Wait::ForeignFinalizer { name } => write!(f, "Waiting for the finalizer {name} to be removed"),
         }
     }
 }

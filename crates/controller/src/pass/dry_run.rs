@@ -63,7 +63,8 @@ impl DryRuns {
 
 fn failure(error: CallError) -> DryRun {
     match error {
-        CallError::Refused(status) if matches!(status.code, 400 | 422) => {
+        // An admission policy chooses its own code.
+        CallError::Refused(status) if matches!(status.code, 400 | 422) || status.message.contains(" denied ") => {
             let causes = status.details.into_iter().flat_map(|details| details.causes);
             DryRun::Refused(Refusal {
                 message: status.message,

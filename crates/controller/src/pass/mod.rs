@@ -93,17 +93,25 @@ impl Pass<'_> {
             self.memory.caches_lag = true;
             let executor =
                 Executor { management: self.management, control_plane, connection: self.memory.access.connection() };
-            let Err(error) = executor.carry_out(step).await else {
-                publish::step_taken(self.management, control_plane, &step.action).await;
-                // The snapshot is out of date now, so the next pass publishes.
-                return self.memory.pace.after_step();
-            };
-            again = Some(self.memory.pace.after(&error));
-            if error.is_race() && self.memory.pace.has_just_begun_failing() {
-                tracing::debug!("{}: {error}", step.action);
-                return again.unwrap_or_default();
+            match executor.carry_out(step).await {
+                Ok(()) => {
+                    publish::step_taken(self.management, control_plane, &step.action).await;
+                    again = Some(self.memory.pace.after_step());
+                    // The snapshot is out of date now, so the next pass publishes. But a new control plane's first
+                    // status must be older than its first Machine, to show later that none was lost.
+                    if !objects.machines.is_empty() || control_plane.status.observed_generation.is_some() {
+                        return again.unwrap_or_default();
+                    }
+                }
+                Err(error) => {
+                    let (pause, is_ordinary) = self.memory.pace.after(&error);
+                    if is_ordinary {
+                        tracing::debug!("{}: {error}", step.action);
+                        return pause;
+                    }
+                    (again, failure) = (Some(pause), Some(error.to_string()));
+                }
             }
-            failure = Some(error.to_string());
         }
         let publication = situation.publication(&plan, failure.as_deref());
         if let Err(error) = publish::write(self.management, control_plane, &publication).await {
@@ -112,7 +120,9 @@ impl Pass<'_> {
             }
             return self.memory.pace.after_failure();
         }
-        publish::announce(self.management, control_plane, &plan, &publication).await;
+        if again.is_none() || failure.is_some() {
+            publish::announce(self.management, control_plane, &plan, &publication).await;
+        }
         again.unwrap_or_else(|| self.memory.pace.while_waiting(&plan, situation.next_deadline(), self.key))
     }
 }

@@ -12,12 +12,15 @@ use crate::management::Key;
 pub(super) const IDLE: Duration = Duration::from_secs(30);
 const WAITING: Duration = Duration::from_secs(10);
 const QUICKEST_POLL: Duration = Duration::from_millis(100);
+/// Twice as long as etcd refuses a removal after a join.
+const ETCD_PATIENCE: Duration = Duration::from_secs(10);
 /// More steps in a row than any real need: someone is undoing our writes.
 const BURST: u32 = 20;
 
 #[derive(Default)]
 pub(super) struct Pace {
     failures: u32,
+    refused_since: Option<Instant>,
     steps: u32,
     waiting: Option<(Wait, Instant)>,
 }
@@ -28,17 +31,17 @@ impl Pace {
         if self.steps > BURST { Duration::from_secs(1) } else { Duration::ZERO }
     }
 
-    pub(super) fn after(&mut self, error: &StepError) -> Duration {
-        if error.is_too_soon() { QUICKEST_POLL * 2 } else { self.after_failure() }
+    /// The pause before a step is tried again, and whether its failure is so ordinary that nobody need hear of it.
+    pub(super) fn after(&mut self, error: &StepError) -> (Duration, bool) {
+        if error.is_too_soon() && self.refused_since.get_or_insert_with(Instant::now).elapsed() < ETCD_PATIENCE {
+            return (QUICKEST_POLL * 2, true);
+        }
+        (self.after_failure(), error.is_race() && self.failures <= 3)
     }
 
     pub(super) fn after_failure(&mut self) -> Duration {
         self.failures = self.failures.saturating_add(1);
         (Duration::from_millis(5) * 2_u32.pow(self.failures.min(13))).min(IDLE)
-    }
-
-    pub(super) fn has_just_begun_failing(&self) -> bool {
-        self.failures <= 3
     }
 
     pub(super) fn while_waiting(&mut self, plan: &Plan, deadline: Option<Timestamp>, key: &Key) -> Duration {

@@ -1,7 +1,6 @@
 //! Gathers a control plane's objects, from the caches or live.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use quorate_api::cluster_api::{GroupKind, InfraMachine, Machine};
 use quorate_api::control_plane::ControlPlane;
@@ -62,10 +61,19 @@ impl Pass<'_> {
                 management.clusters.get(&cluster, source),
                 management.machines.of_cluster(&cluster, source)
             )?;
+            let in_use: BTreeSet<_> =
+                objects.machines.iter().map(|machine| machine.spec.infrastructure_ref.group_kind()).collect();
+            let next = control_plane.spec.infrastructure_ref().group_kind().instance();
+            let next = (objects.template != Template::KindUnknown && !in_use.contains(&next)).then_some(next);
             (objects.configs, objects.infra_machines) = tokio::try_join!(
                 management.configs.of_cluster(&cluster, source),
-                infra_machines(management, &control_plane, &cluster, &objects.machines, source),
+                infra_machines(management, in_use, &cluster, source),
             )?;
+            // No Machine is of the template's kind yet, so trouble with that kind is the spec's alone.
+            match infra_machines(management, next.into_iter().collect(), &cluster, source).await {
+                Ok(leftovers) => objects.infra_machines.extend(leftovers),
+                Err(error) => objects.template = Template::Unreadable(error.to_string()),
+            }
             if Objects::needs_workers(&control_plane, &objects.machines) {
                 objects.workers = workers(management, &cluster).await?;
             }
@@ -118,23 +126,18 @@ async fn template(management: &Management, control_plane: &ControlPlane) -> Temp
 
 async fn infra_machines(
     management: &Management,
-    control_plane: &ControlPlane,
+    kinds: BTreeSet<GroupKind>,
     cluster: &Key,
-    machines: &[Arc<Machine>],
     source: Source,
 ) -> Result<Vec<InfraMachine>, ReadError> {
-    let in_use: BTreeSet<GroupKind> =
-        machines.iter().map(|machine| machine.spec.infrastructure_ref.group_kind()).collect();
-    let template = control_plane.spec.infrastructure_ref().group_kind();
-    let next = management.templates.known(&template).map(|_| template.instance()).filter(|kind| !in_use.contains(kind));
     let mut found = Vec::new();
-    for kind in in_use.into_iter().chain(next) {
+    for kind in kinds {
         let failed = |cause| ReadError::Call { kind: kind.kind.clone(), cause };
         let Some(watched) = management.infra_kind(&kind).await.map_err(failed)? else { continue };
         let listed = watched.of_cluster(cluster, source).await.inspect_err(|error| {
             if matches!(error, ReadError::Call { cause, .. } if cause.code() == Some(404)) {
                 management.infra_machines.forget(&kind);
-                management.templates.forget(&template);
+                management.templates.forget(&GroupKind { kind: format!("{}Template", kind.kind), ..kind.clone() });
             }
         })?;
         found.extend(listed.iter().map(|infra| InfraMachine { kind: kind.clone(), metadata: infra.metadata.clone() }));
@@ -154,5 +157,9 @@ async fn workers(management: &Management, cluster: &Key) -> Result<Workers, Read
     .map_err(|cause: CallError| ReadError::Call { kind: "The cluster's workers".to_owned(), cause })?;
     let machines = machines.into_items();
     let count = machines.len() + pools.map_or(0, |pools| pools.into_items().len());
-    Ok(Workers { count, any_booted: machines.iter().any(Machine::may_have_booted) })
+    // Bootstrap data that the user supplied is there from the start, and shows nothing.
+    let has_joined = |machine: &Machine| {
+        machine.node_name().is_some() || (machine.config_name().is_some() && machine.may_have_booted())
+    };
+    Ok(Workers { count, any_booted: machines.iter().any(has_joined) })
 }

@@ -19,7 +19,9 @@ pub(super) fn means<'s, 'a>(situation: &'s Situation<'a>) -> Result<&'s ValidSpe
 /// Evidence that kubeadm has run for this cluster before, when no Machine is there to show it.
 pub(super) fn sign_of_earlier_start(situation: &Situation) -> Option<&'static str> {
     let objects = situation.objects;
+    let has_host = objects.infra_machines.iter().any(|infra| !leftovers::is_leftover(situation, &infra.metadata));
     let signs = [
+        (has_host, "a control-plane InfraMachine exists"),
         (objects.recorded_as_initialized(), "the status says that the cluster was initialized"),
         (situation.health.api_answered, "the cluster's API server answers"),
         (objects.workers.any_booted, "the cluster has workers that have booted"),
@@ -34,12 +36,6 @@ pub(super) fn sign_of_earlier_start(situation: &Situation) -> Option<&'static st
 pub(super) fn first(situation: &Situation) -> Result<Step, Wait> {
     if let Some(sign) = sign_of_earlier_start(situation) {
         return Err(Wait::MachinesLost { sign: sign.to_owned() });
-    }
-    // A host that outlives its Machine, as after a partial restore, may be running the cluster.
-    if let Some(host) =
-        situation.objects.infra_machines.iter().find(|infra| !leftovers::is_leftover(situation, &infra.metadata))
-    {
-        return Err(Wait::MachinesLost { sign: format!("{} {} exists", host.kind.kind, host.metadata.name) });
     }
     Ok(machine(situation, means(situation)?, Form::Init))
 }

@@ -1,15 +1,16 @@
 //! The pre-terminate hook. Whoever deleted a Machine, its host stays up until its etcd member is gone.
 
 use quorate_api::cluster_api::Machine;
+use quorate_api::condition::ControlPlaneCondition;
 use quorate_api::etcd::{Claim, Member, Membership};
 use quorate_api::health::KubeadmConfigMap;
 use quorate_api::kubeadm::Form;
 
 use super::{GO_ON, Plan, Stage, act, create, leftovers, members, scale, wait};
-use crate::quorum;
 use crate::situation::Situation;
 use crate::step::{Action, Kind, Step, Write};
 use crate::wait::Wait;
+use crate::{preflight, quorum};
 
 pub(super) fn finish_deletions(situation: &Situation) -> Stage {
     let mut deleting: Vec<&Machine> = situation.machines().filter(|machine| machine.is_deleting()).collect();
@@ -30,13 +31,19 @@ pub(super) fn finish_deletions(situation: &Situation) -> Stage {
     if let Some(step) = deleting.iter().find_map(|machine| serve(situation, machine).ok()) {
         return act(step);
     }
-    // A stray can be what the quorum test fails on.
+    // A stray, or a Machine that will never join, can be what the deletion waits for.
     if let Stage::Break(Plan::Step(step)) = members::remove_strays(situation) {
         return act(step);
     }
-    match serve(situation, first) {
-        Err(Wait::LastMachine { .. }) if may_replace => Stage::Break(replace(situation)),
-        outcome => outcome.map_or_else(wait, act),
+    if let Some(Ok(step)) = scale::withdraw_dead_weight(situation) {
+        return act(step);
+    }
+    match (serve(situation, first), preflight::check(situation, None)) {
+        (Err(Wait::LastMachine { .. }), _) if may_replace => Stage::Break(replace(situation)),
+        (Err(Wait::LastMachine { .. } | Wait::MemberJoining { .. }), Err(sick @ Wait::MachineNotHealthy { .. })) => {
+            wait(sick)
+        }
+        (outcome, _) => outcome.map_or_else(wait, act),
     }
 }
 
@@ -56,9 +63,10 @@ fn replace(situation: &Situation) -> Plan {
     stages().break_value().unwrap_or_else(|| create::joining(situation).into())
 }
 
-/// If someone else took the hook off, the host is about to go with its member still in.
+/// The host is about to go. It has a member only if someone else took the hook off, or it joined at the last moment.
 fn after_release(situation: &Situation, machine: &Machine) -> Plan {
-    let unremoved = members::steady(situation).ok().flatten().zip(situation.member_of(machine));
+    let membership = members::steady(situation).ok().flatten();
+    let unremoved = membership.and_then(|membership| Some((membership, own_member(membership, machine)?)));
     let removal = unremoved
         .and_then(|(membership, member)| Some((member.id, members::removal(situation, membership, member).ok()?)));
     let machine = machine.name().to_owned();
@@ -96,8 +104,14 @@ fn serve(situation: &Situation, machine: &Machine) -> Result<Step, Wait> {
 fn never_started(situation: &Situation, machine: &Machine) -> bool {
     let health = situation.health;
     let joined_one = situation.objects.config_of(machine).is_some_and(|config| config.spec.form() == Form::Join);
-    let shows_no_cluster =
-        health.kubeadm_config == KubeadmConfigMap::Absent || (!health.api_answered && machine.node_name().is_none());
+    // Silence means little if the status may have been lost since the host came up.
+    let initialized =
+        situation.objects.control_plane.status.conditions.get(ControlPlaneCondition::Initialized.as_str());
+    let since = initialized.and_then(|condition| condition.last_transition_time);
+    let watched_from_birth = since.is_some_and(|since| Some(since) <= machine.metadata.creation_timestamp);
+    let always_silent =
+        !health.api_answered && machine.node_name().is_none() && (watched_from_birth || !machine.has_host());
+    let shows_no_cluster = health.kubeadm_config == KubeadmConfigMap::Absent || always_silent;
     !situation.is_initialized() && situation.replicas.len() == 1 && !joined_one && shows_no_cluster
 }
 

@@ -18,12 +18,13 @@ pub(super) fn deletion(situation: &Situation) -> Stage {
     if !own.is_deleting() {
         return GO_ON;
     }
+    // The garbage collector is taking our Machines away from us, since the user wants them left standing.
     if own.has_finalizer("orphan") {
-        return wait(Wait::Orphaning);
+        return wait(Wait::ForeignFinalizer { name: "orphan".to_owned() });
     }
     let Some(first) = situation.machines().next() else {
         if !own.has_finalizer(names::FINALIZER) {
-            return wait(Wait::Orphaning);
+            return wait(Wait::ForeignFinalizer { name: own.finalizers.join(", ") });
         }
         let others = own.finalizers.iter().filter(|name| *name != names::FINALIZER).cloned().collect();
         return act(Action::Bookkeeping.by([Write::SetFinalizers(Kind::ControlPlane.target(own), others)]));

@@ -38,9 +38,10 @@ impl Situation<'_> {
         lifecycle::pause(self)?;
         lifecycle::deletion(self)?;
         let cluster = lifecycle::attach(self)?;
-        ownership::keep(self, cluster)?;
+        ownership::keep_machines(self, cluster)?;
         secrets::provide(self, cluster)?;
         hook::finish_deletions(self)?;
+        ownership::keep_secrets_and_template(self, cluster)?;
         members::remove_strays(self)?;
         leftovers::clean_up(self)?;
         scale::converge(self)

@@ -12,12 +12,15 @@ use crate::situation::Situation;
 use crate::step::{Action, Kind, Write};
 use crate::wait::Wait;
 
-pub(super) fn keep(situation: &Situation, cluster: &Cluster) -> Stage {
+pub(super) fn keep_machines(situation: &Situation, cluster: &Cluster) -> Stage {
     adopt(situation, cluster)?;
-    let objects = situation.objects;
     let unhooked = situation.machines().filter(|machine| !machine.has_hook() && !machine.is_deleting());
-    let mut writes: Vec<Write> =
-        unhooked.map(|machine| Write::AddHook(Kind::Machine.target(&machine.metadata))).collect();
+    bookkeeping(unhooked.map(|machine| Write::AddHook(Kind::Machine.target(&machine.metadata))).collect())
+}
+
+pub(super) fn keep_secrets_and_template(situation: &Situation, cluster: &Cluster) -> Stage {
+    let objects = situation.objects;
+    let mut writes = Vec::new();
     for secret in objects.secrets.values() {
         if secret.managed && !secret.metadata.is_controlled_by(&objects.control_plane.metadata) {
             writes.push(take_control(situation, Kind::Secret, &secret.metadata));
@@ -29,6 +32,10 @@ pub(super) fn keep(situation: &Situation, cluster: &Cluster) -> Stage {
         let kind = Kind::Infrastructure(situation.spec().infrastructure_ref().group_kind());
         writes.push(with_owner(kind, &template.metadata, cluster.as_owner()));
     }
+    bookkeeping(writes)
+}
+
+fn bookkeeping(writes: Vec<Write>) -> Stage {
     if writes.is_empty() { GO_ON } else { act(Action::Bookkeeping.by(writes)) }
 }
 

@@ -4,7 +4,7 @@ use quorate_api::cluster_api::Machine;
 use quorate_api::condition::Status;
 use quorate_api::etcd::{Member, Membership};
 
-use super::{GO_ON, Stage, act, create, members, wait};
+use super::{GO_ON, Stage, create, members, wait};
 use crate::situation::{Replica, Situation};
 use crate::step::{Action, Kind, RemovalCause, Step, Write};
 use crate::wait::Wait;
@@ -13,19 +13,13 @@ use crate::{placement, preflight};
 /// Reached only when no Machine is being deleted.
 pub(super) fn converge(situation: &Situation) -> Stage {
     let Some(oldest) = situation.machines().next() else { return Stage::Break(create::first(situation).into()) };
-    if let Some(machine) = situation.machines().find(|machine| can_never_boot(situation, machine)) {
-        return act(delete(machine, RemovalCause::Incomplete));
+    if let Some(withdrawal) = withdraw_dead_weight(situation) {
+        return Stage::Break(withdrawal.into());
     }
     if !situation.is_initialized() {
         return wait(
             create::means(situation).err().unwrap_or(Wait::Initializing { machine: oldest.name().to_owned() }),
         );
-    }
-    // It would block the preflight for its own replacement.
-    let stillborn =
-        situation.staying().find(|replica| replica.is_outdated() && is_known_not_to_have_joined(situation, replica));
-    if let Some(replica) = stillborn {
-        return Stage::Break(remove(situation, replica).into());
     }
     if wants_another(situation) {
         return Stage::Break(create::joining(situation).into());
@@ -41,8 +35,26 @@ pub(super) fn converge(situation: &Situation) -> Stage {
 /// Whether there is room for one more Machine, and a use for it.
 pub(super) fn wants_another(situation: &Situation) -> bool {
     let spec = situation.spec();
-    let current = situation.staying().filter(|replica| !replica.is_outdated()).count();
-    current < spec.replicas() && situation.replicas.len() < spec.replicas() + spec.max_surge()
+    current(situation) < spec.replicas() && situation.replicas.len() < spec.replicas() + spec.max_surge()
+}
+
+fn current(situation: &Situation) -> usize {
+    situation.staying().filter(|replica| !replica.is_outdated()).count()
+}
+
+/// A Machine that has not joined and is no longer wanted goes first, or it would block every preflight.
+pub(super) fn withdraw_dead_weight(situation: &Situation) -> Option<Result<Step, Wait>> {
+    if let Some(replica) = situation.staying().find(|replica| can_never_boot(situation, replica.machine)) {
+        return Some(Ok(delete(replica.machine, RemovalCause::Incomplete)));
+    }
+    let is_surplus = current(situation) > situation.spec().replicas();
+    let is_unwanted =
+        |replica: &&Replica| (is_surplus || replica.is_outdated()) && is_known_not_to_have_joined(situation, replica);
+    situation
+        .staying()
+        .find(is_unwanted)
+        .filter(|_| situation.is_initialized())
+        .map(|replica| remove(situation, replica))
 }
 
 /// A create that landed after its parts had been cleaned up, which begins with the KubeadmConfig.

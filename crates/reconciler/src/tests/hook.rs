@@ -66,7 +66,7 @@ fn the_last_voter_is_held_until_its_replacement_has_joined() {
 fn the_last_working_api_server_is_held() {
     let others_down =
         ["b1", "c1"].iter().fold(three(), |world, name| world.condition(name, APIServerPodHealthy, Status::False));
-    others_down.surge(0).deleted("a1").expect("LastMachine", "a1");
+    others_down.surge(0).deleted("a1").expect("MachineNotHealthy", "b1 is not healthy: APIServerPodHealthy");
 }
 
 #[test]
@@ -120,4 +120,30 @@ fn a_first_machine_is_let_go_only_if_it_never_started_the_cluster() {
     let had_a_node =
         |world: &mut World| world.machine("a1").status.node_ref = serde_json::from_value(json!({"name": "n"})).unwrap();
     world.change(had_a_node).expect("EtcdUnknown", "");
+}
+
+#[test]
+fn a_silent_host_is_held_if_the_status_may_have_been_lost() {
+    let has_host = |world: &mut World| world.machine("a1").spec.provider_id = Some("host".into());
+    World::empty(1).published().booting("a1", None).change(has_host).deleted("a1").expect("ReleaseMachine", "");
+    World::empty(1).booting("a1", None).change(has_host).later(1).published().deleted("a1").expect("EtcdUnknown", "");
+}
+
+#[test]
+fn a_first_machine_that_starts_the_cluster_after_its_release_does_not_count() {
+    let released = |world: &mut World| drop(world.machine("a1").metadata.annotations.remove(HOOK));
+    let mut world = World::empty(1).with("a1").deleted("a1").change(released).published();
+    assert!(!world.control_plane().status.is_initialized());
+}
+
+#[test]
+fn a_slow_host_gets_the_whole_join_window_from_its_deletion() {
+    World::settled("a1").booting("a2", None).later(30).deleted("a2").later(9).expect("JoinMayBeRunning", "a2");
+}
+
+#[test]
+fn a_replacement_that_never_joins_is_named_and_goes_once_the_spec_is_mended() {
+    let stuck = World::settled("a1").deleted("a1").booting("a2", None).later(11);
+    stuck.expect("MachineNotHealthy", "a2");
+    stuck.edit(json!({"kubeadmConfigSpec": {"verbosity": 1}})).expect("DeleteMachine", "a2");
 }

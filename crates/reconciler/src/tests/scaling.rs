@@ -179,3 +179,8 @@ fn a_stray_member_goes_before_any_create_unless_it_shows_life() {
     stray(None, Role::Voter).expect("RemoveStrayMember", "");
     stray(None, Role::Voter).etcd_down("a1").expect("QuorumAtRisk", "2 of 4 etcd voters working");
 }
+
+#[test]
+fn an_undone_scale_up_withdraws_the_machine_that_never_joined() {
+    three().booting("a2", Some("a")).expect("DeleteMachine", "a2: there are more Machines than replicas");
+}

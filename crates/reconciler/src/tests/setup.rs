@@ -12,7 +12,11 @@ fn without(kinds: &[SecretKind]) -> impl Fn(&mut World) {
     move |world| world.objects.secrets.retain(|kind, _| !kinds.contains(kind))
 }
 
-const SIGNS_OF_A_START: [fn(&mut World); 5] = [
+const SIGNS_OF_A_START: [fn(&mut World); 6] = [
+    |world| {
+        *world = world.clone().parts("old", Form::Init);
+        world.objects.infra_machines[0].metadata.owner_references.clear();
+    },
     |world| {
         world.control_plane().status.initialization = Some(Initialization { control_plane_initialized: Some(true) })
     },
@@ -106,7 +110,7 @@ fn deletion_waits_for_workers_then_takes_all_machines_then_the_finalizer() {
     world
         .clone()
         .change(|world| world.control_plane().metadata.finalizers.push("orphan".into()))
-        .expect("Orphaning", "");
+        .expect("ForeignFinalizer", "orphan");
     assert_eq!(world.writes(), ["delete Machine a1", "release the hook of Machine a1"]);
     assert_eq!(world.gone("a1").writes(), ["set the finalizers of QuorateControlPlane cp"]);
 }
