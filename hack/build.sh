@@ -9,7 +9,10 @@ build() (
     set -o pipefail
     cd "$_hack/.." || exit
     # The whole workspace, so that features unify and every script shares one build of the dependencies.
-    cargo build --workspace --message-format=json-render-diagnostics --bin "$@" |
+    # A release is built alone, as it is shipped.
+    local scope=--workspace
+    [[ " $* " == *" release "* ]] && scope=--package=quorate
+    cargo build "$scope" --message-format=json-render-diagnostics --bin "$@" |
         sed -n 's/.*"executable":"\([^"]*\)".*/\1/p'
 )
 
