@@ -262,7 +262,7 @@ spec:
                 - spec
                 type: object
               remediation:
-                description: Limits on replacing Machines that a MachineHealthCheck finds unhealthy.
+                description: Limits on replacing Machines that a MachineHealthCheck finds unhealthy. Accepted, and has no effect.
                 properties:
                   maxRetry:
                     description: How often to try again when a replacement fails too. Unset means no limit.
@@ -292,7 +292,7 @@ spec:
                     format: date-time
                     type: string
                   before:
-                    description: Replaces Machines ahead of an event.
+                    description: Replaces Machines ahead of an event. Accepted, and has no effect.
                     properties:
                       certificatesExpiryDays:
                         description: Replaces a Machine whose certificates expire within this many days. At least 7.

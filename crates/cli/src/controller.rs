@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, bail};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use quorate_controller::endpoints;
 use quorate_transport::Gate;
 use tokio::net::TcpListener;
@@ -65,7 +65,16 @@ async fn management_config(path: Option<&Path>) -> anyhow::Result<kube::Config> 
             .ok()
             .context("no kubeconfig was found, and this is no Pod: pass --kubeconfig FILE");
     };
-    let named = || format!("--kubeconfig {}", path.display());
-    let kubeconfig = Kubeconfig::read_from(path).with_context(named)?;
-    kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.with_context(named)
+    let config = async {
+        kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
+    };
+    config.await.map_err(|error| {
+        let cause = match error {
+            KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
+            // The parser would quote the file, which holds a key.
+            KubeconfigError::Parse(_) => "it is not a kubeconfig".to_owned(),
+            other => other.to_string(),
+        };
+        anyhow::anyhow!("--kubeconfig {}: {cause}: name the management cluster's kubeconfig", path.display())
+    })
 }

@@ -28,7 +28,8 @@ macro_rules! waits {
 }
 
 waits! {
-    Paused,
+    /// By the Cluster, or else by the annotation.
+    Paused { by_cluster: bool },
     WaitingForCluster,
     /// The Cluster's `controlPlaneRef` names another object.
     NotReferenced { cluster: String },
@@ -126,7 +127,8 @@ impl Wait {
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Wait::Paused => write!(f, "Paused by the Cluster's spec.paused or the annotation {}", annotation::PAUSED),
+            Wait::Paused { by_cluster: true } => write!(f, "Paused by the Cluster's spec.paused"),
+            Wait::Paused { by_cluster: false } => write!(f, "Paused by the annotation {}", annotation::PAUSED),
             Wait::WaitingForCluster => {
                 write!(f, "Waiting for a Cluster whose spec.controlPlaneRef names this control plane")
             }

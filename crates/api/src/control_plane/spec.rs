@@ -55,7 +55,7 @@ pub struct QuorateControlPlaneSpec {
     /// When and how Machines are replaced.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Rollout,
-    /// Limits on replacing Machines that a MachineHealthCheck finds unhealthy.
+    /// Limits on replacing Machines that a MachineHealthCheck finds unhealthy. Accepted, and has no effect.
     #[serde(default, skip_serializing_if = "is_default")]
     pub remediation: Remediation,
     /// How new Machines, their InfraMachines and their KubeadmConfigs are named.
@@ -183,7 +183,7 @@ pub struct Rollout {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub after: Option<Timestamp>,
-    /// Replaces Machines ahead of an event.
+    /// Replaces Machines ahead of an event. Accepted, and has no effect.
     #[serde(default, skip_serializing_if = "is_default")]
     pub before: RolloutBefore,
     /// The order in which Machines come and go.

@@ -9,7 +9,8 @@ use crate::step::{Action, Kind, Write};
 use crate::wait::Wait;
 
 pub(super) fn pause(situation: &Situation) -> Stage {
-    if situation.objects.is_paused() { wait(Wait::Paused) } else { GO_ON }
+    let by_cluster = situation.objects.cluster.as_ref().is_some_and(|cluster| cluster.spec.paused);
+    if situation.objects.is_paused() { wait(Wait::Paused { by_cluster }) } else { GO_ON }
 }
 
 /// Workers go first, since they need the API to be drained. Then all Machines go at once, quorum and all.

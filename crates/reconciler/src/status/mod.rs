@@ -16,7 +16,6 @@ use crate::naming;
 use crate::plan::{Plan, secrets};
 use crate::situation::{Replica, Situation};
 use crate::step::{Kind, Target};
-use crate::wait::Wait;
 
 /// Only what differs from what is stored, so that a control plane at rest causes no write.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,11 +60,8 @@ impl Situation<'_> {
         let control_plane = &self.objects.control_plane;
         let doing = failure.map_or_else(|| plan.to_string(), |failure| format!("{plan}: {failure}"));
         let settled = Verdict { status: (*plan == Plan::Settled).into(), reason: plan.reason(), message: doing };
-        let paused = if *plan == Plan::Wait(Wait::Paused) {
-            Verdict::yes(Reason::Paused)
-        } else {
-            Verdict::no(Reason::NotPaused, "")
-        };
+        let paused =
+            if self.objects.is_paused() { Verdict::yes(Reason::Paused) } else { Verdict::no(Reason::NotPaused, "") };
         let is_paused = paused.is_true();
         let mut verdicts = ControlPlaneVerdicts::from([
             (ControlPlaneCondition::Settled, settled.clone()),

@@ -24,6 +24,8 @@ pub use self::tls::EtcdCredentials;
 use self::wire::Watched;
 use crate::observation::{Node, Observation, Probe, Seen};
 
+type OnChange = Arc<dyn Fn() + Send + Sync>;
+
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
     #[error("it is not a kubeconfig with a current context")]
@@ -42,7 +44,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Starts to watch Nodes and static pods, and calls `on_change` when one changes in a way that matters.
+    /// Starts to watch Nodes and static pods, and calls `on_change` when one changes in a way that matters, or
+    /// when an etcd member hangs up.
     /// Nothing is sent until the caller yields. With no `etcd`, no member is asked.
     pub fn open(
         kubeconfig: &str,
@@ -51,9 +54,10 @@ impl Connection {
         on_change: impl Fn() + Send + Sync + 'static,
     ) -> Result<Connection, ConnectError> {
         let client = quorate_transport::client(self_contained(kubeconfig)?, gate)?;
+        let on_change: OnChange = Arc::new(on_change);
         Ok(Connection {
-            etcd: etcd.map(|credentials| etcd::Members::new(client.clone(), credentials)),
-            watches: Mutex::new(watch::Watches::start(client.clone(), Arc::new(on_change))),
+            etcd: etcd.map(|credentials| etcd::Members::new(client.clone(), credentials, on_change.clone())),
+            watches: Mutex::new(watch::Watches::start(client.clone(), on_change)),
             client,
         })
     }

@@ -2,17 +2,24 @@
 
 use std::io;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, Portforwarder};
 use quorate_transport::CallError;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 
+use super::OnChange;
+
 pub(super) struct Tunnel {
     stream: DuplexStream,
     forwarder: Portforwarder,
+    pub(super) on_close: OnClose,
 }
+
+/// Called, if it has been set, when the far end closes the tunnel.
+pub(super) type OnClose = Arc<OnceLock<OnChange>>;
 
 impl Tunnel {
     pub(super) async fn open(client: &kube::Client, pod: &str, port: u16) -> Result<Tunnel, CallError> {
@@ -23,7 +30,7 @@ impl Tunnel {
             forwarder.abort();
             return Err(CallError::Unreadable("the tunnel has no stream".to_owned()));
         };
-        Ok(Tunnel { stream, forwarder })
+        Ok(Tunnel { stream, forwarder, on_close: OnClose::default() })
     }
 }
 
@@ -36,7 +43,12 @@ impl Drop for Tunnel {
 
 impl AsyncRead for Tunnel {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(cx, buf)
+        let room = buf.remaining();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
+        if let Some(on_close) = self.on_close.get().filter(|_| room > 0 && buf.remaining() == room) {
+            on_close();
+        }
+        Poll::Ready(Ok(()))
     }
 }
 

@@ -11,13 +11,12 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::OnChange;
 use super::wire::{self, Watched};
 
 /// Below the idle limit of common load balancers, which drop a quiet connection without a word.
 const WATCH_SECONDS: u64 = 200;
 const LARGEST_EVENT: usize = 4 << 20;
-
-type OnChange = Arc<dyn Fn() + Send + Sync>;
 
 pub(super) struct Watches {
     client: kube::Client,

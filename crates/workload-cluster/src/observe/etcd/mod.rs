@@ -11,18 +11,20 @@ use parking_lot::Mutex;
 use quorate_api::text;
 
 pub use self::change::EtcdError;
+use super::OnChange;
 use super::tls::EtcdCredentials;
 
 pub(super) struct Members {
     api: kube::Client,
     credentials: EtcdCredentials,
+    on_change: OnChange,
     /// By Node. Only a client whose last probe was answered is kept, so a broken one cannot linger.
     clients: Mutex<BTreeMap<String, Client>>,
 }
 
 impl Members {
-    pub(super) fn new(api: kube::Client, credentials: EtcdCredentials) -> Members {
-        Members { api, credentials, clients: Mutex::default() }
+    pub(super) fn new(api: kube::Client, credentials: EtcdCredentials, on_change: OnChange) -> Members {
+        Members { api, credentials, on_change, clients: Mutex::default() }
     }
 }
 

@@ -47,24 +47,31 @@ impl Members {
 
     pub(super) async fn probe(&self, node: &str) -> Probe {
         let kept = self.clients.lock().remove(node);
-        let reached_host = AtomicBool::new(false);
+        let (reached_host, hung_up) = (AtomicBool::new(false), AtomicBool::new(false));
         let attempt = async |number: usize| {
-            let mut client = if let (0, Some(kept)) = (number, &kept) {
-                kept.clone()
+            let (mut client, on_close) = if let (0, Some(kept)) = (number, &kept) {
+                (kept.clone(), None)
             } else {
                 let tunnel = self.tunnel(node).await?;
                 reached_host.store(true, Ordering::Relaxed);
-                self.connect(node, tunnel).await?
+                let on_close = tunnel.on_close.clone();
+                match self.connect(node, tunnel).await {
+                    Ok(client) => (client, Some(on_close)),
+                    // Twice is an answer, with no need to wait for attempts that hang at a dead API server.
+                    Err(probe) if hung_up.swap(true, Ordering::Relaxed) => return Ok(probe),
+                    Err(probe) => return Err(probe),
+                }
             };
             let report = report(&mut client).await.map_err(|error| Probe::Silent(describe(&error)))?;
-            Ok((client, report))
+            // A member that dies says so at once this way, long before its kubelet does.
+            if let Some(on_close) = on_close {
+                on_close.get_or_init(|| self.on_change.clone());
+            }
+            self.clients.lock().insert(node.to_owned(), client);
+            Ok(Probe::Answered(report))
         };
         match hedge::first_success(&attempt).await {
-            Ok((client, report)) => {
-                self.clients.lock().insert(node.to_owned(), client);
-                Probe::Answered(report)
-            }
-            Err(Some(unreachable @ Probe::Unreachable(_))) => unreachable,
+            Ok(probe) | Err(Some(probe @ Probe::Unreachable(_))) => probe,
             // A kept tunnel that fails may have lost its API server, so only a new one speaks of the member.
             Err(_) if !reached_host.load(Ordering::Relaxed) => {
                 Probe::Unreachable("no tunnel opened in time".to_owned())
