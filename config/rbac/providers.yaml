@@ -17,13 +17,14 @@ subjects:
   - {kind: ServiceAccount, name: quorate, namespace: quorate-system}
 ---
 # The kubeadm bootstrap provider reads a Cluster's control plane whenever it renders bootstrap data.
+# Metal3 reads it to reuse hosts, and without the right stops doing so in silence.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: quorate-control-plane-reader
 rules:
   - apiGroups: [controlplane.cluster.x-k8s.io]
-    resources: [quoratecontrolplanes]
+    resources: [quoratecontrolplanes, quoratecontrolplanetemplates]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -31,5 +32,11 @@ kind: ClusterRoleBinding
 metadata:
   name: quorate-control-plane-reader
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: quorate-control-plane-reader}
+# As Users, since clusterctl moves every ServiceAccount subject into Quorate's own namespace.
 subjects:
-  - {kind: ServiceAccount, name: capi-kubeadm-bootstrap-manager, namespace: capi-kubeadm-bootstrap-system}
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: system:serviceaccount:capi-kubeadm-bootstrap-system:capi-kubeadm-bootstrap-manager
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: system:serviceaccount:capm3-system:capm3-manager

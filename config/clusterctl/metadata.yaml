@@ -1,0 +1,5 @@
+# Each minor release needs an entry, and old ones stay: clusterctl upgrades from them.
+apiVersion: clusterctl.cluster.x-k8s.io/v1alpha3
+kind: Metadata
+releaseSeries:
+  - {major: 0, minor: 1, contract: v1beta2}
