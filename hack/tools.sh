@@ -4,7 +4,9 @@
 #   source hack/tools.sh
 #   install_tools                # everything; exports PROTOC and extends PATH
 #   install_tool NAME VERSION    # one conda-forge package, into $QUORATE_CACHE/NAME-VERSION
+#   install_promtool             # puts promtool on PATH, or fails
 #   lint_python                  # ruff and mypy on hack/*.py
+#   workspace_version            # prints the version in Cargo.toml
 #
 # crates/lab/src/programs.rs looks for the same versions in the same place.
 
@@ -36,6 +38,17 @@ install_tool() {
     [[ -e $prefix/.installed ]] && return
     _install_once "$_rattler" _fetch_rattler &&
         _install_once "$prefix" _fetch_package "$1" "$2"
+}
+
+# conda-forge has no promtool, so this one is the distribution's and is not pinned.
+install_promtool() {
+    command -v promtool >/dev/null && return
+    command -v apt-get >/dev/null && _install_once "$QUORATE_CACHE/promtool" _fetch_promtool || return
+    export PATH=$QUORATE_CACHE/promtool/bin:$PATH
+}
+
+workspace_version() {
+    sed -n '/^\[workspace.package\]/,/^$/s/^version = "\(.*\)"$/\1/p' "$_hack/../Cargo.toml"
 }
 
 lint_python() {
@@ -75,3 +88,17 @@ _fetch_rattler() {
 _fetch_package() {
     PYTHONPATH=$_rattler python3 "$_hack/conda_install.py" "$QUORATE_CACHE/downloads" "$@"
 }
+
+# Package lists of its own need no root, and a fresh container has none.
+_fetch_promtool() (
+    mkdir -p "$1/bin" "$1/apt/lists/partial" && cd "$1/apt" || exit
+    local apt=(apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)")
+    # A source that is away matters only if the download then fails.
+    "${apt[@]}" update &>update.log || true
+    # Up to Debian 12, promtool is part of the server's package.
+    if ! { "${apt[@]}" download promtool || "${apt[@]}" download prometheus; } &>>update.log; then
+        tail -n 5 update.log
+        exit 1
+    fi
+    dpkg-deb --extract ./*.deb files && mv files/usr/bin/promtool ../bin && cd .. && rm -rf apt
+)

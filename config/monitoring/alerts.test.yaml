@@ -1,0 +1,165 @@
+# promtool test rules alerts.test.yaml. The rules are evaluated once a minute, and so are the series sampled.
+rule_files: [alerts.yaml]
+tests:
+  - name: a shard without a leader fires, whether its Pods are there or not; a hand-off does not
+    interval: 1m
+    input_series:
+      - series: quorate_leader{lease="handed-off", pod="a"}
+        values: 1x9 stale
+      - series: quorate_leader{lease="handed-off", pod="b"}
+        values: 0x11 1x30
+      - series: quorate_leader{lease="standing-by", pod="c"}
+        values: 1x9 0x30
+      - series: quorate_leader{lease="gone", pod="d"}
+        values: 1x9 stale
+    alert_rule_test:
+      - {alertname: QuorateNoLeader, eval_time: 11m, exp_alerts: []}
+      - alertname: QuorateNoLeader
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, lease: standing-by}
+            exp_annotations: {summary: Quorate has no leader for Lease standing-by}
+          - exp_labels: {severity: critical, lease: gone}
+            exp_annotations: {summary: Quorate has no leader for Lease gone}
+
+  - name: no metrics at all fire
+    interval: 1m
+    input_series: []
+    alert_rule_test:
+      - {alertname: QuorateNoLeader, eval_time: 4m, exp_alerts: []}
+      - alertname: QuorateNoLeader
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: Quorate has no leader}
+
+  - name: an outage fires across a hand-off; a blip does not
+    interval: 1m
+    input_series:
+      - series: quorate_control_plane_available{cluster_namespace="ns", cluster_name="down", control_plane="cp", pod="a"}
+        values: 1x9 0x2 stale
+      - series: quorate_control_plane_available{cluster_namespace="ns", cluster_name="down", control_plane="cp", pod="b"}
+        values: _x13 0x10
+      - series: quorate_control_plane_available{cluster_namespace="ns", cluster_name="blip", control_plane="cp"}
+        values: 1x13 0x2 1x10
+      - series: quorate_control_plane_available{cluster_namespace="ns", cluster_name="up", control_plane="cp"}
+        values: 1x30
+    alert_rule_test:
+      - {alertname: QuorateControlPlaneUnavailable, eval_time: 14m, exp_alerts: []}
+      - alertname: QuorateControlPlaneUnavailable
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster_namespace: ns, cluster_name: down, control_plane: cp}
+            exp_annotations: {summary: The control plane of ns/down is not available}
+
+  - name: a lost margin fires; one replica, which never had one, does not
+    interval: 1m
+    input_series:
+      - series: quorate_etcd_failures_tolerated{cluster_namespace="ns", cluster_name="degraded", control_plane="cp"}
+        values: 0x60
+      - series: quorate_control_plane_replicas{cluster_namespace="ns", cluster_name="degraded", control_plane="cp", state="desired"}
+        values: 3x60
+      - series: quorate_etcd_failures_tolerated{cluster_namespace="ns", cluster_name="healthy", control_plane="cp"}
+        values: 1x60
+      - series: quorate_control_plane_replicas{cluster_namespace="ns", cluster_name="healthy", control_plane="cp", state="desired"}
+        values: 3x60
+      - series: quorate_etcd_failures_tolerated{cluster_namespace="ns", cluster_name="single", control_plane="cp"}
+        values: 0x60
+      - series: quorate_control_plane_replicas{cluster_namespace="ns", cluster_name="single", control_plane="cp", state="desired"}
+        values: 1x60
+      - series: quorate_etcd_failures_tolerated{cluster_namespace="ns", cluster_name="broken-single", control_plane="cp"}
+        values: -1x60
+      - series: quorate_control_plane_replicas{cluster_namespace="ns", cluster_name="broken-single", control_plane="cp", state="desired"}
+        values: 1x60
+      - series: quorate_control_plane_replicas{cluster_namespace="ns", cluster_name="single", control_plane="cp", state="current"}
+        values: 3x60
+    alert_rule_test:
+      - {alertname: QuorateQuorumAtRisk, eval_time: 14m, exp_alerts: []}
+      - alertname: QuorateQuorumAtRisk
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster_namespace: ns, cluster_name: degraded, control_plane: cp}
+            exp_annotations: {summary: etcd of ns/degraded can bear no further failure}
+          - exp_labels: {severity: critical, cluster_namespace: ns, cluster_name: broken-single, control_plane: cp}
+            exp_annotations: {summary: etcd of ns/broken-single can bear no further failure}
+
+  - name: a rollout that stands still or never ends fires; a slow, paused or finished one does not
+    interval: 1m
+    input_series:
+      - series: quorate_control_plane_rollout_age_seconds{cluster_namespace="ns", cluster_name="stuck", control_plane="cp"}
+        values: 0+60x150
+      - series: quorate_control_plane_replicas{cluster_namespace="ns", cluster_name="stuck", control_plane="cp", state="up_to_date"}
+        values: 1x150
+      - series: quorate_control_plane_waiting{cluster_namespace="ns", cluster_name="stuck", control_plane="cp", reason="MachineJoining"}
+        values: 1x150
+      - series: quorate_control_plane_rollout_age_seconds{cluster_namespace="ns", cluster_name="looping", control_plane="cp"}
+        values: 39000+60x150
+      - series: quorate_control_plane_replicas{cluster_namespace="ns", cluster_name="looping", control_plane="cp", state="up_to_date"}
+        values: 0x29 1x29 0x29 1x60
+      - series: quorate_control_plane_rollout_age_seconds{cluster_namespace="ns", cluster_name="slow", control_plane="cp"}
+        values: 0+60x150
+      - series: quorate_control_plane_replicas{cluster_namespace="ns", cluster_name="slow", control_plane="cp", state="up_to_date", pod="a"}
+        values: 1x49 stale
+      - series: quorate_control_plane_replicas{cluster_namespace="ns", cluster_name="slow", control_plane="cp", state="up_to_date", pod="b"}
+        values: _x50 2x49 3x50
+      - series: quorate_control_plane_rollout_age_seconds{cluster_namespace="ns", cluster_name="resumed", control_plane="cp"}
+        values: 0+60x150
+      - series: quorate_control_plane_replicas{cluster_namespace="ns", cluster_name="resumed", control_plane="cp", state="up_to_date"}
+        values: 1x150
+      - series: quorate_control_plane_waiting{cluster_namespace="ns", cluster_name="resumed", control_plane="cp", reason="Paused"}
+        values: 1x79 stale
+      - series: quorate_control_plane_rollout_age_seconds{cluster_namespace="ns", cluster_name="settled", control_plane="cp"}
+        values: 0x150
+      - series: quorate_control_plane_replicas{cluster_namespace="ns", cluster_name="settled", control_plane="cp", state="up_to_date"}
+        values: 3x150
+    alert_rule_test:
+      - {alertname: QuorateRolloutStuck, eval_time: 1h, exp_alerts: []}
+      - alertname: QuorateRolloutStuck
+        eval_time: 90m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_namespace: ns, cluster_name: stuck, control_plane: cp}
+            exp_annotations: {summary: The rollout of ns/stuck is stuck}
+          - exp_labels: {severity: warning, cluster_namespace: ns, cluster_name: looping, control_plane: cp}
+            exp_annotations: {summary: The rollout of ns/looping is stuck}
+
+  - name: above four fifths of the quota fires
+    interval: 1m
+    input_series:
+      - series: quorate_etcd_size_bytes{cluster_namespace="ns", cluster_name="full", control_plane="cp"}
+        values: 850x20
+      - series: quorate_etcd_quota_bytes{cluster_namespace="ns", cluster_name="full", control_plane="cp"}
+        values: 1000x20
+      - series: quorate_etcd_size_bytes{cluster_namespace="ns", cluster_name="roomy", control_plane="cp"}
+        values: 790x20
+      - series: quorate_etcd_quota_bytes{cluster_namespace="ns", cluster_name="roomy", control_plane="cp"}
+        values: 1000x20
+      - series: quorate_etcd_size_bytes{cluster_namespace="ns", cluster_name="no-quota", control_plane="cp"}
+        values: 850x20
+      - series: quorate_etcd_quota_bytes{cluster_namespace="ns", cluster_name="no-quota", control_plane="cp"}
+        values: 0x20
+    alert_rule_test:
+      - {alertname: QuorateEtcdNearlyFull, eval_time: 9m, exp_alerts: []}
+      - alertname: QuorateEtcdNearlyFull
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_namespace: ns, cluster_name: full, control_plane: cp}
+            exp_annotations: {summary: etcd of ns/full has used 85% of its quota}
+
+  - name: 29 days left fire, and so does none; 31 do not
+    interval: 1m
+    input_series:
+      - series: quorate_certificate_expiry_timestamp_seconds{cluster_namespace="ns", cluster_name="old", control_plane="cp", certificate="machines"}
+        values: 2505600x20
+      - series: quorate_certificate_expiry_timestamp_seconds{cluster_namespace="ns", cluster_name="old", control_plane="cp", certificate="kubeconfig"}
+        values: 1x20
+      - series: quorate_certificate_expiry_timestamp_seconds{cluster_namespace="ns", cluster_name="old", control_plane="cp", certificate="ca"}
+        values: 2678400x20
+    alert_rule_test:
+      - {alertname: QuorateCertificateExpiring, eval_time: 14m, exp_alerts: []}
+      - alertname: QuorateCertificateExpiring
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_namespace: ns, cluster_name: old, control_plane: cp, certificate: machines}
+            exp_annotations: {summary: Certificate machines of ns/old has less than 30 days left}
+          - exp_labels: {severity: warning, cluster_namespace: ns, cluster_name: old, control_plane: cp, certificate: kubeconfig}
+            exp_annotations: {summary: Certificate kubeconfig of ns/old has less than 30 days left}
