@@ -63,12 +63,19 @@ impl Subject<'_> {
 
     /// Waits until a condition has this reason for the present spec, and returns its message.
     pub async fn reaches(&self, kind: &str, reason: &str) -> Result<String> {
+        self.says(kind, reason, "").await
+    }
+
+    /// As [`Self::reaches`], until the message holds `words` too. While a fault is new, the first may not be the last.
+    pub async fn says(&self, kind: &str, reason: &str, words: &str) -> Result<String> {
         let holds = |it: &Value| {
             it.condition(kind)["reason"] == reason
+                && it.condition(kind)["message"].text().contains(words)
                 && it.condition(kind)["observedGeneration"] == it["metadata"]["generation"]
         };
         let control_planes = self.management.objects(Kind::CONTROL_PLANE);
-        let found = control_planes.wait_for_one(self.name, &format!("{kind} to be {reason}"), DEADLINE, holds).await?;
+        let found =
+            control_planes.wait_for_one(self.name, &format!("{kind} to be {reason} {words}"), DEADLINE, holds).await?;
         Ok(found.condition(kind)["message"].text().to_owned())
     }
 

@@ -156,6 +156,7 @@ pub struct MachineStatus {
     pub node_ref: Option<NodeRef>,
     pub node_info: NodeInfo,
     pub addresses: Vec<Address>,
+    pub certificates_expiry_date: Option<Timestamp>,
     pub conditions: Conditions,
 }
 

@@ -110,6 +110,14 @@ impl Membership {
     }
 }
 
+/// A member's database, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Storage {
+    pub size: u64,
+    /// etcd reports it from 3.6 on.
+    pub quota: Option<u64>,
+}
+
 /// What this pass knows of etcd.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Etcd {

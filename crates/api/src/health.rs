@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::cluster_api::Machine;
 use crate::condition::{ControlPlaneVerdicts, MachineCondition, MachineVerdicts, Verdict};
-use crate::etcd::Etcd;
+use crate::etcd::{Etcd, Storage};
 
 /// What the management cluster says should be there.
 pub struct Expected<'a> {
@@ -29,6 +29,8 @@ pub struct Health {
     /// `ControlPlaneComponentsHealthy` and, with stacked etcd, `EtcdClusterHealthy`.
     pub control_plane: ControlPlaneVerdicts,
     pub etcd: Etcd,
+    /// Of each member that answered, by the name of its Node.
+    pub etcd_storage: BTreeMap<String, Storage>,
     pub kubeadm_config: KubeadmConfigMap,
     /// Whether an API server with this cluster's certificate answered, even with a refusal.
     pub api_answered: bool,

@@ -88,6 +88,17 @@ impl KubeadmConfigSpec {
         })
     }
 
+    /// The size at which a stacked etcd member of this config raises NOSPACE.
+    pub fn etcd_quota(&self) -> u64 {
+        let flags = self.at(&["clusterConfiguration", "etcd", "local", "extraArgs"]).and_then(Value::as_array);
+        let flag = flags
+            .into_iter()
+            .flatten()
+            .rfind(|flag| flag.get("name").is_some_and(|name| name == "quota-backend-bytes"));
+        let quota = flag.and_then(|flag| flag.get("value")?.as_str()?.parse().ok());
+        quota.filter(|quota| *quota > 0).unwrap_or(2 << 30)
+    }
+
     pub fn key_algorithm(&self) -> KeyAlgorithm {
         let named = self.cluster_setting("encryptionAlgorithm");
         named.and_then(|name| KeyAlgorithm::deserialize(name).ok()).unwrap_or_default()

@@ -16,10 +16,17 @@ pub const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";
 /// KubeadmControlPlane's own, so that the fields of a Machine keep one owner when it changes hands.
 pub const FIELD_MANAGER: &str = "capi-kubeadmcontrolplane";
 
+/// The readiness gate of Quorate's own Pods.
+pub const LEADER_ELECTED_GATE: &str = "controlplane.cluster.x-k8s.io/quorate-leader-elected";
+
 pub mod label {
     pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
     pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
     pub const CONTROL_PLANE_NAME: &str = "cluster.x-k8s.io/control-plane-name";
+    pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
+    /// On the leader's Pod, with [`LEASE`] to tell shards apart.
+    pub const LEADER: &str = "controlplane.cluster.x-k8s.io/quorate-leader";
+    pub const LEASE: &str = "controlplane.cluster.x-k8s.io/quorate-lease";
     /// Both a label and a taint.
     pub const NODE_ROLE_CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 }

@@ -1,15 +1,24 @@
 //! The `quorate` command.
 
 mod controller;
+mod kubeconfig;
 
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand};
+use quorate_api::text;
+
+const EXAMPLES: &str = "\
+Examples:
+  quorate crds | kubectl apply --server-side -f -
+  quorate controller --kubeconfig management.kubeconfig
+  source <(quorate completion bash)";
 
 /// A Cluster API control-plane provider that never loses etcd quorum.
 #[derive(Parser)]
-#[command(name = "quorate", version)]
+#[command(name = "quorate", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -18,28 +27,53 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Reconcile the QuorateControlPlanes of a management cluster
-    Controller(controller::Options),
+    Controller(Box<controller::Options>),
     /// Print the CustomResourceDefinitions
     Crds,
+    /// Print a shell's completion script
+    Completion { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Controller(options) => controller::run(options),
-        Command::Crds => print_crds(),
+    let outcome = match Cli::try_parse().map(|cli| cli.command) {
+        Ok(Command::Controller(options)) => controller::run(&options),
+        Ok(Command::Crds) => print_crds(),
+        Ok(Command::Completion { shell }) => print_completion(shell),
+        Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            help.exit()
+        }
+        Err(mistake) => Err(anyhow::Error::msg(in_one_line(&mistake))),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", quorate_api::text::printable(&format!("{error:#}"), 2000));
+            eprintln!("error: {}", text::printable(&format!("{error:#}"), 2000));
             ExitCode::FAILURE
         }
     }
 }
 
+/// A Pod's last log line is often all that its operator sees.
+fn in_one_line(mistake: &clap::Error) -> String {
+    let rendered = mistake.to_string();
+    let parts = rendered.split("\n\n").take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
+    let parts: Vec<String> = parts.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    format!("{}; see --help", parts.join("; ").trim_start_matches("error: "))
+}
+
 fn print_crds() -> anyhow::Result<()> {
-    let yaml = quorate_api::text::yaml(&quorate_api::control_plane::crd()).map_err(anyhow::Error::msg)?;
-    match std::io::stdout().write_all(yaml.as_bytes()) {
+    print(text::yaml(&quorate_api::control_plane::crd()).map_err(anyhow::Error::msg)?.as_bytes())
+}
+
+fn print_completion(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "quorate", &mut script);
+    print(&script)
+}
+
+/// A reader that has seen enough is no error.
+fn print(output: &[u8]) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(output) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }

@@ -1,14 +1,16 @@
-//! The small HTTP server behind `/healthz` and `/readyz`.
+//! The small HTTP server behind `/healthz`, `/readyz` and `/metrics`.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{Response, StatusCode};
+use http::{HeaderValue, Response, StatusCode, header};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
+
+use crate::Metrics;
 
 /// Answers each request with what `route` makes of its path. Never returns.
 pub async fn serve(
@@ -38,6 +40,16 @@ pub fn probes(is_ready: impl Fn() -> bool) -> impl Fn(&str) -> Option<Response<S
         "/readyz" if !is_ready() => Some(text(StatusCode::SERVICE_UNAVAILABLE, "starting")),
         "/healthz" | "/readyz" => Some(text(StatusCode::OK, "ok")),
         _ => None,
+    }
+}
+
+/// The route of the metrics.
+pub fn metrics(metrics: Arc<Metrics>) -> impl Fn(&str) -> Option<Response<String>> {
+    move |path| {
+        let mut response = Response::new((path == "/metrics").then(|| metrics.render().ok())??);
+        let format = HeaderValue::from_static("application/openmetrics-text; version=1.0.0; charset=utf-8");
+        response.headers_mut().insert(header::CONTENT_TYPE, format);
+        Some(response)
     }
 }
 

@@ -1,8 +1,17 @@
 //! Runs the reconciler against a management cluster: watches, reads, executes and publishes. It decides nothing.
+//!
+//! [`run`] knows nothing of elections: [`election::Candidate::lead`] starts it, and ends it by dropping it.
 
+pub mod election;
 pub mod endpoints;
 mod management;
+mod metrics;
 mod pass;
 mod run;
+mod shard;
+pub mod startup;
+mod workers;
 
-pub use run::run;
+pub use metrics::Metrics;
+pub use run::{Settings, run};
+pub use shard::Shard;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use futures::{StreamExt, future, stream};
@@ -17,22 +18,34 @@ use tracing::Instrument;
 
 use crate::management::{Key, Management};
 use crate::pass::{self, Memory};
+use crate::workers::Workers;
+use crate::{Metrics, Shard};
 
 /// The scheduler needs only names; passes read from our own caches.
 type Stub = PartialObjectMeta<QuorateControlPlane>;
 
+pub struct Settings {
+    pub shard: Shard,
+    /// How many passes may work at one time.
+    pub concurrency: NonZeroUsize,
+    pub metrics: Arc<Metrics>,
+}
+
 struct Context {
-    management: Arc<Management>,
-    gate: Gate,
+    shared: pass::Context,
     memories: Mutex<HashMap<Key, Arc<tokio::sync::Mutex<Memory>>>>,
 }
 
 /// Reconciles every control plane until the future is dropped, which ends all its work. It starts from a fresh
 /// list of each kind. `on_ready` is called once those lists are in. It returns only if a watch has died.
-pub async fn run(client: kube::Client, gate: Gate, on_ready: impl FnOnce()) {
+/// `client` must be behind `gate`, as every connection to a workload cluster will be.
+pub async fn run(client: kube::Client, gate: Gate, settings: Settings, on_ready: impl FnOnce()) {
+    let Settings { shard, concurrency, metrics } = settings;
     let (wake, mut wakes) = mpsc::unbounded_channel();
-    let (management, watches) = Management::start(client, wake);
-    let context = Arc::new(Context { management: management.clone(), gate, memories: Mutex::default() });
+    let (management, watches) = Management::start(client, shard, wake);
+    let workers = Workers::new(concurrency, metrics.queue_depth.clone());
+    let shared = pass::Context { management: management.clone(), gate, metrics, workers };
+    let context = Arc::new(Context { shared, memories: Mutex::default() });
 
     let (store, mut writer) = reflector::store::<Stub>();
     writer.apply_watcher_event(&watcher::Event::InitDone);
@@ -44,12 +57,14 @@ pub async fn run(client: kube::Client, gate: Gate, on_ready: impl FnOnce()) {
             ..Default::default()
         };
         let stub: Stub = metadata.into_request_partial();
-        if tracked.management.control_planes.contains(&key) {
+        if tracked.shared.management.control_planes.contains(&key) {
             let reference = ObjectRef::from_obj(&stub);
+            tracked.shared.metrics.track(&key);
             tracked.memories.lock().entry(key).or_default();
             writer.apply_watcher_event(&watcher::Event::Apply(stub));
             future::ready(Some(reference))
         } else {
+            tracked.shared.metrics.forget(&key);
             tracked.memories.lock().remove(&key);
             writer.apply_watcher_event(&watcher::Event::Delete(stub));
             future::ready(None)
@@ -76,7 +91,10 @@ async fn reconcile(stub: Arc<Stub>, context: Arc<Context>) -> Result<Action, Inf
     let key = Key { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() };
     let Some(memory) = context.memories.lock().get(&key).cloned() else { return Ok(Action::await_change()) };
     let mut memory = memory.lock().await;
-    let span = tracing::info_span!(parent: None, "pass", control_plane = %key, cluster = tracing::field::Empty);
-    let again = pass::run(&context.management, &context.gate, &key, &mut memory).instrument(span).await;
+    let known = context.shared.management.control_planes.cache.get(&key).and_then(Result::ok);
+    let cluster = known.as_ref().and_then(|control_plane| control_plane.cluster_name()).unwrap_or_default();
+    // At this level, so that no filter leaves a line without its cluster.
+    let span = tracing::error_span!(parent: None, "pass", cluster, control_plane = %key);
+    let again = pass::run(&context.shared, &key, &mut memory).instrument(span).await;
     Ok(Action::requeue(again))
 }

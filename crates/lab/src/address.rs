@@ -19,6 +19,7 @@ pub(crate) mod port {
     pub const CONTROLLER_MANAGER: u16 = 21257;
     pub const SCHEDULER: u16 = 21259;
     pub const HEALTH: u16 = 21440;
+    pub const METRICS: u16 = 21080;
 }
 
 /// An address that no other lab takes while this value lives.

@@ -1,5 +1,6 @@
 //! Runs the shipped `quorate controller`.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -18,13 +19,26 @@ use crate::process::{Launch, Process, ProcessGroup};
 pub struct ControllerOptions {
     /// By default `$QUORATE_BIN`, or else the `quorate` that was built with the running program.
     pub program: Option<PathBuf>,
-    /// Flags after `--kubeconfig` and `--health-addr`.
+    /// By default the lab's `controller.kubeconfig`.
+    pub kubeconfig: Option<PathBuf>,
+    /// Flags after `--kubeconfig`, `--health-addr` and `--metrics-addr`.
     pub args: Vec<String>,
     /// The controller's environment holds only these and `RUST_LOG`.
     pub env: Vec<(String, String)>,
 }
 
 impl ControllerOptions {
+    pub fn with_args(args: &[&str]) -> Self {
+        Self { args: args.iter().map(|arg| (*arg).to_owned()).collect(), ..Self::default() }
+    }
+
+    /// A candidate for the Lease, in the Pod of this name in `quorate-system`.
+    pub fn replica(pod: &str, args: &[&str]) -> Self {
+        let env = [("POD_NAME", pod), ("POD_NAMESPACE", "quorate-system")];
+        let env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        Self { env, ..Self::with_args(&[&["--leader-elect"], args].concat()) }
+    }
+
     /// The program that would run, or an error that says how to build it.
     pub fn find_program(&self) -> Result<PathBuf> {
         if let Some(program) = self.program.clone().or(env::var_os("QUORATE_BIN").map(PathBuf::from)) {
@@ -47,11 +61,15 @@ pub struct Controller {
 }
 
 impl Controller {
-    pub(crate) async fn start(host: &Host, options: ControllerOptions) -> Result<Self> {
+    pub(crate) fn spawn(host: &Host, options: ControllerOptions) -> Result<Self> {
         let (address, program) = (Address::claim()?, options.find_program()?);
-        let kubeconfig = host.dir.join("controller.kubeconfig").display().to_string();
-        let health = address.socket(port::HEALTH).to_string();
-        let args = ["controller", "--kubeconfig", &kubeconfig, "--health-addr", &health].map(String::from);
+        let kubeconfig = options.kubeconfig.unwrap_or_else(|| host.dir.join("controller.kubeconfig"));
+        let args = [
+            "controller".to_owned(),
+            format!("--kubeconfig={}", kubeconfig.display()),
+            format!("--health-addr={}", address.socket(port::HEALTH)),
+            format!("--metrics-addr={}", address.socket(port::METRICS)),
+        ];
         let log_level = env::var("RUST_LOG").ok().map(|level| ("RUST_LOG".to_owned(), level));
         let launch = Launch {
             program,
@@ -59,10 +77,7 @@ impl Controller {
             env: log_level.into_iter().chain(options.env).collect(),
             log: host.dir.join("controller.log"),
         };
-        let controller =
-            Self { process: host.processes.spawn(&launch)?, launch, processes: host.processes.clone(), address };
-        controller.wait_until_ready().await?;
-        Ok(controller)
+        Ok(Self { process: host.processes.spawn(&launch)?, launch, processes: host.processes.clone(), address })
     }
 
     pub fn pid(&self) -> u32 {
@@ -72,6 +87,18 @@ impl Controller {
     /// Where it serves `/healthz` and `/readyz`: a loopback address of its own, the same after a restart.
     pub fn health_addr(&self) -> SocketAddr {
         self.address.socket(port::HEALTH)
+    }
+
+    /// Whether `/healthz` or `/readyz` answers 200.
+    pub async fn answers(&self, path: &'static str) -> bool {
+        Probe::Http(self.health_addr(), path).passes().await
+    }
+
+    /// Each series, with its labels as they are written, and its value.
+    pub async fn metrics(&self) -> Result<BTreeMap<String, f64>> {
+        let text = crate::probe::get(self.address.socket(port::METRICS), "/metrics").await?.context("no metrics")?;
+        let samples = text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(' '));
+        samples.map(|(series, value)| Ok((series.to_owned(), value.parse()?))).collect()
     }
 
     pub fn is_running(&self) -> bool {
@@ -99,7 +126,7 @@ impl Controller {
         self.wait_until_ready().await
     }
 
-    async fn wait_until_ready(&self) -> Result<()> {
+    pub async fn wait_until_ready(&self) -> Result<()> {
         Probe::Http(self.health_addr(), "/readyz").wait_for_start("the controller", &self.process).await
     }
 }

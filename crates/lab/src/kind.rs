@@ -20,6 +20,7 @@ impl Kind {
     pub const LAB_MACHINE_TEMPLATE: Self = Self { name: "LabMachineTemplate", ..Self::LAB_CLUSTER };
     pub const CONFIG_MAP: Self = Self::new("", "v1", "ConfigMap");
     pub const EVENT: Self = Self::new("", "v1", "Event");
+    pub const LEASE: Self = Self::new("coordination.k8s.io", "v1", "Lease");
     pub const NODE: Self = Self::new("", "v1", "Node");
     pub const POD: Self = Self::new("", "v1", "Pod");
     pub const SECRET: Self = Self::new("", "v1", "Secret");

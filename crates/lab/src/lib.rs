@@ -48,6 +48,7 @@ mod probe;
 mod process;
 mod programs;
 mod reconcile;
+mod replicas;
 mod stand_in;
 #[cfg(test)]
 mod tests;
@@ -59,7 +60,7 @@ pub use etcd::{Etcdctl, Member};
 pub use fault::{Fault, NEXT_MACHINE};
 pub use kind::Kind;
 pub use lab::Lab;
-pub use management::{AuditedRequest, ClusterApiCrds, KubectlOutput, Management, Options};
+pub use management::{AuditedRequest, ClusterApiCrds, KubectlOutput, Link, Management, Options};
 pub use manifest::ClusterManifest;
 pub use nix::sys::signal::Signal;
 pub use object::Object;

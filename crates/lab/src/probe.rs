@@ -42,17 +42,21 @@ impl Probe {
 
     async fn ask(&self) -> Result<bool> {
         match self {
-            Self::Http(address, path) => {
-                let mut stream = TcpStream::connect(address).await?;
-                let request = format!("GET {path} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n");
-                stream.write_all(request.as_bytes()).await?;
-                let mut reply = Vec::new();
-                stream.read_to_end(&mut reply).await?;
-                Ok(reply.starts_with(b"HTTP/1.1 200"))
-            }
+            Self::Http(address, path) => Ok(get(*address, path).await?.is_some()),
             Self::Https(client, path) => {
                 Ok(client.request_text(http::Request::get(*path).body(Vec::new())?).await.is_ok())
             }
         }
     }
+}
+
+/// The body of the answer, if its status is 200.
+pub(crate) async fn get(address: SocketAddr, path: &str) -> Result<Option<String>> {
+    let mut stream = TcpStream::connect(address).await?;
+    let request = format!("GET {path} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n");
+    stream.write_all(request.as_bytes()).await?;
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).await?;
+    let parts = reply.split_once("\r\n\r\n").filter(|(head, _)| head.starts_with("HTTP/1.1 200"));
+    Ok(parts.map(|(_, body)| body.to_owned()))
 }

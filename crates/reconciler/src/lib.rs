@@ -25,6 +25,6 @@ pub use objects::{DryRun, Objects, Refusal, Secret, SecretKind, Template, Worker
 pub use outdated::Difference;
 pub use plan::Plan;
 pub use situation::Situation;
-pub use status::Publication;
+pub use status::{Figures, Publication};
 pub use step::{Action, Kind, RemovalCause, Step, Target, Write};
 pub use wait::{Wait, WaitReason};

@@ -102,7 +102,7 @@ pub struct Secret {
     pub has_key: bool,
     /// Why it cannot be used.
     pub fault: Option<String>,
-    /// When a kubeconfig's client certificate expires.
+    /// When its certificate expires.
     pub expires: Option<Timestamp>,
 }
 

@@ -124,6 +124,11 @@ impl Call {
         self.sending(Method::PATCH, "application/merge-patch+json", patch)
     }
 
+    /// A JSON Patch. If one of its tests fails, the answer is 422.
+    pub fn json_patch(self, operations: &Value) -> Call {
+        self.sending(Method::PATCH, "application/json-patch+json", operations)
+    }
+
     /// Kubernetes' own kinds only.
     pub fn strategic_merge(self, patch: &Value) -> Call {
         self.sending(Method::PATCH, "application/strategic-merge-patch+json", patch)

@@ -23,8 +23,12 @@ impl Gate {
         Gate(Arc::new(is_open))
     }
 
+    pub fn is_open(&self) -> bool {
+        (self.0)()
+    }
+
     pub(crate) fn pass(&self) -> io::Result<()> {
-        if (self.0)() { Ok(()) } else { Err(io::Error::other("this process may no longer send")) }
+        if self.is_open() { Ok(()) } else { Err(io::Error::other("this process may no longer send")) }
     }
 }
 

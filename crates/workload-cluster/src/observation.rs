@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use quorate_api::condition::Status;
-use quorate_api::etcd::{Alarm, MemberId, Role};
+use quorate_api::etcd::{Alarm, MemberId, Role, Storage};
 use quorate_api::health::KubeadmConfigMap;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -71,6 +71,7 @@ pub struct Report {
     pub committed_index: u64,
     pub applied_index: u64,
     pub alarm: Option<Alarm>,
+    pub storage: Storage,
     pub standing: Standing,
 }
 

@@ -5,7 +5,9 @@
 mod admission;
 mod controller;
 mod crd;
+mod election;
 mod manifests;
+mod process;
 
 use anyhow::Result;
 use quorate_lab::{Kind, Management, Object};

@@ -15,8 +15,11 @@ async fn an_upgrade_waits_for_a_sick_member_and_survives_kills() -> Result<()> {
     let old = bench.machines().await?;
     bench.lab.inject(&old[1], Fault::EtcdDown).await?;
     bench.demo().edit(json!({"version": NEW})).await?;
-    bench.demo().reaches("Settled", "MachineNotHealthy").await?;
     bench.machine_has(&old[1], "EtcdPodHealthy", "False").await?;
+    bench
+        .demo()
+        .says("Settled", "MachineNotHealthy", &format!("{} is not healthy: EtcdMemberHealthy is False", old[1]))
+        .await?;
     let described = bench.lab.kubectl(&["describe", "qcp", "demo"], "").await?.ok()?;
     assert!(
         described.contains(&format!("Machine {} is not healthy: EtcdMemberHealthy is False", old[1])),
@@ -80,7 +83,7 @@ async fn each_member_is_asked_itself_and_deleted_machines_are_replaced() -> Resu
     let sound = first.iter().find(|name| **name != leader).unwrap();
     bench.lab.inject(&leader, Fault::PowerOff).await?;
     bench.lab.objects(Kind::MACHINE).delete(sound).await?;
-    assert!(bench.demo().reaches("Settled", "QuorumAtRisk").await?.contains("1 of 2 etcd voters"));
+    bench.demo().says("Settled", "QuorumAtRisk", "1 of 2 etcd voters").await?;
     bench.lab.objects(Kind::MACHINE).delete(&leader).await?;
     let history = bench.settles().await?;
     assert_eq!((history.created().len(), bench.zones()), (2, vec![1, 1, 1]));

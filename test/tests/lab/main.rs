@@ -3,6 +3,7 @@
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test may panic")]
 
 mod faults;
+mod handoff;
 mod lifecycle;
 mod single_replica;
 

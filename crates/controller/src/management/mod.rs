@@ -18,18 +18,36 @@ use tokio::sync::mpsc::UnboundedSender;
 use self::infrastructure::Kinds;
 pub(crate) use self::resource::{Key, Resource};
 use self::watched::Scope;
-pub(crate) use self::watched::{ReadError, Source, Watched};
+pub(crate) use self::watched::{ReadError, Source, WATCH_SECONDS, Watched};
+use crate::Shard;
 
-const PARTS: Scope = Scope { selector: Some(label::CONTROL_PLANE), metadata_only: false, names: None };
-/// Metadata alone, so that no bootstrap data and no key sits in a cache.
-const SECRETS: Scope = Scope {
-    selector: Some(label::CLUSTER_NAME),
-    metadata_only: true,
-    names: Some(|name| SecretKind::ALL.iter().any(|kind| name.ends_with(kind.suffix()))),
-};
+impl Shard {
+    fn everything(&self) -> Scope {
+        Scope { namespace: self.namespace.clone(), ..Scope::default() }
+    }
+
+    fn control_planes(&self) -> Scope {
+        Scope { selector: self.selector(), ..self.everything() }
+    }
+
+    fn parts(&self) -> Scope {
+        Scope { selector: Some(label::CONTROL_PLANE.to_owned()), ..self.everything() }
+    }
+
+    /// Metadata alone, so that no bootstrap data and no key sits in a cache.
+    fn secrets(&self) -> Scope {
+        Scope {
+            selector: Some(label::CLUSTER_NAME.to_owned()),
+            metadata_only: true,
+            names: Some(|name| SecretKind::ALL.iter().any(|kind| name.ends_with(kind.suffix()))),
+            ..self.everything()
+        }
+    }
+}
 
 pub(crate) struct Management {
     pub(crate) client: kube::Client,
+    pub(crate) shard: Shard,
     pub(crate) control_planes: Watched<ControlPlane>,
     pub(crate) clusters: Watched<Cluster>,
     pub(crate) machines: Watched<Machine>,
@@ -51,6 +69,7 @@ impl Management {
     /// The future runs the watches. Each control plane that needs a pass is sent to `wake`.
     pub(crate) fn start(
         client: kube::Client,
+        shard: Shard,
         wake: UnboundedSender<Key>,
     ) -> (Arc<Management>, impl Future<Output = ()>) {
         let management = Arc::new_cyclic(|itself| {
@@ -58,14 +77,15 @@ impl Management {
             let own_change = calling(itself, |management, changed| management.wake(Key::of(changed)));
             let cluster_changed = calling(itself, |management, changed| management.wake_cluster(&Key::of(changed)));
             Management {
-                control_planes: Watched::new(&client, Resource::control_planes(), Scope::default(), own_change),
-                clusters: Watched::new(&client, Resource::clusters(), Scope::default(), cluster_changed),
-                machines: Watched::new(&client, Resource::machines(), PARTS, part_changed()),
-                configs: Watched::new(&client, Resource::configs(), PARTS, part_changed()),
-                secrets: Watched::new(&client, Resource::secrets(), SECRETS, part_changed()),
+                control_planes: Watched::new(&client, Resource::control_planes(), shard.control_planes(), own_change),
+                clusters: Watched::new(&client, Resource::clusters(), shard.everything(), cluster_changed),
+                machines: Watched::new(&client, Resource::machines(), shard.parts(), part_changed()),
+                configs: Watched::new(&client, Resource::configs(), shard.parts(), part_changed()),
+                secrets: Watched::new(&client, Resource::secrets(), shard.secrets(), part_changed()),
                 infra_machines: Kinds::default(),
                 templates: Kinds::default(),
                 client,
+                shard,
                 wake,
                 itself: itself.clone(),
             }
@@ -95,7 +115,7 @@ impl Management {
 
     pub(crate) async fn infra_kind(&self, kind: &GroupKind) -> Result<Option<Arc<Watched<MetaOnly>>>, CallError> {
         let (scope, on_change) =
-            (Scope { metadata_only: true, ..PARTS }, calling(&self.itself, Management::part_changed));
+            (Scope { metadata_only: true, ..self.shard.parts() }, calling(&self.itself, Management::part_changed));
         self.infra_machines
             .watch(&self.client, kind, |resource| Watched::new(&self.client, resource, scope, on_change))
             .await
@@ -107,7 +127,9 @@ impl Management {
     ) -> Result<Option<Arc<Watched<InfraTemplate>>>, CallError> {
         let on_change = calling(&self.itself, Management::template_changed);
         self.templates
-            .watch(&self.client, kind, |resource| Watched::new(&self.client, resource, Scope::default(), on_change))
+            .watch(&self.client, kind, |resource| {
+                Watched::new(&self.client, resource, self.shard.everything(), on_change)
+            })
             .await
     }
 

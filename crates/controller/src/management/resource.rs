@@ -65,6 +65,14 @@ impl Resource {
         Resource::new("v1", "Secret", "secrets")
     }
 
+    pub(crate) fn pods() -> Resource {
+        Resource::new("v1", "Pod", "pods")
+    }
+
+    pub(crate) fn leases() -> Resource {
+        Resource::new("coordination.k8s.io/v1", "Lease", "leases")
+    }
+
     pub(crate) fn events() -> Resource {
         Resource::new("events.k8s.io/v1", "Event", "events")
     }

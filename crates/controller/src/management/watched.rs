@@ -19,7 +19,7 @@ use super::cache::{self, Cache, Entry, Malformed, View};
 use super::resource::{Key, Resource};
 
 /// Below the idle limit of common load balancers, which drop a quiet connection without a word.
-const WATCH_SECONDS: u32 = 200;
+pub(crate) const WATCH_SECONDS: u32 = 200;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Source {
@@ -36,9 +36,10 @@ pub(crate) enum ReadError {
 }
 
 /// How much of a kind is watched.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Scope {
-    pub(crate) selector: Option<&'static str>,
+    pub(crate) namespace: Option<String>,
+    pub(crate) selector: Option<String>,
     pub(crate) metadata_only: bool,
     /// Which names to keep. Their content matters though it is not cached, so every change to one is reported.
     pub(crate) names: Option<fn(&str) -> bool>,
@@ -85,7 +86,7 @@ impl<V: View> Watched<V> {
 
     async fn follow<K>(&self)
     where
-        K: kube::Resource<DynamicType = kube::core::ApiResource>
+        K: kube::Resource<DynamicType = kube::core::ApiResource, Scope = kube::core::DynamicResourceScope>
             + Clone
             + Debug
             + DeserializeOwned
@@ -93,9 +94,11 @@ impl<V: View> Watched<V> {
             + Send
             + 'static,
     {
-        let api = Api::<K>::all_with(self.client.clone(), &self.resource.0);
-        let config =
-            watcher::Config { label_selector: self.scope.selector.map(str::to_owned), ..watcher::Config::default() };
+        let api = match &self.scope.namespace {
+            Some(namespace) => Api::<K>::namespaced_with(self.client.clone(), namespace, &self.resource.0),
+            None => Api::<K>::all_with(self.client.clone(), &self.resource.0),
+        };
+        let config = watcher::Config { label_selector: self.scope.selector.clone(), ..watcher::Config::default() };
         let mut events = std::pin::pin!(watcher(api, config.timeout(WATCH_SECONDS).page_size(100)).default_backoff());
         let parse = |object: K| Some(self.parse(&serde_json::to_value(object).ok()?)).filter(|entry| self.keeps(entry));
         let mut listed = Vec::new();

@@ -11,7 +11,7 @@ use quorate_api::control_plane::ControlPlane;
 use quorate_api::kubeadm::KeyAlgorithm;
 use quorate_api::meta::Meta;
 use quorate_api::names;
-use quorate_pki::{Authority, KeyMaterial, Subject, kubeconfig};
+use quorate_pki::{Authority, KeyMaterial, Subject, Validity, kubeconfig};
 use quorate_reconciler::{Secret, SecretKind};
 use quorate_transport::{CallError, Gate};
 use quorate_workload_cluster::{Connection, EtcdCredentials};
@@ -64,7 +64,13 @@ impl StoredSecret {
         let needs_key =
             matches!(kind, SecretKind::EtcdClient | SecretKind::ServiceAccount) && material.private.is_empty();
         let fault = if needs_key { Some(quorate_pki::Error::Key) } else { material.check().err() };
-        Secret { has_key: !material.private.is_empty(), fault: fault.map(|fault| fault.to_string()), ..summary }
+        let expires = Validity::of(&material.public).ok().map(|validity| validity.not_after);
+        Secret {
+            has_key: !material.private.is_empty(),
+            fault: fault.map(|fault| fault.to_string()),
+            expires,
+            ..summary
+        }
     }
 }
 

@@ -7,7 +7,8 @@ mod pace;
 mod publish;
 mod read;
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use quorate_reconciler::{Objects, Plan, Situation};
@@ -18,7 +19,17 @@ use self::access::Access;
 use self::dry_run::DryRuns;
 use self::execute::Executor;
 use self::pace::Pace;
+use crate::Metrics;
 use crate::management::{Key, Management, ReadError, Source};
+use crate::workers::{Turn, Workers};
+
+/// What all passes share.
+pub(crate) struct Context {
+    pub(crate) management: Arc<Management>,
+    pub(crate) gate: Gate,
+    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) workers: Workers,
+}
 
 /// What is kept between the passes of one control plane. It saves work; losing it changes no decision.
 #[derive(Default)]
@@ -33,23 +44,31 @@ pub(crate) struct Memory {
 struct Pass<'a> {
     management: &'a Management,
     gate: &'a Gate,
+    metrics: &'a Metrics,
+    turn: Turn<'a>,
     key: &'a Key,
     memory: &'a mut Memory,
 }
 
 /// Returns how long to wait for the next pass, if nothing wakes it sooner.
-pub(crate) async fn run(management: &Management, gate: &Gate, key: &Key, memory: &mut Memory) -> Duration {
-    let mut pass = Pass { management, gate, key, memory };
-    match pass.reconcile().await {
+pub(crate) async fn run(context: &Context, key: &Key, memory: &mut Memory) -> Duration {
+    let Context { management, gate, metrics, workers } = context;
+    let mut pass = Pass { management, gate, metrics, turn: workers.turn().await, key, memory };
+    let started = Instant::now();
+    let again = match pass.reconcile().await {
         Ok(again) => again,
         Err(error) => {
             tracing::warn!("{error}");
+            metrics.pass_failed();
+            metrics.record_failed_read(key);
             if let Err(error) = publish::failed_read(management, key, &error.to_string()).await {
                 tracing::debug!("The status cannot be written: {error}");
             }
             pass.memory.pace.after_failure()
         }
-    }
+    };
+    metrics.pass_ended(started.elapsed());
+    again
 }
 
 impl Pass<'_> {
@@ -81,7 +100,7 @@ impl Pass<'_> {
         }
         let nodes: Vec<&str> = objects.machines.iter().filter_map(|machine| machine.node_name()).collect();
         match self.memory.access.connection() {
-            Some(connection) => connection.observe(&nodes).await,
+            Some(connection) => self.turn.yield_if_slow(connection.observe(&nodes)).await,
             None => Observation::not_made("there is no usable kubeconfig"),
         }
     }
@@ -95,6 +114,7 @@ impl Pass<'_> {
                 Executor { management: self.management, control_plane, connection: self.memory.access.connection() };
             match executor.carry_out(step).await {
                 Ok(()) => {
+                    self.metrics.step_taken(&step.action);
                     publish::step_taken(self.management, control_plane, &step.action).await;
                     again = Some(self.memory.pace.after_step());
                     // The snapshot is out of date now, so the next pass publishes. But a new control plane's first
@@ -114,10 +134,17 @@ impl Pass<'_> {
             }
         }
         let publication = situation.publication(&plan, failure.as_deref());
-        if let Err(error) = publish::write(self.management, control_plane, &publication).await {
-            if error.code() != Some(409) {
-                tracing::warn!("The status cannot be written: {error}");
-            }
+        let cluster = control_plane.cluster_name().unwrap_or_default();
+        self.metrics.record(self.key, cluster, situation.figures(&plan, &publication));
+        let written = publish::write(self.management, control_plane, &publication).await;
+        let refusal = written.as_ref().err().filter(|error| error.code() != Some(409));
+        if failure.is_some() || refusal.is_some() {
+            self.metrics.pass_failed();
+        }
+        if let Some(error) = refusal {
+            tracing::warn!("The status cannot be written: {error}");
+        }
+        if written.is_err() {
             return self.memory.pace.after_failure();
         }
         if again.is_none() || failure.is_some() {

@@ -17,7 +17,6 @@ impl Pass<'_> {
     pub(super) async fn read(&mut self, source: Source) -> Result<Option<Objects>, ReadError> {
         let Some(mut objects) = self.read_all_but_secrets(source).await? else { return Ok(None) };
         if let Some(cluster) = objects.cluster.as_ref().filter(|_| !objects.is_paused()) {
-            tracing::Span::current().record("cluster", &cluster.metadata.name);
             objects.secrets = self
                 .memory
                 .access
@@ -44,7 +43,10 @@ impl Pass<'_> {
     /// The order matters. The name seed is read before the Machines that it counts, and those before their parts.
     async fn read_all_but_secrets(&mut self, source: Source) -> Result<Option<Objects>, ReadError> {
         let management = self.management;
-        let Some(control_plane) = management.control_planes.get(self.key, source).await? else { return Ok(None) };
+        let control_plane = management.control_planes.get(self.key, source).await?;
+        let Some(control_plane) = control_plane.filter(|it| management.shard.holds(&it.metadata)) else {
+            return Ok(None);
+        };
         let mut objects = Objects {
             control_plane: control_plane.clone(),
             cluster: None,

@@ -12,6 +12,8 @@ use crate::Object;
 #[derive(Clone, Debug)]
 pub struct AuditedRequest {
     pub received: Timestamp,
+    /// The sender's IP address.
+    pub source: String,
     pub verb: String,
     /// Such as `machines` or `machines/status`.
     pub resource: String,
@@ -50,6 +52,7 @@ fn parse(line: &str) -> Result<AuditedRequest> {
     let subresource = object["subresource"].as_str().map(|name| format!("/{name}")).unwrap_or_default();
     Ok(AuditedRequest {
         received: event["requestReceivedTimestamp"].text().parse()?,
+        source: event["sourceIPs"][0].text().into(),
         verb: event["verb"].text().into(),
         resource: format!("{}{subresource}", object["resource"].text()),
         name: object["name"].text().into(),

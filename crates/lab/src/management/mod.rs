@@ -2,6 +2,7 @@
 
 mod audit;
 mod install;
+mod link;
 mod servers;
 
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use anyhow::{Result, ensure};
 use kube::Client;
 
 pub use self::audit::AuditedRequest;
+pub use self::link::Link;
 use self::servers::Servers;
 use crate::folder::{Folder, write_private};
 use crate::process::ProcessGroup;
@@ -131,7 +133,13 @@ impl Management {
 
     /// Runs the shipped controller under its shipped RBAC, and waits until it is ready.
     pub async fn start_controller(&self, options: ControllerOptions) -> Result<Controller> {
-        Controller::start(&self.host, options).await
+        let controller = self.spawn_controller(options)?;
+        controller.wait_until_ready().await.map(|()| controller)
+    }
+
+    /// As [`Self::start_controller`], without the wait.
+    pub fn spawn_controller(&self, options: ControllerOptions) -> Result<Controller> {
+        Controller::spawn(&self.host, options)
     }
 
     /// Every request so far by a ServiceAccount of `quorate-system`, oldest first.

@@ -1,6 +1,7 @@
 //! What a pass publishes: the control plane's status, and our conditions on its Machines.
 
 mod availability;
+mod figures;
 mod progress;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use quorate_api::control_plane::{ControlPlane, Initialization, QuorateControlPla
 use quorate_api::version::Version;
 use quorate_api::{names, text};
 
+pub use self::figures::Figures;
 use crate::naming;
 use crate::plan::{Plan, secrets};
 use crate::situation::{Replica, Situation};

@@ -110,3 +110,22 @@ fn the_manual_explains_every_condition_and_reason() {
         .collect();
     assert_eq!(missing, [""; 0]);
 }
+
+#[test]
+fn figures_give_the_wait_the_margin_and_the_member_nearest_its_own_quota() {
+    use quorate_api::etcd::Storage;
+    let quota =
+        serde_json::json!({"etcd": {"local": {"extraArgs": [{"name": "quota-backend-bytes", "value": "1000"}]}}});
+    let mut world = World::settled("a1 b1")
+        .edit(serde_json::json!({"replicas": 3, "kubeadmConfigSpec": {"clusterConfiguration": quota}}))
+        .with("c1")
+        .etcd_down("a1");
+    for (node, size) in [("b1", 5000), ("c1", 900)] {
+        world.health.etcd_storage.insert(node.to_owned(), Storage { size, quota: None });
+    }
+    let figures = world.situation().figures(&world.plan(), &world.publication());
+    assert_eq!(figures.wait, Some(crate::WaitReason::MachineNotHealthy));
+    assert_eq!(figures.etcd.and_then(crate::quorum::Tally::margin), Some(0));
+    assert_eq!((figures.etcd_storage, figures.rolling_since), (Some((900, 1000)), Some(world.now)));
+    assert!(figures.replicas.contains(&("up_to_date", 1)));
+}

@@ -39,6 +39,7 @@ fn assess_unseen(expected: &Expected, cause: &str, api_answered: bool) -> Health
         machines: expected.machines().map(|machine| (machine.name().to_owned(), all_unknown())).collect(),
         control_plane: summaries.map(|kind| (kind, unknown.clone())).collect(),
         etcd: if expected.stacked_etcd { Etcd::Unknown(cause.to_owned()) } else { Etcd::External },
+        etcd_storage: BTreeMap::new(),
         kubeadm_config: KubeadmConfigMap::Unread(cause.to_owned()),
         api_answered,
         serving: BTreeSet::new(),
@@ -74,7 +75,17 @@ fn assess_seen(expected: &Expected, seen: &Seen) -> Health {
     }
     let serves = |machine: &&Machine| nodes::pod_health(machine, MachineCondition::APIServerPodHealthy, seen).is_true();
     let serving = expected.machines().filter(serves).map(|machine| machine.name().to_owned()).collect();
-    Health { machines, control_plane, etcd, kubeadm_config: seen.kubeadm_config.clone(), api_answered: true, serving }
+    let etcd_storage =
+        seen.probes.iter().filter_map(|(node, probe)| Some((node.clone(), probe.report()?.storage))).collect();
+    Health {
+        machines,
+        control_plane,
+        etcd,
+        etcd_storage,
+        kubeadm_config: seen.kubeadm_config.clone(),
+        api_answered: true,
+        serving,
+    }
 }
 
 /// The worst that is known of one Machine. One that still waits for a host is nothing to report.

@@ -54,6 +54,7 @@ impl Scene {
                 committed_index: 9000,
                 applied_index: 9000,
                 alarm: None,
+                storage: quorate_api::etcd::Storage::default(),
                 standing,
             };
             scene.seen.probes.insert(node.clone(), Probe::Answered(report));

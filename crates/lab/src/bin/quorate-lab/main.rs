@@ -6,7 +6,6 @@ mod bench;
 mod control;
 mod demo;
 mod progress;
-mod timeline;
 mod up;
 
 use std::io::Write;
@@ -15,7 +14,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::Parser;
 use quorate_lab::{ClusterManifest, Etcdctl, Fault};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
@@ -74,14 +73,7 @@ enum Command {
     },
     /// Measure the controller from outside
     #[command(hide = true, subcommand, override_usage = "hack/bench <COMMAND>")]
-    Bench(Bench),
-}
-
-#[derive(Subcommand)]
-enum Bench {
-    /// The time from "could act" to "acted", for each step of an upgrade
-    #[command(override_usage = "hack/bench rollout [OPTIONS]")]
-    Rollout(bench::Args),
+    Bench(bench::Bench),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -117,7 +109,7 @@ async fn run(command: Command) -> Result<()> {
             Err(etcdctl.command().args(args).exec()).context("starting etcdctl")
         }
         Command::Demo { dir } => demo::run(dir).await,
-        Command::Bench(Bench::Rollout(args)) => bench::run(args).await,
+        Command::Bench(bench) => bench::run(bench).await,
     }
 }
 

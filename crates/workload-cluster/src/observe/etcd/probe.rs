@@ -7,7 +7,7 @@ use std::time::Duration;
 use etcd_client::{Client, Error, GetOptions};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use quorate_api::etcd::{Alarm, MemberId, Role};
+use quorate_api::etcd::{Alarm, MemberId, Role, Storage};
 use tonic::Code;
 
 use super::{Members, describe};
@@ -98,6 +98,10 @@ async fn report(client: &mut Client) -> Result<Report, Error> {
         committed_index: status.raft_index(),
         applied_index: status.raft_applied_index(),
         alarm: [Alarm::Corrupt, Alarm::NoSpace].into_iter().find(raised),
+        storage: Storage {
+            size: status.db_size().try_into().unwrap_or_default(),
+            quota: status.db_size_quota().try_into().ok().filter(|quota| *quota > 0),
+        },
         standing,
     })
 }

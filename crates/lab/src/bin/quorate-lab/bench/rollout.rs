@@ -9,7 +9,8 @@ use anyhow::{Result, ensure};
 use quorate_lab::{ClusterManifest, ControllerOptions, Event, History, Kind, Lab, Options};
 use serde_json::json;
 
-use crate::timeline::{Milestone, Timeline};
+use super::timeline::{Milestone, Timeline};
+use super::{millis, summarize};
 
 const NAME: &str = "bench";
 const VERSIONS: [&str; 4] = ["v1.31.4", "v1.32.3", "v1.33.4", "v1.34.3"];
@@ -120,15 +121,4 @@ fn leader_at(history: &History, time: Instant) -> Option<&str> {
         Event::LeaderChanged(leader) if *at <= time => Some(leader.as_str()),
         _ => None,
     })
-}
-
-fn summarize(label: &str, mut times: Vec<Duration>) -> Result<()> {
-    times.sort();
-    let Some(&slowest) = times.last() else { return Ok(()) };
-    let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2;
-    Ok(writeln!(stdout(), "  {label:34} {:5} {:>9} {:>9}", times.len(), millis(median), millis(slowest))?)
-}
-
-fn millis(time: Duration) -> String {
-    format!("{} ms", time.as_millis())
 }

@@ -1,0 +1,108 @@
+//! `quorate controller`
+
+mod options;
+
+use std::io::IsTerminal;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, anyhow, bail};
+use quorate_controller::election::{Candidate, Rules};
+use quorate_controller::{Metrics, Settings, endpoints, startup};
+use quorate_transport::Gate;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use self::options::LogFormat;
+pub use self::options::Options;
+
+pub fn run(options: &Options) -> anyhow::Result<()> {
+    let election = options.election()?;
+    start_logs(options.log_format);
+    // A task that panicked would leave a process that looks well and does only part of its job.
+    std::panic::set_hook(Box::new(|panic| {
+        tracing::error!("{panic}");
+        std::process::exit(101);
+    }));
+    let runtime = tokio::runtime::Runtime::new().context("the runtime cannot start")?;
+    let outcome = runtime.block_on(serve(options, election));
+    runtime.shutdown_background();
+    outcome
+}
+
+fn start_logs(format: LogFormat) {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,quorate=info"));
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
+    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    match format {
+        LogFormat::Text => logs.with_ansi(colour).init(),
+        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
+    }
+}
+
+async fn serve(options: &Options, election: Option<Rules>) -> anyhow::Result<()> {
+    let stop = stop_on_signal()?;
+    let config = crate::kubeconfig::load(options.kubeconfig.as_deref()).await?;
+    let metrics = Arc::new(Metrics::new(election.as_ref().map_or("", |rules| &rules.name)));
+    let ready = Arc::new(AtomicBool::new(false));
+    let is_ready = ready.clone();
+    let probes = endpoints::probes(move || is_ready.load(Ordering::Relaxed));
+    tokio::spawn(endpoints::serve(listen("--health-addr", &options.health_addr).await?, probes));
+    if let Some(address) = &options.metrics_addr {
+        tokio::spawn(endpoints::serve(listen("--metrics-addr", address).await?, endpoints::metrics(metrics.clone())));
+    }
+
+    let unusable = |error| anyhow!("the kubeconfig cannot be used: {error}");
+    let connect = |gate: &Gate| quorate_transport::client(config.clone(), gate).map_err(unusable);
+    let (shard, ungated) = (options.shard(), connect(&Gate::open())?);
+    let Some(checked) = stop.run_until_cancelled(startup::check(&ungated, &shard, election.as_ref())).await else {
+        return Ok(());
+    };
+    checked?;
+    drop(ungated);
+
+    let candidate = election.map(|rules| Candidate::new(config.clone(), rules)).transpose().map_err(unusable)?;
+    let gate = candidate.as_ref().map_or_else(Gate::open, Candidate::gate);
+    let client = connect(&gate)?;
+    let work = async {
+        metrics.now_leading();
+        let settings = Settings { shard, concurrency: options.concurrency, metrics: metrics.clone() };
+        let on_ready = || {
+            ready.store(true, Ordering::Relaxed);
+            tracing::info!("Quorate {} is reconciling", env!("CARGO_PKG_VERSION"));
+        };
+        Box::pin(quorate_controller::run(client, gate, settings, on_ready)).await;
+    };
+    if let Some(candidate) = candidate {
+        ready.store(true, Ordering::Relaxed);
+        candidate.lead(&stop, work).await?;
+    } else if stop.run_until_cancelled(work).await.is_some() {
+        bail!("the controller has stopped");
+    }
+    Ok(())
+}
+
+async fn listen(flag: &str, address: &str) -> anyhow::Result<TcpListener> {
+    let listener = TcpListener::bind(address).await;
+    listener.map_err(|error| anyhow!("{flag} {address}: {error}: choose a free port on an address of this host"))
+}
+
+/// The first signal asks for an orderly end; the second does not wait for it.
+fn stop_on_signal() -> anyhow::Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let asked = stop.clone();
+    tokio::spawn(async move {
+        for _ in 0..2 {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            asked.cancel();
+        }
+        std::process::exit(1);
+    });
+    Ok(stop)
+}

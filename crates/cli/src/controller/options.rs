@@ -1,0 +1,154 @@
+//! The flags of `quorate controller`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use quorate_controller::Shard;
+use quorate_controller::election::{OwnPod, Rules};
+
+const EXAMPLES: &str = "\
+Examples:
+  quorate controller --kubeconfig management.kubeconfig
+  quorate controller --leader-elect --metrics-addr :8080 --log-format json
+  quorate controller --leader-elect --leader-elect-id quorate-blue --watch-filter blue
+
+With POD_NAME and POD_NAMESPACE set, an elected replica keeps its Pod's leader label and readiness gate.
+RUST_LOG=quorate=debug logs every write.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Options {
+    /// The management cluster's kubeconfig [default: $KUBECONFIG, ~/.kube/config, then the Pod's service account]
+    #[arg(long, value_name = "FILE")]
+    pub(super) kubeconfig: Option<PathBuf>,
+    /// Where to serve /healthz and /readyz
+    #[arg(long, value_name = "HOST:PORT", default_value = "0.0.0.0:9440", value_parser = address)]
+    pub(super) health_addr: String,
+    /// Where to serve /metrics [default: nowhere]
+    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    pub(super) metrics_addr: Option<String>,
+    /// How to write logs, which go to stderr
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub(super) log_format: LogFormat,
+    /// Reconcile only the control planes in this namespace
+    #[arg(long, value_name = "NAME", value_parser = optional(namespace), default_value = "", hide_default_value = true)]
+    namespace: String,
+    /// Reconcile only the control planes whose label cluster.x-k8s.io/watch-filter has this value
+    #[arg(long, value_name = "VALUE", value_parser = optional(label_value), default_value = "", hide_default_value = true)]
+    watch_filter: String,
+    /// How many control planes to work on at one time
+    #[arg(long, value_name = "N", default_value = "16", value_parser = count, allow_negative_numbers = true)]
+    pub(super) concurrency: NonZeroUsize,
+    #[command(flatten)]
+    election: Election,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Leader election")]
+struct Election {
+    /// Reconcile only while holding a Lease, so that several replicas can run
+    #[arg(long = "leader-elect", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value_t = false,
+          default_missing_value = "true", action = clap::ArgAction::Set, hide_possible_values = true)]
+    enabled: bool,
+    /// How long standbys wait for a leader that has fallen silent
+    #[arg(long = "leader-elect-lease-duration", value_name = "TIME", default_value = "60s", value_parser = duration)]
+    lease_duration: Duration,
+    /// How long a leader goes on without renewing the Lease
+    #[arg(long = "leader-elect-renew-deadline", value_name = "TIME", default_value = "40s", value_parser = duration)]
+    renew_deadline: Duration,
+    /// The Lease's namespace [default: the Pod's, then quorate-system]
+    #[arg(long = "leader-elect-namespace", value_name = "NAME", value_parser = namespace)]
+    lease_namespace: Option<String>,
+    /// The Lease's name. Each shard needs its own
+    #[arg(long = "leader-elect-id", value_name = "NAME", default_value = "quorate", value_parser = object_name)]
+    id: String,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(super) enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Options {
+    pub(super) fn shard(&self) -> Shard {
+        let given = |value: &String| Some(value.clone()).filter(|value| !value.is_empty());
+        Shard { namespace: given(&self.namespace), watch_filter: given(&self.watch_filter) }
+    }
+
+    /// `None` without `--leader-elect`.
+    pub(super) fn election(&self) -> anyhow::Result<Option<Rules>> {
+        let Election { enabled, lease_duration, renew_deadline, ref lease_namespace, ref id } = self.election;
+        ensure!(
+            renew_deadline < lease_duration,
+            "--leader-elect-renew-deadline ({renew_deadline:?}) must be shorter than --leader-elect-lease-duration \
+             ({lease_duration:?}), or two replicas could lead at once: lower the first or raise the second"
+        );
+        if !enabled {
+            return Ok(None);
+        }
+        let pod_namespace = variable("POD_NAMESPACE", namespace)?;
+        let pod = match (variable("POD_NAME", object_name)?, pod_namespace.clone()) {
+            (Some(name), Some(namespace)) => Some(OwnPod { namespace, name }),
+            (Some(_), None) => bail!("POD_NAME is set and POD_NAMESPACE is not: set both, or neither"),
+            (None, _) => None,
+        };
+        let namespace = lease_namespace.clone().or(pod_namespace).unwrap_or_else(|| "quorate-system".to_owned());
+        Ok(Some(Rules { namespace, name: id.clone(), lease_duration, renew_deadline, pod }))
+    }
+}
+
+type Parsed<T> = Result<T, &'static str>;
+
+fn variable(name: &str, parse: fn(&str) -> Parsed<String>) -> anyhow::Result<Option<String>> {
+    let value = std::env::var(name).ok().filter(|value| !value.is_empty());
+    value.map(|value| parse(&value).map_err(|mend| anyhow::anyhow!("{name} is {value:?}: {mend}"))).transpose()
+}
+
+/// A manifest that fills a flag from an unset variable leaves it empty.
+fn optional(parse: fn(&str) -> Parsed<String>) -> impl Fn(&str) -> Parsed<String> + Clone {
+    move |text| if text.is_empty() { Ok(String::new()) } else { parse(text) }
+}
+
+fn is_word(text: &str, inside: &str, letter: fn(&char) -> bool) -> bool {
+    let is_plain = |c: char| letter(&c) || c.is_ascii_digit();
+    text.starts_with(is_plain) && text.ends_with(is_plain) && text.chars().all(|c| is_plain(c) || inside.contains(c))
+}
+
+fn namespace(text: &str) -> Parsed<String> {
+    let is_valid = text.len() <= 63 && is_word(text, "-", char::is_ascii_lowercase);
+    is_valid.then(|| text.to_owned()).ok_or("name one namespace, in up to 63 lower-case letters, digits and '-'")
+}
+
+fn object_name(text: &str) -> Parsed<String> {
+    let is_valid = text.len() <= 253 && text.split('.').all(|part| is_word(part, "-", char::is_ascii_lowercase));
+    is_valid.then(|| text.to_owned()).ok_or("use up to 253 lower-case letters, digits, '-' and '.'")
+}
+
+fn label_value(text: &str) -> Parsed<String> {
+    let is_valid = text.len() <= 63 && is_word(text, "-_.", char::is_ascii_alphabetic);
+    is_valid
+        .then(|| text.to_owned())
+        .ok_or("give the label's value alone, in up to 63 letters, digits, '-', '_' and '.'")
+}
+
+fn count(text: &str) -> Parsed<NonZeroUsize> {
+    text.parse().map_err(|_| "give a whole number of at least 1")
+}
+
+fn duration(text: &str) -> Parsed<Duration> {
+    let parsed = text.parse::<jiff::SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok());
+    let is_sensible = |duration: &Duration| (Duration::from_millis(100)..=Duration::from_hours(24)).contains(duration);
+    parsed.filter(is_sensible).ok_or("give a time from 100ms to 24h with its unit, such as 40s or 1m30s")
+}
+
+/// `:8080` is every interface, as in Go's controllers.
+fn address(text: &str) -> Parsed<String> {
+    match text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()) {
+        Some(("", port)) => Ok(format!("0.0.0.0:{port}")),
+        Some(_) => Ok(text.to_owned()),
+        None => Err("give HOST:PORT or :PORT, such as 127.0.0.1:8080"),
+    }
+}

@@ -1,0 +1,27 @@
+//! Finds the management cluster.
+
+use std::path::Path;
+
+use anyhow::Context;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+pub async fn load(path: Option<&Path>) -> anyhow::Result<kube::Config> {
+    let Some(path) = path else {
+        return kube::Config::infer()
+            .await
+            .ok()
+            .context("no kubeconfig was found, and this is no Pod: pass --kubeconfig FILE");
+    };
+    let config = async {
+        kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
+    };
+    config.await.map_err(|error| {
+        let cause = match error {
+            KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
+            // The parser would quote the file, which holds a key.
+            KubeconfigError::Parse(_) => "it is not a kubeconfig".to_owned(),
+            other => other.to_string(),
+        };
+        anyhow::anyhow!("--kubeconfig {}: {cause}: name the management cluster's kubeconfig", path.display())
+    })
+}

@@ -1,0 +1,66 @@
+//! The requests that take, keep and give up the Lease. Each fails unless the Lease is as its sender believes.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use quorate_transport::{Call, CallError};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::Candidate;
+use super::sighting::{Lease, LeaseSpec};
+use crate::management::Resource;
+
+/// A process that was told to stop does not linger for an API server that is away.
+const PARTING_DEADLINE: Duration = Duration::from_secs(2);
+
+fn now() -> String {
+    format!("{:.6}", Timestamp::now())
+}
+
+impl Candidate {
+    fn leases(&self) -> Call {
+        Resource::leases().within(&self.rules.namespace).within(self.rules.renew_period())
+    }
+
+    pub(super) async fn read(&self) -> Result<Option<Lease>, CallError> {
+        self.leases().at(&self.rules.name).find(&self.client).await
+    }
+
+    pub(super) async fn acquire(&self, seen: Option<&Lease>) -> Result<Lease, CallError> {
+        let changes_hands = |seen: &Lease| i32::from(seen.spec.holder_identity != self.identity);
+        let spec = json!({
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": self.rules.lease_duration.as_millis().div_ceil(1000),
+            "acquireTime": now(),
+            "renewTime": now(),
+            "leaseTransitions": seen.map_or(0, |seen| seen.spec.lease_transitions.saturating_add(changes_hands(seen))),
+        });
+        let call = match seen {
+            None => self.leases().create(&json!({"metadata": {"name": self.rules.name}, "spec": spec})),
+            Some(seen) => {
+                let patch = json!({"metadata": {"resourceVersion": seen.metadata.resource_version}, "spec": spec});
+                self.leases().at(&self.rules.name).merge(&patch)
+            }
+        };
+        call.send(&self.client).await
+    }
+
+    pub(super) async fn renew(&self, term: &LeaseSpec) -> Result<(), CallError> {
+        self.within_term(term, "/spec/renewTime", &json!(now())).send::<IgnoredAny>(&self.client).await.map(drop)
+    }
+
+    pub(super) async fn release(&self, term: &LeaseSpec) -> Result<(), CallError> {
+        let call = self.within_term(term, "/spec/holderIdentity", &json!("")).within(PARTING_DEADLINE);
+        call.send::<IgnoredAny>(&self.client).await.map(drop)
+    }
+
+    /// Tests the term and not the resource version, which a renewal whose answer was lost has moved.
+    fn within_term(&self, term: &LeaseSpec, path: &str, value: &Value) -> Call {
+        self.leases().at(&self.rules.name).json_patch(&json!([
+            {"op": "test", "path": "/spec/holderIdentity", "value": term.holder_identity},
+            {"op": "test", "path": "/spec/acquireTime", "value": term.acquire_time},
+            {"op": "replace", "path": path, "value": value},
+        ]))
+    }
+}

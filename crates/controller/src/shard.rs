@@ -1,0 +1,23 @@
+//! The part of a fleet that one process looks after.
+
+use quorate_api::meta::Meta;
+use quorate_api::names::label;
+
+/// By default, every control plane.
+#[derive(Clone, Debug, Default)]
+pub struct Shard {
+    pub namespace: Option<String>,
+    /// The value that a control plane's watch-filter label must have.
+    pub watch_filter: Option<String>,
+}
+
+impl Shard {
+    pub(crate) fn selector(&self) -> Option<String> {
+        self.watch_filter.as_ref().map(|value| format!("{}={value}", label::WATCH_FILTER))
+    }
+
+    /// A live read takes no selector, and may be the first to show that a control plane has moved to another shard.
+    pub(crate) fn holds(&self, control_plane: &Meta) -> bool {
+        self.watch_filter.as_ref().is_none_or(|value| control_plane.labels.get(label::WATCH_FILTER) == Some(value))
+    }
+}

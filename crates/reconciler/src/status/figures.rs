@@ -1,0 +1,77 @@
+//! The numbers that monitoring is told of a control plane.
+
+use jiff::Timestamp;
+use quorate_api::condition::{ControlPlaneCondition, Status};
+use quorate_api::etcd::Storage;
+
+use super::Publication;
+use crate::objects::SecretKind;
+use crate::plan::Plan;
+use crate::quorum::Tally;
+use crate::situation::Situation;
+use crate::wait::WaitReason;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Figures {
+    /// How many Machines are in each state.
+    pub replicas: Vec<(&'static str, i64)>,
+    /// `None` before the cluster has started, and while it is paused or being deleted.
+    pub available: Option<bool>,
+    pub rolling_since: Option<Timestamp>,
+    pub wait: Option<WaitReason>,
+    pub etcd: Option<Tally>,
+    /// The size and the quota of the member that is nearest its quota.
+    pub etcd_storage: Option<(u64, u64)>,
+    pub expiries: Vec<(&'static str, Timestamp)>,
+}
+
+impl Situation<'_> {
+    pub fn figures(&self, plan: &Plan, publication: &Publication) -> Figures {
+        let control_plane = &self.objects.control_plane;
+        let status = publication.status.as_ref().unwrap_or(&control_plane.status);
+        let holding =
+            |kind: ControlPlaneCondition| status.conditions.get(kind.as_str()).filter(|it| it.status == Status::True);
+        let counts = [
+            ("desired", i32::try_from(self.spec().replicas()).ok()),
+            ("current", status.replicas),
+            ("ready", status.ready_replicas),
+            ("available", status.available_replicas),
+            ("up_to_date", status.up_to_date_replicas),
+        ];
+        let should_serve =
+            status.is_initialized() && !control_plane.metadata.is_deleting() && !self.objects.is_paused();
+        Figures {
+            replicas: counts.map(|(state, count)| (state, count.unwrap_or_default().into())).into(),
+            available: should_serve.then(|| holding(ControlPlaneCondition::Available).is_some()),
+            rolling_since: holding(ControlPlaneCondition::RollingOut).and_then(|it| it.last_transition_time),
+            wait: if let Plan::Wait(wait) = plan { Some(wait.reason()) } else { None },
+            etcd: self.membership().map(Tally::of),
+            etcd_storage: self.fullest_member(),
+            expiries: self.expiries(),
+        }
+    }
+
+    fn fullest_member(&self) -> Option<(u64, u64)> {
+        let usage = |(node, storage): (&String, &Storage)| {
+            let machine = self.machines().find(|machine| machine.node_name() == Some(node));
+            let config = machine.and_then(|machine| self.objects.config_of(machine));
+            let config = config.map_or(&self.spec().kubeadm_config_spec, |config| &config.spec);
+            (storage.size, storage.quota.unwrap_or_else(|| config.etcd_quota()))
+        };
+        let share = |&(size, quota): &(u64, u64)| (u128::from(size) << 32).checked_div(quota.into());
+        self.health.etcd_storage.iter().map(usage).max_by_key(share)
+    }
+
+    fn expiries(&self) -> Vec<(&'static str, Timestamp)> {
+        let of = |kind| self.objects.secrets.get(&kind).and_then(|secret| secret.expires);
+        let all = [
+            ("ca", of(SecretKind::Ca)),
+            ("etcd", of(SecretKind::EtcdCa)),
+            ("proxy", of(SecretKind::ProxyCa)),
+            ("etcd-client", of(SecretKind::EtcdClient)),
+            ("kubeconfig", of(SecretKind::Kubeconfig)),
+            ("machines", self.machines().filter_map(|machine| machine.status.certificates_expiry_date).min()),
+        ];
+        all.into_iter().filter_map(|(name, expires)| Some((name, expires?))).collect()
+    }
+}
