@@ -3,6 +3,7 @@
 The same binary, checkout and system packages give the same bytes.
 """
 
+import functools
 import gzip
 import hashlib
 import io
@@ -76,8 +77,26 @@ def compress(content: bytes) -> bytes:
     return gzip.compress(content, compresslevel=6, mtime=0)
 
 
+@functools.cache
+def crate_notices() -> File:
+    """The licences of the crates that are linked into the binary."""
+    where = ("--locked", "--manifest-path", ROOT / "Cargo.toml")
+    listed = run("cargo", "tree", *where, "--package=quorate", "--edges=normal", "--prefix=none")
+    linked = {tuple(line.split()[:2]) for line in listed.splitlines()}
+    host = run("rustc", "--print", "host-tuple").strip()
+    crates = json.loads(run("cargo", "metadata", *where, "--format-version=1", "--filter-platform", host))["packages"]
+    sections = []
+    for crate in crates:
+        if crate["source"] and (crate["name"], f"v{crate['version']}") in linked:
+            files = sorted(Path(crate["manifest_path"]).parent.iterdir())
+            texts = [it for it in files if it.is_file() and it.name.upper().startswith(("LICEN", "COPY", "NOTICE"))]
+            sections.append(f"== {crate['name']} {crate['version']}: {crate['license']}".encode())
+            sections.extend(text.read_bytes() for text in texts)
+    return File(b"\n\n".join(sections))
+
+
 def tarball(binary: Path, folder: str, epoch: int) -> bytes:
-    tree = {"quorate": program(binary)}
+    tree = {"quorate": program(binary), "THIRD-PARTY": crate_notices()}
     tree |= {name: File((ROOT / name).read_bytes()) for name in ("LICENSE", "README.md")}
     for shell, name in COMPLETIONS.items():
         tree[f"completions/{name}"] = File(run(binary, "completion", shell).encode())
@@ -137,6 +156,7 @@ def root_file_system(binary: Path) -> Tree:
     tree = {name: program(source) for name, source in needed.items()} | {
         "usr/bin/quorate": program(binary),
         "usr/share/doc/quorate/LICENSE": File((ROOT / "LICENSE").read_bytes()),
+        "usr/share/doc/quorate/THIRD-PARTY": crate_notices(),
         "etc/ssl/certs/ca-certificates.crt": File(public_authorities()),
         "etc/os-release": File(Path("/etc/os-release").read_bytes()),
         "etc/nsswitch.conf": File(b"hosts: files dns\n"),

@@ -100,16 +100,17 @@ pub struct Barrier<'a> {
 }
 
 impl<'a> Barrier<'a> {
-    /// Refuses the writes to Machines for which the CEL expression `allowed` is false. `trial` and `input` are a
+    /// Refuses the writes to a kind for which the CEL expression `allowed` is false. `trial` and `input` are a
     /// kubectl command that it must refuse, tried as a dry run.
     pub async fn raise(
         management: &'a Management,
+        kind: Kind,
         operation: &str,
         allowed: &str,
         trial: &[&str],
         input: &str,
     ) -> Result<Self> {
-        let rule = json!({"apiGroups": ["cluster.x-k8s.io"], "apiVersions": ["*"], "operations": [operation], "resources": ["machines"]});
+        let rule = json!({"apiGroups": [kind.group], "apiVersions": ["*"], "operations": [operation], "resources": [kind.resource().plural]});
         let object = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "barrier"}, "spec": spec});
         let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": allowed}]});
         let binding = json!({"policyName": "barrier", "validationActions": ["Deny"]});

@@ -96,13 +96,6 @@ impl Metrics {
             *entry = Some((cluster.to_owned(), figures));
         }
     }
-
-    /// What a pass could not read is unknown, so it must not go on looking healthy.
-    pub(crate) fn record_failed_read(&self, control_plane: &Key) {
-        if let Some(Some((_, figures))) = self.fleet.0.lock().get_mut(control_plane) {
-            (figures.available, figures.etcd, figures.wait) = (figures.available.map(|_| false), None, None);
-        }
-    }
 }
 
 /// Each control plane's cluster and latest figures.

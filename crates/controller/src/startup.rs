@@ -20,8 +20,8 @@ pub enum Fault {
     Credentials,
     #[error("the CRD {name} is not installed at version {version}: {mend}")]
     Crd { name: String, version: String, mend: &'static str },
-    #[error("this account may not {verb} {resource} {place}: grant that, as `kubectl apply -k config/rbac` does")]
-    Permission { verb: &'static str, resource: String, place: String },
+    #[error("this account may not {verb} {resource} {place}: bind it to {role} of config/rbac there")]
+    Permission { verb: &'static str, resource: String, place: String, role: &'static str },
 }
 
 enum Stop {
@@ -133,6 +133,9 @@ impl Need<'_> {
         }
         let resource = if group.is_empty() { path.to_owned() } else { format!("{path} ({group})") };
         let place = namespace.map_or_else(|| "across the cluster".to_owned(), |name| format!("in namespace {name}"));
-        Err(Stop::Fault(Fault::Permission { verb, resource, place }))
+        let is_for_election = path == "leases" || path.starts_with("pods");
+        let role =
+            if is_for_election { "a copy of the Role quorate-election" } else { "the ClusterRole quorate-manager" };
+        Err(Stop::Fault(Fault::Permission { verb, resource, place, role }))
     }
 }

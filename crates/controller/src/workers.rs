@@ -11,6 +11,8 @@ const PATIENCE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Workers {
     free: Semaphore,
+    /// For passes that come back from a slow cluster. In the main queue, what they saw would grow old.
+    free_for_slow: Semaphore,
     queue_depth: Gauge,
 }
 
@@ -22,7 +24,8 @@ pub(crate) struct Turn<'a> {
 
 impl Workers {
     pub(crate) fn new(count: NonZeroUsize, queue_depth: Gauge) -> Workers {
-        Workers { free: Semaphore::new(count.get().min(Semaphore::MAX_PERMITS)), queue_depth }
+        let permits = || Semaphore::new(count.get().min(Semaphore::MAX_PERMITS));
+        Workers { free: permits(), free_for_slow: permits(), queue_depth }
     }
 
     pub(crate) async fn turn(&self) -> Turn<'_> {
@@ -42,7 +45,7 @@ impl Turn<'_> {
         }
         self.permit = None;
         let answer = answer.await;
-        *self = self.workers.turn().await;
+        self.permit = self.workers.free_for_slow.acquire().await.ok();
         answer
     }
 }
@@ -68,6 +71,9 @@ mod tests {
             start.elapsed()
         };
         assert_eq!(tokio::join!(slow, second).1, Duration::from_secs(1) + PATIENCE);
-        assert_eq!((depth.get(), workers.free.available_permits()), (0, 0));
+        assert_eq!(
+            (depth.get(), workers.free.available_permits(), workers.free_for_slow.available_permits()),
+            (0, 1, 0)
+        );
     }
 }

@@ -141,6 +141,19 @@ impl Kind {
 }
 
 impl Write {
+    pub fn goes_to_workload_cluster(&self) -> bool {
+        #[allow(clippy::enum_glob_use, reason = "a list of variants")]
+        use Write::*;
+        matches!(
+            self,
+            SetClusterConfiguration { .. }
+                | MoveLeader { .. }
+                | ConfirmEtcd { .. }
+                | RemoveMember { .. }
+                | ConfirmMemberGone { .. }
+        )
+    }
+
     /// Whether the step goes on if this write fails. A leader that cannot hand over costs only an election.
     pub fn may_fail(&self) -> bool {
         matches!(self, Write::MoveLeader { .. })

@@ -63,3 +63,38 @@ impl Connection for GatedStream {
         Connected::new()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::Call;
+
+    /// An upgraded connection, such as a tunnel to etcd, is this same socket.
+    #[tokio::test]
+    async fn no_byte_leaves_a_connection_that_was_opened_before_the_gate_shut() {
+        static IS_OPEN: AtomicBool = AtomicBool::new(true);
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let config = kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+        let client = crate::client(config, &Gate::open_while(|| IS_OPEN.load(Ordering::SeqCst))).unwrap();
+        let sending = async move {
+            assert!(Call::to("/before").send::<u8>(&client).await.is_ok());
+            IS_OPEN.store(false, Ordering::SeqCst);
+            assert!(Call::to("/after").send::<u8>(&client).await.is_err());
+        };
+        let receiving = async {
+            let (mut socket, _) = listener.accept().await.unwrap();
+            let mut request = Vec::new();
+            while !request.ends_with(b"\r\n\r\n") {
+                request.push(socket.read_u8().await.unwrap());
+            }
+            socket.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\n7").await.unwrap();
+            socket.read(&mut [0; 1]).await.unwrap()
+        };
+        assert_eq!(tokio::join!(sending, receiving).1, 0);
+    }
+}

@@ -92,7 +92,9 @@ async fn a_create_that_is_cut_short_leaks_nothing_and_a_pause_stops_every_step()
         "apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "metadata": {"name": "trial"},
         "spec": {"clusterName": "demo", "bootstrap": {"dataSecretName": "x"}, "infrastructureRef": template_ref("x")},
     });
-    let barrier = Barrier::raise(&management, "CREATE", "false", &["create", "-f", "-"], &trial.to_string()).await?;
+    let barrier =
+        Barrier::raise(&management, Kind::MACHINE, "CREATE", "false", &["create", "-f", "-"], &trial.to_string())
+            .await?;
     let demo = create_cluster(&management, "demo", spec(&json!({})), dead_endpoint().await?).await?;
     assert!(demo.reaches("Settled", "CreateMachine").await?.contains("could not create Machine"));
     let left = demo.names(Kind::LAB_MACHINE).await?;

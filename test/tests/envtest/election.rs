@@ -3,7 +3,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use quorate_lab::{AuditedRequest, ControllerOptions, Kind, Management, Object, Options, Signal};
-use quorate_test::DEADLINE;
+use quorate_test::{Barrier, DEADLINE, until};
 use serde_json::{Value, json};
 
 use crate::{create_cluster, create_template, dead_endpoint, spec};
@@ -61,7 +61,8 @@ async fn both_replicas_are_ready_and_the_label_follows_the_lease() -> Result<()>
     let requests = management.controller_requests()?;
     let count =
         |verb: &str, resource: &str| requests.iter().filter(|it| it.verb == verb && it.resource == resource).count();
-    assert_eq!((count("patch", "pods/status"), count("get", "leases")), (2, 0), "gates stay, and nobody polls");
+    // One list for each of the four processes, and one look by the standby as it left.
+    assert_eq!((count("patch", "pods/status"), count("list", "leases"), count("get", "leases")), (2, 4, 1));
 
     leases.patch("quorate", json!({"spec": {"holderIdentity": "usurper"}})).await?;
     assert_eq!(b.exited().await.code(), Some(1));
@@ -110,5 +111,36 @@ async fn a_leader_that_is_frozen_or_cut_off_writes_nothing_afterwards() -> Resul
         let late: Vec<_> = own.iter().filter(|it| it.received > resumed && !is_refused_renewal(it)).collect();
         assert!(own.len() > 5 && late.is_empty(), "{} writes; late: {late:#?}", own.len());
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_replica_that_cannot_lead_keeps_its_gate_shut_and_holds_no_lease_once_signalled() -> Result<()> {
+    let management = Management::start(Options::default()).await?;
+    let leases = management.own_objects(Kind::LEASE);
+    let trial = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "trial"}});
+    let barrier = Barrier::raise(
+        &management,
+        Kind::LEASE,
+        "CREATE",
+        "object.metadata.namespace == 'kube-system'",
+        &["create", "-f", "-"],
+        &trial.to_string(),
+    )
+    .await?;
+    let replica = management.start_replica("a", ENDLESS).await?;
+    let was_refused = |it: &AuditedRequest| it.resource == "leases" && it.code == 422;
+    let refusals =
+        async || Ok((management.controller_writes()?.iter().filter(|it| was_refused(it)).count() > 1).then_some(()));
+    until("two attempts", refusals).await?;
+    assert_eq!(management.own_objects(Kind::POD).get("a").await?.condition(GATE), &Value::Null);
+
+    // The Lease falls free while the signal is pending.
+    replica.signal(Signal::SIGSTOP);
+    barrier.lift().await?;
+    replica.signal(Signal::SIGTERM);
+    replica.signal(Signal::SIGCONT);
+    assert!(replica.exited().await.success());
+    assert!(leases.list().await?.iter().all(|lease| lease["spec"]["holderIdentity"].text().is_empty()));
     Ok(())
 }

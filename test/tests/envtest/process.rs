@@ -46,7 +46,12 @@ async fn an_absent_api_server_is_waited_for_and_a_faulty_installation_is_named()
 
     let kubeconfig = format!("--kubeconfig={}", management.dir().join("controller.kubeconfig").display());
     let args = [&kubeconfig, "--health-addr=127.0.0.1:0", "--leader-elect", "--leader-elect-namespace=default"];
-    assert_refused(&args, &["may not get leases", "in namespace default", "config/rbac"]);
+    assert_refused(&args, &["may not get leases", "in namespace default", "Role quorate-election"]);
+    let admin = format!("--kubeconfig={}", management.kubeconfig().display());
+    assert_refused(
+        &[&admin, args[1], args[2], "--leader-elect-namespace=absent"],
+        &["namespace absent does not exist"],
+    );
     management.kubectl(&["delete", "crd", "quoratecontrolplanes.controlplane.cluster.x-k8s.io"], "").await?.ok()?;
     let is_gone = async || {
         let served = management.kubectl(&["get", "--raw", "/apis/controlplane.cluster.x-k8s.io/v1alpha1"], "").await?;

@@ -31,7 +31,7 @@ async fn an_upgrade_waits_for_a_sick_member_and_survives_kills() -> Result<()> {
 
     let trial = ["annotate", "machine", &old[0], &format!("{HOOK}-")];
     let keeps_hook = format!("'{HOOK}' in object.metadata.?annotations.orValue({{}})");
-    let barrier = Barrier::raise(&bench.lab, "UPDATE", &keeps_hook, &trial, "").await?;
+    let barrier = Barrier::raise(&bench.lab, Kind::MACHINE, "UPDATE", &keeps_hook, &trial, "").await?;
     bench.lab.clear(&old[1], Fault::EtcdDown).await?;
     bench.machine_beyond(&old).await?;
     bench.controller.restart().await?;

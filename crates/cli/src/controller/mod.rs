@@ -57,27 +57,30 @@ async fn serve(options: &Options, election: Option<Rules>) -> anyhow::Result<()>
     let unusable = |error| anyhow!("the kubeconfig cannot be used: {error}");
     let connect = |gate: &Gate| quorate_transport::client(config.clone(), gate).map_err(unusable);
     let (shard, ungated) = (options.shard(), connect(&Gate::open())?);
-    let Some(checked) = stop.run_until_cancelled(startup::check(&ungated, &shard, election.as_ref())).await else {
-        return Ok(());
-    };
-    checked?;
+    let checked = stop.run_until_cancelled(startup::check(&ungated, &shard, election.as_ref())).await.transpose()?;
     drop(ungated);
-
     let candidate = election.map(|rules| Candidate::new(config.clone(), rules)).transpose().map_err(unusable)?;
+    if checked.is_none() {
+        if let Some(candidate) = candidate {
+            candidate.withdraw().await;
+        }
+        return Ok(());
+    }
+
     let gate = candidate.as_ref().map_or_else(Gate::open, Candidate::gate);
     let client = connect(&gate)?;
     let work = async {
-        metrics.now_leading();
         let settings = Settings { shard, concurrency: options.concurrency, metrics: metrics.clone() };
         let on_ready = || {
             ready.store(true, Ordering::Relaxed);
+            metrics.now_leading();
             tracing::info!("Quorate {} is reconciling", env!("CARGO_PKG_VERSION"));
         };
         Box::pin(quorate_controller::run(client, gate, settings, on_ready)).await;
     };
     if let Some(candidate) = candidate {
         ready.store(true, Ordering::Relaxed);
-        candidate.lead(&stop, work).await?;
+        Box::pin(candidate.lead(&stop, work)).await?;
     } else if stop.run_until_cancelled(work).await.is_some() {
         bail!("the controller has stopped");
     }

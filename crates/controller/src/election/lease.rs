@@ -6,13 +6,14 @@ use jiff::Timestamp;
 use quorate_transport::{Call, CallError};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
 
 use super::Candidate;
 use super::sighting::{Lease, LeaseSpec};
 use crate::management::Resource;
 
 /// A process that was told to stop does not linger for an API server that is away.
-const PARTING_DEADLINE: Duration = Duration::from_secs(2);
+pub(super) const PARTING_DEADLINE: Duration = Duration::from_secs(2);
 
 fn now() -> String {
     format!("{:.6}", Timestamp::now())
@@ -50,9 +51,21 @@ impl Candidate {
         self.within_term(term, "/spec/renewTime", &json!(now())).send::<IgnoredAny>(&self.client).await.map(drop)
     }
 
-    pub(super) async fn release(&self, term: &LeaseSpec) -> Result<(), CallError> {
-        let call = self.within_term(term, "/spec/holderIdentity", &json!("")).within(PARTING_DEADLINE);
-        call.send::<IgnoredAny>(&self.client).await.map(drop)
+    /// A failure would cost the fleet a whole lease duration, so it is tried again, and soon if it hangs.
+    pub(super) async fn release(&self, term: &LeaseSpec) {
+        let call = self.within_term(term, "/spec/holderIdentity", &json!("")).within(PARTING_DEADLINE / 3);
+        let started = Instant::now();
+        loop {
+            match call.clone().send::<IgnoredAny>(&self.client).await {
+                Err(error) if !matches!(error.code(), Some(404 | 422)) => {
+                    if started.elapsed() >= PARTING_DEADLINE {
+                        return tracing::warn!("The Lease cannot be released, and will run out: {error}");
+                    }
+                    sleep(Duration::from_millis(50)).await;
+                }
+                _ => return tracing::info!("Released the Lease"),
+            }
+        }
     }
 
     /// Tests the term and not the resource version, which a renewal whose answer was lost has moved.

@@ -11,11 +11,12 @@ use std::time::Duration;
 
 use kube_runtime::watcher;
 use quorate_api::names;
-use quorate_transport::{ClientError, Gate};
+use quorate_transport::{CallError, ClientError, Gate};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
+use self::lease::PARTING_DEADLINE;
 pub use self::pod::OwnPod;
 use self::pod::{PodKeeper, Role};
 use self::sighting::{Lease, LeaseSpec, Sighting};
@@ -59,6 +60,8 @@ pub enum Ended {
     MissedDeadline,
     #[error("the Lease was taken or deleted while this replica held it")]
     Deposed,
+    #[error("the Lease's namespace {0} does not exist: create it, or pass another --leader-elect-namespace")]
+    NoNamespace(String),
     #[error("the {0} has stopped")]
     Died(&'static str),
 }
@@ -96,7 +99,14 @@ impl Candidate {
         });
         let labelling = async {
             let Some(own) = pod else { return std::future::pending().await };
-            PodKeeper { client: &self.client, own, lease: names::label_value(name) }.keep(self.role.subscribe()).await;
+            let lease = if own.namespace == *namespace { name.clone() } else { format!("{namespace}.{name}") };
+            let keeper = PodKeeper { client: &self.client, own, lease: names::label_value(&lease) };
+            // A leader on its way out must not take the label back from its successor.
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => std::future::pending().await,
+                () = keeper.keep(self.role.subscribe()) => {}
+            }
         };
         let outcome = tokio::select! {
             biased;
@@ -120,7 +130,10 @@ impl Candidate {
     }
 
     async fn serve_one_term(&self, stop: &CancellationToken, work: impl Future<Output = ()>) -> Result<(), Ended> {
-        let Some(lease) = self.campaign(stop).await else { return Ok(()) };
+        let Some(lease) = self.campaign(stop).await? else {
+            self.withdraw().await;
+            return Ok(());
+        };
         if !stop.is_cancelled() {
             tracing::info!("Elected as {}", self.identity);
             self.role.send_replace(Role::Leader);
@@ -129,42 +142,63 @@ impl Candidate {
         let outcome = tokio::select! {
             biased;
             () = stop.cancelled() => Ok(()),
-            ended = self.hold(&lease) => return Err(ended),
+            ended = self.hold(&lease) => {
+                self.tenure.depose();
+                return Err(ended);
+            }
             () = &mut work => Err(Ended::Died("controller")),
         };
         self.tenure.resign();
         drop(work);
-        match self.release(&lease.spec).await {
-            Ok(()) => tracing::info!("Released the Lease"),
-            Err(error) => tracing::warn!("The Lease cannot be released, and will run out: {error}"),
-        }
+        self.release(&lease.spec).await;
         outcome
     }
 
+    /// For a process that ends without having led. The Lease may bear its name all the same: from before a restart,
+    /// or from an attempt whose answer was lost.
+    pub async fn withdraw(&self) {
+        if let Ok(Ok(Some(lease))) = timeout(PARTING_DEADLINE, self.read()).await
+            && lease.spec.holder_identity == self.identity
+        {
+            self.release(&lease.spec).await;
+        }
+    }
+
     /// `None` if told to stop first.
-    async fn campaign(&self, stop: &CancellationToken) -> Option<Lease> {
-        loop {
-            let seen = stop.run_until_cancelled(self.vacancy()).await.filter(|_| !stop.is_cancelled())?;
-            // Never cancelled: it might commit unseen, and leave the Lease to a process that has gone.
+    async fn campaign(&self, stop: &CancellationToken) -> Result<Option<Lease>, Ended> {
+        while let Some(seen) = stop.run_until_cancelled(self.vacancy()).await.filter(|_| !stop.is_cancelled()) {
             let sent = Instant::now();
-            let error = match self.acquire(seen.as_ref()).await {
+            // An attempt under way gets time to end: it might commit unseen, after we have looked and left.
+            let patience = async {
+                stop.cancelled().await;
+                sleep(PARTING_DEADLINE).await;
+            };
+            let outcome = tokio::select! {
+                outcome = self.acquire(seen.as_ref()) => outcome,
+                () = patience => break,
+            };
+            match outcome {
                 Ok(lease) => {
                     self.tenure.extend(sent + self.rules.renew_deadline);
-                    return Some(lease);
+                    return Ok(Some(lease));
                 }
-                Err(error) => error,
-            };
-            let recovering = async {
-                if error.code() != Some(409) {
-                    tracing::warn!("The Lease {}/{} cannot be taken: {error}", self.rules.namespace, self.rules.name);
-                    sleep(self.rules.retry_period()).await;
+                Err(error) if seen.is_none() && error.code() == Some(404) => {
+                    return Err(Ended::NoNamespace(self.rules.namespace.clone()));
                 }
-                // The watch may have gone deaf.
-                if let Ok(lease) = self.read().await {
-                    self.note(lease);
-                }
-            };
-            stop.run_until_cancelled(recovering).await?;
+                Err(error) => drop(stop.run_until_cancelled(self.look_again(seen, &error)).await),
+            }
+        }
+        Ok(None)
+    }
+
+    /// After a failed attempt, since the watch may have gone deaf. It pauses unless there is news.
+    async fn look_again(&self, before: Option<Lease>, error: &CallError) {
+        match self.read().await {
+            Ok(lease) if lease != before => self.note(lease),
+            _ => {
+                tracing::warn!("The Lease {}/{} cannot be taken: {error}", self.rules.namespace, self.rules.name);
+                sleep(self.rules.retry_period()).await;
+            }
         }
     }
 
@@ -206,7 +240,7 @@ impl Candidate {
         };
         loop {
             let doubt = async { while seen.changed().await.is_ok() && !in_doubt(&seen.borrow_and_update()) {} };
-            let _ = tokio::time::timeout(pause, doubt).await;
+            let _ = timeout(pause, doubt).await;
             let sent = Instant::now();
             pause = match self.renew(term).await {
                 Ok(()) => {

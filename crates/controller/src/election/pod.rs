@@ -65,7 +65,8 @@ impl PodKeeper<'_> {
                 }
                 tokio::select! {
                     Ok(()) = role.changed() => {}
-                    () = claims_changed.notified(), if failures == 0 => {}
+                    // Paced, in case something else keeps undoing the label.
+                    () = claims_changed.notified(), if failures == 0 => tokio::time::sleep(Duration::from_millis(200)).await,
                     () = tokio::time::sleep(Duration::from_millis(5 << failures)), if failures > 0 => {}
                 }
             }

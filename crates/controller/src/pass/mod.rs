@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use quorate_reconciler::{Objects, Plan, Situation};
+use quorate_reconciler::{Objects, Plan, Situation, Write};
 use quorate_transport::Gate;
 use quorate_workload_cluster::{Observation, assess};
 
@@ -60,8 +60,7 @@ pub(crate) async fn run(context: &Context, key: &Key, memory: &mut Memory) -> Du
         Err(error) => {
             tracing::warn!("{error}");
             metrics.pass_failed();
-            metrics.record_failed_read(key);
-            if let Err(error) = publish::failed_read(management, key, &error.to_string()).await {
+            if let Err(error) = publish::failed_read(management, metrics, key, &error.to_string()).await {
                 tracing::debug!("The status cannot be written: {error}");
             }
             pass.memory.pace.after_failure()
@@ -112,7 +111,12 @@ impl Pass<'_> {
             self.memory.caches_lag = true;
             let executor =
                 Executor { management: self.management, control_plane, connection: self.memory.access.connection() };
-            match executor.carry_out(step).await {
+            let outcome = if step.writes.iter().any(Write::goes_to_workload_cluster) {
+                self.turn.yield_if_slow(executor.carry_out(step)).await
+            } else {
+                executor.carry_out(step).await
+            };
+            match outcome {
                 Ok(()) => {
                     self.metrics.step_taken(&step.action);
                     publish::step_taken(self.management, control_plane, &step.action).await;

@@ -7,11 +7,12 @@ use quorate_api::condition::{Condition, ControlPlaneCondition, MachineCondition}
 use quorate_api::control_plane::{ControlPlane, QuorateControlPlaneStatus};
 use quorate_api::meta::{Object, Unread};
 use quorate_api::{names, text};
-use quorate_reconciler::{Action, Plan, Publication, Target};
+use quorate_reconciler::{Action, Figures, Plan, Publication, Target};
 use quorate_transport::CallError;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use crate::Metrics;
 use crate::management::{Key, Management, Resource};
 
 const STATUS_MANAGER: &str = "quorate";
@@ -34,12 +35,18 @@ pub(super) async fn write(
 }
 
 /// Says in the status that a pass could not read its objects. The spec is left unread, since it may be the cause.
-pub(super) async fn failed_read(management: &Management, key: &Key, cause: &str) -> Result<(), CallError> {
+pub(super) async fn failed_read(
+    management: &Management,
+    metrics: &Metrics,
+    key: &Key,
+    cause: &str,
+) -> Result<(), CallError> {
     let call = management.control_planes.resource.object(key);
-    let Some(stored) = call.find::<Object<Unread, QuorateControlPlaneStatus>>(&management.client).await? else {
-        return Ok(());
-    };
+    let stored = call.find::<Object<Unread, QuorateControlPlaneStatus>>(&management.client).await?;
+    let Some(stored) = stored.filter(|stored| management.shard.holds(&stored.metadata)) else { return Ok(()) };
     let control_plane = ControlPlane { metadata: stored.metadata, status: stored.status, ..ControlPlane::default() };
+    let available = control_plane.status.is_initialized().then_some(false);
+    metrics.record(key, control_plane.cluster_name().unwrap_or_default(), Figures { available, ..Figures::default() });
     write(management, &control_plane, &Publication::of_failed_read(&control_plane, cause, Timestamp::now())).await
 }
 
