@@ -98,6 +98,7 @@ def crate_notices() -> File:
 def tarball(binary: Path, folder: str, epoch: int) -> bytes:
     tree = {"quorate": program(binary), "THIRD-PARTY": crate_notices()}
     tree |= {name: File((ROOT / name).read_bytes()) for name in ("LICENSE", "README.md")}
+    tree |= {f"config/rbac/{path.name}": File(path.read_bytes()) for path in (ROOT / "config/rbac").iterdir()}
     for shell, name in COMPLETIONS.items():
         tree[f"completions/{name}"] = File(run(binary, "completion", shell).encode())
     return compress(tar({f"{folder}/{name}": file for name, file in tree.items()}, epoch))

@@ -45,7 +45,7 @@ fn main() -> ExitCode {
         Err(mistake) => Err(anyhow::Error::msg(in_one_line(&mistake))),
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status,
         Err(error) => {
             eprintln!("error: {}", text::printable(&format!("{error:#}"), 2000));
             ExitCode::FAILURE
@@ -61,20 +61,20 @@ fn in_one_line(mistake: &clap::Error) -> String {
     format!("{}; see --help", parts.join("; ").trim_start_matches("error: "))
 }
 
-fn print_crds() -> anyhow::Result<()> {
+fn print_crds() -> anyhow::Result<ExitCode> {
     print(text::yaml(&quorate_api::control_plane::crd()).map_err(anyhow::Error::msg)?.as_bytes())
 }
 
-fn print_completion(shell: clap_complete::Shell) -> anyhow::Result<()> {
+fn print_completion(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "quorate", &mut script);
     print(&script)
 }
 
 /// A reader that has seen enough is no error.
-fn print(output: &[u8]) -> anyhow::Result<()> {
+fn print(output: &[u8]) -> anyhow::Result<ExitCode> {
     match std::io::stdout().write_all(output) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
+        _ => Ok(ExitCode::SUCCESS),
     }
 }

@@ -1,5 +1,7 @@
 //! The part of a fleet that one process looks after.
 
+use std::fmt;
+
 use quorate_api::meta::Meta;
 use quorate_api::names::label;
 
@@ -9,6 +11,15 @@ pub struct Shard {
     pub namespace: Option<String>,
     /// The value that a control plane's watch-filter label must have.
     pub watch_filter: Option<String>,
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place =
+            self.namespace.as_ref().map_or_else(|| "every namespace".to_owned(), |name| format!("namespace {name}"));
+        write!(f, "the control planes of {place}")?;
+        self.selector().map_or(Ok(()), |selector| write!(f, " that are labelled {selector}"))
+    }
 }
 
 impl Shard {

@@ -20,7 +20,7 @@ pub enum Fault {
     Credentials,
     #[error("the CRD {name} is not installed at version {version}: {mend}")]
     Crd { name: String, version: String, mend: &'static str },
-    #[error("this account may not {verb} {resource} {place}: bind it to {role} of config/rbac there")]
+    #[error("this account may not {verb} {resource} {place}: apply config/rbac, and run as an account bound to {role}")]
     Permission { verb: &'static str, resource: String, place: String, role: &'static str },
 }
 
@@ -36,7 +36,12 @@ impl From<CallError> for Stop {
 }
 
 /// Waits for as long as the API server is away.
-pub async fn check(client: &kube::Client, shard: &Shard, election: Option<&Rules>) -> Result<(), Fault> {
+pub async fn check(
+    client: &kube::Client,
+    server: &http::Uri,
+    shard: &Shard,
+    election: Option<&Rules>,
+) -> Result<(), Fault> {
     let mut last_cause = String::new();
     loop {
         match try_all(client, shard, election).await {
@@ -44,7 +49,10 @@ pub async fn check(client: &kube::Client, shard: &Shard, election: Option<&Rules
             Err(Stop::Fault(fault)) => return Err(fault),
             Err(Stop::Away(cause)) => {
                 if std::mem::replace(&mut last_cause, cause.to_string()) != last_cause {
-                    tracing::warn!("Waiting for the management cluster: {cause}");
+                    tracing::warn!(
+                        "Waiting for the management cluster at {}: {cause}",
+                        server.host().unwrap_or_default()
+                    );
                 }
                 tokio::time::sleep(RETRY).await;
             }
@@ -134,8 +142,11 @@ impl Need<'_> {
         let resource = if group.is_empty() { path.to_owned() } else { format!("{path} ({group})") };
         let place = namespace.map_or_else(|| "across the cluster".to_owned(), |name| format!("in namespace {name}"));
         let is_for_election = path == "leases" || path.starts_with("pods");
-        let role =
-            if is_for_election { "a copy of the Role quorate-election" } else { "the ClusterRole quorate-manager" };
+        let role = if is_for_election {
+            "the Role quorate-election, copied to that namespace"
+        } else {
+            "the ClusterRole quorate-manager"
+        };
         Err(Stop::Fault(Fault::Permission { verb, resource, place, role }))
     }
 }

@@ -23,6 +23,7 @@ fn a_wrong_flag_gets_one_line_with_the_mend() {
     assert_refused(&["--leader-elec"], &["'--leader-elec'", "'--leader-elect"]);
     assert_refused(&["--leader-elect", "--leader-elect-renew-deadline=1m"], &["renew-deadline (60s) must be shorter"]);
     assert_refused(&["--leader-elect-lease-duration=60"], &["--leader-elect-lease-duration", "such as 40s"]);
+    assert_refused(&["--leader-elect-id=blue"], &["add --leader-elect"]);
     assert_refused(&["--concurrency=0"], &["--concurrency", "at least 1"]);
     assert_refused(&["--namespace=a,b"], &["--namespace", "name one namespace"]);
     assert_refused(&["--watch-filter=a,team=b"], &["--watch-filter", "value alone"]);
@@ -100,7 +101,8 @@ async fn a_shard_reconciles_and_reports_its_own_control_planes_alone() -> Result
     }
     let log = std::fs::read_to_string(management.dir().join("controller.log"))?;
     let lines = log.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
-    let of_passes: Vec<_> = lines.iter().filter(|line| !line["message"].text().ends_with("is reconciling")).collect();
+    let of_passes: Vec<_> =
+        lines.iter().filter(|line| !line["message"].text().contains("is reconciling the control planes")).collect();
     assert!(of_passes.iter().all(|line| line["span"]["cluster"] == "ours"), "{log}");
     assert_eq!(of_passes.iter().filter(|line| line["state"] == "Initializing").count(), 1, "{log}");
 

@@ -21,7 +21,9 @@ pub fn crd() -> Value {
         "statusReplicasPath": ".status.replicas",
         "labelSelectorPath": ".status.selector",
     });
-    set("/metadata", "labels", json!({"cluster.x-k8s.io/v1beta2": "v1alpha1"}));
+    // clusterctl move sees only CRDs with the last of these, and adds it only to those that it installs itself.
+    let labels = json!({"cluster.x-k8s.io/v1beta2": "v1alpha1", "cluster.x-k8s.io/provider": "control-plane-quorate", "clusterctl.cluster.x-k8s.io": ""});
+    set("/metadata", "labels", labels);
     set(version, "subresources", json!({"status": {}, "scale": scale}));
     set(version, "additionalPrinterColumns", columns());
     set(schema, "x-kubernetes-validations", json!([one_minor_at_a_time()]));

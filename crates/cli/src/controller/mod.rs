@@ -3,6 +3,7 @@
 mod options;
 
 use std::io::IsTerminal;
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -18,7 +19,7 @@ use tracing_subscriber::EnvFilter;
 use self::options::LogFormat;
 pub use self::options::Options;
 
-pub fn run(options: &Options) -> anyhow::Result<()> {
+pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let election = options.election()?;
     start_logs(options.log_format);
     // A task that panicked would leave a process that looks well and does only part of its job.
@@ -29,11 +30,18 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new().context("the runtime cannot start")?;
     let outcome = runtime.block_on(serve(options, election));
     runtime.shutdown_background();
-    outcome
+    match (outcome, options.log_format) {
+        (Err(error), LogFormat::Json) => {
+            tracing::error!("{error:#}");
+            Ok(ExitCode::FAILURE)
+        }
+        (outcome, _) => outcome.map(|()| ExitCode::SUCCESS),
+    }
 }
 
 fn start_logs(format: LogFormat) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("warn,quorate=info"));
+    let filter = EnvFilter::try_from_default_env()
+        .unwrap_or_else(|_| EnvFilter::new("warn,quorate=info,kube_runtime=error,kube_client=error"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_writer(std::io::stderr);
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     match format {
@@ -57,7 +65,10 @@ async fn serve(options: &Options, election: Option<Rules>) -> anyhow::Result<()>
     let unusable = |error| anyhow!("the kubeconfig cannot be used: {error}");
     let connect = |gate: &Gate| quorate_transport::client(config.clone(), gate).map_err(unusable);
     let (shard, ungated) = (options.shard(), connect(&Gate::open())?);
-    let checked = stop.run_until_cancelled(startup::check(&ungated, &shard, election.as_ref())).await.transpose()?;
+    let checked = stop
+        .run_until_cancelled(startup::check(&ungated, &config.cluster_url, &shard, election.as_ref()))
+        .await
+        .transpose()?;
     drop(ungated);
     let candidate = election.map(|rules| Candidate::new(config.clone(), rules)).transpose().map_err(unusable)?;
     if checked.is_none() {
@@ -70,11 +81,11 @@ async fn serve(options: &Options, election: Option<Rules>) -> anyhow::Result<()>
     let gate = candidate.as_ref().map_or_else(Gate::open, Candidate::gate);
     let client = connect(&gate)?;
     let work = async {
-        let settings = Settings { shard, concurrency: options.concurrency, metrics: metrics.clone() };
+        let settings = Settings { shard: shard.clone(), concurrency: options.concurrency, metrics: metrics.clone() };
         let on_ready = || {
             ready.store(true, Ordering::Relaxed);
             metrics.now_leading();
-            tracing::info!("Quorate {} is reconciling", env!("CARGO_PKG_VERSION"));
+            tracing::info!("Quorate {} is reconciling {shard}", env!("CARGO_PKG_VERSION"));
         };
         Box::pin(quorate_controller::run(client, gate, settings, on_ready)).await;
     };

@@ -87,6 +87,10 @@ impl Options {
              ({lease_duration:?}), or two replicas could lead at once: lower the first or raise the second"
         );
         if !enabled {
+            ensure!(
+                id == "quorate" && lease_namespace.is_none(),
+                "a Lease is named, but there is no election: add --leader-elect"
+            );
             return Ok(None);
         }
         let pod_namespace = variable("POD_NAMESPACE", namespace)?;

@@ -135,7 +135,7 @@ impl Candidate {
             return Ok(());
         };
         if !stop.is_cancelled() {
-            tracing::info!("Elected as {}", self.identity);
+            tracing::info!("Elected as {} on the Lease {}/{}", self.identity, self.rules.namespace, self.rules.name);
             self.role.send_replace(Role::Leader);
         }
         let mut work = Box::pin(work);

@@ -61,7 +61,10 @@ impl PodKeeper<'_> {
                 let outcome = self.mend(current).await;
                 failures = if outcome.is_ok() { 0 } else { 12.min(failures + 1) };
                 if let Some(error) = outcome.err().filter(|error| error.code() != Some(409)) {
-                    tracing::warn!("The label and readiness gate of Pod {} cannot be set: {error}", self.own.name);
+                    tracing::warn!(
+                        "The label and readiness gate of Pod {} (POD_NAME) cannot be set: {error}",
+                        self.own.name
+                    );
                 }
                 tokio::select! {
                     Ok(()) = role.changed() => {}
