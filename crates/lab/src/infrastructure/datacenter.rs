@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::sync::broadcast;
 
 use crate::management::Host;
-use crate::node::{Node, NodeSpec, Partitions};
+use crate::node::{Node, NodeSpec, Partitions, Role};
 use crate::{Fault, Member, NEXT_MACHINE, Object, etcd};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,8 +79,10 @@ impl Datacenter {
         self.nodes.lock().get(uid).cloned()
     }
 
+    /// The cluster's control-plane nodes.
     pub fn nodes_of(&self, cluster: &ClusterId) -> Vec<Arc<Node>> {
-        self.nodes.lock().values().filter(|node| node.spec.cluster == *cluster).cloned().collect()
+        let belongs = |spec: &NodeSpec| spec.cluster == *cluster && !matches!(spec.role, Role::Worker);
+        self.nodes.lock().values().filter(|node| belongs(&node.spec)).cloned().collect()
     }
 
     pub fn node_of_machine(&self, machine: &str) -> Result<Arc<Node>> {

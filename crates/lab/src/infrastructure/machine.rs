@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{ClusterId, Datacenter};
 use crate::cache::{Cache, Edit};
-use crate::node::{Authorities, Node, NodeSpec, Progress};
+use crate::node::{Authorities, Node, NodeSpec, Progress, Role};
 use crate::object::{condition, is_control_plane};
 use crate::pki::{Authority, Identity};
 use crate::reconcile::Reconciler;
@@ -84,7 +84,6 @@ impl LabMachines {
         cluster: &Value,
         bootstrap_data: &str,
     ) -> Result<NodeSpec> {
-        anyhow::ensure!(is_control_plane(machine), "the lab boots only control-plane Machines");
         let config = cache.follow(Kind::KUBEADM_CONFIG, machine, &machine["spec"]["bootstrap"]["configRef"]);
         let identity = |suffix: &str| {
             let secret = cache.secret_of(cluster, suffix).unwrap_or_default();
@@ -95,6 +94,14 @@ impl LabMachines {
         let authority = |suffix: &str| identity(suffix).and_then(Authority::load).with_context(|| named(suffix));
         let (host, version) = (&self.datacenter.host, machine["spec"]["version"].text());
         let endpoint = &cluster["spec"]["controlPlaneEndpoint"];
+        let servers = || host.programs.kubernetes(version, &host.processes);
+        let role = if !is_control_plane(machine) {
+            Role::Worker
+        } else if bootstrap_data.contains("kubeadm init --config ") {
+            Role::First(servers().await?)
+        } else {
+            Role::Further(servers().await?)
+        };
         Ok(NodeSpec {
             cluster: ClusterId::of(cluster),
             machine: machine.name().into(),
@@ -102,14 +109,13 @@ impl LabMachines {
             provider_id: format!("lab://{}/{}", lab_machine.namespace(), lab_machine.name()),
             zone: machine["spec"]["failureDomain"].as_str().map(String::from),
             endpoint: format!("{}:{}", endpoint["host"].text(), endpoint["port"]).parse().context("the endpoint")?,
-            initializes: bootstrap_data.contains("kubeadm init "),
+            role,
             config: config.context("the Machine has no KubeadmConfig")?["spec"].clone(),
             authorities: Authorities {
                 cluster: authority("ca")?,
                 etcd: authority("etcd")?,
                 service_accounts: identity("sa").with_context(|| named("sa"))?,
             },
-            programs: host.programs.kubernetes(version, &host.processes).await?,
             version: version.into(),
             changed: cache.changed.clone(),
         })

@@ -1,5 +1,6 @@
 //! What `kubeadm init` and `kubeadm join` do, in their order.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::supervisor::declare;
-use super::{Component, Node, Progress, State, etcd_join, manifests};
+use super::{Component, Node, Progress, Role, State, etcd_join, manifests};
 use crate::infrastructure::Datacenter;
 use crate::object::merge;
 use crate::programs::parse_version;
@@ -19,15 +20,22 @@ const RETRY_DELAY: Duration = Duration::from_millis(100);
 const ATTEMPT_DEADLINE: Duration = Duration::from_secs(10);
 
 pub(super) async fn run(node: Arc<Node>, datacenter: Arc<Datacenter>) {
-    let result = if node.spec.initializes { init(&node).await } else { join(&node, &datacenter).await };
+    let result = match &node.spec.role {
+        Role::First(programs) => init(&node, programs).await,
+        Role::Further(programs) => join(&node, programs, &datacenter).await,
+        Role::Worker => {
+            start_kubelet(&node).await;
+            Ok(())
+        }
+    };
     node.set_progress(result.map_or_else(|error| Progress::Failed(format!("{error:#}")), |()| Progress::Done));
 }
 
-async fn init(node: &Arc<Node>) -> Result<()> {
+async fn init(node: &Arc<Node>, programs: &Path) -> Result<()> {
     let configuration = cluster_configuration(node);
     node.state.send_modify(|state| state.kubelet_configured = true);
     declare(node, manifests::etcd(node, &configuration, &[]));
-    for manifest in manifests::kubernetes(node, &configuration).await? {
+    for manifest in manifests::kubernetes(node, programs, &configuration).await? {
         declare(node, manifest);
     }
     node.set_progress(Progress::Booting("Waiting for the API server".into()));
@@ -46,7 +54,7 @@ async fn init(node: &Arc<Node>) -> Result<()> {
     Ok(())
 }
 
-async fn join(node: &Arc<Node>, datacenter: &Datacenter) -> Result<()> {
+async fn join(node: &Arc<Node>, programs: &Path, datacenter: &Datacenter) -> Result<()> {
     let config_maps = config_maps(node);
     let config_map = persist(node, "Reading kubeadm-config", || config_maps.get("kubeadm-config")).await;
     let configuration: Value = serde_saphyr::from_str(config_map["data"]["ClusterConfiguration"].text())
@@ -54,19 +62,22 @@ async fn join(node: &Arc<Node>, datacenter: &Datacenter) -> Result<()> {
     let (theirs, ours) = (configuration["kubernetesVersion"].text(), &node.spec.version);
     ensure!(theirs == ours, "kubeadm-config has kubernetesVersion {theirs:?}, but this machine runs {ours}");
 
-    node.state.send_modify(|state| state.kubelet_configured = true);
-    let nodes = Objects::all(&node.api, Kind::NODE);
-    persist(node, "Waiting for the Node to register", || nodes.get(&node.spec.name)).await;
-
+    start_kubelet(node).await;
     let learner = persist(node, "Adding an etcd learner", || etcd_join::add_learner(node, datacenter)).await;
     declare(node, manifests::etcd(node, &configuration, &learner.peers));
     persist(node, "Promoting the etcd learner", || etcd_join::promote(node, datacenter, learner.id)).await;
 
-    for manifest in manifests::kubernetes(node, &configuration).await? {
+    for manifest in manifests::kubernetes(node, programs, &configuration).await? {
         declare(node, manifest);
     }
     mark_control_plane(node, &node.spec.config["joinConfiguration"]).await;
     Ok(())
+}
+
+async fn start_kubelet(node: &Node) {
+    node.state.send_modify(|state| state.kubelet_configured = true);
+    let nodes = Objects::all(&node.api, Kind::NODE);
+    persist(node, "Waiting for the Node to register", || nodes.get(&node.spec.name)).await;
 }
 
 /// The KubeadmConfig's clusterConfiguration, in kubeadm's own format for this version.

@@ -95,27 +95,35 @@ async fn register(node: &Node) -> Result<()> {
             "addresses": node.addresses(),
             "daemonEndpoints": {"kubeletEndpoint": {"Port": port::KUBELET}},
             "nodeInfo": {"kubeletVersion": spec.version, "operatingSystem": "linux", "osImage": "Quorate lab"},
-            "conditions": [ready_condition(true)],
+            "conditions": conditions(true),
         },
     });
     nodes.create(object).await.map(drop)
 }
 
-fn ready_condition(present: bool) -> Value {
-    let (status, reason, message) = if present {
-        ("True", "KubeletReady", "The kubelet is running")
-    } else {
-        ("Unknown", "NodeStatusUnknown", "The kubelet has stopped reporting")
-    };
-    json!({"type": "Ready", "status": status, "reason": reason, "message": message, "lastTransitionTime": now()})
+/// Cluster API calls a Node healthy only once it has reported all four.
+fn conditions(present: bool) -> [Value; 4] {
+    [
+        ("Ready", "True", "KubeletReady"),
+        ("MemoryPressure", "False", "KubeletHasSufficientMemory"),
+        ("DiskPressure", "False", "KubeletHasNoDiskPressure"),
+        ("PIDPressure", "False", "KubeletHasSufficientPID"),
+    ]
+    .map(|(kind, status, reason)| {
+        let (status, reason, message) = if present {
+            (status, reason, "The kubelet is running")
+        } else {
+            ("Unknown", "NodeStatusUnknown", "The kubelet has stopped reporting")
+        };
+        json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": now()})
+    })
 }
 
 async fn sync_node(node: &Node, present: bool) -> Result<()> {
     let (nodes, name) = (Objects::all(&node.api, Kind::NODE), &node.spec.name);
     let Some(mut current) = nodes.find(name).await? else { return Ok(()) };
-    let ready = ready_condition(present);
-    if current.condition("Ready")["status"] != ready["status"] {
-        current = nodes.patch_status(name, json!({"status": {"conditions": [ready]}})).await?;
+    if current.is_true("Ready") != present {
+        current = nodes.patch_status(name, json!({"status": {"conditions": conditions(present)}})).await?;
     }
 
     let mut taints = current["spec"]["taints"].items().to_vec();

@@ -1,5 +1,7 @@
 //! How each of a node's programs is started and probed: what kubeadm puts in static pod manifests.
 
+use std::path::{Path, PathBuf};
+
 use anyhow::Result;
 use serde_json::Value;
 
@@ -38,11 +40,11 @@ pub(super) fn etcd(node: &Node, configuration: &Value, peers: &[String]) -> Mani
     flags.extend(etcd::tls_flags(&credentials.etcd_ca, &credentials.etcd_files));
     flags.extend_from_slice(&node.host.programs.etcd_shortcuts);
     let readiness = Probe::Http(address.socket(port::ETCD_METRICS), "/health?exclude=NOSPACE");
-    manifest(node, Component::Etcd, configuration, flags, readiness)
+    manifest(node, Component::Etcd, node.host.programs.etcd.clone(), configuration, flags, readiness)
 }
 
 /// The API server, the controller manager and the scheduler.
-pub(super) async fn kubernetes(node: &Node, configuration: &Value) -> Result<[Manifest; 3]> {
+pub(super) async fn kubernetes(node: &Node, programs: &Path, configuration: &Value) -> Result<[Manifest; 3]> {
     let Node { address, credentials, spec, disk, .. } = node;
     let authority = &spec.authorities.cluster;
     let mut hosts = vec![spec.name.clone(), address.to_string(), spec.endpoint.ip().to_string()];
@@ -52,7 +54,7 @@ pub(super) async fn kubernetes(node: &Node, configuration: &Value) -> Result<[Ma
     let etcd_client = spec.authorities.etcd.client("kube-apiserver-etcd-client")?.write(disk, "etcd-client")?;
     let signing = spec.authorities.service_accounts.write(disk, "sa")?;
 
-    let server = async |component, port, path, mut flags: Vec<String>| {
+    let server = async |component: Component, port, path, mut flags: Vec<String>| {
         flags.extend([
             format!("--bind-address={address}"),
             format!("--secure-port={port}"),
@@ -61,7 +63,7 @@ pub(super) async fn kubernetes(node: &Node, configuration: &Value) -> Result<[Ma
         ]);
         let kubeconfig = kubeconfig::with_certificate(&address.https(port), authority, &credentials.admin)?;
         let readiness = Probe::Https(kubeconfig::client_without_retries(&kubeconfig).await?, path);
-        anyhow::Ok(manifest(node, component, configuration, flags, readiness))
+        anyhow::Ok(manifest(node, component, programs.join(component.name()), configuration, flags, readiness))
     };
     let client_flags = |component: Component| {
         let identity = authority.administrator(&format!("system:{}", component.name()))?;
@@ -101,14 +103,11 @@ pub(super) async fn kubernetes(node: &Node, configuration: &Value) -> Result<[Ma
 fn manifest(
     node: &Node,
     component: Component,
+    program: PathBuf,
     configuration: &Value,
     flags: Vec<String>,
     readiness: Probe,
 ) -> Manifest {
-    let program = match component {
-        Component::Etcd => node.host.programs.etcd.clone(),
-        _ => node.spec.programs.join(component.name()),
-    };
     let flags = with_extra_args(flags, &component.settings(configuration)["extraArgs"]);
     let log = node.host.log(&format!("{}-{}", node.spec.machine, component.name()));
     Manifest { component, launch: Launch::go(program, flags, log), readiness }

@@ -1,4 +1,5 @@
 //! A process node: a real etcd member, API server, controller manager and scheduler, on an address of their own.
+//! A worker has only the stand-in kubelet.
 
 mod component;
 mod credentials;
@@ -42,17 +43,22 @@ pub(crate) struct NodeSpec {
     pub provider_id: String,
     pub zone: Option<String>,
     pub version: String,
-    /// The folder of that version's servers.
-    pub programs: PathBuf,
     /// The load balancer.
     pub endpoint: SocketAddr,
-    /// Whether it runs `kubeadm init`, and not `kubeadm join`.
-    pub initializes: bool,
+    pub role: Role,
     /// The KubeadmConfig's spec.
     pub config: Value,
     pub authorities: Authorities,
     /// Signalled when the node's progress or faults change.
     pub changed: watch::Sender<()>,
+}
+
+pub(crate) enum Role {
+    /// Runs `kubeadm init`, with the servers in this folder.
+    First(PathBuf),
+    /// Runs `kubeadm join --control-plane`, likewise.
+    Further(PathBuf),
+    Worker,
 }
 
 pub(crate) struct Node {

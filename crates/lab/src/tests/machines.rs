@@ -3,7 +3,7 @@ use kube::Api;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{DEADLINE, boot_two_machines, wait_for_pods};
+use super::{DEADLINE, VERSION, boot_two_machines, create_labelled_machine, wait_for_pods};
 use crate::{Fault, Kind, Lab, Object, Objects, Options};
 
 #[tokio::test]
@@ -12,6 +12,7 @@ async fn machines_show_their_faults_and_are_deleted_in_order() {
     boot_two_machines(&lab).await.unwrap();
     port_forward_reaches_a_pod_or_reports_a_refusal(&lab).await;
     an_absent_kubelet_makes_its_node_unknown(&lab).await;
+    a_worker_has_a_node_while_it_has_power(&lab).await;
     lost_status_comes_back(&lab).await;
     deletion_waits_for_the_hook(&lab).await;
 }
@@ -39,6 +40,18 @@ async fn an_absent_kubelet_makes_its_node_unknown(lab: &Lab) {
     machines.wait_for_one("second", "an unknown Node", DEADLINE, unknown).await.unwrap();
     lab.clear("second", Fault::KubeletDown).await.unwrap();
     machines.wait_for_one("second", "recovery", DEADLINE, |it| it.is_true("Ready")).await.unwrap();
+}
+
+async fn a_worker_has_a_node_while_it_has_power(lab: &Lab) {
+    let machines = lab.objects(Kind::MACHINE);
+    create_labelled_machine(lab, "worker", VERSION, json!({})).await.unwrap();
+    machines.wait_for_one("worker", "a Node", DEADLINE, |it| it.is_true("Ready")).await.unwrap();
+    lab.inject("worker", Fault::PowerOff).await.unwrap();
+    let unknown = |it: &Value| it.condition("NodeReady")["status"] == "Unknown";
+    machines.wait_for_one("worker", "an unknown Node", DEADLINE, unknown).await.unwrap();
+    machines.delete("worker").await.unwrap();
+    let nodes = Objects::all(&lab.workload_client("demo").await.unwrap(), Kind::NODE);
+    nodes.wait_until_gone("ip-worker", DEADLINE).await.unwrap();
 }
 
 async fn lost_status_comes_back(lab: &Lab) {

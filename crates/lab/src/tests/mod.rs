@@ -39,7 +39,11 @@ async fn create_cluster(lab: &Lab) -> Result<()> {
 }
 
 async fn create_machine(lab: &Lab, name: &str, version: &str) -> Result<()> {
-    let metadata = json!({"name": name, "labels": {CONTROL_PLANE_LABEL: ""}});
+    create_labelled_machine(lab, name, version, json!({CONTROL_PLANE_LABEL: ""})).await
+}
+
+async fn create_labelled_machine(lab: &Lab, name: &str, version: &str, labels: Value) -> Result<()> {
+    let metadata = json!({"name": name, "labels": labels});
     let reference = |kind: Kind| json!({"apiGroup": kind.group, "kind": kind.name, "name": name});
     lab.objects(Kind::LAB_MACHINE).create(json!({"metadata": metadata, "spec": {"nodeNamePrefix": "ip-"}})).await?;
     lab.objects(Kind::KUBEADM_CONFIG).create(json!({"metadata": metadata, "spec": {}})).await?;
