@@ -5,6 +5,7 @@
 #   install_tools                # everything; exports PROTOC and extends PATH
 #   install_tool NAME VERSION    # one conda-forge package, into $QUORATE_CACHE/NAME-VERSION
 #   install_promtool             # puts promtool on PATH, or fails
+#   install_container_runtime    # containerd, runc and CNI plugins, into $QUORATE_CACHE/container-runtime
 #   lint_python                  # ruff and mypy on hack/*.py
 #   workspace_version            # prints the version in Cargo.toml
 #
@@ -45,6 +46,11 @@ install_promtool() {
     command -v promtool >/dev/null && return
     command -v apt-get >/dev/null && _install_once "$QUORATE_CACHE/promtool" _fetch_promtool || return
     export PATH=$QUORATE_CACHE/promtool/bin:$PATH
+}
+
+# conda-forge has no containerd. Unpacking the distribution's, unlike installing it, starts no service.
+install_container_runtime() {
+    command -v apt-get >/dev/null && _install_once "$QUORATE_CACHE/container-runtime" _fetch_container_runtime
 }
 
 workspace_version() {
@@ -89,16 +95,33 @@ _fetch_package() {
     PYTHONPATH=$_rattler python3 "$_hack/conda_install.py" "$QUORATE_CACHE/downloads" "$@"
 }
 
-# Package lists of its own need no root, and a fresh container has none.
 _fetch_promtool() (
+    # Up to Debian 12, promtool is part of the server's package.
+    _unpack_debian "$1" promtool prometheus && cd "$1" && mv apt/files/usr/bin/promtool bin && rm -rf apt
+)
+
+_fetch_container_runtime() (
+    _unpack_debian "$1" "containerd runc containernetworking-plugins" && cd "$1" && mkdir cni &&
+        mv apt/files/usr/bin/{containerd,containerd-shim-runc-v2,ctr} apt/files/usr/sbin/runc bin &&
+        mv apt/files/usr/lib/cni/{host-local,loopback,ptp} cni && rm -rf apt
+)
+
+# _unpack_debian FOLDER CHOICE...: unpacks the first list of packages that can be had into FOLDER/apt/files.
+# Package lists of its own need no root, and a fresh container has none.
+_unpack_debian() (
     mkdir -p "$1/bin" "$1/apt/lists/partial" && cd "$1/apt" || exit
     local apt=(apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)")
+    local choice packages archive
     # A source that is away matters only if the download then fails.
     "${apt[@]}" update &>update.log || true
-    # Up to Debian 12, promtool is part of the server's package.
-    if ! { "${apt[@]}" download promtool || "${apt[@]}" download prometheus; } &>>update.log; then
-        tail -n 5 update.log
-        exit 1
-    fi
-    dpkg-deb --extract ./*.deb files && mv files/usr/bin/promtool ../bin && cd .. && rm -rf apt
+    for choice in "${@:2}"; do
+        read -ra packages <<<"$choice"
+        "${apt[@]}" download "${packages[@]}" &>>update.log || continue
+        for archive in ./*.deb; do
+            dpkg-deb --extract "$archive" files || exit
+        done
+        exit
+    done
+    tail -n 5 update.log
+    exit 1
 )
