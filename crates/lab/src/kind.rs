@@ -18,6 +18,16 @@ impl Kind {
     pub const LAB_CLUSTER: Self = Self::new("infrastructure.cluster.x-k8s.io", "v1alpha1", "LabCluster");
     pub const LAB_MACHINE: Self = Self { name: "LabMachine", ..Self::LAB_CLUSTER };
     pub const LAB_MACHINE_TEMPLATE: Self = Self { name: "LabMachineTemplate", ..Self::LAB_CLUSTER };
+    pub const LAB_CLUSTER_TEMPLATE: Self = Self { name: "LabClusterTemplate", ..Self::LAB_CLUSTER };
+    pub const CONTROL_PLANE_TEMPLATE: Self = Self { name: "QuorateControlPlaneTemplate", ..Self::CONTROL_PLANE };
+    pub const CLUSTER_CLASS: Self = Self { name: "ClusterClass", ..Self::CLUSTER };
+    pub const MACHINE_DEPLOYMENT: Self = Self { name: "MachineDeployment", ..Self::CLUSTER };
+    pub const KUBEADM_CONFIG_TEMPLATE: Self = Self { name: "KubeadmConfigTemplate", ..Self::KUBEADM_CONFIG };
+    pub const KCP: Self = Self::new("controlplane.cluster.x-k8s.io", "v1beta2", "KubeadmControlPlane");
+    pub const KCP_TEMPLATE: Self = Self { name: "KubeadmControlPlaneTemplate", ..Self::KCP };
+    pub const DEV_CLUSTER: Self = Self::new("infrastructure.cluster.x-k8s.io", "v1beta2", "DevCluster");
+    pub const DEV_CLUSTER_TEMPLATE: Self = Self { name: "DevClusterTemplate", ..Self::DEV_CLUSTER };
+    pub const DEV_MACHINE_TEMPLATE: Self = Self { name: "DevMachineTemplate", ..Self::DEV_CLUSTER };
     pub const CONFIG_MAP: Self = Self::new("", "v1", "ConfigMap");
     pub const EVENT: Self = Self::new("", "v1", "Event");
     pub const LEASE: Self = Self::new("coordination.k8s.io", "v1", "Lease");

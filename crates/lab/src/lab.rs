@@ -10,8 +10,11 @@ use tokio::runtime::{Handle, Runtime};
 use tokio::sync::watch;
 
 use crate::cache::Cache;
+use crate::cluster_api::DevClusters;
 use crate::infrastructure::{self, Datacenter};
-use crate::{Etcdctl, Fault, Kind, Management, Object, Options, Watcher, Writer, kubeconfig, stand_in};
+use crate::{
+    Etcdctl, Fault, Kind, Management, Nodes, Object, Options, Watcher, Writer, kubeconfig, reconcile, stand_in,
+};
 
 const SETTLE_DEADLINE: Duration = Duration::from_mins(5);
 const WATCHED: [Kind; 7] = [
@@ -24,7 +27,7 @@ const WATCHED: [Kind; 7] = [
     Kind::SECRET,
 ];
 
-/// A [`Management`] cluster, to which it dereferences, with the stand-in for Cluster API and the infrastructure
+/// A [`Management`] cluster, to which it dereferences, with Cluster API or its stand-in and the infrastructure
 /// provider at work. It has no controller until [`Management::start_controller`] is called.
 pub struct Lab {
     // Dropped first, so that nothing restarts the processes that the management cluster's end kills.
@@ -35,18 +38,25 @@ pub struct Lab {
 
 impl Lab {
     pub async fn start(options: Options) -> Result<Self> {
+        let (nodes, has_stand_in) = (options.nodes, options.cluster_api.is_none());
         let management = Management::start(options).await?;
         let (background, datacenter) = (Background::new()?, Arc::new(Datacenter::new(management.host.clone())));
         let lab = Self { background, datacenter: datacenter.clone(), management };
         let kubeconfig = lab.kubeconfig_text().to_owned();
         let starting = lab.background.handle.spawn(async move {
-            let cache =
-                Arc::new(Cache::start(kubeconfig::client(&kubeconfig).await?, &WATCHED, watch::Sender::new(())));
+            let kinds: &[Kind] = if nodes == Nodes::InMemory { &[Kind::DEV_CLUSTER] } else { &WATCHED };
+            let cache = Arc::new(Cache::start(kubeconfig::client(&kubeconfig).await?, kinds, watch::Sender::new(())));
             tokio::time::timeout(Duration::from_mins(1), cache.filled())
                 .await
                 .context("listing Cluster API's kinds")?;
-            stand_in::start(&cache);
-            infrastructure::start(&cache, &datacenter);
+            if has_stand_in {
+                stand_in::start(&cache);
+            }
+            match nodes {
+                Nodes::Process => infrastructure::start(&cache, &datacenter),
+                Nodes::Kubeadm => anyhow::bail!("--nodes: kubeadm nodes are not built yet"),
+                Nodes::InMemory => reconcile::spawn(&cache, DevClusters),
+            }
             anyhow::Ok(())
         });
         starting.await??;

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 use crate::Kind;
 
+/// clusterctl moves only the kinds whose CRD has this label.
+pub(crate) const CLUSTERCTL_LABEL: &str = "clusterctl.cluster.x-k8s.io";
 const READY: &str = r#".status.conditions[?(@.type=="Ready")].status"#;
 
 pub(crate) fn stand_in() -> Result<Vec<Value>> {
@@ -32,6 +34,7 @@ pub(crate) fn infrastructure() -> Result<Vec<Value>> {
     Ok(vec![
         crd(Kind::LAB_CLUSTER, &[("Ready", READY), ("Host", ".spec.controlPlaneEndpoint.host")])?,
         crd(Kind::LAB_MACHINE, &[("Ready", READY), ("Address", ".status.addresses[0].address"), ("Message", message)])?,
+        crd(Kind::LAB_CLUSTER_TEMPLATE, &[])?,
         crd(Kind::LAB_MACHINE_TEMPLATE, &[])?,
     ])
 }
@@ -47,7 +50,10 @@ fn crd(kind: Kind, columns: &[(&str, &str)]) -> Result<Value> {
     Ok(json!({
         "apiVersion": Kind::CRD.api_version(),
         "kind": Kind::CRD.name,
-        "metadata": {"name": format!("{plural}.{}", kind.group), "labels": {"cluster.x-k8s.io/v1beta2": kind.version}},
+        "metadata": {
+            "name": format!("{plural}.{}", kind.group),
+            "labels": {"cluster.x-k8s.io/v1beta2": kind.version, CLUSTERCTL_LABEL: ""},
+        },
         "spec": {
             "group": kind.group,
             "scope": "Namespaced",

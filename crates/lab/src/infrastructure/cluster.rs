@@ -16,7 +16,9 @@ use crate::object::plain_condition;
 use crate::reconcile::Reconciler;
 use crate::{Kind, Object};
 
-const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
+pub(crate) fn failure_domains() -> Value {
+    json!(["zone-a", "zone-b", "zone-c"].map(|zone| json!({"name": zone, "controlPlane": true})))
+}
 
 pub(super) struct LabClusters {
     datacenter: Arc<Datacenter>,
@@ -46,7 +48,7 @@ impl Reconciler for LabClusters {
         let mut fields = json!({"initialization": {"provisioned": true}});
         // Written once, so that a user can take zones away or add some.
         if edit.object["status"]["failureDomains"].is_null() {
-            fields["failureDomains"] = json!(ZONES.map(|zone| json!({"name": zone, "controlPlane": true})));
+            fields["failureDomains"] = failure_domains();
         }
         edit.report(fields, vec![plain_condition("Ready", true, "Ready")]).await
     }

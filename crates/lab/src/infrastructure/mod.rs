@@ -7,6 +7,7 @@ mod machine;
 
 use std::sync::Arc;
 
+pub(crate) use self::cluster::failure_domains;
 pub(crate) use self::datacenter::{ClusterId, Datacenter, SwitchOff};
 use crate::cache::Cache;
 use crate::reconcile;

@@ -7,22 +7,27 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{ClusterApiCrds, Management};
+use super::Management;
 use crate::address::port;
+use crate::cluster_api::Installation;
 use crate::folder::write_private;
 use crate::object::would_change;
 use crate::programs::repository;
-use crate::{Kind, Object, Objects, crds, kubeconfig};
+use crate::{ClusterApiCrds, Kind, Object, Objects, crds, kubeconfig};
 
 const DEADLINE: Duration = Duration::from_mins(1);
 const NAMESPACE: &str = "quorate-system";
 const SERVICE_ACCOUNT: &str = "quorate";
 
 impl Management {
-    pub(super) async fn install_crds(&self, cluster_api: &ClusterApiCrds) -> Result<()> {
+    /// With `providers`, installs all their components in place of `cluster_api`.
+    pub(super) async fn install_crds(&self, cluster_api: &ClusterApiCrds, providers: &[Installation]) -> Result<()> {
         let mut documents = vec![self.kustomize("config/crd").await?];
         documents.extend(crds::infrastructure()?.iter().map(Value::to_string));
         match cluster_api {
+            _ if !providers.is_empty() => {
+                documents.extend(providers.iter().flat_map(|it| &it.components.objects).map(Value::to_string));
+            }
             ClusterApiCrds::StandIn => documents.extend(crds::stand_in()?.iter().map(Value::to_string)),
             ClusterApiCrds::Folder(folder) => documents.extend(read_yaml_files(folder)?),
         }
@@ -36,13 +41,18 @@ impl Management {
         let aggregated = |roles: &[Value]| roles.iter().all(|role| is_aggregated(role, roles));
         Objects::all(self.client(), Kind::CLUSTER_ROLE).wait_for("roles to aggregate", DEADLINE, aggregated).await?;
 
-        let path = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{SERVICE_ACCOUNT}/token");
+        let kubeconfig = self.kubeconfig_of(NAMESPACE, SERVICE_ACCOUNT).await?;
+        write_private(self.dir(), "controller.kubeconfig", &kubeconfig).map(drop)
+    }
+
+    /// A ServiceAccount's credentials.
+    pub(crate) async fn kubeconfig_of(&self, namespace: &str, account: &str) -> Result<String> {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
         let body = json!({"spec": {"expirationSeconds": 365 * 24 * 3600}}).to_string().into_bytes();
         let request = http::Request::post(path).header("Content-Type", "application/json").body(body)?;
-        let reply: Value = self.client().request(request).await.context("asking for the controller's token")?;
+        let reply: Value = self.client().request(request).await.with_context(|| format!("a token for {account}"))?;
         let (server, token) = (self.servers.address.https(port::API_SERVER), reply["status"]["token"].text());
-        let kubeconfig = kubeconfig::with_token(&server, &self.servers.authority, token, NAMESPACE)?;
-        write_private(self.dir(), "controller.kubeconfig", &kubeconfig).map(drop)
+        kubeconfig::with_token(&server, &self.servers.authority, token, namespace)
     }
 
     async fn kustomize(&self, folder: &str) -> Result<String> {

@@ -10,35 +10,19 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 use kube::Client;
 
 pub use self::audit::AuditedRequest;
 pub use self::link::Link;
 use self::servers::Servers;
+use crate::address::Address;
+use crate::cluster_api::Provider;
 use crate::folder::{Folder, write_private};
-use crate::process::ProcessGroup;
+use crate::pki::Authority;
+use crate::process::{Process, ProcessGroup};
 use crate::programs::Programs;
-use crate::{Controller, ControllerOptions, Kind, Objects};
-
-/// How to start a [`Management`] cluster or a [`Lab`](crate::Lab).
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    /// Where files go. By default a temporary folder, which is kept only if the thread panics.
-    pub dir: Option<PathBuf>,
-    /// An etcd program to run in place of the pinned one.
-    pub etcd: Option<PathBuf>,
-    pub crds: ClusterApiCrds,
-}
-
-/// Which CRDs stand for Cluster API's.
-#[derive(Clone, Debug, Default)]
-pub enum ClusterApiCrds {
-    /// The lab's own Cluster, Machine and KubeadmConfig.
-    #[default]
-    StandIn,
-    /// Every `*.yaml` in this folder.
-    Folder(PathBuf),
-}
+use crate::{Controller, ControllerOptions, Kind, Objects, Options, network};
 
 /// What kubectl said.
 #[derive(Clone, Debug)]
@@ -71,24 +55,35 @@ impl Host {
 }
 
 /// A real etcd, kube-apiserver and kube-controller-manager, with the CRDs of Cluster API, of the lab and of Quorate,
-/// and Quorate's namespace and RBAC. Nothing acts on those objects but the garbage collector.
+/// and Quorate's namespace and RBAC. Nothing acts on those objects but the garbage collector and, if the options name
+/// them, Cluster API's programs.
 pub struct Management {
     pub(crate) host: Host,
     servers: Servers,
+    providers: Vec<Process>,
     _folder: Folder,
 }
 
 impl Management {
     /// Returns once everything is installed and in force.
     pub async fn start(options: Options) -> Result<Self> {
+        options.check()?;
+        ensure!(
+            options.cluster_api.is_none() || network::is_private(),
+            "Cluster API's programs listen on every interface; start this program with network::private_command"
+        );
         let programs = Programs::find(options.etcd.as_deref())?;
         let folder = Folder::open(options.dir.as_deref())?;
         let host = Host { dir: folder.path.clone(), programs, processes: Arc::new(ProcessGroup::new()?) };
-        let mut management = Self { servers: Servers::start(&host).await?, host, _folder: folder };
-        management.install_crds(&options.crds).await?;
+        let mut management =
+            Self { servers: Servers::start(&host).await?, providers: Vec::new(), host, _folder: folder };
+        let providers = Provider::wanted(&options)?.into_iter().map(|provider| provider.prepare(&management));
+        let providers = providers.collect::<Result<Vec<_>>>()?;
+        management.install_crds(&options.crds, &providers).await?;
         // Only now, since the garbage collector looks for new kinds just twice a minute.
         management.servers.start_controller_manager(&management.host)?;
         management.install_rbac().await?;
+        management.providers = try_join_all(providers.into_iter().map(|it| it.run(&management))).await?;
         Ok(management)
     }
 
@@ -150,6 +145,14 @@ impl Management {
     /// Those of [`Self::controller_requests`] that asked for a change, whether or not they made one.
     pub fn controller_writes(&self) -> Result<Vec<AuditedRequest>> {
         Ok(self.controller_requests()?.into_iter().filter(AuditedRequest::is_write).collect())
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        &self.servers.address
+    }
+
+    pub(crate) fn authority(&self) -> &Authority {
+        &self.servers.authority
     }
 
     pub(crate) fn kubeconfig_text(&self) -> &str {

@@ -10,7 +10,7 @@ use futures::stream::FuturesUnordered;
 use quorate_lab::{Fault, Lab};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
@@ -51,7 +51,7 @@ async fn answer(lab: &Lab, mut stream: UnixStream) -> Result<()> {
     let outcome = match receive(&mut stream).await? {
         Request::Fault { machine, kind, clear: false } => lab.inject(&machine, kind).await.map(|()| Value::Null),
         Request::Fault { machine, kind, clear: true } => lab.clear(&machine, kind).await.map(|()| Value::Null),
-        Request::Etcdctl { machine } => lab.etcdctl(&machine).and_then(|it| Ok(serde_json::to_value(it)?)),
+        Request::Etcdctl { machine } => lab.etcdctl(&machine).map(|it| json!([std::process::id(), it])),
     };
     send(&mut stream, &outcome.map_err(|error| format!("{error:#}"))).await
 }

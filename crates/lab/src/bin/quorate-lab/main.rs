@@ -5,6 +5,7 @@
 mod bench;
 mod control;
 mod demo;
+mod isolation;
 mod progress;
 mod up;
 
@@ -15,7 +16,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use quorate_lab::{ClusterManifest, Etcdctl, Fault};
+use quorate_lab::{ClusterManifest, Etcdctl, Fault, Nodes, WorkerGroup, network};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -39,7 +40,16 @@ enum Command {
         version: String,
         /// What a machine is made of
         #[arg(long, default_value = "process")]
-        nodes: up::Nodes,
+        nodes: Nodes,
+        /// Use a KubeadmControlPlane in place of a QuorateControlPlane
+        #[arg(long)]
+        kcp: bool,
+        /// Add a MachineDeployment NAME-GROUP for each group, as in a=2,b=1
+        #[arg(long, value_name = "GROUP=COUNT", value_delimiter = ',')]
+        workers: Vec<WorkerGroup>,
+        /// Print a ClusterClass, and a Cluster with a topology
+        #[arg(long)]
+        cluster_class: bool,
     },
     /// Break a machine, or mend it
     Fault {
@@ -98,15 +108,18 @@ async fn main() -> ExitCode {
 async fn run(command: Command) -> Result<()> {
     match command {
         Command::Up(args) => up::run(args).await,
-        Command::Cluster { name, replicas, version, nodes: up::Nodes::Process } => {
-            Ok(write!(std::io::stdout(), "{}", ClusterManifest::new(&name, replicas, &version)?)?)
+        Command::Cluster { name, replicas, version, nodes, kcp, workers, cluster_class } => {
+            let manifest = ClusterManifest::new(&name, replicas, &version)?.with_nodes(nodes).with_workers(workers)?;
+            let manifest = if kcp { manifest.with_kcp()? } else { manifest };
+            let manifest = if cluster_class { manifest.with_cluster_class() } else { manifest };
+            Ok(write!(std::io::stdout(), "{manifest}")?)
         }
         Command::Fault { dir, machine, kind, clear } => {
             control::ask(&dir, &Request::Fault { machine, kind, clear }).await
         }
         Command::Etcdctl { dir, machine, args } => {
-            let etcdctl: Etcdctl = control::ask(&dir, &Request::Etcdctl { machine }).await?;
-            Err(etcdctl.command().args(args).exec()).context("starting etcdctl")
+            let (lab, etcdctl): (u32, Etcdctl) = control::ask(&dir, &Request::Etcdctl { machine }).await?;
+            Err(network::beside(lab, etcdctl.command())?.args(args).exec()).context("starting etcdctl")
         }
         Command::Demo { dir } => demo::run(dir).await,
         Command::Bench(bench) => bench::run(bench).await,

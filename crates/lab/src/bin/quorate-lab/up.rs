@@ -3,15 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use quorate_lab::{ControllerOptions, Lab, Options};
+use quorate_lab::network::{self, relay};
+use quorate_lab::{ControllerOptions, Lab, Nodes, Options};
 
-use crate::control;
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Nodes {
-    /// Real etcd and Kubernetes processes under a stand-in kubelet
-    Process,
-}
+use crate::{control, isolation};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,19 +19,45 @@ pub struct Args {
     /// What a machine is made of
     #[arg(long, default_value = "process")]
     nodes: Nodes,
+    /// Run Cluster API's programs from this folder in place of the stand-in
+    #[arg(long, value_name = "BIN_DIR")]
+    cluster_api: Option<PathBuf>,
+    /// Run KubeadmControlPlane's controller too
+    #[arg(long)]
+    kcp: bool,
     /// An etcd program to run in place of the pinned one
     #[arg(long, value_name = "PATH")]
     etcd: Option<PathBuf>,
+    /// This is the process in the private network
+    #[arg(long, hide = true)]
+    inside: bool,
 }
 
-pub async fn run(Args { dir, no_controller, nodes: Nodes::Process, etcd }: Args) -> Result<()> {
+pub async fn run(Args { dir, no_controller, nodes, cluster_api, kcp, etcd, inside }: Args) -> Result<()> {
+    let options = Options { dir: Some(dir.clone()), etcd, cluster_api, kcp, nodes, ..Options::default() };
+    options.check()?;
     let program = (!no_controller).then(|| ControllerOptions::default().find_program()).transpose()?;
-    let lab = Lab::start(Options { dir: Some(dir), etcd, ..Options::default() }).await?;
+    if inside {
+        tokio::select! {
+            biased;
+            ended = isolation::outside_has_ended() => ended,
+            result = serve(options, program, true) => result,
+        }
+    } else if options.cluster_api.is_some() && !network::is_private() {
+        isolation::run_inside(&dir).await
+    } else {
+        serve(options, program, false).await
+    }
+}
+
+async fn serve(options: Options, program: Option<PathBuf>, inside: bool) -> Result<()> {
+    let lab = Lab::start(options).await?;
     let controller = match program {
         Some(_) => Some(lab.start_controller(ControllerOptions { program, ..ControllerOptions::default() }).await?),
         None => None,
     };
     let listener = control::listen(lab.dir())?;
+    let relay = if inside { Some(relay::Inside::start(&lab, isolation::way_out()?).await?) } else { None };
     eprintln!("The lab is up. Ctrl-C stops it.\n  export KUBECONFIG={}", lab.publish_kubeconfig()?.display());
 
     let controller_news = async {
@@ -47,5 +68,6 @@ pub async fn run(Args { dir, no_controller, nodes: Nodes::Process, etcd }: Args)
         }
         Ok(())
     };
-    tokio::try_join!(control::serve(&lab, listener), controller_news).map(drop)
+    let relaying = async { if let Some(relay) = relay { relay.serve().await.map(drop) } else { Ok(()) } };
+    tokio::try_join!(control::serve(&lab, listener), controller_news, relaying).map(drop)
 }
