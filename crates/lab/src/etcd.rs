@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use crate::node::{Component, Node};
-use crate::pki::{Authority, Identity, IdentityFiles};
+use crate::pki::{Identity, IdentityFiles};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -58,9 +58,9 @@ pub(crate) fn tls_flags(ca: &str, identity: &IdentityFiles) -> impl Iterator<Ite
 }
 
 /// The client connects when it is first used, and again after each failure.
-pub(crate) async fn client(url: &str, authority: &Authority, identity: &Identity) -> Result<Client> {
+pub(crate) async fn client(url: &str, ca: &str, identity: &Identity) -> Result<Client> {
     let tls = TlsOptions::new()
-        .ca_certificate(Certificate::from_pem(&authority.identity.cert))
+        .ca_certificate(Certificate::from_pem(ca))
         .identity(etcd_client::Identity::from_pem(&identity.cert, &identity.key));
     let options = ConnectOptions::new().with_tls(tls).with_connect_timeout(PATIENCE).with_timeout(PATIENCE * 5);
     Ok(Client::connect([url], Some(options)).await?)

@@ -14,6 +14,7 @@ impl Kind {
     pub const CONTROL_PLANE: Self = Self::new("controlplane.cluster.x-k8s.io", "v1alpha1", "QuorateControlPlane");
     pub const CLUSTER: Self = Self::new("cluster.x-k8s.io", "v1beta2", "Cluster");
     pub const MACHINE: Self = Self::new("cluster.x-k8s.io", "v1beta2", "Machine");
+    pub const MACHINE_HEALTH_CHECK: Self = Self { name: "MachineHealthCheck", ..Self::MACHINE };
     pub const KUBEADM_CONFIG: Self = Self::new("bootstrap.cluster.x-k8s.io", "v1beta2", "KubeadmConfig");
     pub const LAB_CLUSTER: Self = Self::new("infrastructure.cluster.x-k8s.io", "v1alpha1", "LabCluster");
     pub const LAB_MACHINE: Self = Self { name: "LabMachine", ..Self::LAB_CLUSTER };
@@ -29,6 +30,8 @@ impl Kind {
     pub const DEV_CLUSTER_TEMPLATE: Self = Self { name: "DevClusterTemplate", ..Self::DEV_CLUSTER };
     pub const DEV_MACHINE_TEMPLATE: Self = Self { name: "DevMachineTemplate", ..Self::DEV_CLUSTER };
     pub const CONFIG_MAP: Self = Self::new("", "v1", "ConfigMap");
+    pub const DAEMON_SET: Self = Self::new("apps", "v1", "DaemonSet");
+    pub const DEPLOYMENT: Self = Self::new("apps", "v1", "Deployment");
     pub const EVENT: Self = Self::new("", "v1", "Event");
     pub const LEASE: Self = Self::new("coordination.k8s.io", "v1", "Lease");
     pub const NODE: Self = Self::new("", "v1", "Node");

@@ -17,7 +17,7 @@ use crate::{
 };
 
 const SETTLE_DEADLINE: Duration = Duration::from_mins(5);
-const WATCHED: [Kind; 7] = [
+const WATCHED: [Kind; 11] = [
     Kind::CLUSTER,
     Kind::CONTROL_PLANE,
     Kind::MACHINE,
@@ -25,6 +25,10 @@ const WATCHED: [Kind; 7] = [
     Kind::LAB_CLUSTER,
     Kind::LAB_MACHINE,
     Kind::SECRET,
+    Kind::MACHINE_DEPLOYMENT,
+    Kind::MACHINE_HEALTH_CHECK,
+    Kind::KUBEADM_CONFIG_TEMPLATE,
+    Kind::LAB_MACHINE_TEMPLATE,
 ];
 
 /// A [`Management`] cluster, to which it dereferences, with Cluster API or its stand-in and the infrastructure

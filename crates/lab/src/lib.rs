@@ -33,6 +33,7 @@ mod cluster_api;
 mod controller;
 mod crds;
 mod etcd;
+mod external_etcd;
 mod fault;
 mod folder;
 mod infrastructure;
@@ -60,6 +61,7 @@ mod writer;
 
 pub use controller::{Controller, ControllerOptions};
 pub use etcd::{Etcdctl, Member};
+pub use external_etcd::ExternalEtcd;
 pub use fault::{Fault, NEXT_MACHINE};
 pub use kind::Kind;
 pub use lab::Lab;

@@ -28,7 +28,7 @@ pub enum ClusterApiCrds {
     /// The lab's own.
     #[default]
     StandIn,
-    /// Every `*.yaml` in this folder.
+    /// Every `*.yaml` in this folder, and the lab's own for the kinds that it lacks.
     Folder(PathBuf),
 }
 

@@ -19,6 +19,8 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use crate::folder::write_private;
 
+const LIFETIME: Duration = Duration::days(365);
+
 /// A certificate and its key, in PEM.
 #[derive(Clone)]
 pub(crate) struct Identity {
@@ -87,8 +89,15 @@ impl Authority {
 
     /// A server at `hosts` and, as with kubeadm, at localhost.
     pub fn server(&self, name: &str, hosts: &[String]) -> Result<Identity> {
+        self.server_for(name, hosts, LIFETIME.unsigned_abs())
+    }
+
+    /// Likewise, with a certificate that lasts as long as `lifetime`.
+    pub fn server_for(&self, name: &str, hosts: &[String], lifetime: std::time::Duration) -> Result<Identity> {
         let local = ["localhost".to_owned(), Ipv4Addr::LOCALHOST.to_string()];
         let mut params = parameters(name, [hosts, &local].concat())?;
+        params.not_after =
+            OffsetDateTime::now_utc().checked_add(lifetime.try_into()?).context("too long a lifetime")?;
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         self.sign(params)
     }
@@ -139,6 +148,6 @@ fn parameters(common_name: &str, hosts: Vec<String>) -> Result<CertificateParams
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
     params.not_before = OffsetDateTime::now_utc() - Duration::minutes(5);
-    params.not_after = OffsetDateTime::now_utc() + Duration::days(365);
+    params.not_after = OffsetDateTime::now_utc() + LIFETIME;
     Ok(params)
 }

@@ -16,6 +16,8 @@ const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 pub(crate) trait Reconciler: Send + Sync + 'static {
     const KIND: Kind;
+    /// For one whose work depends on the time.
+    const RESYNC_PERIOD: Duration = Duration::MAX;
 
     /// Takes one object as far as it can go now. Called again after any change in the cache.
     fn reconcile(&self, cache: &Cache, edit: Edit<'_>) -> impl Future<Output = Result<()>> + Send;
@@ -51,7 +53,7 @@ async fn follow<R: Reconciler>(cache: Arc<Cache>, reconciler: Arc<R>, first: Arc
             }
             timeout(RETRY_DELAY, changed.changed()).await.ok();
         } else {
-            changed.changed().await.ok();
+            timeout(R::RESYNC_PERIOD, changed.changed()).await.ok();
         }
     }
     reconciler.forget(&first).await;

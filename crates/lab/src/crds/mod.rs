@@ -22,7 +22,16 @@ pub(crate) fn stand_in() -> Result<Vec<Value>> {
         ("Phase", ".status.phase"),
         ("Version", ".spec.version"),
     ];
+    let mut deployment = crd(Kind::MACHINE_DEPLOYMENT, &[("Available", available), ("Phase", ".status.phase")])?;
+    deployment["spec"]["versions"][0]["subresources"]["scale"] = json!({
+        "specReplicasPath": ".spec.replicas",
+        "statusReplicasPath": ".status.replicas",
+        "labelSelectorPath": ".status.selector",
+    });
     Ok(vec![
+        deployment,
+        crd(Kind::MACHINE_HEALTH_CHECK, &[("Cluster", ".spec.clusterName")])?,
+        crd(Kind::KUBEADM_CONFIG_TEMPLATE, &[])?,
         crd(Kind::CLUSTER, &[("Available", available), ("Phase", ".status.phase")])?,
         crd(Kind::MACHINE, &machine_columns)?,
         crd(Kind::KUBEADM_CONFIG, &[("Ready", READY), ("Secret", ".status.dataSecretName")])?,

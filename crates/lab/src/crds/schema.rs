@@ -8,7 +8,12 @@ const TABLE: &str = include_str!("fields.txt");
 pub(super) fn schema(kind: &str) -> Result<Value> {
     let inside = |open, close| kind.strip_prefix(open).and_then(|rest: &str| rest.strip_suffix(close));
     if let Some(item) = inside('[', ']') {
-        return Ok(json!({"type": "array", "items": schema(item)?}));
+        let Some((item, keys)) = item.split_once('/') else {
+            return Ok(json!({"type": "array", "items": schema(item)?}));
+        };
+        let mut list = keyed_list(item, keys)?;
+        list["minItems"] = 1.into();
+        return Ok(list);
     }
     if let Some(value) = inside('{', '}') {
         return Ok(json!({"type": "object", "additionalProperties": schema(value)?}));
@@ -16,20 +21,21 @@ pub(super) fn schema(kind: &str) -> Result<Value> {
     Ok(match kind {
         "string" => json!({"type": "string"}),
         "int" => json!({"type": "integer"}),
+        "count" => json!({"type": "integer", "minimum": 0}),
         "bool" => json!({"type": "boolean"}),
         "time" => json!({"type": "string", "format": "date-time"}),
         "quantity" => json!({"x-kubernetes-int-or-string": true}),
         "any" => json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}),
         // Keyed by type, so that each controller applies its own conditions and leaves the rest.
-        "conditions" => json!({
-            "type": "array",
-            "items": schema("Condition")?,
-            "x-kubernetes-list-type": "map",
-            "x-kubernetes-list-map-keys": ["type"],
-        }),
-        _ if kind.contains('|') => json!({"type": "string", "enum": kind.split('|').collect::<Vec<_>>()}),
+        "conditions" => keyed_list("Condition", "type")?,
+        _ if kind.contains('|') => json!({"type": "string", "enum": kind.split_terminator('|').collect::<Vec<_>>()}),
         _ => declared(kind)?,
     })
+}
+
+fn keyed_list(item: &str, keys: &str) -> Result<Value> {
+    let (items, keys) = (schema(item)?, keys.split('+').collect::<Vec<_>>());
+    Ok(json!({"type": "array", "items": items, "x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": keys}))
 }
 
 fn declared(kind: &str) -> Result<Value> {
@@ -63,11 +69,11 @@ mod tests {
     use crate::Object;
     use crate::programs::repository;
 
-    /// One line for each field: its path, type, default, allowed values and required children.
+    /// One line for each field: its path, type, default, list keys, allowed values and required children.
     fn tree(path: &str, schema: &Value, lines: &mut BTreeSet<String>) {
-        let [required, allowed] =
-            ["required", "enum"].map(|key| schema[key].items().iter().map(Object::text).collect::<BTreeSet<_>>());
-        lines.insert(format!("{path} {} {} {required:?} {allowed:?}", schema["type"], schema["default"]));
+        let [required, allowed, keys] = ["required", "enum", "x-kubernetes-list-map-keys"]
+            .map(|key| schema[key].items().iter().map(Object::text).collect::<BTreeSet<_>>());
+        lines.insert(format!("{path} {} {} {keys:?} {required:?} {allowed:?}", schema["type"], schema["default"]));
         for (name, field) in schema["properties"].as_object().into_iter().flatten() {
             tree(&format!("{path}.{name}"), field, lines);
         }
@@ -76,20 +82,31 @@ mod tests {
         }
     }
 
-    #[test]
-    fn specs_have_the_fields_of_the_real_kubeadm_config() {
-        let path = repository().join("../shared/cluster-api-crds/bootstrap.cluster.x-k8s.io_kubeadmconfigs.yaml");
-        let Ok(text) = std::fs::read_to_string(&path) else {
-            eprintln!("skipped: there is no {}", path.display());
-            return;
-        };
-        let crd: Value = serde_saphyr::from_str(&text).unwrap();
+    /// The lines that only one of the lab's spec and the real one has, or `None` if the real one is not at hand.
+    fn differences(file: &str, spec: &str) -> Option<BTreeSet<String>> {
+        let path = repository().join("../shared/cluster-api-crds").join(file);
+        let text = std::fs::read_to_string(&path).inspect_err(|_| eprintln!("skipped: there is no {}", path.display()));
+        let crd: Value = serde_saphyr::from_str(&text.ok()?).unwrap();
         let version = crd["spec"]["versions"].items().iter().find(|it| it["name"] == "v1beta2").unwrap();
 
         let (mut real, mut ours) = (BTreeSet::new(), BTreeSet::new());
         tree("spec", &version["schema"]["openAPIV3Schema"]["properties"]["spec"], &mut real);
-        tree("spec", &schema("KubeadmConfigSpec").unwrap(), &mut ours);
-        let differences: Vec<_> = real.symmetric_difference(&ours).collect();
-        assert!(differences.is_empty(), "{differences:#?}");
+        tree("spec", &schema(spec).unwrap(), &mut ours);
+        Some(real.symmetric_difference(&ours).cloned().collect())
+    }
+
+    #[test]
+    fn specs_have_the_fields_of_the_real_kubeadm_config() {
+        let Some(found) = differences("bootstrap.cluster.x-k8s.io_kubeadmconfigs.yaml", "KubeadmConfigSpec") else {
+            return;
+        };
+        assert!(found.is_empty(), "{found:#?}");
+    }
+
+    #[test]
+    fn a_machine_differs_from_the_real_one_only_by_the_default_of_its_webhook() {
+        let Some(found) = differences("cluster.x-k8s.io_machines.yaml", "MachineSpec") else { return };
+        let paths: BTreeSet<_> = found.iter().filter_map(|line| line.split(' ').next()).collect();
+        assert_eq!(paths, ["spec.deletion", "spec.deletion.nodeDeletionTimeoutSeconds"].into());
     }
 }

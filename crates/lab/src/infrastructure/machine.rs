@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{ClusterId, Datacenter};
 use crate::cache::{Cache, Edit};
-use crate::node::{Authorities, Node, NodeSpec, Progress, Role};
+use crate::node::{Authorities, EtcdTrust, Node, NodeSpec, Progress, Role};
 use crate::object::{condition, is_control_plane};
 use crate::pki::{Authority, Identity};
 use crate::reconcile::Reconciler;
@@ -85,6 +85,7 @@ impl LabMachines {
         bootstrap_data: &str,
     ) -> Result<NodeSpec> {
         let config = cache.follow(Kind::KUBEADM_CONFIG, machine, &machine["spec"]["bootstrap"]["configRef"]);
+        let config = config.context("the Machine has no KubeadmConfig")?["spec"].clone();
         let identity = |suffix: &str| {
             let secret = cache.secret_of(cluster, suffix).unwrap_or_default();
             let pair = secret.secret("tls.crt").zip(secret.secret("tls.key"));
@@ -102,6 +103,16 @@ impl LabMachines {
         } else {
             Role::Further(servers().await?)
         };
+        let etcd = if matches!(role, Role::Worker) {
+            // A worker is given nothing that etcd would trust.
+            EtcdTrust::Stacked(Authority::generate()?.into())
+        } else if config["clusterConfiguration"]["etcd"]["external"].is_object() {
+            let ca = cache.secret_of(cluster, "etcd").and_then(|it| it.secret("tls.crt"));
+            let client = identity("apiserver-etcd-client").with_context(|| named("apiserver-etcd-client"))?;
+            EtcdTrust::External(ca.with_context(|| format!("{} has no tls.crt", named("etcd")))?, client)
+        } else {
+            EtcdTrust::Stacked(authority("etcd")?.into())
+        };
         Ok(NodeSpec {
             cluster: ClusterId::of(cluster),
             machine: machine.name().into(),
@@ -110,10 +121,10 @@ impl LabMachines {
             zone: machine["spec"]["failureDomain"].as_str().map(String::from),
             endpoint: format!("{}:{}", endpoint["host"].text(), endpoint["port"]).parse().context("the endpoint")?,
             role,
-            config: config.context("the Machine has no KubeadmConfig")?["spec"].clone(),
+            config,
             authorities: Authorities {
                 cluster: authority("ca")?,
-                etcd: authority("etcd")?,
+                etcd,
                 service_accounts: identity("sa").with_context(|| named("sa"))?,
             },
             version: version.into(),

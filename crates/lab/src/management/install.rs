@@ -29,7 +29,12 @@ impl Management {
                 documents.extend(providers.iter().flat_map(|it| &it.components.objects).map(Value::to_string));
             }
             ClusterApiCrds::StandIn => documents.extend(crds::stand_in()?.iter().map(Value::to_string)),
-            ClusterApiCrds::Folder(folder) => documents.extend(read_yaml_files(folder)?),
+            ClusterApiCrds::Folder(folder) => {
+                let files = read_yaml_files(folder)?;
+                let is_absent = |crd: &&Value| files.iter().all(|it| !it.contains(&format!("name: {}", crd.name())));
+                documents.extend(crds::stand_in()?.iter().filter(is_absent).map(Value::to_string));
+                documents.extend(files);
+            }
         }
         self.apply(&documents.join("\n---\n")).await.context("installing CRDs")?;
         let established = |all: &[Value]| all.iter().all(|crd| crd.is_true("Established"));

@@ -40,11 +40,11 @@ impl Component {
 }
 
 /// Where a process listens that would have `pod_port` on a real node.
-pub(super) fn host_port(pod_port: u16) -> Option<u16> {
+pub(super) fn host_port(pod_port: u16, bind_port: u64) -> Option<u16> {
     match pod_port {
+        _ if u64::from(pod_port) == bind_port => Some(port::API_SERVER),
         2379 => Some(port::ETCD_CLIENT),
         2381 => Some(port::ETCD_METRICS),
-        6443 => Some(port::API_SERVER),
         10257 => Some(port::CONTROLLER_MANAGER),
         10259 => Some(port::SCHEDULER),
         _ => None,

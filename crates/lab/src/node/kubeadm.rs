@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::supervisor::declare;
-use super::{Component, Node, Progress, Role, State, etcd_join, manifests};
+use super::{Component, Node, Progress, Role, State, addons, etcd_join, manifests};
 use crate::infrastructure::Datacenter;
 use crate::object::merge;
 use crate::programs::parse_version;
@@ -34,7 +34,9 @@ pub(super) async fn run(node: Arc<Node>, datacenter: Arc<Datacenter>) {
 async fn init(node: &Arc<Node>, programs: &Path) -> Result<()> {
     let configuration = cluster_configuration(node);
     node.state.send_modify(|state| state.kubelet_configured = true);
-    declare(node, manifests::etcd(node, &configuration, &[]));
+    if has_own_etcd(&configuration) {
+        declare(node, manifests::etcd(node, &configuration, &[]));
+    }
     for manifest in manifests::kubernetes(node, programs, &configuration).await? {
         declare(node, manifest);
     }
@@ -42,20 +44,17 @@ async fn init(node: &Arc<Node>, programs: &Path) -> Result<()> {
     node.until(|state| state.pod(Component::ApiServer).ready).await;
 
     let data = json!({"ClusterConfiguration": serde_saphyr::to_string(&configuration)?});
-    let (config_maps, config_map) = (config_maps(node), json!({"metadata": {"name": "kubeadm-config"}, "data": data}));
-    persist(node, "Uploading kubeadm-config", || async {
-        if config_maps.find("kubeadm-config").await?.is_none() {
-            config_maps.create(config_map.clone()).await?;
-        }
-        Ok(())
-    })
-    .await;
-    mark_control_plane(node, &node.spec.config["initConfiguration"]).await;
+    create(node, Kind::CONFIG_MAP, &json!({"metadata": {"name": "kubeadm-config"}, "data": data})).await;
+    let settings = &node.spec.config["initConfiguration"];
+    mark_control_plane(node, settings).await;
+    for (kind, object) in addons::objects(&configuration, settings["skipPhases"].items()) {
+        create(node, kind, &object).await;
+    }
     Ok(())
 }
 
 async fn join(node: &Arc<Node>, programs: &Path, datacenter: &Datacenter) -> Result<()> {
-    let config_maps = config_maps(node);
+    let config_maps = Objects::namespaced(&node.api, Kind::CONFIG_MAP, "kube-system");
     let config_map = persist(node, "Reading kubeadm-config", || config_maps.get("kubeadm-config")).await;
     let configuration: Value = serde_saphyr::from_str(config_map["data"]["ClusterConfiguration"].text())
         .context("kubeadm-config: ClusterConfiguration")?;
@@ -63,9 +62,11 @@ async fn join(node: &Arc<Node>, programs: &Path, datacenter: &Datacenter) -> Res
     ensure!(theirs == ours, "kubeadm-config has kubernetesVersion {theirs:?}, but this machine runs {ours}");
 
     start_kubelet(node).await;
-    let learner = persist(node, "Adding an etcd learner", || etcd_join::add_learner(node, datacenter)).await;
-    declare(node, manifests::etcd(node, &configuration, &learner.peers));
-    persist(node, "Promoting the etcd learner", || etcd_join::promote(node, datacenter, learner.id)).await;
+    if has_own_etcd(&configuration) {
+        let learner = persist(node, "Adding an etcd learner", || etcd_join::add_learner(node, datacenter)).await;
+        declare(node, manifests::etcd(node, &configuration, &learner.peers));
+        persist(node, "Promoting the etcd learner", || etcd_join::promote(node, datacenter, learner.id)).await;
+    }
 
     for manifest in manifests::kubernetes(node, programs, &configuration).await? {
         declare(node, manifest);
@@ -90,11 +91,16 @@ fn cluster_configuration(node: &Node) -> Value {
         "kubernetesVersion": node.spec.version,
         "controlPlaneEndpoint": node.spec.endpoint,
         "certificatesDir": "/etc/kubernetes/pki",
+        "imageRepository": addons::DEFAULT_REPOSITORY,
+        "dns": {},
         "networking": {"dnsDomain": "cluster.local", "serviceSubnet": "10.96.0.0/16"},
         "etcd": {"local": {"dataDir": "/var/lib/etcd"}},
     });
     if let Some(given) = node.spec.config.get("clusterConfiguration") {
         merge(&mut configuration, given);
+    }
+    if !has_own_etcd(&configuration) {
+        merge(&mut configuration, &json!({"etcd": {"local": null}}));
     }
     for (days, period) in [
         ("certificateValidityPeriodDays", "certificateValidityPeriod"),
@@ -127,8 +133,19 @@ async fn mark_control_plane(node: &Node, configuration: &Value) {
     .await;
 }
 
-fn config_maps(node: &Node) -> Objects {
-    Objects::namespaced(&node.api, Kind::CONFIG_MAP, "kube-system")
+fn has_own_etcd(configuration: &Value) -> bool {
+    configuration["etcd"]["external"].is_null()
+}
+
+async fn create(node: &Node, kind: Kind, object: &Value) {
+    let objects = Objects::namespaced(&node.api, kind, "kube-system");
+    persist(node, &format!("Creating {} {}", kind.name, object.name()), || async {
+        if objects.find(object.name()).await?.is_none() {
+            objects.create(object.clone()).await?;
+        }
+        Ok(())
+    })
+    .await;
 }
 
 /// Repeats a step until it works. Unlike kubeadm it never gives up, so a boot goes on once a fault is cleared.

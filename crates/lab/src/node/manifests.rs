@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use jiff::SignedDuration;
 use serde_json::Value;
 
 use super::{Component, Node};
@@ -49,9 +50,12 @@ pub(super) async fn kubernetes(node: &Node, programs: &Path, configuration: &Val
     let authority = &spec.authorities.cluster;
     let mut hosts = vec![spec.name.clone(), address.to_string(), spec.endpoint.ip().to_string()];
     hosts.extend(configuration["apiServer"]["certSANs"].items().iter().map(|it| it.text().to_owned()));
-    let serving = authority.server("kube-apiserver", &hosts)?.write(disk, "apiserver")?;
+    let period = configuration["certificateValidityPeriod"].as_str().unwrap_or("8760h");
+    let period: SignedDuration = period.parse().context("kubeadm-config: certificateValidityPeriod")?;
+    let serving = authority.server_for("kube-apiserver", &hosts, period.unsigned_abs())?.write(disk, "apiserver")?;
     let kubelet_client = authority.administrator("kube-apiserver-kubelet-client")?.write(disk, "kubelet-client")?;
-    let etcd_client = spec.authorities.etcd.client("kube-apiserver-etcd-client")?.write(disk, "etcd-client")?;
+    let external: Vec<_> = configuration["etcd"]["external"]["endpoints"].items().iter().map(Value::text).collect();
+    let etcd_servers = if external.is_empty() { address.https(port::ETCD_CLIENT) } else { external.join(",") };
     let signing = spec.authorities.service_accounts.write(disk, "sa")?;
 
     let server = async |component: Component, port, path, mut flags: Vec<String>| {
@@ -75,10 +79,10 @@ pub(super) async fn kubernetes(node: &Node, programs: &Path, configuration: &Val
 
     let api_server = vec![
         format!("--advertise-address={address}"),
-        format!("--etcd-servers={}", address.https(port::ETCD_CLIENT)),
+        format!("--etcd-servers={etcd_servers}"),
         format!("--etcd-cafile={}", credentials.etcd_ca),
-        format!("--etcd-certfile={}", etcd_client.cert),
-        format!("--etcd-keyfile={}", etcd_client.key),
+        format!("--etcd-certfile={}", credentials.etcd_files.cert),
+        format!("--etcd-keyfile={}", credentials.etcd_files.key),
         format!("--client-ca-file={}", credentials.cluster_ca),
         format!("--kubelet-client-certificate={}", kubelet_client.cert),
         format!("--kubelet-client-key={}", kubelet_client.key),

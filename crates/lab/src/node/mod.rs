@@ -1,6 +1,7 @@
 //! A process node: a real etcd member, API server, controller manager and scheduler, on an address of their own.
 //! A worker has only the stand-in kubelet.
 
+mod addons;
 mod component;
 mod credentials;
 mod etcd_join;
@@ -24,8 +25,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::component::Component;
-pub(crate) use self::credentials::Authorities;
 use self::credentials::Credentials;
+pub(crate) use self::credentials::{Authorities, EtcdTrust};
 pub(crate) use self::peer_relay::Partitions;
 pub(crate) use self::socket::{accept, listen};
 pub(crate) use self::state::{Progress, State};
@@ -53,6 +54,22 @@ pub(crate) struct NodeSpec {
     pub changed: watch::Sender<()>,
 }
 
+impl NodeSpec {
+    fn etcd_url(&self, own: &Address) -> String {
+        let external = self.config["clusterConfiguration"]["etcd"]["external"]["endpoints"][0].as_str();
+        external.map_or_else(|| own.https(port::ETCD_CLIENT), String::from)
+    }
+
+    /// The port that the API server would have on a real node.
+    fn bind_port(&self) -> u64 {
+        let settings = match self.role {
+            Role::First(_) => &self.config["initConfiguration"],
+            _ => &self.config["joinConfiguration"]["controlPlane"],
+        };
+        settings["localAPIEndpoint"]["bindPort"].as_u64().unwrap_or(6443)
+    }
+}
+
 pub(crate) enum Role {
     /// Runs `kubeadm init`, with the servers in this folder.
     First(PathBuf),
@@ -64,7 +81,7 @@ pub(crate) enum Role {
 pub(crate) struct Node {
     pub spec: NodeSpec,
     pub address: Address,
-    /// A client of this node's own member.
+    /// A client of this node's own member, or of the external etcd.
     pub etcd: etcd_client::Client,
     /// A client of the cluster, through the load balancer.
     api: kube::Client,
@@ -83,7 +100,7 @@ impl Node {
         let endpoint = format!("https://{}", spec.endpoint);
         let kubeconfig = kubeconfig::with_certificate(&endpoint, &spec.authorities.cluster, &credentials.admin)?;
         Ok(Self {
-            etcd: etcd::client(&address.https(port::ETCD_CLIENT), &spec.authorities.etcd, &credentials.etcd).await?,
+            etcd: etcd::client(&spec.etcd_url(&address), spec.authorities.etcd.ca(), &credentials.etcd).await?,
             api: kubeconfig::client_without_retries(&kubeconfig).await?,
             host: host.clone(),
             state: watch::Sender::new(State::default()),
@@ -96,7 +113,9 @@ impl Node {
     }
 
     pub fn start(self: &Arc<Self>, datacenter: &Arc<Datacenter>) -> Result<()> {
-        self.spawn(peer_relay::serve(self.clone(), datacenter.partitions.clone())?);
+        if let EtcdTrust::Stacked(authority) = &self.spec.authorities.etcd {
+            self.spawn(peer_relay::serve(self.clone(), authority, datacenter.partitions.clone())?);
+        }
         self.spawn(kubelet::run(self.clone()));
         self.spawn(kubeadm::run(self.clone(), datacenter.clone()));
         Ok(())
@@ -138,7 +157,7 @@ impl Node {
 
     pub fn etcdctl(&self) -> Etcdctl {
         let env = [
-            ("ETCDCTL_ENDPOINTS", &self.address.https(port::ETCD_CLIENT)),
+            ("ETCDCTL_ENDPOINTS", &self.spec.etcd_url(&self.address)),
             ("ETCDCTL_CACERT", &self.credentials.etcd_ca),
             ("ETCDCTL_CERT", &self.credentials.etcd_files.cert),
             ("ETCDCTL_KEY", &self.credentials.etcd_files.key),

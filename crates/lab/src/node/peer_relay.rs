@@ -14,6 +14,7 @@ use tokio::task::JoinSet;
 
 use super::{Node, accept, listen};
 use crate::address::port;
+use crate::pki::Authority;
 
 /// The peer certificates of the members that are cut off.
 #[derive(Clone, Default)]
@@ -32,8 +33,12 @@ impl Partitions {
     }
 }
 
-pub(super) fn serve(node: Arc<Node>, partitions: Partitions) -> Result<impl Future<Output = ()>> {
-    let (authority, identity) = (&node.spec.authorities.etcd, &node.credentials.etcd);
+pub(super) fn serve(
+    node: Arc<Node>,
+    authority: &Authority,
+    partitions: Partitions,
+) -> Result<impl Future<Output = ()> + use<>> {
+    let identity = &node.credentials.etcd;
     let (acceptor, connector) = (authority.acceptor(identity)?, authority.connector(identity)?);
     let listener = listen(node.address.socket(port::ETCD_PEER))?;
     Ok(async move {

@@ -73,7 +73,7 @@ fn requested_port(node: &Node, request: &Request) -> Result<u16, (StatusCode, &'
 }
 
 async fn forward(node: &Node, port: u16, socket: &mut Socket) -> Result<()> {
-    let port = host_port(port).context("connection refused")?;
+    let port = host_port(port, node.spec.bind_port()).context("connection refused")?;
     let mut pod = TcpStream::connect(node.address.socket(port)).await?;
     pod.set_nodelay(true)?;
     let ((mut from_pod, mut to_pod), (mut to_client, mut from_client)) = (pod.split(), socket.split());

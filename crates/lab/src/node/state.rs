@@ -83,7 +83,7 @@ impl State {
     pub fn may_start(&self, component: Component) -> bool {
         let served = match component {
             Component::Etcd => true,
-            Component::ApiServer => self.pod(Component::Etcd).ready,
+            Component::ApiServer => self.pod(Component::Etcd).ready || !self.pod(Component::Etcd).declared,
             Component::ControllerManager | Component::Scheduler => self.pod(Component::ApiServer).ready,
         };
         served && self.kubelet_may_run() && self.may_run(component)

@@ -34,7 +34,7 @@ impl Reconciler for KubeadmConfigs {
             || machine["spec"]["bootstrap"]["dataSecretName"].is_string()
             || cache.get(Kind::SECRET, config.namespace(), config.name()).is_some();
         if !rendered {
-            match self.command(cache, &machine, &cluster) {
+            match self.command(cache, &config, &machine, &cluster) {
                 Ok(command) => render(cache, &mut edit, &cluster, command).await?,
                 Err(wait) => {
                     let waiting = vec![condition("Ready", false, "NotReady", &wait), not_paused()];
@@ -61,12 +61,16 @@ enum Command {
 
 impl KubeadmConfigs {
     /// What the Machine is to run, or what it waits for.
-    fn command(&self, cache: &Cache, machine: &Value, cluster: &Value) -> Result<Command, String> {
+    fn command(&self, cache: &Cache, config: &Value, machine: &Value, cluster: &Value) -> Result<Command, String> {
         let initialization = &cluster["status"]["initialization"];
         if initialization["infrastructureProvisioned"] != true {
             return Err("Waiting for the Cluster's infrastructure".into());
         }
-        if let Some(missing) = ["ca", "etcd", "proxy", "sa"].iter().find(|it| cache.secret_of(cluster, it).is_none()) {
+        let mut needed = if is_control_plane(machine) { vec!["ca", "etcd", "proxy", "sa"] } else { vec!["ca"] };
+        if config["spec"]["clusterConfiguration"]["etcd"]["external"].is_object() {
+            needed.push("apiserver-etcd-client");
+        }
+        if let Some(missing) = needed.iter().find(|it| cache.secret_of(cluster, it).is_none()) {
             return Err(format!("Waiting for Secret {}-{missing}, labelled {CLUSTER_NAME_LABEL}", cluster.name()));
         }
         if initialization["controlPlaneInitialized"] == true {

@@ -105,7 +105,10 @@ async fn delete(
 ) -> Result<()> {
     let mut workers = cache.machines_of(&edit.object);
     workers.retain(|machine| !is_control_plane(machine));
+    let mut deployments = cache.list(Kind::MACHINE_DEPLOYMENT);
+    deployments.retain(|it| cache.cluster_of(it).is_some_and(|cluster| cluster.uid() == edit.object.uid()));
     let stages = [
+        ("WaitingForWorkersDeletion", Kind::MACHINE_DEPLOYMENT, deployments),
         ("WaitingForWorkersDeletion", Kind::MACHINE, workers),
         ("WaitingForControlPlaneDeletion", Kind::CONTROL_PLANE, Vec::from_iter(control_plane)),
         ("WaitingForInfrastructureDeletion", Kind::LAB_CLUSTER, Vec::from_iter(infrastructure)),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::workloads::Workloads;
 use super::{adopt, hold_if_paused, machine_deletion, machine_status};
 use crate::cache::{Cache, Edit};
-use crate::object::{CLUSTER_NAME_LABEL, controller_reference, owner_reference};
+use crate::object::{CLUSTER_NAME_LABEL, controller_reference, is_control_plane, owner_reference};
 use crate::reconcile::Reconciler;
 use crate::{Kind, Object};
 
@@ -45,11 +45,15 @@ impl Reconciler for Machines {
             return machine_deletion::proceed(cache, edit, &parts).await;
         }
 
+        let creator = if is_control_plane(&machine) {
+            parts.cluster["spec"]["controlPlaneRef"]["kind"].clone()
+        } else {
+            Kind::MACHINE_DEPLOYMENT.name.into()
+        };
         for (kind, part) in [(Kind::KUBEADM_CONFIG, &parts.config), (Kind::LAB_MACHINE, &parts.infrastructure)] {
             if let Some(part) = part {
                 let owner = controller_reference(Kind::MACHINE, &machine);
-                let creator = &parts.cluster["spec"]["controlPlaneRef"]["kind"];
-                adopt(&mut cache.edit(kind, part.clone()), owner, creator, parts.cluster.name()).await?;
+                adopt(&mut cache.edit(kind, part.clone()), owner, &creator, parts.cluster.name()).await?;
             }
         }
         edit.patch(completed(&machine, &parts)).await?;

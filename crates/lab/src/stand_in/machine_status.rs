@@ -68,11 +68,19 @@ fn node_condition(kind: &str, machine: &Value, parts: &Parts) -> Value {
             condition(kind, None, "InspectionFailed", "Waiting for a Node with the Machine's providerID")
         };
     };
-    let (ready, quality) = (node.condition("Ready"), kind.trim_start_matches("Node"));
-    match ready["status"].text() {
-        "True" => condition(kind, true, kind, ""),
-        "False" => condition(kind, false, &format!("NodeNot{quality}"), ready["message"].text()),
-        _ => condition(kind, None, &format!("{kind}Unknown"), ready["message"].text()),
+    let inputs = [("Ready", "True"), ("MemoryPressure", "False"), ("DiskPressure", "False"), ("PIDPressure", "False")];
+    let inputs = if kind == "NodeReady" { &inputs[..1] } else { &inputs };
+    let faults = inputs.iter().filter(|(input, good)| node.condition(input)["status"] != *good);
+    let is_known = |input: &str| matches!(node.condition(input)["status"].text(), "True" | "False");
+    let Some((input, _)) = faults.min_by_key(|(input, _)| !is_known(input)) else {
+        return condition(kind, true, kind, "");
+    };
+    let message = node.condition(input)["message"].as_str().unwrap_or("Condition not yet reported");
+    let message = format!("* Node.{input}: {message}");
+    if is_known(input) {
+        condition(kind, false, &kind.replace("Node", "NodeNot"), &message)
+    } else {
+        condition(kind, None, &format!("{kind}Unknown"), &message)
     }
 }
 

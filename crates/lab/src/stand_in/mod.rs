@@ -5,6 +5,8 @@
 
 mod bootstrap;
 mod cluster;
+mod deployment;
+mod health_check;
 mod machine;
 mod machine_deletion;
 mod machine_status;
@@ -22,18 +24,40 @@ use crate::{Object, reconcile};
 pub(crate) fn start(cache: &Arc<Cache>) {
     let workloads = Arc::new(workloads::Workloads::default());
     reconcile::spawn(cache, cluster::Clusters { workloads: workloads.clone() });
+    reconcile::spawn(cache, deployment::Deployments);
+    reconcile::spawn(cache, health_check::HealthChecks { workloads: workloads.clone() });
     reconcile::spawn(cache, machine::Machines { workloads });
     reconcile::spawn(cache, bootstrap::KubeadmConfigs::default());
 }
 
 /// Sets the Paused condition if the object is paused, in which case nothing else may be done to it.
 async fn hold_if_paused(edit: &mut Edit<'_>, cluster: &Value) -> Result<bool> {
-    let paused = cluster["spec"]["paused"] == true
-        || edit.object["metadata"]["annotations"]["cluster.x-k8s.io/paused"].is_string();
+    let paused = cluster["spec"]["paused"] == true || has_annotation(&edit.object, "paused");
     if paused {
         edit.report(json!({}), vec![plain_condition("Paused", true, "Paused")]).await?;
     }
     Ok(paused)
+}
+
+fn has_annotation(object: &Value, name: &str) -> bool {
+    object["metadata"]["annotations"][format!("cluster.x-k8s.io/{name}")].is_string()
+}
+
+fn selects(selector: &Value, object: &Value) -> bool {
+    let labels = &object["metadata"]["labels"];
+    let meets = |rule: &Value| {
+        let (label, operator) = (&labels[rule["key"].text()], rule["operator"].text());
+        let found = if operator.ends_with("In") { rule["values"].items().contains(label) } else { label.is_string() };
+        found == matches!(operator, "In" | "Exists")
+    };
+    selector["matchLabels"].as_object().into_iter().flatten().all(|(key, value)| labels[key] == *value)
+        && selector["matchExpressions"].items().iter().all(meets)
+}
+
+/// A number, or a percentage of `total`.
+fn share_of(value: &Value, total: usize, round_up: bool) -> Option<usize> {
+    let Some(percent) = value.text().strip_suffix('%') else { return value.as_u64()?.try_into().ok() };
+    Some((percent.parse::<usize>().ok()?.checked_mul(total)? + if round_up { 99 } else { 0 }) / 100)
 }
 
 fn not_paused() -> Value {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::object::{CLUSTER_NAME_LABEL, CONTROL_PLANE_LABEL};
+use crate::object::CONTROL_PLANE_LABEL;
 use crate::pki::{Authority, Identity};
 use crate::{ClusterManifest, Kind, Lab, Object, Objects, kubeconfig};
 
@@ -32,8 +32,7 @@ async fn create_cluster(lab: &Lab) -> Result<()> {
         ("sa", pair(&Identity::signing_key()?)),
         ("kubeconfig", json!({"value": admin})),
     ] {
-        let metadata = json!({"name": format!("demo-{suffix}"), "labels": {CLUSTER_NAME_LABEL: "demo"}});
-        lab.objects(Kind::SECRET).create(json!({"metadata": metadata, "stringData": data})).await?;
+        lab.create_cluster_secret("demo", suffix, data).await?;
     }
     Ok(())
 }
