@@ -1,6 +1,6 @@
 //! A watched copy of a cluster's objects, and writes that are safe against its being stale.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -23,22 +23,31 @@ pub(crate) struct Cache {
     /// Signalled on every change. Whatever else a reconciler depends on signals it too.
     pub changed: watch::Sender<()>,
     store: Arc<Store>,
+    /// The UIDs of the objects that went to another management cluster.
+    moved: Arc<Mutex<BTreeSet<String>>>,
     watches: JoinSet<()>,
 }
 
 impl Cache {
     pub fn start(client: Client, kinds: &[Kind], changed: watch::Sender<()>) -> Self {
         let (store, mut watches) = (Arc::<Store>::default(), JoinSet::new());
+        let moved = Arc::<Mutex<BTreeSet<String>>>::default();
         for &kind in kinds {
             let (mut events, store, changed) = (Objects::all(&client, kind).changes(), store.clone(), changed.clone());
+            let moved = moved.clone();
             watches.spawn(async move {
                 while let Some(change) = events.next().await {
+                    if let Change::Deleted(object) = &change
+                        && is_moving(object)
+                    {
+                        moved.lock().insert(object.uid().to_owned());
+                    }
                     record(store.lock().entry(kind).or_default(), change);
                     changed.send_replace(());
                 }
             });
         }
-        Self { client, changed, store, watches }
+        Self { client, changed, store, moved, watches }
     }
 
     pub fn is_filled(&self) -> bool {
@@ -47,6 +56,11 @@ impl Cache {
 
     pub async fn filled(&self) {
         self.changed.subscribe().wait_for(|()| self.is_filled()).await.ok();
+    }
+
+    /// Whether `clusterctl move` is deleting this object, or has. What it stands for lives on.
+    pub fn is_moved(&self, object: &Value) -> bool {
+        is_moving(object) || self.moved.lock().contains(object.uid())
     }
 
     pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<Arc<Value>> {
@@ -86,6 +100,10 @@ impl Cache {
     pub fn edit(&self, kind: Kind, object: Arc<Value>) -> Edit<'_> {
         Edit { cache: self, kind, object }
     }
+}
+
+fn is_moving(object: &Value) -> bool {
+    object["metadata"]["annotations"]["clusterctl.cluster.x-k8s.io/delete-for-move"].is_string()
 }
 
 fn key(object: &Value) -> Key {

@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 use tokio::runtime::{Handle, Runtime};
-use tokio::sync::watch;
 
 use crate::cache::Cache;
 use crate::cluster_api::DevClusters;
@@ -42,14 +41,26 @@ pub struct Lab {
 
 impl Lab {
     pub async fn start(options: Options) -> Result<Self> {
+        Self::start_with(options, None).await
+    }
+
+    /// Another management cluster that looks after this lab's process nodes, as the target of `clusterctl move`.
+    /// The nodes end with this lab.
+    pub async fn start_neighbour(&self, options: Options) -> Result<Self> {
+        Self::start_with(options, Some(self.datacenter.clone())).await
+    }
+
+    async fn start_with(options: Options, datacenter: Option<Arc<Datacenter>>) -> Result<Self> {
         let (nodes, has_stand_in) = (options.nodes, options.cluster_api.is_none());
         let management = Management::start(options).await?;
-        let (background, datacenter) = (Background::new()?, Arc::new(Datacenter::new(management.host.clone())));
+        let background = Background::new()?;
+        let datacenter = datacenter.unwrap_or_else(|| Arc::new(Datacenter::new(management.host.clone())));
         let lab = Self { background, datacenter: datacenter.clone(), management };
         let kubeconfig = lab.kubeconfig_text().to_owned();
         let starting = lab.background.handle.spawn(async move {
             let kinds: &[Kind] = if nodes == Nodes::InMemory { &[Kind::DEV_CLUSTER] } else { &WATCHED };
-            let cache = Arc::new(Cache::start(kubeconfig::client(&kubeconfig).await?, kinds, watch::Sender::new(())));
+            let cache =
+                Arc::new(Cache::start(kubeconfig::client(&kubeconfig).await?, kinds, datacenter.changed.clone()));
             tokio::time::timeout(Duration::from_mins(1), cache.filled())
                 .await
                 .context("listing Cluster API's kinds")?;

@@ -47,6 +47,9 @@ pub(crate) fn spawn<R: Reconciler>(cache: &Arc<Cache>, reconciler: R) {
 async fn follow<R: Reconciler>(cache: Arc<Cache>, reconciler: Arc<R>, first: Arc<Value>) {
     let mut changed = cache.changed.subscribe();
     while let Some(object) = cache.get(R::KIND, first.namespace(), first.name()).filter(|it| it.uid() == first.uid()) {
+        if cache.is_moved(&object) {
+            return;
+        }
         if let Err(error) = reconciler.reconcile(&cache, cache.edit(R::KIND, object)).await {
             if !is_stale(&error) {
                 tracing::warn!("{} {}: {error:#}", R::KIND.name, first.name());
@@ -56,5 +59,7 @@ async fn follow<R: Reconciler>(cache: Arc<Cache>, reconciler: Arc<R>, first: Arc
             timeout(R::RESYNC_PERIOD, changed.changed()).await.ok();
         }
     }
-    reconciler.forget(&first).await;
+    if !cache.is_moved(&first) {
+        reconciler.forget(&first).await;
+    }
 }

@@ -1,35 +1,25 @@
 //! The LabCluster controller: a load balancer and three failure domains.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use anyhow::Result;
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::load_balancer::LoadBalancer;
-use super::{ClusterId, Datacenter};
+use super::{ClusterId, Datacenter, id_of};
+use crate::Kind;
 use crate::address::port;
 use crate::cache::{Cache, Edit};
 use crate::object::plain_condition;
 use crate::reconcile::Reconciler;
-use crate::{Kind, Object};
 
 pub(crate) fn failure_domains() -> Value {
     json!(["zone-a", "zone-b", "zone-c"].map(|zone| json!({"name": zone, "controlPlane": true})))
 }
 
 pub(super) struct LabClusters {
-    datacenter: Arc<Datacenter>,
-    /// By the UID of their LabCluster.
-    load_balancers: Mutex<BTreeMap<String, LoadBalancer>>,
-}
-
-impl LabClusters {
-    pub fn new(datacenter: Arc<Datacenter>) -> Self {
-        Self { datacenter, load_balancers: Mutex::default() }
-    }
+    pub datacenter: Arc<Datacenter>,
 }
 
 impl Reconciler for LabClusters {
@@ -37,7 +27,7 @@ impl Reconciler for LabClusters {
 
     async fn reconcile(&self, cache: &Cache, mut edit: Edit<'_>) -> Result<()> {
         let Some(cluster) = cache.owner(Kind::CLUSTER, &edit.object) else { return Ok(()) };
-        let host = match self.load_balancers.lock().entry(edit.object.uid().into()) {
+        let host = match self.datacenter.load_balancers.lock().entry(id_of(&edit.object)) {
             Entry::Occupied(entry) => entry.get().address.ip,
             Entry::Vacant(entry) => {
                 entry.insert(LoadBalancer::start(self.datacenter.clone(), ClusterId::of(&cluster))?).address.ip
@@ -54,6 +44,6 @@ impl Reconciler for LabClusters {
     }
 
     async fn forget(&self, lab_cluster: &Value) {
-        self.load_balancers.lock().remove(lab_cluster.uid());
+        self.datacenter.load_balancers.lock().remove(&id_of(lab_cluster));
     }
 }

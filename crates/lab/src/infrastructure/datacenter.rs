@@ -6,8 +6,9 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::sync::broadcast;
+use tokio::sync::{broadcast, watch};
 
+use super::load_balancer::LoadBalancer;
 use crate::management::Host;
 use crate::node::{Node, NodeSpec, Partitions, Role};
 use crate::{Fault, Member, NEXT_MACHINE, Object, etcd};
@@ -37,7 +38,11 @@ pub(crate) struct Datacenter {
     pub host: Host,
     pub partitions: Partitions,
     pub switch_offs: broadcast::Sender<SwitchOff>,
-    /// By the UID of their LabMachine.
+    /// Shared by the caches of all the management clusters that look after these machines.
+    pub changed: watch::Sender<()>,
+    /// By the [`id_of`](super::id_of) their LabCluster.
+    pub(super) load_balancers: Mutex<BTreeMap<String, LoadBalancer>>,
+    /// By that of their LabMachine.
     nodes: Mutex<BTreeMap<String, Arc<Node>>>,
     faults_of_next: Mutex<BTreeSet<Fault>>,
 }
@@ -48,35 +53,37 @@ impl Datacenter {
             host,
             partitions: Partitions::default(),
             switch_offs: broadcast::Sender::new(256),
+            changed: watch::Sender::new(()),
+            load_balancers: Mutex::default(),
             nodes: Mutex::default(),
             faults_of_next: Mutex::default(),
         }
     }
 
-    pub async fn boot(self: &Arc<Self>, uid: &str, spec: NodeSpec) -> Result<Arc<Node>> {
+    pub async fn boot(self: &Arc<Self>, id: &str, spec: NodeSpec) -> Result<Arc<Node>> {
         let node = Arc::new(Node::new(spec, &self.host).await?);
         let faults = std::mem::take(&mut *self.faults_of_next.lock());
         for fault in faults {
             node.set_fault(fault, true, &self.partitions).await;
         }
         node.start(self)?;
-        self.nodes.lock().insert(uid.into(), node.clone());
+        self.nodes.lock().insert(id.into(), node.clone());
         Ok(node)
     }
 
-    pub async fn switch_off(&self, uid: &str) {
-        let Some(node) = self.node(uid) else { return };
+    pub async fn switch_off(&self, id: &str) {
+        let Some(node) = self.node(id) else { return };
         let (cluster, machine) = (node.spec.cluster.clone(), node.spec.machine.clone());
         if self.switch_offs.receiver_count() > 0 {
             let members = etcd::survey(&self.nodes_of(&cluster)).await;
             self.switch_offs.send(SwitchOff { cluster, machine, members }).ok();
         }
         node.destroy().await;
-        self.nodes.lock().remove(uid);
+        self.nodes.lock().remove(id);
     }
 
-    pub fn node(&self, uid: &str) -> Option<Arc<Node>> {
-        self.nodes.lock().get(uid).cloned()
+    pub fn node(&self, id: &str) -> Option<Arc<Node>> {
+        self.nodes.lock().get(id).cloned()
     }
 
     /// The cluster's control-plane nodes.

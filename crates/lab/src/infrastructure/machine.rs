@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::{ClusterId, Datacenter};
+use super::{ClusterId, Datacenter, id_of};
 use crate::cache::{Cache, Edit};
 use crate::node::{Authorities, EtcdTrust, Node, NodeSpec, Progress, Role};
 use crate::object::{condition, is_control_plane};
@@ -31,11 +31,11 @@ impl Reconciler for LabMachines {
     async fn reconcile(&self, cache: &Cache, mut edit: Edit<'_>) -> Result<()> {
         let lab_machine = edit.object.clone();
         if lab_machine.is_deleting() {
-            self.datacenter.switch_off(lab_machine.uid()).await;
+            self.datacenter.switch_off(&id_of(&lab_machine)).await;
             return edit.set_finalizer(FINALIZER, false).await;
         }
         let Some(machine) = cache.owner(Kind::MACHINE, &lab_machine) else { return Ok(()) };
-        if let Some(node) = self.datacenter.node(lab_machine.uid()) {
+        if let Some(node) = self.datacenter.node(&id_of(&lab_machine)) {
             return report(edit, &machine, &node).await;
         }
 
@@ -54,7 +54,7 @@ impl Reconciler for LabMachines {
         }
         let booting = async {
             let spec = self.node_spec(cache, &lab_machine, &machine, &cluster, &data).await?;
-            self.datacenter.boot(lab_machine.uid(), spec).await
+            self.datacenter.boot(&id_of(&lab_machine), spec).await
         };
         match booting.await {
             Ok(node) => report(edit, &machine, &node).await,
@@ -67,7 +67,7 @@ impl Reconciler for LabMachines {
 
     async fn forget(&self, lab_machine: &Value) {
         self.failures.lock().remove(lab_machine.uid());
-        self.datacenter.switch_off(lab_machine.uid()).await;
+        self.datacenter.switch_off(&id_of(lab_machine)).await;
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use quorate_lab::{Fault, Lab};
+use quorate_lab::{Fault, Lab, Nodes};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -24,11 +24,11 @@ pub fn listen(dir: &Path) -> Result<UnixListener> {
     Ok(UnixListener::bind(socket_path(&File::open(dir)?))?)
 }
 
-pub async fn serve(lab: &Lab, listener: UnixListener) -> Result<()> {
+pub async fn serve(lab: &Lab, nodes: Nodes, listener: UnixListener) -> Result<()> {
     let mut callers = FuturesUnordered::new();
     loop {
         tokio::select! {
-            accepted = listener.accept() => callers.push(answer(lab, accepted?.0)),
+            accepted = listener.accept() => callers.push(answer(lab, nodes, accepted?.0)),
             // A caller that hangs up early is no concern of the lab's.
             Some(_) = callers.next() => {}
         }
@@ -47,8 +47,11 @@ pub async fn ask<T: DeserializeOwned>(dir: &Path, request: &Request) -> Result<T
     receive::<Result<T, String>>(&mut stream).await.context("the lab did not answer")?.map_err(|cause| anyhow!(cause))
 }
 
-async fn answer(lab: &Lab, mut stream: UnixStream) -> Result<()> {
+async fn answer(lab: &Lab, nodes: Nodes, mut stream: UnixStream) -> Result<()> {
     let outcome = match receive(&mut stream).await? {
+        _ if nodes == Nodes::InMemory => {
+            Err(anyhow!("in-memory nodes have no faults and no real etcd; start the lab with --nodes process"))
+        }
         Request::Fault { machine, kind, clear: false } => lab.inject(&machine, kind).await.map(|()| Value::Null),
         Request::Fault { machine, kind, clear: true } => lab.clear(&machine, kind).await.map(|()| Value::Null),
         Request::Etcdctl { machine } => lab.etcdctl(&machine).map(|it| json!([std::process::id(), it])),

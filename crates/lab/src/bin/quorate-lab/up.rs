@@ -51,6 +51,7 @@ pub async fn run(Args { dir, no_controller, nodes, cluster_api, kcp, etcd, insid
 }
 
 async fn serve(options: Options, program: Option<PathBuf>, inside: bool) -> Result<()> {
+    let nodes = options.nodes;
     let lab = Lab::start(options).await?;
     let controller = match program {
         Some(_) => Some(lab.start_controller(ControllerOptions { program, ..ControllerOptions::default() }).await?),
@@ -69,5 +70,5 @@ async fn serve(options: Options, program: Option<PathBuf>, inside: bool) -> Resu
         Ok(())
     };
     let relaying = async { if let Some(relay) = relay { relay.serve().await.map(drop) } else { Ok(()) } };
-    tokio::try_join!(control::serve(&lab, listener), controller_news, relaying).map(drop)
+    tokio::try_join!(control::serve(&lab, nodes, listener), controller_news, relaying).map(drop)
 }
