@@ -1,6 +1,9 @@
-//! What the integration tests share. `tests/envtest` runs on a real API server alone, `tests/lab` on whole clusters.
+//! What the integration tests share. `tests/envtest` runs on a real API server alone, `tests/lab` on whole clusters,
+//! and `tests/cluster_api` on whole clusters with Cluster API's real programs.
 
 #![allow(clippy::indexing_slicing, reason = "reading a missing JSON field gives null; it does not panic")]
+
+mod cluster_api;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -9,6 +12,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use quorate_lab::{ClusterApiCrds, Kind, Management, Object, Options};
 use serde_json::{Value, json};
+
+pub use self::cluster_api::real_cluster_api;
 
 /// Far longer than anything takes. It only ends a test that has failed.
 pub const DEADLINE: Duration = Duration::from_mins(3);
