@@ -132,7 +132,7 @@ spec:
                 description: What each Machine is made from.
                 properties:
                   metadata:
-                    description: Labels and annotations for each Machine, its InfraMachine and its KubeadmConfig.
+                    description: Labels and annotations for each Machine, its InfraMachine and its KubeadmConfig. A change is made in place.
                     properties:
                       annotations:
                         additionalProperties:
@@ -264,7 +264,7 @@ spec:
                 - spec
                 type: object
               remediation:
-                description: Limits on replacing Machines that a MachineHealthCheck finds unhealthy. Accepted, and has no effect.
+                description: Limits on replacing Machines that a MachineHealthCheck finds unhealthy.
                 properties:
                   maxRetry:
                     description: How often to try again when a replacement fails too. Unset means no limit.
@@ -294,7 +294,7 @@ spec:
                     format: date-time
                     type: string
                   before:
-                    description: Replaces Machines ahead of an event. Accepted, and has no effect.
+                    description: Replaces Machines ahead of an event.
                     properties:
                       certificatesExpiryDays:
                         description: Replaces a Machine whose certificates expire within this many days. At least 7.
@@ -511,6 +511,31 @@ spec:
                 description: How many Machines have the condition Ready.
                 format: int32
                 type: integer
+              remediations:
+                description: The removals of unhealthy Machines whose replacements still exist or are yet to be made. The limits in spec.remediation are counted from these.
+                items:
+                  description: The removal of one unhealthy Machine.
+                  properties:
+                    machine:
+                      description: The Machine that was removed.
+                      type: string
+                    replacement:
+                      description: The Machine that was made in its place.
+                      type: string
+                    retryCount:
+                      description: How many replacements in a row had failed before it.
+                      format: int32
+                      type: integer
+                    time:
+                      description: When it was removed.
+                      format: date-time
+                      type: string
+                  required:
+                  - machine
+                  - retryCount
+                  - time
+                  type: object
+                type: array
               replicas:
                 description: How many Machines exist, those being deleted included.
                 format: int32

@@ -2,3 +2,4 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - controlplane.cluster.x-k8s.io_quoratecontrolplanes.yaml
+  - controlplane.cluster.x-k8s.io_quoratecontrolplanetemplates.yaml

@@ -2,6 +2,9 @@
 //! and `tests/cluster_api` on whole clusters with Cluster API's real programs.
 
 #![allow(clippy::indexing_slicing, reason = "reading a missing JSON field gives null; it does not panic")]
+#![allow(clippy::missing_panics_doc, reason = "a test may panic")]
+
+pub mod parity;
 
 mod cluster_api;
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::condition::{Conditions, Status};
+use crate::control_plane::DeletionTimeouts;
 use crate::kubeadm::KubeadmConfigSpec;
 use crate::meta::{Meta, Object, Unread};
 use crate::names::{self, annotation};
@@ -80,6 +81,13 @@ pub struct ClusterSpec {
     pub paused: bool,
     pub control_plane_endpoint: Endpoint,
     pub control_plane_ref: Option<Reference>,
+    pub topology: Option<Topology>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub struct Topology {
+    pub version: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -141,6 +149,10 @@ pub struct MachineSpec {
     pub provider_id: Option<String>,
     pub bootstrap: Bootstrap,
     pub infrastructure_ref: Reference,
+    /// These two are kept whole, since a patch sends each list back.
+    pub readiness_gates: Vec<Value>,
+    pub taints: Vec<Value>,
+    pub deletion: DeletionTimeouts,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]

@@ -49,7 +49,7 @@ named_enum! {
     pub enum ControlPlaneCondition {
         Available, Settled, SpecValid, CertificatesAvailable, Initialized, EtcdClusterHealthy,
         ControlPlaneComponentsHealthy, RollingOut, Remediating, ScalingDown, ScalingUp, MachinesReady,
-        MachinesUpToDate, Paused, Deleting,
+        MachinesUpToDate, AddonsUpToDate, Paused, Deleting,
     }
 }
 
@@ -64,8 +64,13 @@ named_enum! {
         NotDeleting, WaitingForWorkersDeletion, WaitingForMachineDeletion, DeletionCompleted,
         Valid, InvalidVersion, VersionSkipsMinor, VersionGoesBack, InvalidKubeadmConfig, InvalidMachineNaming,
         MachineTemplateMissing, NotValidated, Settled, InternalError,
+        RemediationDeferred, CannotBeRemediated, MachineDeleting, UpdateRefused,
     }
 }
+
+/// A MachineHealthCheck sets both of these False on a Machine. The second is ours from then on.
+pub const HEALTH_CHECK_SUCCEEDED: &str = "HealthCheckSucceeded";
+pub const OWNER_REMEDIATED: &str = "OwnerRemediated";
 
 impl MachineCondition {
     pub const KUBERNETES_PODS: [MachineCondition; 3] =

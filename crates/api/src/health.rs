@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::Timestamp;
 use serde_json::{Map, Value};
 
+use crate::addons::{Addon, AddonState};
 use crate::cluster_api::Machine;
 use crate::condition::{ControlPlaneVerdicts, MachineCondition, MachineVerdicts, Verdict};
 use crate::etcd::{Etcd, Storage};
@@ -22,6 +24,24 @@ impl<'a> Expected<'a> {
     }
 }
 
+/// What a look should cover beside the control plane's own Nodes, pods and members.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lookout<'a> {
+    /// Nodes to look for even if they lack their label.
+    pub nodes: Vec<&'a str>,
+    pub addons: Vec<Addon>,
+    /// The Nodes whose API server's certificate is wanted, each with its port.
+    pub certificates: Vec<(&'a str, u16)>,
+}
+
+/// What was found of those things. It is passed on as it is, since only the spec can judge it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Extras {
+    pub addons: BTreeMap<Addon, AddonState>,
+    /// When the API server's certificate expires, by Node.
+    pub expiries: BTreeMap<String, Timestamp>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Health {
     /// By Machine name.
@@ -36,6 +56,7 @@ pub struct Health {
     pub api_answered: bool,
     /// The Machines whose API server pod is healthy. Unlike the condition, this holds during a deletion too.
     pub serving: BTreeSet<String>,
+    pub extras: Extras,
 }
 
 impl Health {

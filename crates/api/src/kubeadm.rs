@@ -88,6 +88,15 @@ impl KubeadmConfigSpec {
         })
     }
 
+    /// Where the API server of a Machine with this config listens.
+    pub fn api_server_port(&self) -> u16 {
+        let port = match self.form() {
+            Form::Init => self.at(&["initConfiguration", "localAPIEndpoint", "bindPort"]),
+            Form::Join => self.at(&["joinConfiguration", "controlPlane", "localAPIEndpoint", "bindPort"]),
+        };
+        port.and_then(|port| u16::try_from(port.as_u64()?).ok()).filter(|port| *port != 0).unwrap_or(6443)
+    }
+
     /// The size at which a stacked etcd member of this config raises NOSPACE.
     pub fn etcd_quota(&self) -> u64 {
         let flags = self.at(&["clusterConfiguration", "etcd", "local", "extraArgs"]).and_then(Value::as_array);

@@ -1,6 +1,7 @@
 //! The vocabulary that Quorate's crates share: its custom resources, the parts of Cluster API's objects that it
 //! reads, conditions, and what it knows of a workload cluster's health. Nothing here does I/O.
 
+pub mod addons;
 pub mod cluster_api;
 pub mod condition;
 pub mod control_plane;
@@ -9,5 +10,11 @@ pub mod health;
 pub mod kubeadm;
 pub mod meta;
 pub mod names;
+pub mod owned;
 pub mod text;
 pub mod version;
+
+/// Every CRD that Quorate ships.
+pub fn crds() -> Vec<serde_json::Value> {
+    vec![control_plane::crd(), control_plane::template_crd()]
+}

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::owned::Owned;
+
 /// A partial view of a Kubernetes object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(bound = "Spec: Deserialize<'de> + Default, Status: Deserialize<'de> + Default")]
@@ -37,6 +39,8 @@ pub struct Meta {
     pub annotations: BTreeMap<String, String>,
     pub finalizers: Vec<String>,
     pub owner_references: Vec<Owner>,
+    #[serde(rename = "managedFields")]
+    pub ours: Owned,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -34,6 +34,14 @@ pub mod label {
 pub mod annotation {
     pub const PAUSED: &str = "cluster.x-k8s.io/paused";
     pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
+    pub const REMEDIATE_MACHINE: &str = "cluster.x-k8s.io/remediate-machine";
+    pub const CERTIFICATES_EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
+    pub const SKIP_COREDNS: &str = "controlplane.cluster.x-k8s.io/skip-coredns";
+    pub const SKIP_KUBE_PROXY: &str = "controlplane.cluster.x-k8s.io/skip-kube-proxy";
+    /// On a Cluster: the version that its topology's upgrade has reached.
+    pub const UPGRADE_STEP: &str = "topology.internal.cluster.x-k8s.io/upgrade-step";
+    /// kubectl's copy of a whole object, which is never cached.
+    pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
     pub const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
     pub const CLONED_FROM_GROUP_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
     pub const PRE_TERMINATE_PREFIX: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io";

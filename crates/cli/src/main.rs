@@ -62,7 +62,8 @@ fn in_one_line(mistake: &clap::Error) -> String {
 }
 
 fn print_crds() -> anyhow::Result<ExitCode> {
-    print(text::yaml(&quorate_api::control_plane::crd()).map_err(anyhow::Error::msg)?.as_bytes())
+    let documents: Result<Vec<_>, _> = quorate_api::crds().iter().map(text::yaml).collect();
+    print(documents.map_err(anyhow::Error::msg)?.join("---\n").as_bytes())
 }
 
 fn print_completion(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {

@@ -37,6 +37,21 @@ pub fn issue(
     quorate_api::text::yaml(&config).map_err(Error::Generation)
 }
 
+/// The same kubeconfig with a new certificate for each user that has one. Its server and all else stay.
+pub fn renew(kubeconfig: &str, ca: &KeyMaterial, algorithm: KeyAlgorithm, now: Timestamp) -> Result<String, Error> {
+    let mut config: Value =
+        serde_saphyr::from_str(kubeconfig).map_err(|_| Error::Generation("it is not a kubeconfig".to_owned()))?;
+    let client = Authority::load(ca)?.issue(Subject::ADMIN, algorithm, now, VALIDITY_DAYS)?;
+    let users = config.get_mut("users").and_then(Value::as_array_mut).into_iter().flatten();
+    for user in users.filter_map(|user| user.get_mut("user")?.as_object_mut()) {
+        if user.contains_key("client-certificate-data") {
+            user.insert("client-certificate-data".to_owned(), json!(BASE64_STANDARD.encode(&client.public)));
+            user.insert("client-key-data".to_owned(), json!(BASE64_STANDARD.encode(&client.private)));
+        }
+    }
+    quorate_api::text::yaml(&config).map_err(Error::Generation)
+}
+
 /// When the first of its client certificates expires, if it has any.
 pub fn expiry(kubeconfig: &str) -> Option<Timestamp> {
     let config: Value = serde_saphyr::from_str(kubeconfig).ok()?;
@@ -60,5 +75,10 @@ mod tests {
         let config: Value = serde_saphyr::from_str(&text).unwrap();
         assert_eq!(config["clusters"][0]["name"], "on");
         assert_eq!(config["current-context"], "on-admin@on");
+
+        let later = now + jiff::SignedDuration::from_hours(24 * 200);
+        let renewed = renew(&text, &ca, KeyAlgorithm::EcdsaP256, later).unwrap();
+        assert_eq!(expiry(&renewed).unwrap().as_second() - later.as_second(), 365 * 86_400);
+        assert_eq!(serde_saphyr::from_str::<Value>(&renewed).unwrap()["clusters"], config["clusters"]);
     }
 }

@@ -62,7 +62,7 @@ pub fn trial_config(control_plane: &ControlPlane, form: Form) -> Value {
     config_with(&metadata, control_plane, form)
 }
 
-pub(crate) fn config(control_plane: &ControlPlane, name: &str, form: Form) -> Value {
+pub fn config(control_plane: &ControlPlane, name: &str, form: Form) -> Value {
     let metadata = object_metadata(control_plane, name, &metadata(control_plane), &control_plane.as_owner());
     config_with(&metadata, control_plane, form)
 }
@@ -89,7 +89,7 @@ pub(crate) fn infra_machine(control_plane: &ControlPlane, name: &str, template: 
     infra
 }
 
-pub(crate) fn machine(control_plane: &ControlPlane, name: &str, version: &Version, domain: Option<&str>) -> Value {
+pub fn machine(control_plane: &ControlPlane, name: &str, version: &Version, domain: Option<&str>) -> Value {
     let template = &control_plane.spec.machine_template.spec;
     let infra = template.infrastructure_ref.group_kind().instance();
     let mut spec = json!({
@@ -109,7 +109,7 @@ pub(crate) fn machine(control_plane: &ControlPlane, name: &str, version: &Versio
 }
 
 /// Ours in KubeadmControlPlane's order, then the user's.
-fn readiness_gates(spec: &QuorateControlPlaneSpec) -> Vec<ReadinessGate> {
+pub(crate) fn readiness_gates(spec: &QuorateControlPlaneSpec) -> Vec<ReadinessGate> {
     let etcd = [MachineCondition::EtcdPodHealthy, MachineCondition::EtcdMemberHealthy];
     let ours = [MachineCondition::NodeKubeadmLabelsAndTaintsSet].into_iter().chain(MachineCondition::KUBERNETES_PODS);
     let ours = ours.chain(etcd.into_iter().filter(|_| spec.has_stacked_etcd()));

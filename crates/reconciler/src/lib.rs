@@ -4,6 +4,7 @@
 //! [`Situation::plan`] then gives one [`Step`] or a typed [`Wait`], and [`Situation::publication`] the status.
 //! Nothing is remembered between calls: all progress is read from the objects.
 
+mod addons;
 pub mod desired;
 mod kubeadm_config;
 mod naming;
@@ -20,6 +21,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 mod wait;
+mod write;
 
 pub use objects::{DryRun, Objects, Refusal, Secret, SecretKind, Template, Workers};
 pub use outdated::Difference;

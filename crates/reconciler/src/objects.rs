@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use quorate_api::cluster_api::{Cluster, InfraMachine, InfraTemplate, KubeadmConfig, Machine};
+use quorate_api::condition::{MachineCondition, Status};
 use quorate_api::control_plane::ControlPlane;
-use quorate_api::health::Expected;
+use quorate_api::health::{Expected, Lookout};
 use quorate_api::kubeadm::KubeadmConfigSpec;
 use quorate_api::meta::Meta;
 use quorate_api::names::annotation;
@@ -15,7 +16,8 @@ use quorate_api::names::annotation;
 pub struct Objects {
     pub control_plane: Arc<ControlPlane>,
     pub cluster: Option<Arc<Cluster>>,
-    /// Every Machine with the cluster's control-plane labels, whoever controls it. So too the next two.
+    /// Every Machine with the cluster's control-plane labels, whoever controls it. So too the next two, which also
+    /// hold the parts that those Machines name.
     pub machines: Vec<Arc<Machine>>,
     pub configs: Vec<Arc<KubeadmConfig>>,
     pub infra_machines: Vec<InfraMachine>,
@@ -142,6 +144,26 @@ impl Objects {
             infra.metadata.name == wanted.name && infra.kind.kind == wanted.kind && infra.kind.group == wanted.api_group
         };
         self.infra_machines.iter().find(is_it)
+    }
+
+    /// What to look for in the workload cluster.
+    pub fn lookout(&self) -> Lookout<'_> {
+        let serves = |machine: &&Arc<Machine>| {
+            machine.status.conditions.status(MachineCondition::APIServerPodHealthy.as_str()) == Status::True
+        };
+        let certificates = self.machines.iter().filter(serves).filter_map(|machine| {
+            Some((machine.node_name()?, self.config_without_expiry(machine)?.spec.api_server_port()))
+        });
+        Lookout {
+            nodes: self.machines.iter().filter_map(|machine| machine.node_name()).collect(),
+            addons: crate::addons::to_look_at(self),
+            certificates: certificates.collect(),
+        }
+    }
+
+    pub(crate) fn config_without_expiry(&self, machine: &Machine) -> Option<&KubeadmConfig> {
+        let config = self.config_of(machine).filter(|_| !machine.is_deleting());
+        config.filter(|config| !config.metadata.has_annotation(annotation::CERTIFICATES_EXPIRY))
     }
 
     /// What the workload cluster should hold, for its assessment.

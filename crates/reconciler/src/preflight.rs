@@ -1,6 +1,8 @@
 //! The gate before a Machine is created or chosen for deletion. It reads only conditions computed in this pass.
 
 use quorate_api::condition::{MachineCondition, Reason, Verdict};
+use quorate_api::names::annotation;
+use quorate_api::version::Version;
 
 use crate::situation::{Replica, Situation};
 use crate::wait::Wait;
@@ -19,6 +21,25 @@ pub(crate) fn check(situation: &Situation, leaving: Option<&str>) -> Result<(), 
     } else {
         Wait::MachineNotHealthy { machine, condition, verdict }
     })
+}
+
+/// A repair goes on beside unhealthy Machines, but it needs an API server to join, and joins come one at a time.
+pub(crate) fn check_for_repair(situation: &Situation) -> Result<(), Wait> {
+    let serves = situation.staying().any(|replica| situation.health.serving.contains(replica.name()));
+    let one_joins = situation.staying().any(|replica| situation.may_still_join(replica.machine));
+    if serves && !one_joins { Ok(()) } else { check(situation, None) }
+}
+
+/// A topology may hand down other changes ahead of its version. To roll for those would mean rolling twice.
+pub(crate) fn check_topology(situation: &Situation) -> Result<(), Wait> {
+    let Some(cluster) = &situation.objects.cluster else { return Ok(()) };
+    let Some(topology) = &cluster.spec.topology else { return Ok(()) };
+    let step = cluster.metadata.annotations.get(annotation::UPGRADE_STEP).filter(|step| !step.is_empty());
+    let is_ours = |version: &String| version.parse::<Version>() == situation.spec().version.parse();
+    if is_ours(&topology.version) || step.is_some_and(is_ours) {
+        return Ok(());
+    }
+    Err(Wait::WaitingForTopology { version: step.unwrap_or(&topology.version).clone() })
 }
 
 /// The first health condition that is not True.

@@ -9,7 +9,8 @@ use quorate_api::health::{Health, KubeadmConfigMap};
 use quorate_api::version::Version;
 
 use crate::objects::Objects;
-use crate::outdated::{Difference, Standard};
+use crate::outdated::{self, Difference, Standard};
+use crate::plan::remediation;
 use crate::spec_check::{self, ValidSpec};
 use crate::wait::WaitReason;
 
@@ -60,7 +61,13 @@ impl<'a> Situation<'a> {
     /// The next moment at which the plan can change with no object changing.
     pub fn next_deadline(&self) -> Option<Timestamp> {
         let joins = self.machines().filter(|machine| self.may_still_join(machine)).filter_map(Machine::join_deadline);
-        joins.chain(self.spec().rollout.after).filter(|time| *time > self.now).min()
+        let renewals = self.machines().filter_map(|machine| Some(outdated::renewal(self.spec(), machine)?.0));
+        joins
+            .chain(renewals)
+            .chain(remediation::deadlines(self))
+            .chain(self.spec().rollout.after)
+            .filter(|time| *time > self.now)
+            .min()
     }
 
     /// Whether a Machine is outdated by its kubeadm config, and so by the dry run's reply.
@@ -100,6 +107,15 @@ impl<'a> Situation<'a> {
 
     pub(crate) fn member_of(&self, machine: &Machine) -> Option<&'a Member> {
         self.membership()?.of_machine(machine.name())
+    }
+
+    /// Whether the cluster would lose something with it: a working voter or, with external etcd, an API server.
+    pub(crate) fn is_sound(&self, machine: &Machine) -> bool {
+        if self.spec().has_stacked_etcd() {
+            self.member_of(machine).is_some_and(|member| member.working)
+        } else {
+            self.health.serving.contains(machine.name())
+        }
     }
 
     /// Whether kubeadm has got past etcd on this Machine: it labels the Node after the member has its vote.

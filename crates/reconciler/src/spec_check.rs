@@ -2,12 +2,15 @@
 
 use quorate_api::cluster_api::InfraTemplate;
 use quorate_api::condition::{Reason, Verdict};
+use quorate_api::kubeadm::Form;
 use quorate_api::text;
 use quorate_api::version::Version;
 
 use crate::naming::NameTemplate;
 use crate::objects::{DryRun, Objects, Refusal, Template};
 use crate::outdated::may_show;
+
+const HEALTH_CHECK: &str = "controlPlaneComponentHealthCheckSeconds";
 
 /// Proof that the spec passed. No Machine can be created or chosen for deletion without one.
 pub(crate) struct ValidSpec<'a> {
@@ -25,6 +28,14 @@ pub(crate) fn check<'a>(objects: &'a Objects, highest_served: Option<&Version>) 
         .map_err(|fault| Verdict::no(Reason::InvalidMachineNaming, format!("spec.machineNaming.template: {fault}")))?;
     if let DryRun::Refused(refusal) = &objects.dry_run {
         return Err(Verdict::no(Reason::InvalidKubeadmConfig, explain(refusal)));
+    }
+    let [init, join] =
+        [Form::Init, Form::Join].map(|form| spec.kubeadm_config_spec.at(&[form.section(), "timeouts", HEALTH_CHECK]));
+    if init != join {
+        let message = format!(
+            "spec.kubeadmConfigSpec: timeouts.{HEALTH_CHECK} differs: set it alike in initConfiguration and joinConfiguration"
+        );
+        return Err(Verdict::no(Reason::InvalidKubeadmConfig, message));
     }
     let template = template(objects)?;
     if let DryRun::Failed(cause) = &objects.dry_run {

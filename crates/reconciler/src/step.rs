@@ -1,17 +1,15 @@
-//! A step: what is to be done and why, and the writes that do it.
+//! A step: what is to be done, and why.
 
 use std::fmt;
 
-use quorate_api::cluster_api::GroupKind;
-use quorate_api::etcd::{MemberId, Membership};
-use quorate_api::kubeadm::{Form, KeyAlgorithm};
-use quorate_api::meta::{Meta, Owner};
+use quorate_api::addons::Addon;
+use quorate_api::etcd::MemberId;
+use quorate_api::kubeadm::Form;
 use quorate_api::text;
 use quorate_api::version::Version;
-use serde_json::{Map, Value};
 
-use crate::objects::SecretKind;
 use crate::outdated::Difference;
+pub use crate::write::{Kind, Target, Write};
 
 /// The writes are made in order, and the first that fails ends the step. Whichever was the last to be made, the
 /// next plan finishes the job or cleans up after it.
@@ -23,7 +21,7 @@ pub struct Step {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Action {
-    /// Finalizers, owner references and hooks: nothing that a user need hear of.
+    /// Finalizers, owner references, hooks and records: nothing that a user need hear of.
     Bookkeeping,
     AdoptMachine {
         machine: String,
@@ -39,6 +37,18 @@ pub enum Action {
     DeleteMachine {
         machine: String,
         cause: RemovalCause,
+    },
+    RemediateMachine {
+        machine: String,
+        retry_count: i32,
+    },
+    UpdateMachine {
+        machine: String,
+    },
+    RenewKubeconfig,
+    UpdateAddon {
+        addon: Addon,
+        image: String,
     },
     /// With its etcd member, if it has one.
     ReleaseMachine {
@@ -64,110 +74,18 @@ pub enum RemovalCause {
     Incomplete,
 }
 
-/// An object in the control plane's namespace, as it was read. A write to it fails if it has changed since.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Target {
-    pub kind: Kind,
-    pub name: String,
-    pub uid: String,
-    pub resource_version: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
-    ControlPlane,
-    Machine,
-    KubeadmConfig,
-    Secret,
-    Infrastructure(GroupKind),
-}
-
-/// One request.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Write {
-    SetFinalizers(Target, Vec<String>),
-    SetOwners(Target, Vec<Owner>),
-    AddHook(Target),
-    /// Checks the UID alone: a member that is gone stays gone, whatever else happens to its Machine.
-    ReleaseHook(Target),
-    /// Fails if the name is taken.
-    Create(Kind, Value),
-    Delete(Target),
-    /// Makes a key and creates the Secret with this metadata. Fails if the name is taken.
-    CreateAuthority {
-        kind: SecretKind,
-        metadata: Value,
-        algorithm: KeyAlgorithm,
-        days: i64,
-    },
-    CreateKubeconfig {
-        metadata: Value,
-        server: String,
-        algorithm: KeyAlgorithm,
-    },
-    SetClusterConfiguration {
-        resource_version: String,
-        content: Map<String, Value>,
-    },
-    MoveLeader {
-        from: String,
-        to: MemberId,
-    },
-    /// Fails unless the members on these Nodes each commit an entry now, and still see this membership.
-    ConfirmEtcd {
-        expected: Membership,
-        voters: Vec<String>,
-    },
-    /// Sent to the member on Node `via`, a voter that stays.
-    RemoveMember {
-        member: MemberId,
-        via: String,
-    },
-    ConfirmMemberGone {
-        member: MemberId,
-        via: String,
-    },
-}
-
-impl Kind {
-    pub fn target(self, object: &Meta) -> Target {
-        Target {
-            kind: self,
-            name: object.name.clone(),
-            uid: object.uid.clone(),
-            resource_version: object.resource_version.clone(),
-        }
-    }
-}
-
-impl Write {
-    pub fn goes_to_workload_cluster(&self) -> bool {
-        #[allow(clippy::enum_glob_use, reason = "a list of variants")]
-        use Write::*;
-        matches!(
-            self,
-            SetClusterConfiguration { .. }
-                | MoveLeader { .. }
-                | ConfirmEtcd { .. }
-                | RemoveMember { .. }
-                | ConfirmMemberGone { .. }
-        )
-    }
-
-    /// Whether the step goes on if this write fails. A leader that cannot hand over costs only an election.
-    pub fn may_fail(&self) -> bool {
-        matches!(self, Write::MoveLeader { .. })
-    }
-}
-
 impl Action {
-    pub const REASONS: [&str; 10] = [
+    pub const REASONS: [&str; 14] = [
         "Bookkeeping",
         "AdoptMachine",
         "GenerateAuthorities",
         "IssueKubeconfig",
         "CreateMachine",
         "DeleteMachine",
+        "RemediateMachine",
+        "UpdateMachine",
+        "RenewKubeconfig",
+        "UpdateAddon",
         "ReleaseMachine",
         "RemoveStrayMember",
         "DeleteLeftovers",
@@ -182,6 +100,10 @@ impl Action {
             Action::IssueKubeconfig => "IssueKubeconfig",
             Action::CreateMachine { .. } => "CreateMachine",
             Action::DeleteMachine { .. } => "DeleteMachine",
+            Action::RemediateMachine { .. } => "RemediateMachine",
+            Action::UpdateMachine { .. } => "UpdateMachine",
+            Action::RenewKubeconfig => "RenewKubeconfig",
+            Action::UpdateAddon { .. } => "UpdateAddon",
             Action::ReleaseMachine { .. } => "ReleaseMachine",
             Action::RemoveStrayMember { .. } => "RemoveStrayMember",
             Action::DeleteLeftovers { .. } => "DeleteLeftovers",
@@ -197,7 +119,7 @@ impl Action {
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Action::Bookkeeping => write!(f, "Update finalizers, owners and hooks"),
+            Action::Bookkeeping => write!(f, "Update finalizers, owners, hooks and records"),
             Action::AdoptMachine { machine } => write!(f, "Adopt Machine {machine}"),
             Action::GenerateAuthorities => write!(f, "Generate the cluster's certificate authorities"),
             Action::IssueKubeconfig => write!(f, "Issue the cluster's kubeconfig"),
@@ -213,6 +135,13 @@ impl fmt::Display for Action {
             Action::ReleaseMachine { machine, member: None } => {
                 write!(f, "Release Machine {machine}, which has no etcd member")
             }
+            Action::RemediateMachine { machine, retry_count: 0 } => write!(f, "Delete unhealthy Machine {machine}"),
+            Action::RemediateMachine { machine, retry_count } => {
+                write!(f, "Delete unhealthy Machine {machine} (retry {retry_count})")
+            }
+            Action::UpdateMachine { machine } => write!(f, "Update Machine {machine} in place"),
+            Action::RenewKubeconfig => write!(f, "Renew the cluster's kubeconfig"),
+            Action::UpdateAddon { addon, image } => write!(f, "Update {addon} to {image}"),
             Action::RemoveStrayMember { member } => write!(f, "Remove etcd member {member}, which has no Machine"),
             Action::DeleteLeftovers { name } => {
                 write!(f, "Delete what was made for {name}, a Machine that was never created")
@@ -229,52 +158,5 @@ impl fmt::Display for RemovalCause {
             RemovalCause::Surplus => write!(f, "there are more Machines than replicas"),
             RemovalCause::Incomplete => write!(f, "its KubeadmConfig is missing, so it cannot boot"),
         }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Kind::ControlPlane => f.write_str("QuorateControlPlane"),
-            Kind::Infrastructure(kind) => f.write_str(&kind.kind),
-            other => write!(f, "{other:?}"),
-        }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.name)
-    }
-}
-
-/// Names the write without its body, which may hold files and passwords.
-impl fmt::Display for Write {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = |metadata: Option<&Value>| {
-            metadata.and_then(|metadata| metadata.get("name")?.as_str()).unwrap_or_default().to_owned()
-        };
-        match self {
-            Write::SetFinalizers(target, _) => write!(f, "set the finalizers of {target}"),
-            Write::SetOwners(target, _) => write!(f, "set the owners of {target}"),
-            Write::AddHook(target) => write!(f, "add the hook to {target}"),
-            Write::ReleaseHook(target) => write!(f, "release the hook of {target}"),
-            Write::Create(kind, object) => write!(f, "create {kind} {}", name(object.get("metadata"))),
-            Write::Delete(target) => write!(f, "delete {target}"),
-            Write::CreateAuthority { metadata, .. } | Write::CreateKubeconfig { metadata, .. } => {
-                write!(f, "create Secret {}", name(Some(metadata)))
-            }
-            Write::SetClusterConfiguration { .. } => write!(f, "update kubeadm-config"),
-            Write::MoveLeader { from, to } => write!(f, "move etcd's leadership from {from} to {to}"),
-            Write::ConfirmEtcd { voters, .. } => write!(f, "confirm quorum with {}", voters.join(", ")),
-            Write::RemoveMember { member, via } => write!(f, "remove etcd member {member} through {via}"),
-            Write::ConfirmMemberGone { member, .. } => write!(f, "confirm that etcd member {member} is gone"),
-        }
-    }
-}
-
-impl fmt::Debug for Write {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

@@ -41,6 +41,7 @@ waits! {
     CertificatesNotAvailable { fault: String },
     /// No Machine exists, but the cluster was started before.
     MachinesLost { sign: String },
+    WaitingForTopology { version: String },
     Initializing { machine: String },
     MachineJoining { machine: String, condition: MachineCondition, verdict: Verdict },
     MachineNotHealthy { machine: String, condition: MachineCondition, verdict: Verdict },
@@ -61,6 +62,9 @@ waits! {
     MemberOwnerUnclear { machine: String, member: String },
     /// A live voter that no Machine owns.
     MemberWithoutMachine { member: String },
+    RemediationBlocked { machine: String, cause: Box<Wait> },
+    RemediationRetryLater { machine: String, until: Timestamp },
+    RemediationRetriesSpent { machine: String, retries: i32, until: Timestamp },
     LeftoverDeleting { name: String },
     WorkersRemain { count: usize },
     ForeignFinalizer { name: String },
@@ -85,6 +89,8 @@ impl WaitReason {
                 | QuorumAtRisk
                 | MemberOwnerUnclear
                 | MemberWithoutMachine
+                | RemediationBlocked
+                | RemediationRetriesSpent
         )
     }
 }
@@ -105,6 +111,7 @@ impl Wait {
             }
             // A Machine that was released may still win a vote.
             Wait::MachineLeaving { stage, .. } => stage.is_none(),
+            Wait::RemediationBlocked { cause, .. } => cause.needs_polling(),
             other => matches!(
                 other.reason(),
                 SpecNotValid
@@ -125,6 +132,7 @@ impl Wait {
 }
 
 impl fmt::Display for Wait {
+    #[allow(clippy::too_many_lines, reason = "one arm for each wait")]
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Wait::Paused { by_cluster: true } => write!(f, "Paused by the Cluster's spec.paused"),
@@ -202,6 +210,29 @@ impl fmt::Display for Wait {
                     "etcd member {member} is alive and has no Machine: restore its Machine, or shut down its host and delete its Node"
                 )
             }
+            Wait::WaitingForTopology { version } => {
+                write!(f, "Waiting for the Cluster's topology to set spec.version to {version}")
+            }
+            Wait::RemediationBlocked { machine, cause } => match &**cause {
+                Wait::EtcdUnknown { cause } => {
+                    write!(f, "Unhealthy Machine {machine} stays, since etcd shows no quorum: {cause}")
+                }
+                Wait::LastMachine { .. } => write!(
+                    f,
+                    "Unhealthy Machine {machine} stays, since no other has a working API server and etcd voter"
+                ),
+                other => write!(f, "Unhealthy Machine {machine} stays. {other}"),
+            },
+            Wait::RemediationRetryLater { machine, until } => {
+                write!(
+                    f,
+                    "Unhealthy Machine {machine} is itself a replacement, and retryPeriodSeconds holds it until {until}"
+                )
+            }
+            Wait::RemediationRetriesSpent { machine, retries, until } => write!(
+                f,
+                "Unhealthy Machine {machine} stays until {until}, since {retries} retries have used up maxRetry: mend the cause, then delete it"
+            ),
             Wait::LeftoverDeleting { name } => {
                 write!(f, "Waiting for the parts left from a try at Machine {name} to go")
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use quorate_api::condition::Status;
 use quorate_api::etcd::{Alarm, MemberId, Role, Storage};
-use quorate_api::health::KubeadmConfigMap;
+use quorate_api::health::{Extras, KubeadmConfigMap};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Observation {
@@ -32,6 +32,7 @@ pub struct Seen {
     /// By the name of the member's Node.
     pub probes: BTreeMap<String, Probe>,
     pub kubeadm_config: KubeadmConfigMap,
+    pub extras: Extras,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

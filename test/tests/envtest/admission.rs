@@ -27,7 +27,25 @@ async fn bad_specs_and_edits_are_refused_by_field() -> Result<()> {
     let management = Management::start(Options::default()).await?;
     new_specs(&management).await;
     edits(&management).await?;
+    templates(&management).await?;
     scaling(&management).await
+}
+
+async fn templates(management: &Management) -> Result<()> {
+    let templates = management.objects(Kind { name: "QuorateControlPlaneTemplate", ..Kind::CONTROL_PLANE });
+    let body = |template: Value| json!({"metadata": {"name": "class"}, "spec": {"template": template}});
+    let files = |content: &str| json!({"spec": {"kubeadmConfigSpec": {"files": [{"path": "/a", "content": content}]}}});
+    templates.create(body(files("one"))).await?;
+    let immutable = "spec.template.spec: Invalid value";
+    for (edit, refusal) in [
+        (files("two"), immutable),
+        (json!({"spec": {"remediation": {"maxRetry": 1}}}), immutable),
+        (json!({"spec": null}), immutable),
+        (json!({"metadata": {"labels": {"team": "blue"}}}), ""),
+    ] {
+        assert_verdict(&edit, templates.patch("class", body(edit.clone())).await, refusal);
+    }
+    Ok(())
 }
 
 async fn new_specs(management: &Management) {

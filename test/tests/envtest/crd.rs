@@ -1,6 +1,7 @@
 //! The CRD as a file.
 
 use anyhow::Result;
+use quorate_api::control_plane;
 use quorate_test::{project, read_yaml, reference_input};
 use serde_json::Value;
 
@@ -22,32 +23,43 @@ fn fields_of<'a>(crd: &'a Value, version: &str) -> Vec<(String, &'a Value)> {
 }
 
 #[test]
-fn the_checked_in_crd_is_current() -> Result<()> {
-    let checked_in = read_yaml(&project().join("config/crd/controlplane.cluster.x-k8s.io_quoratecontrolplanes.yaml"))?;
-    assert!(checked_in == quorate_api::control_plane::crd(), "config/crd is stale: run hack/generate");
+fn the_checked_in_crds_are_current() -> Result<()> {
+    for crd in quorate_api::crds() {
+        let file = format!(
+            "config/crd/controlplane.cluster.x-k8s.io_{}.yaml",
+            crd["spec"]["names"]["plural"].as_str().unwrap()
+        );
+        assert!(read_yaml(&project().join(&file))? == crd, "{file} is stale: run hack/generate");
+    }
     Ok(())
 }
 
 #[test]
 fn every_field_is_described() {
-    let crd = quorate_api::control_plane::crd();
-    let all = fields_of(&crd, "v1alpha1");
-    let bare: Vec<_> =
-        all.iter().filter(|(_, field)| field["description"].as_str().is_none_or(str::is_empty)).collect();
-    assert!(all.len() > 80 && bare.is_empty(), "{} fields; undescribed: {bare:?}", all.len());
+    for crd in quorate_api::crds() {
+        let all = fields_of(&crd, "v1alpha1");
+        let bare: Vec<_> =
+            all.iter().filter(|(_, field)| field["description"].as_str().is_none_or(str::is_empty)).collect();
+        assert!(all.len() > 20 && bare.is_empty(), "{} fields; undescribed: {bare:?}", all.len());
+    }
 }
 
 #[test]
-fn every_field_of_kubeadm_control_plane_is_there_with_its_type() -> Result<()> {
-    let Some(folder) = reference_input("cluster-api-crds") else { return Ok(()) };
-    let theirs = read_yaml(&folder.join("controlplane.cluster.x-k8s.io_kubeadmcontrolplanes.yaml"))?;
-    let ours = quorate_api::control_plane::crd();
-    let ours = fields_of(&ours, "v1alpha1");
-    for (path, field) in
-        fields_of(&theirs, "v1beta2").iter().filter(|(path, _)| !path.starts_with(".spec.kubeadmConfigSpec."))
+fn every_field_of_kubeadm_control_plane_and_its_template_is_there_with_its_type() -> Result<()> {
+    let Some(folder) = reference_input("cluster-api-release") else { return Ok(()) };
+    let components = std::fs::read_to_string(folder.join("control-plane-components.yaml"))?;
+    for (kind, ours) in
+        [("KubeadmControlPlane", control_plane::crd()), ("KubeadmControlPlaneTemplate", control_plane::template_crd())]
     {
-        let own = ours.iter().find(|(own, _)| own == path).map(|(_, own)| (&own["type"], &own["enum"]));
-        assert_eq!(own, Some((&field["type"], &field["enum"])), "{path}");
+        let theirs =
+            components.split("\n---\n").find(|document| document.contains(&format!("\n    kind: {kind}\n"))).unwrap();
+        let (theirs, ours): (Value, _) = (serde_saphyr::from_str(theirs)?, fields_of(&ours, "v1alpha1"));
+        for (path, field) in
+            fields_of(&theirs, "v1beta2").iter().filter(|(path, _)| !path.contains(".kubeadmConfigSpec."))
+        {
+            let own = ours.iter().find(|(own, _)| own == path).map(|(_, own)| (&own["type"], &own["enum"]));
+            assert_eq!(own, Some((&field["type"], &field["enum"])), "{kind}{path}");
+        }
     }
     Ok(())
 }

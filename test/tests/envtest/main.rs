@@ -3,6 +3,7 @@
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test may panic")]
 
 mod admission;
+mod certificates;
 mod controller;
 mod crd;
 mod election;

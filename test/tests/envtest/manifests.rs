@@ -42,3 +42,13 @@ async fn providers_manifests_apply_and_give_machines_after_a_change_of_kind_alon
     assert_eq!(tried, 9);
     Ok(())
 }
+
+#[tokio::test]
+async fn the_recorded_machines_of_kubeadm_control_plane_are_what_we_would_write() -> Result<()> {
+    let Some(folder) = reference_input("recorded") else { return Ok(()) };
+    let management = Management::start(strictest_crds()).await?;
+    let recorded: Vec<serde_json::Value> =
+        serde_saphyr::from_multiple(&std::fs::read_to_string(folder.join("settled.yaml"))?)?;
+    assert_eq!(quorate_test::parity::check(&management, &recorded).await?, 3);
+    Ok(())
+}

@@ -3,31 +3,51 @@
 use kube_core::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::QuorateControlPlane;
+use super::{QuorateControlPlane, QuorateControlPlaneTemplate};
 
 const CLUSTER_CONFIGURATION: &str = "?kubeadmConfigSpec.?clusterConfiguration";
+const VERSION: &str = "/spec/versions/0";
+const SCHEMA: &str = "/spec/versions/0/schema/openAPIV3Schema";
+const RULES: &str = "x-kubernetes-validations";
 
 /// The QuorateControlPlane CRD, as shipped.
 pub fn crd() -> Value {
-    let mut crd = json!(QuorateControlPlane::crd());
-    let mut set = |parent: &str, key: &str, value: Value| {
-        if let Some(Value::Object(parent)) = crd.pointer_mut(parent) {
-            parent.insert(key.to_owned(), value);
-        }
-    };
-    let (version, schema) = ("/spec/versions/0", "/spec/versions/0/schema/openAPIV3Schema");
     let scale = json!({
         "specReplicasPath": ".spec.replicas",
         "statusReplicasPath": ".status.replicas",
         "labelSelectorPath": ".status.selector",
     });
+    let additions = [
+        (VERSION, "subresources", json!({"status": {}, "scale": scale})),
+        (VERSION, "additionalPrinterColumns", columns()),
+        (SCHEMA, RULES, json!([one_minor_at_a_time()])),
+        (&format!("{SCHEMA}/properties/spec"), RULES, spec_rules()),
+    ];
+    finished(json!(QuorateControlPlane::crd()), additions)
+}
+
+/// The QuorateControlPlaneTemplate CRD, as shipped.
+pub fn template_crd() -> Value {
+    let unchanged = "has(self.spec) == has(oldSelf.spec) && (!has(self.spec) || self.spec == oldSelf.spec)";
+    let immutable =
+        rule(".spec", unchanged, "cannot be changed: make another template, and name it in the ClusterClass");
+    let template = format!("{SCHEMA}/properties/spec/properties/template");
+    finished(json!(QuorateControlPlaneTemplate::crd()), [(template.as_str(), RULES, json!([immutable]))])
+}
+
+/// Each addition is a parent's path, a key and its value.
+fn finished<'a>(mut crd: Value, additions: impl IntoIterator<Item = (&'a str, &'a str, Value)>) -> Value {
     // clusterctl move sees only CRDs with the last of these, and adds it only to those that it installs itself.
-    let labels = json!({"cluster.x-k8s.io/v1beta2": "v1alpha1", "cluster.x-k8s.io/provider": "control-plane-quorate", "clusterctl.cluster.x-k8s.io": ""});
-    set("/metadata", "labels", labels);
-    set(version, "subresources", json!({"status": {}, "scale": scale}));
-    set(version, "additionalPrinterColumns", columns());
-    set(schema, "x-kubernetes-validations", json!([one_minor_at_a_time()]));
-    set(&format!("{schema}/properties/spec"), "x-kubernetes-validations", spec_rules());
+    let labels = json!({
+        "cluster.x-k8s.io/v1beta2": "v1alpha1",
+        "cluster.x-k8s.io/provider": "control-plane-quorate",
+        "clusterctl.cluster.x-k8s.io": "",
+    });
+    for (parent, key, value) in additions.into_iter().chain([("/metadata", "labels", labels)]) {
+        if let Some(Value::Object(parent)) = crd.pointer_mut(parent) {
+            parent.insert(key.to_owned(), value);
+        }
+    }
     tidy(&mut crd);
     crd
 }

@@ -5,10 +5,12 @@
 mod crd;
 mod spec;
 mod status;
+mod template;
 
-pub use crd::crd;
+pub use crd::{crd, template_crd};
 pub use spec::*;
 pub use status::*;
+pub use template::*;
 
 use crate::meta::{Object, Owner};
 use crate::names;

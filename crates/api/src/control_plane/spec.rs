@@ -15,7 +15,7 @@ const VERSION: &str = concat!(
 );
 const QUALIFIED_NAME: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?([A-Za-z0-9][-A-Za-z0-9_.]{0,61})?[A-Za-z0-9]$";
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -55,7 +55,7 @@ pub struct QuorateControlPlaneSpec {
     /// When and how Machines are replaced.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Rollout,
-    /// Limits on replacing Machines that a MachineHealthCheck finds unhealthy. Accepted, and has no effect.
+    /// Limits on replacing Machines that a MachineHealthCheck finds unhealthy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub remediation: Remediation,
     /// How new Machines, their InfraMachines and their KubeadmConfigs are named.
@@ -88,7 +88,7 @@ impl QuorateControlPlaneSpec {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct MachineTemplate {
-    /// Labels and annotations for each Machine, its InfraMachine and its KubeadmConfig.
+    /// Labels and annotations for each Machine, its InfraMachine and its KubeadmConfig. A change is made in place.
     #[serde(default, skip_serializing_if = "is_default")]
     pub metadata: TemplateMeta,
     /// The settings of each Machine.
@@ -183,7 +183,7 @@ pub struct Rollout {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub after: Option<Timestamp>,
-    /// Replaces Machines ahead of an event. Accepted, and has no effect.
+    /// Replaces Machines ahead of an event.
     #[serde(default, skip_serializing_if = "is_default")]
     pub before: RolloutBefore,
     /// The order in which Machines come and go.

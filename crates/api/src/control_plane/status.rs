@@ -52,6 +52,10 @@ pub struct QuorateControlPlaneStatus {
     /// The latest replacement of an unhealthy Machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_remediation: Option<LastRemediation>,
+    /// The removals of unhealthy Machines whose replacements still exist or are yet to be made. The limits in
+    /// spec.remediation are counted from these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remediations: Vec<RemediationRecord>,
     /// Fields of earlier API versions of KubeadmControlPlane. Quorate accepts them and sets none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deprecated: Option<Deprecated>,
@@ -90,6 +94,16 @@ pub struct LastRemediation {
     pub time: Timestamp,
     /// How many replacements in a row had failed before it.
     pub retry_count: i32,
+}
+
+/// The removal of one unhealthy Machine.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct RemediationRecord {
+    #[serde(flatten)]
+    pub removal: LastRemediation,
+    /// The Machine that was made in its place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replacement: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

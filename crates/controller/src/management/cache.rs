@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use quorate_api::meta::{Meta, Object};
-use quorate_api::names::label;
+use quorate_api::names::{annotation, label};
 use quorate_api::text;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -55,7 +55,7 @@ pub(crate) fn parse<V: View>(kind: &str, object: &Value) -> Entry<V> {
     match V::deserialize(object) {
         Ok(mut view) => {
             // A copy of the whole object, which for a Secret holds its keys.
-            view.metadata_mut().annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+            view.metadata_mut().annotations.remove(annotation::LAST_APPLIED);
             Ok(Arc::new(view))
         }
         Err(error) => Err(Arc::new(Malformed {

@@ -9,7 +9,7 @@ use quorate_pki::{KeyMaterial, kubeconfig};
 use quorate_reconciler::{Kind, SecretKind, Step, Target, Write};
 use quorate_transport::{Call, CallError};
 use quorate_workload_cluster::{Connection, EtcdError};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::access::StoredSecret;
 use crate::management::{Key, Management, Resource};
@@ -77,6 +77,41 @@ impl Executor<'_> {
                 self.send(&target.kind, self.object(target)?.merge(&patch).with("fieldManager", names::FIELD_MANAGER))
                     .await
             }
+            Write::Amend { target, metadata, spec } => {
+                let mut patch = Map::from_iter([("metadata".to_owned(), unchanged(target, metadata.clone().into()))]);
+                patch.extend((!spec.is_empty()).then(|| ("spec".to_owned(), spec.clone().into())));
+                let call = self.object(target)?.merge(&patch.into()).with("fieldManager", names::FIELD_MANAGER);
+                self.send(&target.kind, call.with("fieldValidation", "Strict")).await
+            }
+            Write::RecordRemediations(target, records) => {
+                let status =
+                    json!({"remediations": records, "lastRemediation": records.last().map(|last| &last.removal)});
+                let patch = json!({"metadata": unchanged(target, json!({})), "status": status});
+                self.send(&target.kind, self.object(target)?.at("status").merge(&patch)).await
+            }
+            Write::RemoveCondition(target, position) => {
+                // A resource version that is set, and not tested, makes a change since then an ordinary conflict.
+                let operations = json!([
+                    {"op": "replace", "path": "/metadata/resourceVersion", "value": target.resource_version},
+                    {"op": "remove", "path": format!("/status/conditions/{position}")},
+                ]);
+                self.send(&target.kind, self.object(target)?.at("status").json_patch(&operations)).await
+            }
+            Write::RecordExpiry(target, expires) => {
+                self.patch(target, json!({"annotations": {annotation::CERTIFICATES_EXPIRY: expires}})).await
+            }
+            Write::RenewKubeconfig(target, algorithm) => {
+                let data = json!({"value": bytes(self.renewed_kubeconfig(*algorithm).await?)});
+                self.send(
+                    &target.kind,
+                    self.object(target)?.merge(&json!({"metadata": unchanged(target, json!({})), "data": data})),
+                )
+                .await
+            }
+            Write::PatchAddon { addon, resource_version, content } => {
+                Ok(workload()?.patch_addon(*addon, resource_version, content).await?)
+            }
+            Write::EnsureRoleBinding(binding) => Ok(workload()?.ensure_role_binding(binding).await?),
             Write::Create(kind, object) => self.create(kind, object.clone()).await,
             Write::Delete(target) => {
                 let options = json!({"preconditions": {"uid": target.uid, "resourceVersion": target.resource_version}});
@@ -118,12 +153,8 @@ impl Executor<'_> {
         Ok(self.resource(&target.kind)?.object(&Key::new(&self.control_plane.metadata.namespace, &target.name)))
     }
 
-    async fn patch(&self, target: &Target, mut metadata: Value) -> Result<(), Cause> {
-        if let Some(fields) = metadata.as_object_mut() {
-            fields.insert("uid".to_owned(), json!(target.uid));
-            fields.insert("resourceVersion".to_owned(), json!(target.resource_version));
-        }
-        self.send(&target.kind, self.object(target)?.merge(&json!({"metadata": metadata}))).await
+    async fn patch(&self, target: &Target, metadata: Value) -> Result<(), Cause> {
+        self.send(&target.kind, self.object(target)?.merge(&json!({"metadata": unchanged(target, metadata)}))).await
     }
 
     async fn create(&self, kind: &Kind, mut object: Value) -> Result<(), Cause> {
@@ -145,13 +176,24 @@ impl Executor<'_> {
         .await
     }
 
+    fn cluster(&self) -> Key {
+        Key::new(&self.control_plane.metadata.namespace, self.control_plane.cluster_name().unwrap_or_default())
+    }
+
+    async fn secret(&self, kind: SecretKind) -> Result<StoredSecret, Cause> {
+        let cluster = self.cluster();
+        let secret = StoredSecret::fetch(self.management, &cluster, kind).await?;
+        secret.ok_or_else(|| Cause::Unavailable(format!("Secret {}", kind.name(&cluster.name))))
+    }
+
     async fn new_kubeconfig(&self, server: &str, algorithm: KeyAlgorithm) -> Result<String, Cause> {
-        let cluster =
-            Key::new(&self.control_plane.metadata.namespace, self.control_plane.cluster_name().unwrap_or_default());
-        let ca = StoredSecret::fetch(self.management, &cluster, SecretKind::Ca).await?;
-        let (ca, server) =
-            (ca.ok_or_else(|| Cause::Unavailable("the cluster's CA".to_owned()))?.material(), server.to_owned());
+        let (cluster, ca, server) = (self.cluster(), self.secret(SecretKind::Ca).await?.material(), server.to_owned());
         off_thread(move || kubeconfig::issue(&cluster.name, &server, &ca, algorithm, Timestamp::now())).await
+    }
+
+    async fn renewed_kubeconfig(&self, algorithm: KeyAlgorithm) -> Result<String, Cause> {
+        let (ca, old) = tokio::try_join!(self.secret(SecretKind::Ca), self.secret(SecretKind::Kubeconfig))?;
+        off_thread(move || kubeconfig::renew(&old.text("value"), &ca.material(), algorithm, Timestamp::now())).await
     }
 
     /// A pass follows every step, so it is no loss that the events of these writes then wake nobody.
@@ -163,11 +205,21 @@ impl Executor<'_> {
             Kind::KubeadmConfig => self.management.configs.absorb(&reply),
             Kind::Secret => self.management.secrets.absorb(&reply),
             Kind::Infrastructure(kind) => {
-                self.management.templates.known(kind).into_iter().for_each(|templates| templates.absorb(&reply))
+                self.management.templates.known(kind).into_iter().for_each(|templates| templates.absorb(&reply));
+                self.management.infra_machines.known(kind).into_iter().for_each(|machines| machines.absorb(&reply));
             }
         }
         Ok(())
     }
+}
+
+/// Adds the preconditions to the metadata of a patch.
+fn unchanged(target: &Target, mut metadata: Value) -> Value {
+    if let Some(fields) = metadata.as_object_mut() {
+        fields.insert("uid".to_owned(), json!(target.uid));
+        fields.insert("resourceVersion".to_owned(), json!(target.resource_version));
+    }
+    metadata
 }
 
 fn bytes(text: String) -> ByteString {

@@ -97,9 +97,8 @@ impl Pass<'_> {
             self.memory.access.disconnect();
             return Observation::not_made("the control plane is being deleted");
         }
-        let nodes: Vec<&str> = objects.machines.iter().filter_map(|machine| machine.node_name()).collect();
         match self.memory.access.connection() {
-            Some(connection) => self.turn.yield_if_slow(connection.observe(&nodes)).await,
+            Some(connection) => self.turn.yield_if_slow(connection.observe(&objects.lookout())).await,
             None => Observation::not_made("there is no usable kubeconfig"),
         }
     }

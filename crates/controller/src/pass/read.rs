@@ -76,6 +76,7 @@ impl Pass<'_> {
                 Ok(leftovers) => objects.infra_machines.extend(leftovers),
                 Err(error) => objects.template = Template::Unreadable(error.to_string()),
             }
+            add_unlabelled_parts(management, &mut objects).await?;
             if Objects::needs_workers(&control_plane, &objects.machines) {
                 objects.workers = workers(management, &cluster).await?;
             }
@@ -145,6 +146,22 @@ async fn infra_machines(
         found.extend(listed.iter().map(|infra| InfraMachine { kind: kind.clone(), metadata: infra.metadata.clone() }));
     }
     Ok(found)
+}
+
+/// The parts of an adopted Machine lack the labels that our watches select by, until we have set them.
+async fn add_unlabelled_parts(management: &Management, objects: &mut Objects) -> Result<(), ReadError> {
+    for machine in objects.machines.clone().iter().filter(|machine| !machine.is_deleting()) {
+        let key = |name| Key::new(&machine.metadata.namespace, name);
+        if let Some(name) = machine.config_name().filter(|_| objects.config_of(machine).is_none()) {
+            objects.configs.extend(management.configs.get(&key(name), Source::Live).await?);
+        }
+        let (wanted, kind) = (&machine.spec.infrastructure_ref, machine.spec.infrastructure_ref.group_kind());
+        if let Some(watched) = management.infra_machines.known(&kind).filter(|_| objects.infra_of(machine).is_none()) {
+            let found = watched.get(&key(&wanted.name), Source::Live).await?;
+            objects.infra_machines.extend(found.map(|infra| InfraMachine { kind, metadata: infra.metadata.clone() }));
+        }
+    }
+    Ok(())
 }
 
 /// Always live: workers are many, matter seldom, and are not watched.

@@ -5,8 +5,9 @@ mod secrecy;
 
 use std::fmt;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use quorate_api::cluster_api::{InfraMachine, Machine, Reference};
+use quorate_api::control_plane::QuorateControlPlaneSpec;
 use quorate_api::names::annotation;
 use quorate_api::version::Version;
 
@@ -27,6 +28,10 @@ pub enum Difference {
         created: Timestamp,
         after: Timestamp,
     },
+    CertificatesExpire {
+        expires: Timestamp,
+        days: i32,
+    },
 }
 
 impl Difference {
@@ -42,6 +47,9 @@ impl fmt::Display for Difference {
             Difference::CreatedBefore { created, after } => {
                 write!(f, "spec.rollout.after: created {created}, before {after}")
             }
+            Difference::CertificatesExpire { expires, days } => {
+                write!(f, "spec.rollout.before: its certificates expire {expires}, within {days} days")
+            }
         }
     }
 }
@@ -53,6 +61,7 @@ pub(crate) struct Standard<'a> {
     config: ConfigStandard,
     /// `rollout.after`, once it has passed.
     created_after: Option<Timestamp>,
+    now: Timestamp,
 }
 
 impl<'a> Standard<'a> {
@@ -61,7 +70,13 @@ impl<'a> Standard<'a> {
         let passed = spec.rollout.after.filter(|after| *after <= now);
         // Creation times are in whole seconds. Against a fraction, a replacement could be born too old.
         let created_after = passed.and_then(|after| Timestamp::from_second(after.as_second()).ok());
-        Standard { objects, version: spec.version.parse().ok(), config: ConfigStandard::new(objects), created_after }
+        Standard {
+            objects,
+            version: spec.version.parse().ok(),
+            config: ConfigStandard::new(objects),
+            created_after,
+            now,
+        }
     }
 
     /// A part that is missing is no difference: it may only be missing from our view.
@@ -74,6 +89,8 @@ impl<'a> Standard<'a> {
         {
             differences.push(Difference::CreatedBefore { created, after });
         }
+        let renewal = renewal(&self.objects.control_plane.spec, machine);
+        differences.extend(renewal.filter(|(due, _)| *due <= self.now).map(|(_, difference)| difference));
         let config =
             self.objects.config_of(machine).map(|config| self.config.differences(&config.spec)).unwrap_or_default();
         let in_doubt = !config.is_empty() && !matches!(self.objects.dry_run, DryRun::Accepted { .. });
@@ -91,6 +108,13 @@ impl<'a> Standard<'a> {
             new: wanted.to_string(),
         })
     }
+}
+
+/// When a Machine falls due for replacement because of its certificates.
+pub(crate) fn renewal(spec: &QuorateControlPlaneSpec, machine: &Machine) -> Option<(Timestamp, Difference)> {
+    let (expires, days) = (machine.status.certificates_expiry_date?, spec.rollout.before.certificates_expiry_days?);
+    let due = expires.checked_sub(SignedDuration::from_hours(24 * i64::from(days))).ok()?;
+    Some((due, Difference::CertificatesExpire { expires, days }))
 }
 
 pub(crate) fn template_difference(infra: &InfraMachine, wanted: &Reference) -> Option<Difference> {

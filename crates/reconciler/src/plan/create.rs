@@ -1,9 +1,11 @@
 //! Making a Machine: the first, or one that joins.
 
+use quorate_api::addons::RoleBinding;
 use quorate_api::health::KubeadmConfigMap;
 use quorate_api::kubeadm::Form;
+use quorate_api::version::Minor;
 
-use super::{leftovers, members, secrets};
+use super::{leftovers, members, remediation, secrets};
 use crate::situation::Situation;
 use crate::spec_check::ValidSpec;
 use crate::step::{Action, Kind, Step, Write};
@@ -42,15 +44,27 @@ pub(super) fn first(situation: &Situation) -> Result<Step, Wait> {
 
 pub(super) fn joining(situation: &Situation) -> Result<Step, Wait> {
     let spec = means(situation)?;
-    preflight::check(situation, None)?;
+    if remediation::is_repair(situation, &next_name(situation, spec)) {
+        preflight::check_for_repair(situation)?;
+    } else {
+        preflight::check_topology(situation)?;
+        preflight::check(situation, None)?;
+    }
     if let Some(membership) = members::steady(situation)? {
         members::no_learner(membership)?;
         quorum::allows_addition(membership)
             .map_err(|tally| Wait::QuorumAtRisk { change: "A join that fails".to_owned(), tally })?;
     }
     let mut step = machine(situation, spec, Form::Join);
-    step.writes.splice(..0, sync_kubeadm_config(situation, spec)?);
+    step.writes.splice(..0, role_bindings(situation, spec).chain(sync_kubeadm_config(situation, spec)?));
     Ok(step)
+}
+
+/// Once for each version, before its first Machine joins. From 1.38 on, every supported cluster has them.
+fn role_bindings(situation: &Situation, spec: &ValidSpec) -> impl Iterator<Item = Write> {
+    let is_new = situation.machines().all(|machine| machine.version().as_ref() != Some(&spec.version));
+    let is_needed = is_new && spec.version.minor() < Minor(1, 38);
+    RoleBinding::OF_KUBEADM.into_iter().filter(move |_| is_needed).map(Write::EnsureRoleBinding)
 }
 
 pub(super) fn sync_kubeadm_config(situation: &Situation, spec: &ValidSpec) -> Result<Option<Write>, Wait> {
@@ -77,7 +91,7 @@ fn machine(situation: &Situation, spec: &ValidSpec, form: Form) -> Step {
     let (objects, name) = (situation.objects, next_name(situation, spec));
     let control_plane = &objects.control_plane;
     let domain = placement::domain_for_new(situation);
-    let mut writes = Vec::new();
+    let mut writes = Vec::from_iter(remediation::link(situation, &name));
     if !leftovers::reusable_infra(situation, &name) {
         let kind = Kind::Infrastructure(control_plane.spec.infrastructure_ref().group_kind().instance());
         writes.push(Write::Create(kind, desired::infra_machine(control_plane, &name, spec.template)));

@@ -6,7 +6,7 @@ use quorate_api::etcd::{Claim, Member, Membership};
 use quorate_api::health::KubeadmConfigMap;
 use quorate_api::kubeadm::Form;
 
-use super::{GO_ON, Plan, Stage, act, create, leftovers, members, scale, wait};
+use super::{GO_ON, Plan, Stage, act, create, leftovers, members, remediation, scale, wait};
 use crate::situation::Situation;
 use crate::step::{Action, Kind, Step, Write};
 use crate::wait::Wait;
@@ -15,13 +15,13 @@ use crate::{preflight, quorum};
 pub(super) fn finish_deletions(situation: &Situation) -> Stage {
     let mut deleting: Vec<&Machine> = situation.machines().filter(|machine| machine.is_deleting()).collect();
     // A failed member goes first, since that only adds to the margin.
-    deleting.sort_by_key(|machine| (is_sound(situation, machine), machine.metadata.deletion_timestamp));
+    deleting.sort_by_key(|machine| (situation.is_sound(machine), machine.metadata.deletion_timestamp));
     let Some(first) = deleting.first() else { return GO_ON };
     if let Some(released) = deleting.iter().find(|machine| !machine.has_hook()) {
         return Stage::Break(after_release(situation, released));
     }
 
-    let may_replace = deleting.iter().all(|machine| is_sound(situation, machine)) && scale::wants_another(situation);
+    let may_replace = deleting.iter().all(|machine| situation.is_sound(machine)) && scale::wants_another(situation);
     if may_replace && situation.replicas.len() < situation.spec().replicas() {
         // Several were deleted at once: make up for one before the next goes.
         if let Plan::Step(step) = replace(situation) {
@@ -31,7 +31,8 @@ pub(super) fn finish_deletions(situation: &Situation) -> Stage {
     if let Some(step) = deleting.iter().find_map(|machine| serve(situation, machine).ok()) {
         return act(step);
     }
-    // A stray, or a Machine that will never join, can be what the deletion waits for.
+    // A failed Machine, a stray, or a Machine that will never join, can be what the deletion waits for.
+    remediation::repair(situation)?;
     if let Stage::Break(Plan::Step(step)) = members::remove_strays(situation) {
         return act(step);
     }
@@ -44,14 +45,6 @@ pub(super) fn finish_deletions(situation: &Situation) -> Stage {
             wait(sick)
         }
         (outcome, _) => outcome.map_or_else(wait, act),
-    }
-}
-
-fn is_sound(situation: &Situation, machine: &Machine) -> bool {
-    if situation.spec().has_stacked_etcd() {
-        situation.member_of(machine).is_some_and(|member| member.working)
-    } else {
-        situation.health.serving.contains(machine.name())
     }
 }
 
@@ -101,7 +94,7 @@ fn serve(situation: &Situation, machine: &Machine) -> Result<Step, Wait> {
 }
 
 /// The first Machine, whose `kubeadm init` came to nothing.
-fn never_started(situation: &Situation, machine: &Machine) -> bool {
+pub(super) fn never_started(situation: &Situation, machine: &Machine) -> bool {
     let health = situation.health;
     let joined_one = situation.objects.config_of(machine).is_some_and(|config| config.spec.form() == Form::Join);
     // Silence means little if the status may have been lost since the host came up.

@@ -2,16 +2,20 @@
 
 mod create;
 mod hook;
+mod in_place;
 mod leftovers;
 mod lifecycle;
 mod members;
 mod ownership;
+pub(crate) mod remediation;
 mod scale;
 pub(crate) mod secrets;
+mod upkeep;
 
 use std::fmt;
 use std::ops::ControlFlow;
 
+use quorate_api::cluster_api::Cluster;
 use quorate_api::condition::Reason;
 
 use crate::situation::Situation;
@@ -31,7 +35,10 @@ type Stage<T = ()> = ControlFlow<Plan, T>;
 
 impl Situation<'_> {
     pub fn plan(&self) -> Plan {
-        self.priorities().break_value().unwrap_or(Plan::Settled)
+        match self.priorities().break_value().unwrap_or(Plan::Settled) {
+            Plan::Step(step) => Plan::Step(step),
+            rest => upkeep::next(self).map_or(rest, Plan::Step),
+        }
     }
 
     fn priorities(&self) -> Stage {
@@ -41,6 +48,14 @@ impl Situation<'_> {
         ownership::keep_machines(self, cluster)?;
         secrets::provide(self, cluster)?;
         hook::finish_deletions(self)?;
+        let blocked_repair = remediation::repair(self)?;
+        match (self.converge(cluster), blocked_repair) {
+            (stage @ Stage::Break(Plan::Step(_)), _) | (stage, None) => stage,
+            (_, Some(blocked)) => wait(blocked),
+        }
+    }
+
+    fn converge(&self, cluster: &Cluster) -> Stage {
         ownership::keep_secrets_and_template(self, cluster)?;
         members::remove_strays(self)?;
         leftovers::clean_up(self)?;

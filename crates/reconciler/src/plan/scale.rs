@@ -3,6 +3,7 @@
 use quorate_api::cluster_api::Machine;
 use quorate_api::condition::Status;
 use quorate_api::etcd::{Member, Membership};
+use quorate_api::health::KubeadmConfigMap;
 
 use super::{GO_ON, Stage, create, members, wait};
 use crate::situation::{Replica, Situation};
@@ -72,6 +73,7 @@ fn is_known_not_to_have_joined(situation: &Situation, replica: &Replica) -> bool
 /// Only asks for the deletion. The hook then holds the Machine, and tests quorum again before its member goes.
 fn remove(situation: &Situation, victim: &Replica) -> Result<Step, Wait> {
     let spec = create::means(situation)?;
+    preflight::check_topology(situation)?;
     preflight::check(situation, Some(victim.name()))?;
     members::steady(situation)?;
     members::may_spare(situation, victim.machine)?;
@@ -92,6 +94,9 @@ fn delete(machine: &Machine, cause: RemovalCause) -> Step {
 fn at_rest(situation: &Situation) -> Result<(), Wait> {
     create::means(situation)?;
     preflight::check(situation, None)?;
+    if let KubeadmConfigMap::Malformed(fault) = &situation.health.kubeadm_config {
+        return Err(Wait::KubeadmConfigUnusable { fault: fault.clone() });
+    }
     match situation.machines().find(|machine| machine.status.conditions.status("Ready") != Status::True) {
         Some(machine) => Err(Wait::MachineNotReady { machine: machine.name().to_owned() }),
         None => Ok(()),

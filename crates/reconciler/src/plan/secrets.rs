@@ -52,7 +52,7 @@ fn is_ours_to_make(situation: &Situation, kind: SecretKind) -> bool {
     }
 }
 
-fn can_sign(situation: &Situation, kind: SecretKind) -> bool {
+pub(super) fn can_sign(situation: &Situation, kind: SecretKind) -> bool {
     situation.objects.secrets.get(&kind).is_some_and(|secret| secret.has_key && secret.fault.is_none())
 }
 

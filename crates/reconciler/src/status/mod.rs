@@ -7,17 +7,18 @@ mod progress;
 use std::collections::BTreeMap;
 
 use quorate_api::condition::{
-    Condition, Conditions, ControlPlaneCondition, ControlPlaneVerdicts, MachineCondition, Reason, Status, Verdict,
+    Condition, Conditions, ControlPlaneCondition, ControlPlaneVerdicts, MachineCondition, OWNER_REMEDIATED, Reason,
+    Status, Verdict,
 };
 use quorate_api::control_plane::{ControlPlane, Initialization, QuorateControlPlaneStatus, VersionCount};
 use quorate_api::version::Version;
 use quorate_api::{names, text};
 
 pub use self::figures::Figures;
-use crate::naming;
-use crate::plan::{Plan, secrets};
+use crate::plan::{Plan, remediation, secrets};
 use crate::situation::{Replica, Situation};
 use crate::step::{Kind, Target};
+use crate::{addons, naming};
 
 /// Only what differs from what is stored, so that a control plane at rest causes no write.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -75,6 +76,7 @@ impl Situation<'_> {
         verdicts.extend(self.health.control_plane.clone());
         verdicts.extend(progress::verdicts(self, plan, &settled.message));
         verdicts.extend(self.basics());
+        verdicts.insert(ControlPlaneCondition::AddonsUpToDate, addons::verdict(self));
         let status = self.status(conditions(control_plane, &verdicts, self.now));
         Publication {
             status: (status != control_plane.status).then_some(status),
@@ -135,9 +137,12 @@ impl Situation<'_> {
         let (metadata, stored) = (&replica.machine.metadata, &replica.machine.status.conditions);
         let (health, up_to_date) = (self.health.machines.get(replica.name())?, up_to_date(replica));
         let verdicts = health.iter().chain([(&MachineCondition::UpToDate, &up_to_date)]);
-        let conditions: Vec<_> = verdicts
-            .map(|(kind, verdict)| stored.record(kind.as_str(), verdict, metadata.generation, self.now))
-            .collect();
+        let record = |kind: &str, verdict: &Verdict| stored.record(kind, verdict, metadata.generation, self.now);
+        // Once we have written this one, to leave it out would strip it of the fields that it must have.
+        let remediated = remediation::verdict(self, replica.machine).map(|verdict| record(OWNER_REMEDIATED, &verdict));
+        let remediated = remediated.or_else(|| stored.get(OWNER_REMEDIATED).cloned());
+        let conditions: Vec<_> =
+            verdicts.map(|(kind, verdict)| record(kind.as_str(), verdict)).chain(remediated).collect();
         // Cluster API bumps a Machine's generation as it fills in the spec, which alone is not worth a write.
         let is_news = |new: &Condition| {
             stored

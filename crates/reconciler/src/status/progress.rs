@@ -4,7 +4,7 @@ use quorate_api::condition::{ControlPlaneCondition, Reason, Status, Verdict};
 use quorate_api::text;
 
 use super::up_to_date;
-use crate::plan::Plan;
+use crate::plan::{Plan, remediation};
 use crate::situation::{Replica, Situation};
 use crate::wait::Wait;
 
@@ -39,7 +39,7 @@ pub(super) fn verdicts(situation: &Situation, plan: &Plan, doing: &str) -> [(Con
             ControlPlaneCondition::ScalingDown,
             while_it(count > wanted, [Reason::ScalingDown, Reason::NotScalingDown], scaling),
         ),
-        (ControlPlaneCondition::Remediating, remediating(situation)),
+        (ControlPlaneCondition::Remediating, remediating(situation, doing)),
         (ControlPlaneCondition::Deleting, deleting),
         (
             ControlPlaneCondition::MachinesReady,
@@ -57,11 +57,11 @@ pub(super) fn verdicts(situation: &Situation, plan: &Plan, doing: &str) -> [(Con
     ]
 }
 
-fn remediating(situation: &Situation) -> Verdict {
-    let awaits = |replica: &&Replica| replica.machine.status.conditions.status("OwnerRemediated") == Status::False;
+fn remediating(situation: &Situation, doing: &str) -> Verdict {
+    let awaits = |replica: &&Replica| remediation::is_marked(situation, replica.machine);
     match text::list(situation.replicas.iter().filter(awaits).map(Replica::name), ", ") {
         names if names.is_empty() => Verdict::no(Reason::NotRemediating, ""),
-        names => Verdict::new(Status::True, Reason::Remediating, format!("Awaiting remediation: {names}")),
+        names => Verdict::new(Status::True, Reason::Remediating, format!("Awaiting remediation: {names}. {doing}")),
     }
 }
 

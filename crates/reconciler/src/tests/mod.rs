@@ -1,11 +1,14 @@
 //! The planner and the status, tried on sketches of a cluster.
 
+mod addons;
 mod hook;
 mod outdated;
 mod properties;
+mod remediation;
 mod scaling;
 mod setup;
 mod status;
+mod upkeep;
 mod world;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -90,7 +90,9 @@ fn kubeadm_config_is_written_before_the_join_and_only_if_it_differs() {
     let kinds = |world: World| {
         world.writes().iter().map(|write| write.split(' ').nth(1).unwrap().to_owned()).collect::<Vec<_>>()
     };
-    assert_eq!(kinds(three().upgrade()), ["kubeadm-config", "Host", "KubeadmConfig", "Machine"]);
+    let first = three().upgrade().writes();
+    assert_eq!(first[1], "make sure of ClusterRoleBinding kubeadm:apiserver-kubelet-client");
+    assert_eq!(kinds(three().upgrade())[2..], ["kubeadm-config", "Host", "KubeadmConfig", "Machine"]);
     assert_eq!(kinds(replicas(three(), 5)), ["Host", "KubeadmConfig", "Machine"]);
     let broken = |world: &mut World| world.health.kubeadm_config = KubeadmConfigMap::Malformed("line 3".to_owned());
     three().upgrade().change(broken).expect("KubeadmConfigUnusable", "line 3");

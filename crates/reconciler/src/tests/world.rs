@@ -8,7 +8,7 @@ use quorate_api::cluster_api::{InfraMachine, KubeadmConfig, Machine};
 use quorate_api::condition::{Condition, MachineCondition, Reason, Status, Verdict};
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::etcd::{Claim, Etcd, Member, MemberId, Membership, Role};
-use quorate_api::health::{Health, KubeadmConfigMap};
+use quorate_api::health::{Extras, Health, KubeadmConfigMap};
 use quorate_api::kubeadm::Form;
 use quorate_api::meta::Meta;
 use quorate_api::names;
@@ -81,6 +81,7 @@ impl World {
             kubeadm_config: KubeadmConfigMap::Unread("no answer".to_owned()),
             api_answered: false,
             serving: BTreeSet::new(),
+            extras: Extras::default(),
         };
         World { objects, health, now: Timestamp::constant(1_800_000_000, 0), born: 0 }.edit(json!({}))
     }

@@ -13,7 +13,7 @@ use quorate_api::condition::{
     ControlPlaneCondition, ControlPlaneVerdicts, MachineCondition, MachineVerdicts, Reason, Status, Verdict,
 };
 use quorate_api::etcd::Etcd;
-use quorate_api::health::{Expected, Health, KubeadmConfigMap};
+use quorate_api::health::{Expected, Extras, Health, KubeadmConfigMap};
 
 use crate::observation::{Observation, Seen};
 
@@ -43,6 +43,7 @@ fn assess_unseen(expected: &Expected, cause: &str, api_answered: bool) -> Health
         kubeadm_config: KubeadmConfigMap::Unread(cause.to_owned()),
         api_answered,
         serving: BTreeSet::new(),
+        extras: Extras::default(),
     }
 }
 
@@ -85,6 +86,7 @@ fn assess_seen(expected: &Expected, seen: &Seen) -> Health {
         kubeadm_config: seen.kubeadm_config.clone(),
         api_answered: true,
         serving,
+        extras: seen.extras.clone(),
     }
 }
 

@@ -38,6 +38,7 @@ impl Scene {
             nodes: BTreeMap::new(),
             pods: BTreeMap::new(),
             probes: BTreeMap::new(),
+            extras: quorate_api::health::Extras::default(),
             kubeadm_config: KubeadmConfigMap::Absent,
         };
         let mut scene = Scene { machines: Vec::new(), seen };

@@ -1,6 +1,8 @@
 //! All I/O with a workload cluster.
 
+mod addons;
 mod etcd;
+mod expiry;
 mod hedge;
 mod kubeadm_config;
 mod tls;
@@ -11,10 +13,12 @@ mod wire;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use kube::config::Kubeconfig;
 use parking_lot::Mutex;
+use quorate_api::addons::{Addon, RoleBinding};
 use quorate_api::etcd::{MemberId, Membership};
+use quorate_api::health::{Extras, Lookout};
 use quorate_transport::{Call, CallError, ClientError, Gate, List};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -39,7 +43,9 @@ pub enum ConnectError {
 /// The way into one workload cluster. Dropping it ends its watches and tunnels.
 pub struct Connection {
     client: kube::Client,
+    tunnels: tunnel::Tunnels,
     etcd: Option<etcd::Members>,
+    expiries: expiry::Expiries,
     watches: Mutex<watch::Watches>,
 }
 
@@ -55,16 +61,20 @@ impl Connection {
     ) -> Result<Connection, ConnectError> {
         let client = quorate_transport::client(self_contained(kubeconfig)?, gate)?;
         let on_change: OnChange = Arc::new(on_change);
+        let tunnels = tunnel::Tunnels::new(client.clone());
         Ok(Connection {
-            etcd: etcd.map(|credentials| etcd::Members::new(client.clone(), credentials, on_change.clone())),
+            expiries: expiry::Expiries::default(),
+            etcd: etcd.map(|credentials| etcd::Members::new(tunnels.clone(), credentials, on_change.clone())),
             watches: Mutex::new(watch::Watches::start(client.clone(), on_change)),
+            tunnels,
             client,
         })
     }
 
-    /// Looks afresh; nothing comes from a cache. `expected_nodes` are looked for even if they lack their label.
-    pub async fn observe(&self, expected_nodes: &[&str]) -> Observation {
-        match self.look(expected_nodes).await {
+    /// Looks afresh; nothing that can change comes from a cache.
+    pub async fn observe(&self, lookout: &Lookout<'_>) -> Observation {
+        let looks = tokio::try_join!(self.look(&lookout.nodes), async { Ok(self.extras(lookout).await) });
+        match looks.map(|(seen, extras)| Seen { extras, ..seen }) {
             Ok(seen) => {
                 let members = seen.probes.values().filter_map(Probe::members).flatten();
                 let present = members.map(|member| member.id.to_string()).chain(seen.nodes.keys().cloned());
@@ -94,7 +104,16 @@ impl Connection {
             Some(members) => members.probe_all(&reachable).await,
             None => BTreeMap::new(),
         };
-        Ok(Seen { nodes, pods, probes, kubeadm_config })
+        Ok(Seen { nodes, pods, probes, kubeadm_config, extras: Extras::default() })
+    }
+
+    async fn extras(&self, lookout: &Lookout<'_>) -> Extras {
+        let mut reads = Vec::new();
+        for &addon in &lookout.addons {
+            reads.push(addons::read(&self.client, addon));
+        }
+        let (addons, expiries) = tokio::join!(join_all(reads), self.expiries.of(&self.tunnels, &lookout.certificates));
+        Extras { addons: addons.into_iter().collect(), expiries }
     }
 
     async fn list<W: Watched>(&self) -> Result<BTreeMap<String, W::View>, CallError> {
@@ -116,6 +135,16 @@ impl Connection {
         content: &Map<String, Value>,
     ) -> Result<(), CallError> {
         kubeadm_config::write(&self.client, resource_version, content).await
+    }
+
+    /// Merges `content` into an add-on's pod spec or data, unless the object has changed since it was read.
+    pub async fn patch_addon(&self, addon: Addon, resource_version: &str, content: &Value) -> Result<(), CallError> {
+        addons::patch(&self.client, addon, resource_version, content).await
+    }
+
+    /// Creates the binding, unless one of its name exists.
+    pub async fn ensure_role_binding(&self, binding: &RoleBinding) -> Result<(), CallError> {
+        addons::ensure_binding(&self.client, binding).await
     }
 
     /// Fails unless each of `voters` commits an entry now, and still sees the members and roles of `expected`

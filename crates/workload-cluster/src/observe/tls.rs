@@ -1,13 +1,14 @@
-//! Mutual TLS with an etcd member.
+//! TLS inside a tunnel.
 
 use std::sync::Arc;
 
+use rustls::client::WantsClientCert;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio_rustls::TlsConnector;
 
 /// The etcd CA to trust, and a client certificate that it signed.
@@ -17,28 +18,35 @@ pub struct EtcdCredentials(pub(super) TlsConnector);
 impl EtcdCredentials {
     /// All three are PEM.
     pub fn new(ca: &str, certificate: &str, key: &str) -> Result<EtcdCredentials, Error> {
-        let provider = Arc::new(aws_lc_rs::default_provider());
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
-        let verifier = SignedByCa { roots, algorithms: provider.signature_verification_algorithms };
         let chain = CertificateDer::pem_slice_iter(certificate.as_bytes()).flatten().collect();
         let key =
             PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| Error::General("no private key".to_owned()))?;
-        let mut config = ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_client_auth_cert(chain, key)?;
+        let mut config = trusting(Some(roots))?.with_client_auth_cert(chain, key)?;
         config.alpn_protocols = vec![b"h2".to_vec()];
         Ok(EtcdCredentials(Arc::new(config).into()))
     }
+}
+
+/// Only to read a server's certificate, which may have expired. Nothing is sent to that server.
+pub(super) fn inspector() -> Result<TlsConnector, Error> {
+    Ok(Arc::new(trusting(None)?.with_no_client_auth()).into())
+}
+
+fn trusting(roots: Option<RootCertStore>) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, Error> {
+    let provider = Arc::new(aws_lc_rs::default_provider());
+    let verifier = SignedByCa { roots, algorithms: provider.signature_verification_algorithms };
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)))
 }
 
 /// Checks the chain and not the host name: a member is reached under its pod's name, which its certificate lacks.
 /// Which member answered is checked by its id.
 #[derive(Debug)]
 struct SignedByCa {
-    roots: RootCertStore,
+    /// `None` for the inspector.
+    roots: Option<RootCertStore>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -51,10 +59,11 @@ impl ServerCertVerifier for SignedByCa {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
         let certificate = ParsedCertificate::try_from(end_entity)?;
         rustls::client::verify_server_cert_signed_by_trust_anchor(
             &certificate,
-            &self.roots,
+            roots,
             intermediates,
             now,
             self.algorithms.all,

@@ -14,9 +14,7 @@ use crate::observe::tunnel::Tunnel;
 
 impl Members {
     pub(super) async fn tunnel(&self, node: &str) -> Result<Tunnel, Probe> {
-        Tunnel::open(&self.api, &format!("etcd-{node}"), 2379)
-            .await
-            .map_err(|error| Probe::Unreachable(error.to_string()))
+        self.tunnels.open(&format!("etcd-{node}"), 2379).await.map_err(|error| Probe::Unreachable(error.to_string()))
     }
 
     /// The client never reconnects by itself: when this tunnel ends, its calls fail.

@@ -13,9 +13,10 @@ use quorate_api::text;
 pub use self::change::EtcdError;
 use super::OnChange;
 use super::tls::EtcdCredentials;
+use super::tunnel::Tunnels;
 
 pub(super) struct Members {
-    api: kube::Client,
+    tunnels: Tunnels,
     credentials: EtcdCredentials,
     on_change: OnChange,
     /// By Node. Only a client whose last probe was answered is kept, so a broken one cannot linger.
@@ -23,8 +24,8 @@ pub(super) struct Members {
 }
 
 impl Members {
-    pub(super) fn new(api: kube::Client, credentials: EtcdCredentials, on_change: OnChange) -> Members {
-        Members { api, credentials, on_change, clients: Mutex::default() }
+    pub(super) fn new(tunnels: Tunnels, credentials: EtcdCredentials, on_change: OnChange) -> Members {
+        Members { tunnels, credentials, on_change, clients: Mutex::default() }
     }
 }
 

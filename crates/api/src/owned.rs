@@ -1,0 +1,106 @@
+//! Which labels, annotations and list items of an object came from its control plane, by the API server's own record
+//! of who wrote what. That tells a key that has left the spec from one that someone else added.
+
+#![allow(clippy::zero_sized_map_values, reason = "JSON objects of which only the keys matter")]
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use crate::names;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Owned {
+    pub labels: BTreeSet<String>,
+    pub annotations: BTreeSet<String>,
+    pub readiness_gates: OwnedItems,
+    pub taints: OwnedItems,
+}
+
+/// Each item is known by the fields of its key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct OwnedItems(pub Vec<Value>);
+
+impl OwnedItems {
+    pub fn contains(&self, item: &Value) -> bool {
+        let matches = |key: &Value| {
+            key.as_object().is_some_and(|key| key.iter().all(|(field, value)| item.get(field) == Some(value)))
+        };
+        self.0.iter().any(matches)
+    }
+}
+
+type Keys = BTreeMap<String, IgnoredAny>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Entry {
+    manager: String,
+    #[serde(rename = "fieldsV1")]
+    fields: Sections,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Sections {
+    #[serde(rename = "f:metadata")]
+    metadata: Section,
+    #[serde(rename = "f:spec")]
+    spec: Section,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Section {
+    #[serde(rename = "f:labels")]
+    labels: Keys,
+    #[serde(rename = "f:annotations")]
+    annotations: Keys,
+    #[serde(rename = "f:readinessGates")]
+    readiness_gates: Keys,
+    #[serde(rename = "f:taints")]
+    taints: Keys,
+}
+
+impl<'de> Deserialize<'de> for Owned {
+    fn deserialize<D: Deserializer<'de>>(managed_fields: D) -> Result<Owned, D::Error> {
+        let fields = |keys: Keys| keys.into_keys().filter_map(|key| key.strip_prefix("f:").map(str::to_owned));
+        let items =
+            |keys: Keys| keys.into_keys().filter_map(|key| serde_json::from_str::<Value>(key.strip_prefix("k:")?).ok());
+        let mut owned = Owned::default();
+        let entries = Option::<Vec<Entry>>::deserialize(managed_fields)?.unwrap_or_default();
+        // KubeadmControlPlane also writes as `…-metadata`.
+        for Entry { fields: Sections { metadata, spec }, .. } in
+            entries.into_iter().filter(|entry| entry.manager.starts_with(names::FIELD_MANAGER))
+        {
+            owned.labels.extend(fields(metadata.labels));
+            owned.annotations.extend(fields(metadata.annotations));
+            owned.readiness_gates.0.extend(items(spec.readiness_gates));
+            owned.taints.0.extend(items(spec.taints));
+        }
+        Ok(owned)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_what_a_control_planes_manager_wrote_is_ours() {
+        let labels = |key: &str| json!({"f:metadata": {"f:labels": {".": {}, format!("f:{key}"): {}}}});
+        let owned = Owned::deserialize(json!([
+            {"manager": "capi-kubeadmcontrolplane-metadata", "fieldsV1": labels("team")},
+            {"manager": "kubectl", "fieldsV1": labels("theirs")},
+            {"manager": "capi-kubeadmcontrolplane", "fieldsV1": {"f:spec": {"f:taints": {r#"k:{"effect":"NoSchedule","key":"a"}"#: {}}}}},
+        ]))
+        .unwrap();
+        assert_eq!(owned.labels, ["team".to_owned()].into());
+        assert!(owned.taints.contains(&json!({"key": "a", "effect": "NoSchedule", "value": "x"})));
+        assert!(!owned.taints.contains(&json!({"key": "a", "effect": "NoExecute"})));
+    }
+}

@@ -1,0 +1,188 @@
+//! Replaces the Machines that a MachineHealthCheck, or a person, has marked as unhealthy.
+//!
+//! Failed members all go before any replacement is made, since etcd refuses a join while a voter is down. A marked
+//! Machine whose member works goes only from a full control plane.
+
+use jiff::{SignedDuration, Timestamp};
+use quorate_api::cluster_api::Machine;
+use quorate_api::condition::{HEALTH_CHECK_SUCCEEDED, MachineCondition, OWNER_REMEDIATED, Reason, Status, Verdict};
+use quorate_api::control_plane::{LastRemediation, RemediationRecord};
+use quorate_api::names::annotation;
+
+use super::{Stage, act, create, hook, members};
+use crate::situation::Situation;
+use crate::step::{Action, Kind, Step, Write};
+use crate::wait::Wait;
+
+fn is_annotated(situation: &Situation, machine: &Machine) -> bool {
+    // On every new Machine, it would ask for replacements without end.
+    let is_inherited =
+        situation.spec().machine_template.metadata.annotations.contains_key(annotation::REMEDIATE_MACHINE);
+    machine.metadata.has_annotation(annotation::REMEDIATE_MACHINE) && !is_inherited
+}
+
+pub(crate) fn is_marked(situation: &Situation, machine: &Machine) -> bool {
+    let is_false = |kind| machine.status.conditions.status(kind) == Status::False;
+    is_annotated(situation, machine) || (is_false(HEALTH_CHECK_SUCCEEDED) && is_false(OWNER_REMEDIATED))
+}
+
+/// Removes the first marked Machine that may go. If none may, it passes on why the first may not.
+pub(super) fn repair(situation: &Situation) -> Stage<Option<Wait>> {
+    let mut marked: Vec<&Machine> =
+        situation.machines().filter(|machine| !machine.is_deleting() && is_marked(situation, machine)).collect();
+    // The sort is stable, so the oldest of equals is first.
+    marked.sort_by_cached_key(|machine| {
+        let health = MachineCondition::health(situation.spec().has_stacked_etcd());
+        let health: Vec<bool> = health.map(|condition| situation.health.holds(machine.name(), condition)).collect();
+        (!is_annotated(situation, machine), machine.node_name().is_some(), health)
+    });
+    let mut blocked = None;
+    for machine in marked.into_iter().filter(|machine| !awaits_full_strength(situation, machine)) {
+        match removal(situation, machine) {
+            Ok(step) => return act(step),
+            Err(wait) => blocked = blocked.or(Some(wait)),
+        }
+    }
+    Stage::Continue(blocked)
+}
+
+fn awaits_full_strength(situation: &Situation, machine: &Machine) -> bool {
+    let is_short =
+        situation.replicas.len() < situation.spec().replicas() || situation.machines().any(Machine::is_deleting);
+    let another_joins =
+        situation.machines().any(|other| situation.may_still_join(other) && !is_marked(situation, other));
+    situation.is_sound(machine) && (is_short || another_joins)
+}
+
+fn removal(situation: &Situation, machine: &Machine) -> Result<Step, Wait> {
+    let name = machine.name().to_owned();
+    let retry_count = retry_count(situation, machine)?;
+    may_go(situation, machine)
+        .map_err(|cause| Wait::RemediationBlocked { machine: name.clone(), cause: Box::new(cause) })?;
+
+    let time = Timestamp::from_second(situation.now.as_second()).unwrap_or(situation.now);
+    let still_counts = |record: &&RemediationRecord| {
+        record.removal.machine != name
+            && record.replacement.as_ref().map_or_else(|| is_recent(situation, record), |made| exists(situation, made))
+    };
+    let mut records: Vec<_> = records(situation).iter().filter(still_counts).cloned().collect();
+    records.push(RemediationRecord {
+        removal: LastRemediation { machine: name.clone(), time, retry_count },
+        replacement: None,
+    });
+    // Recorded first, so that no crash loses a retry. A second try replaces the record of the first.
+    let writes = [store(situation, records), Write::Delete(Kind::Machine.target(&machine.metadata))];
+    Ok(Action::RemediateMachine { machine: name, retry_count }.by(writes))
+}
+
+fn may_go(situation: &Situation, machine: &Machine) -> Result<(), Wait> {
+    create::means(situation)?;
+    if hook::never_started(situation, machine) {
+        return Ok(());
+    }
+    members::steady(situation)?;
+    members::may_spare(situation, machine)
+}
+
+fn records<'a>(situation: &Situation<'a>) -> &'a [RemediationRecord] {
+    &situation.objects.control_plane.status.remediations
+}
+
+fn store(situation: &Situation, records: Vec<RemediationRecord>) -> Write {
+    Write::RecordRemediations(Kind::ControlPlane.target(&situation.objects.control_plane.metadata), records)
+}
+
+fn exists(situation: &Situation, name: &str) -> bool {
+    situation.machines().any(|machine| machine.name() == name)
+}
+
+/// When its replacement may be removed in turn, and when that stops counting as a retry.
+fn periods(situation: &Situation, record: &RemediationRecord) -> [Timestamp; 2] {
+    let limits = &situation.spec().remediation;
+    [limits.retry_period_seconds.unwrap_or(0), limits.min_healthy_period_seconds.unwrap_or(3600)].map(|seconds| {
+        record.removal.time.checked_add(SignedDuration::from_secs(seconds.into())).unwrap_or(Timestamp::MAX)
+    })
+}
+
+fn is_recent(situation: &Situation, record: &RemediationRecord) -> bool {
+    let [_, forgiven] = periods(situation, record);
+    situation.now < forgiven
+}
+
+pub(crate) fn deadlines(situation: &Situation) -> impl Iterator<Item = Timestamp> {
+    records(situation).iter().flat_map(|record| periods(situation, record))
+}
+
+fn retry_count(situation: &Situation, machine: &Machine) -> Result<i32, Wait> {
+    let made_it = |record: &&RemediationRecord| record.replacement.as_deref() == Some(machine.name());
+    let Some(earlier) = records(situation).iter().find(made_it).filter(|record| is_recent(situation, record)) else {
+        return Ok(0);
+    };
+    let (machine, retries, [retry_at, until]) =
+        (machine.name().to_owned(), earlier.removal.retry_count, periods(situation, earlier));
+    if situation.spec().remediation.max_retry.is_some_and(|most| retries >= most) {
+        return Err(Wait::RemediationRetriesSpent { machine, retries, until });
+    }
+    if situation.now < retry_at {
+        return Err(Wait::RemediationRetryLater { machine, until: retry_at.min(until) });
+    }
+    Ok(retries.saturating_add(1))
+}
+
+/// The record that a Machine of this name would answer. It bears the name already if that create was cut short.
+fn unanswered(situation: &Situation, name: &str) -> Option<usize> {
+    let named = records(situation).iter().position(|record| record.replacement.as_deref() == Some(name));
+    named.or_else(|| {
+        records(situation)
+            .iter()
+            .position(|record| record.replacement.is_none() && !exists(situation, &record.removal.machine))
+    })
+}
+
+/// Whether a Machine of this name would make up for an unhealthy one, and so needs only the quorum test.
+pub(super) fn is_repair(situation: &Situation, name: &str) -> bool {
+    let any_marked = situation.machines().any(|machine| is_marked(situation, machine));
+    situation.replicas.len() < situation.spec().replicas() && (any_marked || unanswered(situation, name).is_some())
+}
+
+/// Ties a Machine that is about to be created to the removal that it makes up for.
+pub(super) fn link(situation: &Situation, name: &str) -> Option<Write> {
+    let mut records = records(situation).to_vec();
+    let was_linked = records.get_mut(unanswered(situation, name)?)?.replacement.replace(name.to_owned()).is_some();
+    (!was_linked).then(|| store(situation, records))
+}
+
+/// Takes `OwnerRemediated` off Machines that have recovered, so that a later failure is marked afresh.
+pub(super) fn clear_marks(situation: &Situation) -> Option<Step> {
+    let clear = |machine: &Machine| {
+        let conditions = &machine.status.conditions;
+        let position = conditions.0.iter().position(|it| it.kind == OWNER_REMEDIATED && it.status == Status::False)?;
+        let has_recovered = !machine.is_deleting() && !is_marked(situation, machine);
+        has_recovered.then(|| Write::RemoveCondition(Kind::Machine.target(&machine.metadata), position))
+    };
+    Some(Action::Bookkeeping.by(situation.machines().filter_map(clear))).filter(|step| !step.writes.is_empty())
+}
+
+/// `OwnerRemediated`, for a Machine that is marked.
+pub(crate) fn verdict(situation: &Situation, machine: &Machine) -> Option<Verdict> {
+    if !is_marked(situation, machine) {
+        return None;
+    }
+    if machine.is_deleting() {
+        return Some(Verdict::no(Reason::MachineDeleting, "the Machine is being deleted"));
+    }
+    let obstacle = removal(situation, machine).err().filter(|_| !awaits_full_strength(situation, machine));
+    let Some(wait) = obstacle else {
+        return Some(Verdict::no(Reason::RemediationDeferred, "other Machines come or go first"));
+    };
+    let is_lasting = match &wait {
+        Wait::RemediationBlocked { cause, .. } => {
+            matches!(**cause, Wait::QuorumAtRisk { .. } | Wait::LastMachine { .. })
+        }
+        other => matches!(other, Wait::RemediationRetriesSpent { .. }),
+    };
+    Some(Verdict::no(
+        if is_lasting { Reason::CannotBeRemediated } else { Reason::RemediationDeferred },
+        wait.to_string(),
+    ))
+}

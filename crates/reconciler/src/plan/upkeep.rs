@@ -1,0 +1,41 @@
+//! Steps that disrupt nothing. They are taken whenever the plan would otherwise rest or wait, so one that keeps
+//! failing holds up no rollout and no repair.
+
+use jiff::SignedDuration;
+
+use super::{in_place, lifecycle, remediation, secrets};
+use crate::addons;
+use crate::objects::SecretKind;
+use crate::situation::Situation;
+use crate::step::{Action, Kind, Step, Write};
+
+/// Half of the year that a kubeconfig lasts.
+const KUBECONFIG_RENEWAL: SignedDuration = SignedDuration::from_hours(365 * 12);
+
+pub(super) fn next(situation: &Situation) -> Option<Step> {
+    let is_in_charge = !situation.objects.is_paused()
+        && !situation.objects.control_plane.metadata.is_deleting()
+        && lifecycle::attach(situation).is_continue();
+    let chores = [renew_kubeconfig, remediation::clear_marks, record_expiries, in_place::update, addons::next];
+    chores.into_iter().filter(|_| is_in_charge).find_map(|chore| chore(situation))
+}
+
+fn renew_kubeconfig(situation: &Situation) -> Option<Step> {
+    let secret = situation.objects.secrets.get(&SecretKind::Kubeconfig)?;
+    let is_due = situation.now.duration_until(secret.expires?) < KUBECONFIG_RENEWAL
+        && secret.metadata.is_controlled_by(&situation.objects.control_plane.metadata)
+        && secrets::can_sign(situation, SecretKind::Ca);
+    let algorithm = situation.spec().kubeadm_config_spec.key_algorithm();
+    is_due
+        .then(|| Action::RenewKubeconfig.by([Write::RenewKubeconfig(Kind::Secret.target(&secret.metadata), algorithm)]))
+}
+
+/// Cluster API copies the date from the KubeadmConfig to the Machine's status.
+fn record_expiries(situation: &Situation) -> Option<Step> {
+    let writes = situation.machines().filter_map(|machine| {
+        let config = situation.objects.config_without_expiry(machine)?;
+        let expires = situation.health.extras.expiries.get(machine.node_name()?)?;
+        Some(Write::RecordExpiry(Kind::KubeadmConfig.target(&config.metadata), *expires))
+    });
+    Some(Action::Bookkeeping.by(writes)).filter(|step| !step.writes.is_empty())
+}

@@ -1,0 +1,125 @@
+//! Machines that are marked as unhealthy.
+
+use quorate_api::condition::{Condition, MachineCondition, Status};
+use quorate_api::etcd::Etcd;
+use quorate_api::health::KubeadmConfigMap;
+use quorate_api::names::annotation;
+use serde_json::json;
+
+use super::world::World;
+use crate::{Plan, Write};
+
+impl World {
+    /// As a MachineHealthCheck does.
+    fn marked(mut self, name: &str) -> World {
+        let mark = |kind: &str| Condition { kind: kind.to_owned(), status: Status::False, ..Condition::default() };
+        self.machine(name).status.conditions.0.extend(["HealthCheckSucceeded", "OwnerRemediated"].map(mark));
+        self
+    }
+
+    fn dead(self, name: &str) -> World {
+        self.etcd_down(name).condition(name, MachineCondition::APIServerPodHealthy, Status::Unknown).marked(name)
+    }
+
+    /// Makes the plan's write to the status, and no other.
+    fn recorded(mut self) -> World {
+        let Plan::Step(step) = self.plan() else { panic!("no step: {}", self.plan()) };
+        let records = step.writes.into_iter().find_map(|write| match write {
+            Write::RecordRemediations(_, records) => Some(records),
+            _ => None,
+        });
+        self.control_plane().status.remediations = records.unwrap();
+        self
+    }
+
+    /// Removes `name`, and makes a replacement that never joins and is marked in turn.
+    fn replaced_in_vain(self, name: &str) -> (World, String) {
+        let world = self.recorded().member_removed(name).gone(name).published().recorded();
+        let next = world.next_name();
+        (world.booting(&next, Some("a")).marked(&next).published(), next)
+    }
+
+    fn owner_remediated(self, name: &str) -> String {
+        self.published().machine(name).status.conditions.get("OwnerRemediated").unwrap().reason.clone()
+    }
+}
+
+#[test]
+fn the_most_broken_goes_first_unless_a_person_has_chosen() {
+    let five = || World::settled("a1 b1 c1 a2 b2");
+    let scheduler =
+        five().marked("a1").marked("b1").condition("b1", MachineCondition::SchedulerPodHealthy, Status::False);
+    five().marked("b1").marked("a1").expect("RemediateMachine", "a1");
+    scheduler.expect("RemediateMachine", "b1");
+    scheduler.clone().dead("b2").expect("RemediateMachine", "b2");
+    scheduler.dead("b2").annotated("c1", annotation::REMEDIATE_MACHINE).expect("RemediateMachine", "c1");
+    assert_eq!(five().dead("a1").writes(), ["record the remediation", "delete Machine a1"]);
+}
+
+#[test]
+fn no_remediation_costs_quorum_or_the_last_api_server() {
+    let three = || World::settled("a1 b1 c1");
+    let sound = three().etcd_down("b1").marked("a1");
+    sound.expect("RemediationBlocked", "1 of 2 etcd voters");
+    assert_eq!(sound.clone().owner_remediated("a1"), "CannotBeRemediated");
+    sound.marked("b1").annotated("a1", annotation::REMEDIATE_MACHINE).expect("RemediateMachine", "b1");
+    let silent =
+        three().dead("a1").dead("b1").change(|world| world.health.etcd = Etcd::Unknown("no answer".to_owned()));
+    silent.expect("RemediationBlocked", "a1 stays, since etcd shows no quorum: no answer");
+    World::settled("a1").marked("a1").expect("RemediationBlocked", "no other has a working API server");
+    // The way out of that is to grow.
+    World::settled("a1").marked("a1").edit(json!({"replicas": 3})).expect("CreateMachine", "");
+}
+
+#[test]
+fn failed_members_all_go_before_a_join_and_working_ones_after_it() {
+    let four = || World::settled("a1 b1 c1 a2 b2").dead("a1").recorded().member_removed("a1").gone("a1");
+    four().dead("b1").expect("RemediateMachine", "b1");
+    four().marked("b1").expect("CreateMachine", "");
+    assert_eq!(four().marked("b1").owner_remediated("b1"), "RemediationDeferred");
+    four().marked("b1").booting("a3", Some("a")).expect("MachineJoining", "a3");
+}
+
+#[test]
+fn a_repair_needs_only_quorum_and_a_scale_up_needs_health() {
+    let sick = |world: World| world.condition("b1", MachineCondition::SchedulerPodHealthy, Status::False);
+    sick(World::settled("a1 b1 c1").dead("a1").recorded().member_removed("a1").gone("a1")).expect("CreateMachine", "");
+    sick(World::settled("a1 b1 c1").edit(json!({"replicas": 5}))).expect("MachineNotHealthy", "b1");
+}
+
+#[test]
+fn a_deletion_that_a_dead_member_holds_up_does_not_hold_up_its_remediation() {
+    World::settled("a1 b1 c1").dead("b1").deleted("a1").expect("RemediateMachine", "b1");
+}
+
+#[test]
+fn retries_are_spaced_counted_and_forgiven() {
+    let limits = json!({"remediation": {"maxRetry": 1, "retryPeriodSeconds": 300}});
+    let (world, second) = World::settled("a1 b1 c1").edit(limits).dead("a1").replaced_in_vain("a1");
+    world.expect("RemediationRetryLater", &second);
+    assert!(world.situation().next_deadline().unwrap().duration_since(world.now).as_secs() <= 300);
+    // A crash after the record counts the try once.
+    let world = world.later(6).recorded();
+    world.expect("RemediateMachine", "(retry 1)");
+    let (world, third) = world.replaced_in_vain(&second);
+    world.clone().later(6).expect("RemediationRetriesSpent", &third);
+    assert_eq!(world.later(61).plan().to_string(), format!("Delete unhealthy Machine {third}"));
+}
+
+#[test]
+fn a_first_machine_that_never_started_the_cluster_is_replaced() {
+    let failed = World::empty(3).published().booting("a1", Some("a")).marked("a1");
+    failed.expect("RemediateMachine", "a1");
+    failed.clone().recorded().gone("a1").expect("CreateMachine", "to start the cluster");
+    let started =
+        KubeadmConfigMap::Found { resource_version: String::new(), cluster_configuration: serde_json::Map::new() };
+    failed.change(|world| world.health.kubeadm_config = started).expect("RemediationBlocked", "a1");
+}
+
+#[test]
+fn a_machine_that_recovers_is_unmarked() {
+    let mut world = World::settled("a1").marked("a1");
+    world.machine("a1").status.conditions.0.iter_mut().find(|it| it.kind == "HealthCheckSucceeded").unwrap().status =
+        Status::True;
+    assert_eq!(world.writes(), ["remove a condition of Machine a1"]);
+}

@@ -1,0 +1,94 @@
+//! Changes in place, certificates and topologies.
+
+use std::sync::Arc;
+
+use jiff::SignedDuration;
+use quorate_api::cluster_api::Topology;
+use quorate_api::names::annotation;
+use serde_json::{Value, json};
+
+use super::world::{NEW, OLD, World};
+use crate::{Plan, SecretKind, Write};
+
+fn patches(world: &World) -> Vec<Value> {
+    let Plan::Step(step) = world.plan() else { panic!("no step: {}", world.plan()) };
+    let body = |write| match write {
+        Write::Amend { metadata, spec, .. } => json!({"metadata": metadata, "spec": spec}),
+        other => panic!("{other}"),
+    };
+    step.writes.into_iter().map(body).collect()
+}
+
+fn taint(key: &str) -> Value {
+    json!({"key": key, "effect": "NoSchedule", "propagation": "Always"})
+}
+
+#[test]
+fn what_has_left_the_spec_goes_and_what_others_added_stays() {
+    let mut world = World::settled("a1")
+        .edit(json!({"machineTemplate": {"metadata": {"labels": {"new": "1"}}, "spec": {"taints": [taint("new")]}}}));
+    let machine = world.machine("a1");
+    machine.metadata.labels.extend(["old", "theirs"].map(|key| (key.to_owned(), String::new())));
+    machine.metadata.ours.labels.insert("old".to_owned());
+    machine.metadata.ours.annotations.insert(annotation::HOOK.to_owned());
+    machine.spec.taints = vec![taint("old"), taint("theirs")];
+    machine.metadata.ours.taints.0.push(json!({"key": "old", "effect": "NoSchedule"}));
+    let part = json!({"metadata": {"labels": {"new": "1"}}, "spec": {}});
+    let own =
+        json!({"metadata": {"labels": {"new": "1", "old": null}}, "spec": {"taints": [taint("theirs"), taint("new")]}});
+    assert_eq!(patches(&world), [own, part.clone(), part]);
+}
+
+#[test]
+fn a_machine_that_is_draining_gets_new_timeouts_and_no_labels() {
+    let edit = json!({"machineTemplate": {"metadata": {"labels": {"new": "1"}}, "spec": {"deletion": {"nodeDrainTimeoutSeconds": 5}}}});
+    let mut world = World::settled("a1 b1 c1").deleted("a1").edit(edit);
+    world.machine("a1").status.conditions.0.last_mut().unwrap().reason = "DrainingNode".to_owned();
+    let timeouts =
+        json!({"nodeDrainTimeoutSeconds": 5, "nodeVolumeDetachTimeoutSeconds": null, "nodeDeletionTimeoutSeconds": 10});
+    assert_eq!(patches(&world), [json!({"metadata": {}, "spec": {"deletion": timeouts}})]);
+}
+
+#[test]
+fn an_expiry_is_recorded_once_and_replaces_a_machine_when_it_is_near() {
+    let mut world =
+        World::settled("a1").edit(json!({"rollout": {"before": {"certificatesExpiryDays": 10}}})).published();
+    let expires = world.now + SignedDuration::from_hours(24 * 11);
+    assert_eq!(world.objects.lookout().certificates, [("a1", 6443)]);
+    world.health.extras.expiries.insert("a1".to_owned(), expires);
+    assert_eq!(world.writes(), ["record the certificates' expiry on KubeadmConfig a1"]);
+
+    world.config("a1").metadata.annotations.insert(annotation::CERTIFICATES_EXPIRY.to_owned(), expires.to_string());
+    world.machine("a1").status.certificates_expiry_date = Some(expires);
+    assert_eq!((world.plan(), world.objects.lookout().certificates), (Plan::Settled, Vec::new()));
+    assert_eq!(world.situation().next_deadline(), Some(world.now + SignedDuration::from_hours(24)));
+    world.later(24 * 60).expect("CreateMachine", "");
+}
+
+#[test]
+fn only_our_own_kubeconfig_is_renewed_and_only_in_its_second_half() {
+    for (days, is_ours, reason) in
+        [(183, true, "Settled"), (182, true, "RenewKubeconfig"), (-1, true, "RenewKubeconfig"), (1, false, "Settled")]
+    {
+        let mut world = World::settled("a1");
+        let secret = world.objects.secrets.get_mut(&SecretKind::Kubeconfig).unwrap();
+        (secret.expires, secret.managed) = (Some(world.now + SignedDuration::from_hours(24 * days)), is_ours);
+        secret.metadata.owner_references.retain(|_| is_ours);
+        world.expect(reason, "");
+    }
+}
+
+#[test]
+fn a_rollout_waits_for_its_topologys_version_or_the_step_towards_it() {
+    let with = |version: &str, step: &str| {
+        World::settled("a1").edit(json!({"kubeadmConfigSpec": {"verbosity": 2}})).change(|world| {
+            let cluster = Arc::make_mut(world.objects.cluster.as_mut().unwrap());
+            cluster.spec.topology = Some(Topology { version: version.to_owned() });
+            cluster.metadata.annotations.insert(annotation::UPGRADE_STEP.to_owned(), step.to_owned());
+        })
+    };
+    with(OLD, "").expect("CreateMachine", OLD);
+    with(NEW, "").expect("WaitingForTopology", NEW);
+    with("v1.35.0", NEW).expect("WaitingForTopology", NEW);
+    with("v1.35.0", NEW).upgrade().expect("CreateMachine", NEW);
+}

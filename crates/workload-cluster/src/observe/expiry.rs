@@ -1,0 +1,56 @@
+//! When a Machine's certificates expire, as its API server's own shows.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use quorate_pki::Validity;
+use rustls::pki_types::ServerName;
+
+use super::tls;
+use super::tunnel::Tunnels;
+
+/// The pass waits for this, and has more urgent things to do.
+const DEADLINE: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub(super) struct Expiries {
+    /// The last attempt for each Node that is still asked about.
+    tried: Mutex<BTreeMap<String, Result<Timestamp, Instant>>>,
+}
+
+impl Expiries {
+    pub(super) async fn of(&self, tunnels: &Tunnels, servers: &[(&str, u16)]) -> BTreeMap<String, Timestamp> {
+        let before = self.tried.lock().clone();
+        let mut asking = Vec::new();
+        for &(node, port) in servers {
+            let known = before.get(node).copied().filter(|known| known.err().is_none_or(|at| at.elapsed() < RETRY));
+            asking.push(async move {
+                let outcome = match known {
+                    Some(known) => known,
+                    None => tokio::time::timeout(DEADLINE, ask(tunnels, node, port))
+                        .await
+                        .ok()
+                        .flatten()
+                        .ok_or_else(Instant::now),
+                };
+                (node.to_owned(), outcome)
+            });
+        }
+        let tried: BTreeMap<_, _> = join_all(asking).await.into_iter().collect();
+        self.tried.lock().clone_from(&tried);
+        tried.into_iter().filter_map(|(node, outcome)| Some((node, outcome.ok()?))).collect()
+    }
+}
+
+async fn ask(tunnels: &Tunnels, node: &str, port: u16) -> Option<Timestamp> {
+    let tunnel = tunnels.open(&format!("kube-apiserver-{node}"), port).await.ok()?;
+    // An address sends no server name, which gets us the certificate that kubeadm issued.
+    let stream = tls::inspector().ok()?.connect(ServerName::from(Ipv4Addr::LOCALHOST), tunnel).await.ok()?;
+    let certificate = stream.get_ref().1.peer_certificates()?.first()?;
+    Validity::of_der(certificate).ok().map(|validity| validity.not_after)
+}
