@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
@@ -17,6 +18,8 @@ const LOGS: [&str; 3] = ["audit.log", "controller.log", "logs"];
 
 pub(crate) struct Folder {
     pub path: PathBuf,
+    /// Whether a temporary folder outlasts the lab even without a panic.
+    pub keep: AtomicBool,
     temporary: Option<TempDir>,
     _lock: File,
 }
@@ -41,14 +44,14 @@ impl Folder {
         remove(&path, &STATE);
         remove(&path, &LOGS);
         fs::create_dir(path.join("logs"))?;
-        Ok(Self { path, temporary, _lock: lock })
+        Ok(Self { path, keep: false.into(), temporary, _lock: lock })
     }
 }
 
 impl Drop for Folder {
     fn drop(&mut self) {
         remove(&self.path, &STATE);
-        if let Some(temporary) = self.temporary.take_if(|_| std::thread::panicking()) {
+        if let Some(temporary) = self.temporary.take_if(|_| *self.keep.get_mut() || std::thread::panicking()) {
             eprintln!("The lab's logs are kept in {}", temporary.keep().display());
         }
     }

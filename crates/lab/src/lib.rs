@@ -56,6 +56,7 @@ mod replicas;
 mod stand_in;
 #[cfg(test)]
 mod tests;
+mod user_authority;
 mod watcher;
 mod writer;
 
@@ -71,5 +72,6 @@ pub use nix::sys::signal::Signal;
 pub use object::Object;
 pub use objects::{Change, Objects};
 pub use options::{ClusterApiCrds, Nodes, Options};
+pub use user_authority::UserAuthority;
 pub use watcher::{Event, History, Violation, Watcher};
 pub use writer::{WriteReport, Writer};

@@ -64,11 +64,16 @@ pub(crate) struct Authority {
 
 impl Authority {
     pub fn generate() -> Result<Self> {
+        let key = new_key()?;
+        Self::load(Identity { cert: Self::certify(&key)?, key: key.serialize_pem() })
+    }
+
+    /// The self-signed certificate of an authority with this key.
+    pub fn certify(key: &KeyPair) -> Result<String> {
         let mut params = parameters("quorate-lab", Vec::new())?;
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
-        let key = new_key()?;
-        Self::load(Identity { cert: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+        Ok(params.self_signed(key)?.pem())
     }
 
     pub fn load(identity: Identity) -> Result<Self> {
@@ -78,7 +83,13 @@ impl Authority {
 
     /// A client that Kubernetes allows everything.
     pub fn administrator(&self, name: &str) -> Result<Identity> {
+        self.administrator_until(name, OffsetDateTime::now_utc() + LIFETIME)
+    }
+
+    /// Likewise, for the year before `end`.
+    pub fn administrator_until(&self, name: &str, end: OffsetDateTime) -> Result<Identity> {
         let mut params = parameters(name, Vec::new())?;
+        (params.not_before, params.not_after) = (params.not_before.min(end - LIFETIME), end);
         params.distinguished_name.push(DnType::OrganizationName, "system:masters");
         self.sign(params)
     }

@@ -121,6 +121,7 @@ impl LabMachines {
             zone: machine["spec"]["failureDomain"].as_str().map(String::from),
             endpoint: format!("{}:{}", endpoint["host"].text(), endpoint["port"]).parse().context("the endpoint")?,
             role,
+            spdy_only: lab_machine["spec"]["spdyOnly"] == true,
             config,
             authorities: Authorities {
                 cluster: authority("ca")?,

@@ -8,6 +8,7 @@ mod servers;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
@@ -61,7 +62,7 @@ pub struct Management {
     pub(crate) host: Host,
     servers: Servers,
     providers: Vec<Process>,
-    _folder: Folder,
+    folder: Folder,
 }
 
 impl Management {
@@ -75,8 +76,7 @@ impl Management {
         let programs = Programs::find(options.etcd.as_deref())?;
         let folder = Folder::open(options.dir.as_deref())?;
         let host = Host { dir: folder.path.clone(), programs, processes: Arc::new(ProcessGroup::new()?) };
-        let mut management =
-            Self { servers: Servers::start(&host).await?, providers: Vec::new(), host, _folder: folder };
+        let mut management = Self { servers: Servers::start(&host).await?, providers: Vec::new(), host, folder };
         let providers = Provider::wanted(&options)?.into_iter().map(|provider| provider.prepare(&management));
         let providers = providers.collect::<Result<Vec<_>>>()?;
         management.install_crds(&options.crds, &providers).await?;
@@ -90,6 +90,12 @@ impl Management {
     /// The folder with `controller.kubeconfig`, `controller.log`, `audit.log` and `logs/`.
     pub fn dir(&self) -> &Path {
         &self.host.dir
+    }
+
+    /// Whether a temporary folder's logs outlast the lab. A test that may fail without a panic sets this at its
+    /// start, and clears it at its end.
+    pub fn keep_logs(&self, keep: bool) {
+        self.folder.keep.store(keep, Ordering::Relaxed);
     }
 
     /// The administrator's kubeconfig file.

@@ -47,6 +47,8 @@ pub(crate) struct NodeSpec {
     /// The load balancer.
     pub endpoint: SocketAddr,
     pub role: Role,
+    /// Whether port-forward refuses WebSocket, as some proxies do.
+    pub spdy_only: bool,
     /// The KubeadmConfig's spec.
     pub config: Value,
     pub authorities: Authorities,

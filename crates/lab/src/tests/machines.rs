@@ -4,6 +4,10 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{DEADLINE, VERSION, boot_two_machines, create_labelled_machine, wait_for_pods};
+use crate::address::{Address, port};
+use crate::folder::write_private;
+use crate::probe::Probe;
+use crate::process::Launch;
 use crate::{Fault, Kind, Lab, Object, Objects, Options};
 
 #[tokio::test]
@@ -11,6 +15,7 @@ async fn machines_show_their_faults_and_are_deleted_in_order() {
     let lab = Lab::start(Options::default()).await.unwrap();
     boot_two_machines(&lab).await.unwrap();
     port_forward_reaches_a_pod_or_reports_a_refusal(&lab).await;
+    kubectl_forwards_a_port(&lab).await;
     an_absent_kubelet_makes_its_node_unknown(&lab).await;
     a_worker_has_a_node_while_it_has_power(&lab).await;
     lost_status_comes_back(&lab).await;
@@ -31,6 +36,21 @@ async fn port_forward_reaches_a_pod_or_reports_a_refusal(lab: &Lab) {
     let mut tunnel = pods.portforward("kube-apiserver-ip-second", &[6443]).await.unwrap();
     let error = tunnel.take_error(6443).unwrap().await.unwrap();
     assert!(error.contains("refused"), "{error}");
+}
+
+/// It speaks SPDY, with compressed headers and a pair of streams for each connection.
+async fn kubectl_forwards_a_port(lab: &Lab) {
+    let kubeconfig = lab.objects(Kind::SECRET).get("demo-kubeconfig").await.unwrap().secret("value").unwrap();
+    let address = Address::claim().unwrap();
+    let args = format!("port-forward --namespace=kube-system --address={address} etcd-ip-second {}:2381", port::HEALTH);
+    let mut args: Vec<_> = args.split(' ').map(String::from).collect();
+    args.push(format!("--kubeconfig={}", write_private(&lab.dir().join("state"), "demo", &kubeconfig).unwrap()));
+    args.push(format!("--cache-dir={}", lab.dir().join("state/kubectl").display()));
+    let launch = Launch::go(lab.host.programs.kubectl.clone(), args, lab.host.log("kubectl"));
+    let (kubectl, health) =
+        (lab.host.processes.spawn(&launch).unwrap(), Probe::Http(address.socket(port::HEALTH), "/health"));
+    health.wait_for_start("kubectl", &kubectl).await.unwrap();
+    assert!(health.passes().await);
 }
 
 async fn an_absent_kubelet_makes_its_node_unknown(lab: &Lab) {
