@@ -11,6 +11,7 @@ use tokio::runtime::{Handle, Runtime};
 use crate::cache::Cache;
 use crate::cluster_api::DevClusters;
 use crate::infrastructure::{self, Datacenter};
+use crate::kubeadm_nodes::{self, Rack};
 use crate::{
     Etcdctl, Fault, Kind, Management, Nodes, Object, Options, Watcher, Writer, kubeconfig, reconcile, stand_in,
 };
@@ -36,6 +37,8 @@ pub struct Lab {
     // Dropped first, so that nothing restarts the processes that the management cluster's end kills.
     background: Background,
     datacenter: Arc<Datacenter>,
+    /// In place of the datacenter, if the nodes are kubeadm's.
+    rack: Option<Arc<Rack>>,
     management: Management,
 }
 
@@ -55,7 +58,9 @@ impl Lab {
         let management = Management::start(options).await?;
         let background = Background::new()?;
         let datacenter = datacenter.unwrap_or_else(|| Arc::new(Datacenter::new(management.host.clone())));
-        let lab = Self { background, datacenter: datacenter.clone(), management };
+        let rack =
+            if nodes == Nodes::Kubeadm { Some(Arc::new(Rack::new(management.host.clone()).await?)) } else { None };
+        let lab = Self { background, datacenter: datacenter.clone(), rack: rack.clone(), management };
         let kubeconfig = lab.kubeconfig_text().to_owned();
         let starting = lab.background.handle.spawn(async move {
             let kinds: &[Kind] = if nodes == Nodes::InMemory { &[Kind::DEV_CLUSTER] } else { &WATCHED };
@@ -69,7 +74,7 @@ impl Lab {
             }
             match nodes {
                 Nodes::Process => infrastructure::start(&cache, &datacenter),
-                Nodes::Kubeadm => anyhow::bail!("--nodes: kubeadm nodes are not built yet"),
+                Nodes::Kubeadm => kubeadm_nodes::start(&cache, &rack.context("no rack")?),
                 Nodes::InMemory => reconcile::spawn(&cache, DevClusters),
             }
             anyhow::Ok(())
@@ -95,21 +100,25 @@ impl Lab {
 
     /// Returns once the fault is in effect. `machine` is a Machine's name, or [`NEXT_MACHINE`](crate::NEXT_MACHINE).
     pub async fn inject(&self, machine: &str, fault: Fault) -> Result<()> {
-        self.datacenter.set_fault(machine, fault, true).await
+        self.set_fault(machine, fault, true).await
     }
 
     /// Lifts a fault, without waiting for the machine to recover.
     pub async fn clear(&self, machine: &str, fault: Fault) -> Result<()> {
-        self.datacenter.set_fault(machine, fault, false).await
+        self.set_fault(machine, fault, false).await
     }
 
     /// How to run etcdctl against a Machine's member.
     pub fn etcdctl(&self, machine: &str) -> Result<Etcdctl> {
-        Ok(self.datacenter.node_of_machine(machine)?.etcdctl())
+        match &self.rack {
+            Some(rack) => rack.etcdctl(machine),
+            None => Ok(self.datacenter.node_of_machine(machine)?.etcdctl()),
+        }
     }
 
     /// Starts to judge a cluster, which need not exist yet. Its control plane must have the same name.
     pub async fn watch(&self, cluster: &str) -> Result<Watcher> {
+        anyhow::ensure!(self.rack.is_none(), "the watcher judges only process nodes");
         let (kubeconfig, datacenter) = (self.kubeconfig_text().to_owned(), self.datacenter.clone());
         let cluster = cluster.to_owned();
         let starting =
@@ -127,6 +136,12 @@ impl Lab {
         let kubeconfig = self.workload_kubeconfig(cluster).await?;
         let starting = async move { Ok(Writer::start(&kubeconfig::client_without_retries(&kubeconfig).await?)) };
         self.background.handle.spawn(starting).await?
+    }
+
+    async fn set_fault(&self, machine: &str, fault: Fault, present: bool) -> Result<()> {
+        let Some(rack) = self.rack.clone() else { return self.datacenter.set_fault(machine, fault, present).await };
+        let machine = machine.to_owned();
+        self.background.handle.spawn(async move { rack.set_fault(&machine, fault, present).await }).await?
     }
 
     async fn workload_kubeconfig(&self, cluster: &str) -> Result<String> {

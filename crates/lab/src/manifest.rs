@@ -6,6 +6,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use crate::kubeadm_nodes::settings;
 use crate::object::CLUSTER_NAME_LABEL;
 use crate::programs::parse_version;
 use crate::{Kind, Nodes};
@@ -204,14 +205,18 @@ impl ClusterManifest {
         self.node_name_prefix.as_ref().map_or(json!({}), |prefix| json!({"nodeNamePrefix": prefix}))
     }
 
-    #[allow(clippy::unused_self, reason = "other kinds of node need other settings")]
     fn control_plane_config(&self) -> Value {
+        if self.nodes == Nodes::Kubeadm {
+            return settings::control_plane();
+        }
         json!({"clusterConfiguration": {"apiServer": {"certSANs": ["localhost"]}}})
     }
 
     /// Cluster API's schema refuses an empty spec.
-    #[allow(clippy::unused_self, reason = "other kinds of node need other settings")]
     fn worker_config(&self) -> Value {
+        if self.nodes == Nodes::Kubeadm {
+            return settings::worker();
+        }
         json!({"joinConfiguration": {"nodeRegistration": {"imagePullPolicy": "IfNotPresent"}}})
     }
 

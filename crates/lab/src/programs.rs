@@ -25,7 +25,7 @@ pub(crate) fn parse_version(version: &str) -> Option<[u32; 3]> {
 
 #[derive(Clone)]
 pub(crate) struct Programs {
-    cache: PathBuf,
+    pub cache: PathBuf,
     pub etcd: PathBuf,
     pub etcdctl: PathBuf,
     pub kubectl: PathBuf,

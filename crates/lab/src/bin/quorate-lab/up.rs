@@ -36,6 +36,9 @@ pub struct Args {
 pub async fn run(Args { dir, no_controller, nodes, cluster_api, kcp, etcd, inside }: Args) -> Result<()> {
     let options = Options { dir: Some(dir.clone()), etcd, cluster_api, kcp, nodes, ..Options::default() };
     options.check()?;
+    if nodes == Nodes::Kubeadm {
+        quorate_lab::prepare_kubeadm_nodes()?;
+    }
     let program = (!no_controller).then(|| ControllerOptions::default().find_program()).transpose()?;
     if inside {
         tokio::select! {

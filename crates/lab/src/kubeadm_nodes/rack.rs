@@ -1,0 +1,135 @@
+//! Every kubeadm node and load balancer of a lab.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
+
+use super::cloud_init::{self, Metadata};
+use super::load_balancer::LoadBalancer;
+use super::node::{Node, NodeSpec, address, fault_name};
+use super::{prepare_kubeadm_nodes, run, script};
+use crate::folder::write_private;
+use crate::management::Host;
+use crate::{Etcdctl, Fault, NEXT_MACHINE};
+
+/// Dropping it switches the nodes off.
+pub(crate) struct Rack {
+    host: Host,
+    /// By the UID of their LabCluster.
+    load_balancers: Mutex<BTreeMap<String, Arc<LoadBalancer>>>,
+    /// By the UID of their LabMachine.
+    nodes: Mutex<BTreeMap<String, Arc<Node>>>,
+    last_number: Mutex<u8>,
+    faults_of_next: Mutex<BTreeSet<Fault>>,
+}
+
+impl Rack {
+    /// Makes the nodes' bridge. The lab must be in its private network.
+    pub async fn new(host: Host) -> Result<Self> {
+        prepare_kubeadm_nodes()?;
+        run(&host, Command::new(script("network"))).await.context("making the nodes' bridge")?;
+        Ok(Self {
+            host,
+            load_balancers: Mutex::default(),
+            nodes: Mutex::default(),
+            last_number: Mutex::new(1),
+            faults_of_next: Mutex::default(),
+        })
+    }
+
+    pub async fn set_fault(&self, machine: &str, fault: Fault, present: bool) -> Result<()> {
+        fault_name(fault)?;
+        if machine != NEXT_MACHINE {
+            self.node_of_machine(machine)?.set_fault(fault, present).await?;
+        } else if present {
+            self.faults_of_next.lock().insert(fault);
+        } else {
+            self.faults_of_next.lock().remove(&fault);
+        }
+        Ok(())
+    }
+
+    pub fn etcdctl(&self, machine: &str) -> Result<Etcdctl> {
+        self.node_of_machine(machine)?.etcdctl()
+    }
+
+    /// Starts one if the LabCluster has none yet.
+    pub(super) fn load_balancer(&self, uid: &str) -> Result<Arc<LoadBalancer>> {
+        Ok(match self.load_balancers.lock().entry(uid.into()) {
+            Entry::Occupied(entry) => entry.get().clone(),
+            Entry::Vacant(entry) => entry.insert(Arc::new(LoadBalancer::start()?)).clone(),
+        })
+    }
+
+    pub(super) fn remove_load_balancer(&self, uid: &str) {
+        self.load_balancers.lock().remove(uid);
+    }
+
+    /// The folders of a Kubernetes version's programs and images, which are made if they are missing.
+    pub(super) async fn machine_image(&self, version: &str) -> Result<(PathBuf, PathBuf)> {
+        let kubernetes = self.host.programs.kubernetes(version, &self.host.processes).await?;
+        let images = self.host.dir.join(format!("state/images-{version}"));
+        let mut command = Command::new(script("images"));
+        command.arg(&images).arg(version).arg(&kubernetes).arg(&self.host.programs.etcd);
+        run(&self.host, command).await.context("assembling the images")?;
+        Ok((kubernetes, images))
+    }
+
+    pub(super) async fn boot(&self, uid: &str, spec: NodeSpec, bootstrap_data: &str) -> Result<Arc<Node>> {
+        ensure!(
+            self.node_of_machine(&spec.machine).is_err(),
+            "a Machine in another namespace is called {} too; give the clusters different names",
+            spec.machine
+        );
+        let node = Arc::new(Node::new(spec, self.next_number()?, &self.host));
+        let address = address(node.number).to_string();
+        let metadata = Metadata { hostname: &node.spec.name, address: &address, provider_id: &node.spec.provider_id };
+        write_private(&node.dir, "user-data", &cloud_init::script(bootstrap_data, &metadata)?)?;
+
+        let faults = std::mem::take(&mut *self.faults_of_next.lock());
+        for &fault in &faults {
+            node.set_fault(fault, true).await?;
+        }
+        if !faults.contains(&Fault::PowerOff) {
+            node.power_on()?;
+        }
+        self.nodes.lock().insert(uid.into(), node.clone());
+        Ok(node)
+    }
+
+    pub(super) async fn destroy(&self, uid: &str) -> Result<()> {
+        let Some(node) = self.node(uid) else { return Ok(()) };
+        node.power_off().await?;
+        self.nodes.lock().remove(uid);
+        tokio::fs::remove_dir_all(&node.dir).await.context("removing the node's disk")
+    }
+
+    pub(super) fn node(&self, uid: &str) -> Option<Arc<Node>> {
+        self.nodes.lock().get(uid).cloned()
+    }
+
+    fn node_of_machine(&self, machine: &str) -> Result<Arc<Node>> {
+        let nodes = self.nodes.lock();
+        if let Some(node) = nodes.values().find(|node| node.spec.machine == machine) {
+            return Ok(node.clone());
+        }
+        let names: BTreeSet<_> = nodes.values().map(|node| node.spec.machine.as_str()).collect();
+        if names.is_empty() {
+            bail!("MACHINE: {machine:?} has not booted, nor has any other; create a cluster first");
+        }
+        bail!("MACHINE: {machine:?} has not booted; name one of {}", Vec::from_iter(names).join(", "))
+    }
+
+    /// In turn, so that a new machine does not get the address that etcd has just known as another member's.
+    fn next_number(&self) -> Result<u8> {
+        let (mut last, nodes) = (self.last_number.lock(), self.nodes.lock());
+        let free = (*last + 1..=254).chain(2..*last).find(|&number| nodes.values().all(|it| it.number != number));
+        *last = free.context("the lab's 253 addresses are in use; delete some Machines")?;
+        Ok(*last)
+    }
+}

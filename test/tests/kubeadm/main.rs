@@ -1,0 +1,91 @@
+//! The shipped controller with real Cluster API, on nodes of real kubeadm, kubelet and containerd.
+//!
+//! These need root, and Cluster API's programs in the folder that `QUORATE_CLUSTER_API` names.
+
+#![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test may panic")]
+
+mod deployment;
+mod machines;
+mod upgrade;
+
+use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use quorate_lab::{ClusterManifest, Controller, ControllerOptions, Kind, Lab, Nodes, Object, Options, network};
+use quorate_test::{Subject, project};
+use serde_json::Value;
+
+const OLD: &str = "v1.33.4";
+const NEW: &str = "v1.34.3";
+/// For three real machines to be replaced on a busy host. It only ends a test that has failed.
+const LONG_DEADLINE: Duration = Duration::from_mins(20);
+
+/// Runs the calling test again in a private network. Only there does it return the folder of Cluster API's programs.
+fn in_private_network() -> Result<Option<PathBuf>> {
+    static ONE_LAB_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let test = std::thread::current().name().unwrap().to_owned();
+    let is_root = std::fs::metadata("/proc/self")?.uid() == 0;
+    let Some(programs) = std::env::var_os("QUORATE_CLUSTER_API").filter(|it| is_root && !it.is_empty()) else {
+        // Past the test harness, which hides the output of a test that passes.
+        writeln!(std::io::stderr(), "skipped: {test}, which needs root and QUORATE_CLUSTER_API")?;
+        return Ok(None);
+    };
+    if network::is_private() {
+        return Ok(Some(programs.into()));
+    }
+    let _turn = ONE_LAB_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    quorate_lab::prepare_kubeadm_nodes()?;
+    let status =
+        network::private_command(std::env::current_exe()?)?.args([&test, "--exact", "--nocapture"]).status()?;
+    ensure!(status.success(), "{test} failed in its private network");
+    Ok(None)
+}
+
+/// A lab with one settled cluster, `demo`.
+struct Bench {
+    _controller: Controller,
+    lab: Lab,
+}
+
+impl Bench {
+    async fn start(programs: PathBuf, etcd: Option<PathBuf>, manifest: ClusterManifest) -> Result<Bench> {
+        let options = Options { cluster_api: Some(programs), nodes: Nodes::Kubeadm, etcd, ..Options::default() };
+        let lab = Lab::start(options).await?;
+        let bench = Bench { _controller: lab.start_controller(ControllerOptions::default()).await?, lab };
+        bench.lab.apply(&manifest.with_nodes(Nodes::Kubeadm).to_string()).await?;
+        // An error would drop the lab's logs; a panic keeps them.
+        bench.settles().await.unwrap();
+        Ok(bench)
+    }
+
+    fn demo(&self) -> Subject<'_> {
+        Subject { management: &self.lab, name: "demo" }
+    }
+
+    async fn settles(&self) -> Result<Value> {
+        let control_planes = self.lab.objects(Kind::CONTROL_PLANE);
+        control_planes.wait_for_one("demo", "demo to settle", LONG_DEADLINE, Value::is_settled).await
+    }
+
+    /// Runs a command inside a node, and returns its output.
+    fn on_node(&self, machine: &str, words: &[&str], input: impl Into<Stdio>) -> Result<String> {
+        let mut command = Command::new(project().join("hack/node/enter"));
+        output(command.arg(self.lab.dir()).arg(machine).args(words).stdin(input))
+    }
+
+    fn etcdctl(&self, machine: &str, words: &[&str]) -> Result<Value> {
+        let text = output(self.lab.etcdctl(machine)?.command().arg("--write-out=json").args(words))?;
+        Ok(serde_json::from_str(&text)?)
+    }
+}
+
+fn output(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    ensure!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
