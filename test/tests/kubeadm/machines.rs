@@ -56,7 +56,9 @@ fn host() -> Result<Vec<String>> {
     for path in SETTINGS.iter().chain(&["kernel/hostname"]) {
         facts.push(fs::read_to_string(Path::new("/proc/sys").join(path))?);
     }
-    facts.push(fs::read_to_string("/proc/self/mounts")?);
+    facts.extend(
+        fs::read_to_string("/proc/self/mounts")?.lines().filter(|it| it.contains("quorate-lab-")).map(String::from),
+    );
     let cgroups = fs::read_to_string("/proc/self/cgroup")?;
     let own = cgroups.lines().find_map(|line| line.split_once(":memory:")).unwrap().1;
     let children = fs::read_dir(format!("/sys/fs/cgroup/memory{own}"))?.flatten();
