@@ -10,22 +10,23 @@ use quorate_lab::{ClusterManifest, ControllerOptions, Kind, Object, Objects};
 use quorate_test::{DEADLINE, project};
 use serde_json::{Value, json};
 
-use crate::{Bench, NEW, in_private_network, output};
+use crate::{Bench, NEW, kubeadm_lab, output};
 
 const DEPLOYMENT: Kind = Kind { group: "apps", version: "v1", name: "Deployment" };
 const ENDPOINT_SLICE: Kind = Kind { group: "discovery.k8s.io", version: "v1", name: "EndpointSlice" };
 
 #[tokio::test]
 async fn the_packaged_deployment_is_available_and_its_service_follows_the_leader() -> Result<()> {
-    let Some(programs) = in_private_network()? else { return Ok(()) };
-    let bench = Bench::start(programs.clone(), None, ClusterManifest::new("demo", 1, NEW)?).await?;
+    let Some(options) = kubeadm_lab()? else { return Ok(()) };
+    let programs = options.cluster_api.clone().unwrap();
+    let bench = Bench::start(options, ClusterManifest::new("demo", 1, NEW)?).await?;
     install(&bench, &programs).await.unwrap();
 
     let first = leader(&bench, None).await.unwrap();
     let started = Instant::now();
     objects(&bench, Kind::POD).await?.delete(&first).await?;
     let second = leader(&bench, Some(&first)).await.unwrap();
-    println!("{second} took over from {first}, and all was Ready again after {:.1?}", started.elapsed());
+    eprintln!("{second} took over from {first}, and all was Ready again after {:.1?}", started.elapsed());
     Ok(())
 }
 

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
-use quorate_lab::{ClusterManifest, Fault, Kind, Object};
+use quorate_lab::{ClusterManifest, Fault, Kind, Object, Options};
 use quorate_test::{DEADLINE, until};
 use serde_json::Value;
 
-use crate::{Bench, NEW, in_private_network, output};
+use crate::{Bench, NEW, kubeadm_lab, output};
 
 /// Those that a kubelet sets.
 const SETTINGS: [&str; 6] = [
@@ -23,10 +23,11 @@ const SETTINGS: [&str; 6] = [
 
 #[tokio::test]
 async fn a_worker_joins_a_machine_survives_faults_and_nothing_is_left_on_the_host() -> Result<()> {
-    let Some(programs) = in_private_network()? else { return Ok(()) };
+    let Some(options) = kubeadm_lab()? else { return Ok(()) };
     let before = host()?;
     let manifest = ClusterManifest::new("demo", 1, NEW)?.with_workers(["a=1".parse()?])?.with_node_name_prefix("ip-");
-    let bench = Bench::start(programs, None, manifest).await?;
+    // The pinned etcd, which the other tests leave for a newer one.
+    let bench = Bench::start(Options { etcd: None, ..options }, manifest).await?;
     let are_ready = |all: &[Value]| all.len() == 2 && all.iter().all(|it| it.is_true("Ready"));
     let machines = bench.lab.objects(Kind::MACHINE).wait_for("two Ready Machines", DEADLINE, are_ready).await.unwrap();
     let is_worker = |it: &Value| it["metadata"]["labels"]["cluster.x-k8s.io/control-plane"].is_null();

@@ -10,14 +10,13 @@ mod upgrade;
 
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use quorate_lab::{ClusterManifest, Controller, ControllerOptions, Kind, Lab, Nodes, Object, Options, network};
-use quorate_test::{Subject, project};
+use quorate_lab::{ClusterManifest, Controller, ControllerOptions, Kind, Lab, Nodes, Object, Options};
+use quorate_test::{Subject, project, real_cluster_api};
 use serde_json::Value;
 
 const OLD: &str = "v1.33.4";
@@ -25,25 +24,19 @@ const NEW: &str = "v1.34.3";
 /// For three real machines to be replaced on a busy host. It only ends a test that has failed.
 const LONG_DEADLINE: Duration = Duration::from_mins(20);
 
-/// Runs the calling test again in a private network. Only there does it return the folder of Cluster API's programs.
-fn in_private_network() -> Result<Option<PathBuf>> {
+/// As [`real_cluster_api`], with kubeadm nodes.
+fn kubeadm_lab() -> Result<Option<Options>> {
     static ONE_LAB_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let test = std::thread::current().name().unwrap().to_owned();
-    let is_root = std::fs::metadata("/proc/self")?.uid() == 0;
-    let Some(programs) = std::env::var_os("QUORATE_CLUSTER_API").filter(|it| is_root && !it.is_empty()) else {
-        // Past the test harness, which hides the output of a test that passes.
-        writeln!(std::io::stderr(), "skipped: {test}, which needs root and QUORATE_CLUSTER_API")?;
-        return Ok(None);
-    };
-    if network::is_private() {
-        return Ok(Some(programs.into()));
-    }
     let _turn = ONE_LAB_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-    quorate_lab::prepare_kubeadm_nodes()?;
-    let status =
-        network::private_command(std::env::current_exe()?)?.args([&test, "--exact", "--nocapture"]).status()?;
-    ensure!(status.success(), "{test} failed in its private network");
-    Ok(None)
+    if std::env::var_os("QUORATE_CLUSTER_API").is_some_and(|it| !it.is_empty()) {
+        if std::fs::metadata("/proc/self")?.uid() != 0 {
+            // Past the test harness, which hides the output of a test that passes.
+            writeln!(std::io::stderr(), "skipped: {} needs root", std::thread::current().name().unwrap())?;
+            return Ok(None);
+        }
+        quorate_lab::prepare_kubeadm_nodes()?;
+    }
+    Ok(real_cluster_api()?.map(|options| Options { nodes: Nodes::Kubeadm, ..options }))
 }
 
 /// A lab with one settled cluster, `demo`.
@@ -53,8 +46,7 @@ struct Bench {
 }
 
 impl Bench {
-    async fn start(programs: PathBuf, etcd: Option<PathBuf>, manifest: ClusterManifest) -> Result<Bench> {
-        let options = Options { cluster_api: Some(programs), nodes: Nodes::Kubeadm, etcd, ..Options::default() };
+    async fn start(options: Options, manifest: ClusterManifest) -> Result<Bench> {
         let lab = Lab::start(options).await?;
         let bench = Bench { _controller: lab.start_controller(ControllerOptions::default()).await?, lab };
         bench.lab.apply(&manifest.with_nodes(Nodes::Kubeadm).to_string()).await?;

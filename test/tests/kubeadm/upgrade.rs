@@ -5,21 +5,20 @@ use anyhow::Result;
 use quorate_lab::{ClusterManifest, Kind, Object, Objects};
 use serde_json::json;
 
-use crate::{Bench, NEW, OLD, in_private_network};
+use crate::{Bench, NEW, OLD, kubeadm_lab};
 
 #[tokio::test]
 async fn three_machines_are_upgraded_and_no_acknowledged_write_is_lost() -> Result<()> {
-    let Some(programs) = in_private_network()? else { return Ok(()) };
-    let etcd = Some(programs.join("etcd")).filter(|it| it.exists());
+    let Some(options) = kubeadm_lab()? else { return Ok(()) };
     let started = Instant::now();
-    let bench = Bench::start(programs, etcd, ClusterManifest::new("demo", 3, OLD)?).await?;
+    let bench = Bench::start(options, ClusterManifest::new("demo", 3, OLD)?).await?;
     let (creation, old) = (started.elapsed(), bench.demo().names(Kind::MACHINE).await?);
 
     let (writer, started) = (bench.lab.start_writer("demo").await?, Instant::now());
     bench.demo().edit(json!({"version": NEW})).await?;
     let control_plane = bench.settles().await.unwrap();
     let (upgrade, writes) = (started.elapsed(), writer.finish().await?);
-    println!("created in {creation:.0?}, upgraded in {upgrade:.0?}: {writes:?}");
+    eprintln!("created in {creation:.0?}, upgraded in {upgrade:.0?}: {writes:?}");
 
     assert_eq!(writes.lost, 0);
     assert!(writes.acknowledged > 10 * writes.failed.max(10), "the client hardly wrote: {writes:?}");
