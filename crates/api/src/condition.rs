@@ -62,7 +62,7 @@ named_enum! {
         Available, NotAvailable, Initialized, NotInitialized, Paused, NotPaused,
         RollingOut, NotRollingOut, ScalingUp, NotScalingUp, ScalingDown, NotScalingDown, Remediating, NotRemediating,
         NotDeleting, WaitingForWorkersDeletion, WaitingForMachineDeletion, DeletionCompleted,
-        Valid, InvalidVersion, VersionSkipsMinor, VersionGoesBack, InvalidKubeadmConfig, InvalidMachineNaming,
+        Valid, InvalidVersion, VersionSkipsMinor, VersionGoesBack, InvalidKubeadmConfig, InvalidMachineNaming, InvalidMachineTemplate,
         MachineTemplateMissing, NotValidated, Settled, InternalError,
         RemediationDeferred, CannotBeRemediated, MachineDeleting, UpdateRefused,
     }

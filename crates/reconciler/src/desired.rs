@@ -9,6 +9,8 @@ use quorate_api::names::{self, annotation, label};
 use quorate_api::version::{Minor, Version};
 use serde_json::{Map, Value, json};
 
+const TRIAL: &str = "quorate-dry-run";
+
 /// The labels and annotations of a Machine and its parts. Ours win over the user's.
 pub fn metadata(control_plane: &ControlPlane) -> TemplateMeta {
     let mut metadata = control_plane.spec.machine_template.metadata.clone();
@@ -58,8 +60,16 @@ fn set_default(fields: &mut Map<String, Value>, path: &[&str], value: Value) {
 /// The KubeadmConfig to try on the server before anything is made for this spec.
 pub fn trial_config(control_plane: &ControlPlane, form: Form) -> Value {
     let TemplateMeta { labels, annotations } = metadata(control_plane);
-    let metadata = json!({"name": "quorate-dry-run", "labels": labels, "annotations": annotations});
+    let metadata = json!({"name": TRIAL, "labels": labels, "annotations": annotations});
     config_with(&metadata, control_plane, form)
+}
+
+/// A Machine to try likewise, if the spec has taints: Cluster API refuses some keys, and all while a gate is off.
+pub fn trial_machine(control_plane: &ControlPlane) -> Option<Value> {
+    let version = control_plane.spec.version.parse().ok()?;
+    let is_in_doubt =
+        !control_plane.spec.machine_template.spec.taints.is_empty() && control_plane.cluster_name().is_some();
+    is_in_doubt.then(|| machine(control_plane, TRIAL, &version, None))
 }
 
 pub fn config(control_plane: &ControlPlane, name: &str, form: Form) -> Value {

@@ -2,7 +2,7 @@
 
 use quorate_api::cluster_api::InfraTemplate;
 use quorate_api::condition::{Reason, Verdict};
-use quorate_api::kubeadm::Form;
+use quorate_api::kubeadm::{Form, KubeadmConfigSpec};
 use quorate_api::text;
 use quorate_api::version::Version;
 
@@ -27,22 +27,44 @@ pub(crate) fn check<'a>(objects: &'a Objects, highest_served: Option<&Version>) 
     let naming = NameTemplate::of(&objects.control_plane)
         .map_err(|fault| Verdict::no(Reason::InvalidMachineNaming, format!("spec.machineNaming.template: {fault}")))?;
     if let DryRun::Refused(refusal) = &objects.dry_run {
-        return Err(Verdict::no(Reason::InvalidKubeadmConfig, explain(refusal)));
+        let message = explain(refusal);
+        let reason = if message.starts_with("spec.machineTemplate.spec") {
+            Reason::InvalidMachineTemplate
+        } else {
+            Reason::InvalidKubeadmConfig
+        };
+        return Err(Verdict::no(reason, message));
     }
-    let [init, join] =
-        [Form::Init, Form::Join].map(|form| spec.kubeadm_config_spec.at(&[form.section(), "timeouts", HEALTH_CHECK]));
-    if init != join {
-        let message = format!(
-            "spec.kubeadmConfigSpec: timeouts.{HEALTH_CHECK} differs: set it alike in initConfiguration and joinConfiguration"
-        );
-        return Err(Verdict::no(Reason::InvalidKubeadmConfig, message));
-    }
+    check_kubeadm_config(&spec.kubeadm_config_spec)
+        .map_err(|fault| Verdict::no(Reason::InvalidKubeadmConfig, fault))?;
     let template = template(objects)?;
     if let DryRun::Failed(cause) = &objects.dry_run {
         let message = format!("spec.kubeadmConfigSpec could not be tried on the bootstrap provider: {cause}");
         return Err(Verdict::unknown(Reason::NotValidated, message));
     }
     Ok(ValidSpec { version, template, naming })
+}
+
+/// What the bootstrap provider lets pass, since it sees one Machine at a time and runs no image.
+fn check_kubeadm_config(config: &KubeadmConfigSpec) -> Result<(), String> {
+    let [init, join] = [Form::Init, Form::Join].map(|form| config.at(&[form.section(), "timeouts", HEALTH_CHECK]));
+    if init != join {
+        return Err(format!(
+            "spec.kubeadmConfigSpec: timeouts.{HEALTH_CHECK} differs: set it alike in initConfiguration and joinConfiguration"
+        ));
+    }
+    let is_tag = |tag: &str| tag.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    for path in
+        [&["clusterConfiguration", "dns", "imageTag"][..], &["clusterConfiguration", "etcd", "local", "imageTag"]]
+    {
+        if !config.at(path).and_then(|tag| tag.as_str()).is_none_or(is_tag) {
+            return Err(format!(
+                "spec.kubeadmConfigSpec.{}: use letters, digits, '.', '_' and '-' alone",
+                path.join(".")
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn check_version(version: &Version, objects: &Objects, highest_served: Option<&Version>) -> Result<(), Verdict> {
@@ -116,8 +138,8 @@ fn explain(refusal: &Refusal) -> String {
 
 fn ours(field: &str) -> String {
     match field.strip_prefix("spec") {
-        Some(rest) => format!("spec.kubeadmConfigSpec{rest}"),
-        None => format!("spec.machineTemplate.{field}"),
+        Some(rest) if !rest.starts_with(".taints") => format!("spec.kubeadmConfigSpec{rest}"),
+        _ => format!("spec.machineTemplate.{field}"),
     }
 }
 
@@ -132,6 +154,16 @@ fn without_value(fault: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn uneven_timeouts_and_impossible_tags_are_refused() {
+        let check = |config| check_kubeadm_config(&serde_json::from_value(config).unwrap());
+        let timeouts = serde_json::json!({"timeouts": {HEALTH_CHECK: 60}});
+        assert_eq!(check(serde_json::json!({"initConfiguration": timeouts, "joinConfiguration": timeouts})), Ok(()));
+        assert!(check(serde_json::json!({"initConfiguration": timeouts})).unwrap_err().contains("set it alike"));
+        let tag = serde_json::json!({"clusterConfiguration": {"etcd": {"local": {"imageTag": "3.6.4+vendor"}}}});
+        assert!(check(tag).unwrap_err().contains("etcd.local.imageTag"));
+    }
 
     #[test]
     fn a_refusal_names_our_field_and_hides_what_may_be_secret() {
@@ -160,6 +192,11 @@ mod tests {
                 "",
                 Some(("spec.files[1].path", r#"Invalid value: {"path":"/a","content":"hunter2"}: must be unique"#)),
                 "spec.kubeadmConfigSpec.files[1].path: Invalid value: (hidden): must be unique",
+            ),
+            (
+                "",
+                Some(("spec.taints", "Forbidden: the gate is off")),
+                "spec.machineTemplate.spec.taints: Forbidden: the gate is off",
             ),
             (
                 "",

@@ -1,17 +1,19 @@
-//! Tries a spec's KubeadmConfig on the API server, once for each spec.
+//! Tries a spec's KubeadmConfig, and its Machine if need be, on the API server, once for each spec.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::future::OptionFuture;
 use quorate_api::cluster_api::KubeadmConfig;
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::kubeadm::Form;
 use quorate_reconciler::{DryRun, Refusal, desired};
 use quorate_transport::CallError;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::management::Management;
+use crate::management::{Management, Resource};
 
 #[derive(Default)]
 pub(super) struct DryRuns(Option<Tried>);
@@ -42,19 +44,24 @@ impl DryRuns {
     pub(super) async fn verdict(&mut self, management: &Management, control_plane: &ControlPlane) -> DryRun {
         let trials = [Form::Init, Form::Join].map(|form| desired::trial_config(control_plane, form));
         let mut hasher = DefaultHasher::new();
-        trials.hash(&mut hasher);
+        let machine = desired::trial_machine(control_plane);
+        (&trials, &machine).hash(&mut hasher);
         let fingerprint = hasher.finish();
         if let Some(tried) = self.0.as_ref().filter(|tried| tried.fingerprint == fingerprint && tried.still_holds()) {
             return tried.verdict.clone();
         }
-        let attempt = |trial: &Value| {
-            let call = management.configs.resource.within(&control_plane.metadata.namespace).create(trial);
-            call.with("dryRun", "All").with("fieldValidation", "Strict").send::<KubeadmConfig>(&management.client)
+        let attempt = |resource: &Resource, trial: &Value| {
+            let call = resource.within(&control_plane.metadata.namespace).create(trial);
+            call.with("dryRun", "All").with("fieldValidation", "Strict")
         };
-        let [init, join] = &trials;
-        let verdict = match tokio::join!(attempt(init), attempt(join)) {
-            (Ok(init), Ok(join)) => DryRun::Accepted { init: Arc::new(init.spec), join: Arc::new(join.spec) },
-            (Err(error), _) | (_, Err(error)) => failure(error),
+        let [init, join] =
+            trials.map(|trial| attempt(&Resource::configs(), &trial).send::<KubeadmConfig>(&management.client));
+        let machine = OptionFuture::from(
+            machine.map(|trial| attempt(&Resource::machines(), &trial).send::<IgnoredAny>(&management.client)),
+        );
+        let verdict = match tokio::join!(init, join, machine) {
+            (Err(error), ..) | (_, Err(error), _) | (.., Some(Err(error))) => failure(error),
+            (Ok(init), Ok(join), _) => DryRun::Accepted { init: Arc::new(init.spec), join: Arc::new(join.spec) },
         };
         self.0 = Some(Tried { fingerprint, at: Instant::now(), verdict: verdict.clone() });
         verdict

@@ -33,7 +33,7 @@ fn writes(situation: &Situation, machine: &Machine, wanted: &TemplateMeta) -> Ve
     let mut spec = Map::new();
     spec.extend(timeouts(situation, machine).map(|timeouts| ("deletion".to_owned(), timeouts)));
     let taints = items(&machine.spec.taints, &json!(template.taints), &own.ours.taints, &["key", "effect"]);
-    spec.extend(taints.map(|taints| ("taints".to_owned(), taints)));
+    spec.extend(taints.filter(|_| situation.valid_spec.is_ok()).map(|taints| ("taints".to_owned(), taints)));
     // A shorter timeout is the way out of a drain that hangs, so it waits for nothing.
     if machine.is_deleting() || situation.valid_spec.is_err() {
         return patch(Kind::Machine, own, Map::new(), spec).into_iter().collect();
