@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use http::{Method, Request, header};
+use http::{Method, Request, StatusCode, header};
 use kube::core::Status;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use quorate_api::text;
@@ -44,6 +44,16 @@ impl From<kube::Error> for CallError {
             other => CallError::Unreachable(text::root_cause(&other)),
         }
     }
+}
+
+/// The HTTP status is believed over the body, which proxies and some servers fill with other things.
+fn refusal(code: StatusCode, body: &[u8]) -> CallError {
+    let mut status: Status = serde_json::from_slice(body).unwrap_or_default();
+    status.code = code.as_u16();
+    if status.message.is_empty() {
+        status.message = format!("the API server answered {code}");
+    }
+    CallError::Refused(Box::new(status))
 }
 
 #[derive(Deserialize)]
@@ -161,10 +171,17 @@ impl Call {
     /// Sends it once.
     pub async fn send<T: DeserializeOwned>(self, client: &kube::Client) -> Result<T, CallError> {
         let deadline = self.deadline;
-        // kube's typed calls log a reply that they cannot parse, and a reply can hold keys.
-        let reply = tokio::time::timeout(deadline, client.request_text(self.into_request()?));
-        let reply = reply.await.map_err(|_| CallError::TimedOut)??;
-        serde_json::from_str(&reply).map_err(|error| CallError::Unreadable(text::printable(&error.to_string(), 200)))
+        let request = self.into_request()?;
+        // kube's own calls log a reply that they cannot parse, and a reply can hold keys.
+        let exchange = async {
+            let reply = client.send(request.map(Into::into)).await?;
+            Ok::<_, kube::Error>((reply.status(), reply.into_body().collect_bytes().await?))
+        };
+        let (status, reply) = tokio::time::timeout(deadline, exchange).await.map_err(|_| CallError::TimedOut)??;
+        if !status.is_success() {
+            return Err(refusal(status, &reply));
+        }
+        serde_json::from_slice(&reply).map_err(|error| CallError::Unreadable(text::printable(&error.to_string(), 200)))
     }
 
     /// As [`Call::send`], with "not found" as `None`.
@@ -179,6 +196,18 @@ impl Call {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_refusal_has_its_http_status_whatever_its_body() {
+        for body in [r#"{"ErrStatus": {"code": 404}}"#, "<html>", ""] {
+            let error = refusal(StatusCode::NOT_FOUND, body.as_bytes());
+            assert_eq!(
+                (error.code(), error.to_string().as_str()),
+                (Some(404), "the API server answered 404 Not Found")
+            );
+        }
+        assert_eq!(refusal(StatusCode::CONFLICT, br#"{"message": "it exists"}"#).to_string(), "it exists");
+    }
 
     #[test]
     fn names_and_selectors_stay_text() {

@@ -6,6 +6,7 @@ mod health_check;
 mod in_memory;
 mod lifecycle;
 mod moving;
+mod parity;
 
 use std::path::PathBuf;
 use std::process::Command;
