@@ -35,6 +35,7 @@ pub mod annotation {
     pub const PAUSED: &str = "cluster.x-k8s.io/paused";
     pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
     pub const REMEDIATE_MACHINE: &str = "cluster.x-k8s.io/remediate-machine";
+    pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
     pub const CERTIFICATES_EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
     pub const SKIP_COREDNS: &str = "controlplane.cluster.x-k8s.io/skip-coredns";
     pub const SKIP_KUBE_PROXY: &str = "controlplane.cluster.x-k8s.io/skip-kube-proxy";

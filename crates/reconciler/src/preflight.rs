@@ -4,6 +4,7 @@ use quorate_api::condition::{MachineCondition, Reason, Verdict};
 use quorate_api::names::annotation;
 use quorate_api::version::Version;
 
+use crate::plan::remediation;
 use crate::situation::{Replica, Situation};
 use crate::wait::Wait;
 
@@ -26,7 +27,9 @@ pub(crate) fn check(situation: &Situation, leaving: Option<&str>) -> Result<(), 
 /// A repair goes on beside unhealthy Machines, but it needs an API server to join, and joins come one at a time.
 pub(crate) fn check_for_repair(situation: &Situation) -> Result<(), Wait> {
     let serves = situation.staying().any(|replica| situation.health.serving.contains(replica.name()));
-    let one_joins = situation.staying().any(|replica| situation.may_still_join(replica.machine));
+    let one_joins = situation.staying().any(|replica| {
+        situation.may_still_join(replica.machine) || remediation::is_expected(situation, replica.machine)
+    });
     if serves && !one_joins { Ok(()) } else { check(situation, None) }
 }
 
@@ -44,7 +47,11 @@ pub(crate) fn check_topology(situation: &Situation) -> Result<(), Wait> {
 
 /// The first health condition that is not True.
 pub(crate) fn blocker(situation: &Situation, replica: &Replica) -> Option<(MachineCondition, Verdict)> {
-    MachineCondition::health(situation.spec().has_stacked_etcd()).find_map(|condition| {
+    // The label and the taint show that kubeadm has finished. Later on, an operator may well take the taint off.
+    let counts = |kind: &MachineCondition| {
+        *kind != MachineCondition::NodeKubeadmLabelsAndTaintsSet || situation.is_young(replica.machine)
+    };
+    MachineCondition::health(situation.spec().has_stacked_etcd()).filter(counts).find_map(|condition| {
         match situation.health.verdict(replica.name(), condition) {
             Some(verdict) if verdict.is_true() => None,
             Some(verdict) => Some((condition, verdict.clone())),

@@ -219,7 +219,7 @@ impl fmt::Display for Wait {
                 }
                 Wait::LastMachine { .. } => write!(
                     f,
-                    "Unhealthy Machine {machine} stays, since no other has a working API server and etcd voter"
+                    "Unhealthy Machine {machine} stays, since no other has a working etcd voter and control-plane pods"
                 ),
                 other => write!(f, "Unhealthy Machine {machine} stays. {other}"),
             },

@@ -122,7 +122,9 @@ impl Pass<'_> {
                     again = Some(self.memory.pace.after_step());
                     // The snapshot is out of date now, so the next pass publishes. But a new control plane's first
                     // status must be older than its first Machine, to show later that none was lost.
-                    if !objects.machines.is_empty() || control_plane.status.observed_generation.is_some() {
+                    // And steps that never end must not keep the status from being written.
+                    let has_status = !objects.machines.is_empty() || control_plane.status.observed_generation.is_some();
+                    if has_status && again == Some(Duration::ZERO) {
                         return again.unwrap_or_default();
                     }
                 }

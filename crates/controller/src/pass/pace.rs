@@ -28,7 +28,7 @@ pub(super) struct Pace {
 impl Pace {
     pub(super) fn after_step(&mut self) -> Duration {
         *self = Pace { steps: self.steps.saturating_add(1), ..Pace::default() };
-        if self.steps > BURST { Duration::from_secs(1) } else { Duration::ZERO }
+        (Duration::from_secs(1) * self.steps.saturating_sub(BURST)).min(IDLE)
     }
 
     /// The pause before a step is tried again, and whether its failure is so ordinary that nobody need hear of it.

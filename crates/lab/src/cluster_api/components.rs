@@ -11,7 +11,11 @@ use crate::Object;
 use crate::crds::CLUSTERCTL_LABEL;
 
 /// clusterctl's variables that do not keep their default.
-const VARIABLES: [(&str, &str); 2] = [("CLUSTER_TOPOLOGY", "true"), ("EXP_MACHINE_TAINT_PROPAGATION", "true")];
+const VARIABLES: [(&str, &str); 3] = [
+    ("CLUSTER_TOPOLOGY", "true"),
+    ("EXP_KUBEADM_BOOTSTRAP_FORMAT_IGNITION", "true"),
+    ("EXP_MACHINE_TAINT_PROPAGATION", "true"),
+];
 
 pub(crate) struct Components {
     /// All but what only a Pod needs.

@@ -5,6 +5,7 @@ use quorate_api::condition::ControlPlaneCondition;
 use quorate_api::etcd::{Claim, Member, Membership};
 use quorate_api::health::KubeadmConfigMap;
 use quorate_api::kubeadm::Form;
+use quorate_api::names::annotation;
 
 use super::{GO_ON, Plan, Stage, act, create, leftovers, members, remediation, scale, wait};
 use crate::situation::Situation;
@@ -96,7 +97,10 @@ fn serve(situation: &Situation, machine: &Machine) -> Result<Step, Wait> {
 /// The first Machine, whose `kubeadm init` came to nothing.
 pub(super) fn never_started(situation: &Situation, machine: &Machine) -> bool {
     let health = situation.health;
-    let joined_one = situation.objects.config_of(machine).is_some_and(|config| config.spec.form() == Form::Join);
+    // Both of these outlast a restore. An expiry was read from an API server that ran.
+    let has_history = situation.objects.config_of(machine).is_some_and(|config| {
+        config.spec.form() == Form::Join || config.metadata.has_annotation(annotation::CERTIFICATES_EXPIRY)
+    });
     // Silence means little if the status may have been lost since the host came up.
     let initialized =
         situation.objects.control_plane.status.conditions.get(ControlPlaneCondition::Initialized.as_str());
@@ -105,7 +109,7 @@ pub(super) fn never_started(situation: &Situation, machine: &Machine) -> bool {
     let always_silent =
         !health.api_answered && machine.node_name().is_none() && (watched_from_birth || !machine.has_host());
     let shows_no_cluster = health.kubeadm_config == KubeadmConfigMap::Absent || always_silent;
-    !situation.is_initialized() && situation.replicas.len() == 1 && !joined_one && shows_no_cluster
+    !situation.is_initialized() && situation.replicas.len() == 1 && !has_history && shows_no_cluster
 }
 
 /// Its member; or one that nobody else could own, which would be a stray as soon as the Machine is gone.

@@ -21,7 +21,8 @@ const LASTING: [&str; 3] = [annotation::HOOK, annotation::CLONED_FROM_NAME, anno
 
 pub(super) fn update(situation: &Situation) -> Option<Step> {
     let wanted = desired::metadata(&situation.objects.control_plane);
-    situation.machines().find_map(|machine| {
+    let (leaving, staying): (Vec<_>, Vec<_>) = situation.machines().partition(|machine| machine.is_deleting());
+    leaving.into_iter().chain(staying).find_map(|machine| {
         let step = Action::UpdateMachine { machine: machine.name().to_owned() }.by(writes(situation, machine, &wanted));
         (!step.writes.is_empty()).then_some(step)
     })

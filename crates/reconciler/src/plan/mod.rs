@@ -41,6 +41,11 @@ impl Situation<'_> {
         }
     }
 
+    /// What the Machines wait for, whatever upkeep is due.
+    pub(crate) fn underlying_wait(&self) -> Option<Wait> {
+        if let Some(Plan::Wait(wait)) = self.priorities().break_value() { Some(wait) } else { None }
+    }
+
     fn priorities(&self) -> Stage {
         lifecycle::pause(self)?;
         lifecycle::deletion(self)?;

@@ -14,18 +14,17 @@ use crate::wait::Wait;
 
 pub(super) fn keep_machines(situation: &Situation, cluster: &Cluster) -> Stage {
     adopt(situation, cluster)?;
+    // The CAs of an adopted cluster belong to its first Machine's config, and would go with that Machine.
+    bookkeeping(
+        claim_secrets(situation).filter(|(secret, _)| secret.controller().is_some()).map(|(_, write)| write).collect(),
+    )?;
     let unhooked = situation.machines().filter(|machine| !machine.has_hook() && !machine.is_deleting());
     bookkeeping(unhooked.map(|machine| Write::AddHook(Kind::Machine.target(&machine.metadata))).collect())
 }
 
 pub(super) fn keep_secrets_and_template(situation: &Situation, cluster: &Cluster) -> Stage {
     let objects = situation.objects;
-    let mut writes = Vec::new();
-    for secret in objects.secrets.values() {
-        if secret.managed && !secret.metadata.is_controlled_by(&objects.control_plane.metadata) {
-            writes.push(take_control(situation, Kind::Secret, &secret.metadata));
-        }
-    }
+    let mut writes: Vec<Write> = claim_secrets(situation).map(|(_, write)| write).collect();
     if let Template::Found(template) = &objects.template
         && !template.metadata.is_owned_by(&cluster.metadata)
     {
@@ -33,6 +32,12 @@ pub(super) fn keep_secrets_and_template(situation: &Situation, cluster: &Cluster
         writes.push(with_owner(kind, &template.metadata, cluster.as_owner()));
     }
     bookkeeping(writes)
+}
+
+fn claim_secrets<'a>(situation: &'a Situation) -> impl Iterator<Item = (&'a Meta, Write)> {
+    let managed = situation.objects.secrets.values().filter(|secret| secret.managed).map(|secret| &secret.metadata);
+    let unclaimed = managed.filter(|secret| !secret.is_controlled_by(&situation.objects.control_plane.metadata));
+    unclaimed.map(|secret| (secret, take_control(situation, Kind::Secret, secret)))
 }
 
 fn bookkeeping(writes: Vec<Write>) -> Stage {

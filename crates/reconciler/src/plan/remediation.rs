@@ -14,27 +14,37 @@ use crate::situation::Situation;
 use crate::step::{Action, Kind, Step, Write};
 use crate::wait::Wait;
 
-fn is_annotated(situation: &Situation, machine: &Machine) -> bool {
-    // On every new Machine, it would ask for replacements without end.
-    let is_inherited =
-        situation.spec().machine_template.metadata.annotations.contains_key(annotation::REMEDIATE_MACHINE);
-    machine.metadata.has_annotation(annotation::REMEDIATE_MACHINE) && !is_inherited
+fn is_annotated(machine: &Machine) -> bool {
+    let (own, key) = (&machine.metadata, annotation::REMEDIATE_MACHINE);
+    // One that came from the machine template would ask for replacements without end.
+    own.has_annotation(key) && !own.ours.annotations.contains(key)
 }
 
-pub(crate) fn is_marked(situation: &Situation, machine: &Machine) -> bool {
-    let is_false = |kind| machine.status.conditions.status(kind) == Status::False;
-    is_annotated(situation, machine) || (is_false(HEALTH_CHECK_SUCCEEDED) && is_false(OWNER_REMEDIATED))
+pub(crate) fn is_marked(machine: &Machine) -> bool {
+    let conditions = &machine.status.conditions;
+    // A health check reads the annotation itself, and may have another remedy or a reason to hold back.
+    if conditions.get(HEALTH_CHECK_SUCCEEDED).is_some() {
+        return [HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED].iter().all(|kind| conditions.status(kind) == Status::False);
+    }
+    let is_exempt =
+        [annotation::PAUSED, annotation::SKIP_REMEDIATION].iter().any(|key| machine.metadata.has_annotation(key));
+    is_annotated(machine) && !is_exempt
+}
+
+/// Whether it has yet to join, however long that takes, and nobody has given up on it.
+pub(crate) fn is_expected(situation: &Situation, machine: &Machine) -> bool {
+    !situation.has_joined(machine) && !is_marked(machine)
 }
 
 /// Removes the first marked Machine that may go. If none may, it passes on why the first may not.
 pub(super) fn repair(situation: &Situation) -> Stage<Option<Wait>> {
     let mut marked: Vec<&Machine> =
-        situation.machines().filter(|machine| !machine.is_deleting() && is_marked(situation, machine)).collect();
+        situation.machines().filter(|machine| !machine.is_deleting() && is_marked(machine)).collect();
     // The sort is stable, so the oldest of equals is first.
     marked.sort_by_cached_key(|machine| {
         let health = MachineCondition::health(situation.spec().has_stacked_etcd());
         let health: Vec<bool> = health.map(|condition| situation.health.holds(machine.name(), condition)).collect();
-        (!is_annotated(situation, machine), machine.node_name().is_some(), health)
+        (!is_annotated(machine), machine.node_name().is_some(), health)
     });
     let mut blocked = None;
     for machine in marked.into_iter().filter(|machine| !awaits_full_strength(situation, machine)) {
@@ -47,11 +57,12 @@ pub(super) fn repair(situation: &Situation) -> Stage<Option<Wait>> {
 }
 
 fn awaits_full_strength(situation: &Situation, machine: &Machine) -> bool {
-    let is_short =
-        situation.replicas.len() < situation.spec().replicas() || situation.machines().any(Machine::is_deleting);
-    let another_joins =
-        situation.machines().any(|other| situation.may_still_join(other) && !is_marked(situation, other));
-    situation.is_sound(machine) && (is_short || another_joins)
+    let (sound, replicas) =
+        (situation.machines().filter(|it| situation.is_sound(it)).count(), situation.spec().replicas());
+    // It may be the failed replacement that a deletion waits for.
+    let is_useless_surplus = sound > replicas && !situation.health.serving.contains(machine.name());
+    let is_in_flux = situation.machines().any(|other| other.is_deleting() || is_expected(situation, other));
+    situation.is_sound(machine) && !is_useless_surplus && (sound < replicas || is_in_flux)
 }
 
 fn removal(situation: &Situation, machine: &Machine) -> Result<Step, Wait> {
@@ -76,12 +87,22 @@ fn removal(situation: &Situation, machine: &Machine) -> Result<Step, Wait> {
 }
 
 fn may_go(situation: &Situation, machine: &Machine) -> Result<(), Wait> {
-    create::means(situation)?;
+    let spec = create::means(situation)?;
     if hook::never_started(situation, machine) {
         return Ok(());
     }
     members::steady(situation)?;
-    members::may_spare(situation, machine)
+    members::may_spare(situation, machine)?;
+    if situation.is_sound(machine) {
+        // Nothing that works is given up unless its replacement can be made.
+        create::sync_kubeadm_config(situation, spec)?;
+    }
+    // Without a controller manager, no Machine could ever join again.
+    let runs_all =
+        |it: &Machine| MachineCondition::KUBERNETES_PODS.iter().all(|pod| situation.health.holds(it.name(), *pod));
+    let is_last =
+        runs_all(machine) && !situation.machines().any(|other| other.name() != machine.name() && runs_all(other));
+    if is_last { Err(Wait::LastMachine { machine: machine.name().to_owned() }) } else { Ok(()) }
 }
 
 fn records<'a>(situation: &Situation<'a>) -> &'a [RemediationRecord] {
@@ -133,15 +154,15 @@ fn retry_count(situation: &Situation, machine: &Machine) -> Result<i32, Wait> {
 fn unanswered(situation: &Situation, name: &str) -> Option<usize> {
     let named = records(situation).iter().position(|record| record.replacement.as_deref() == Some(name));
     named.or_else(|| {
-        records(situation)
-            .iter()
-            .position(|record| record.replacement.is_none() && !exists(situation, &record.removal.machine))
+        records(situation).iter().position(|record| {
+            record.replacement.is_none() && is_recent(situation, record) && !exists(situation, &record.removal.machine)
+        })
     })
 }
 
 /// Whether a Machine of this name would make up for an unhealthy one, and so needs only the quorum test.
 pub(super) fn is_repair(situation: &Situation, name: &str) -> bool {
-    let any_marked = situation.machines().any(|machine| is_marked(situation, machine));
+    let any_marked = situation.machines().any(is_marked);
     situation.replicas.len() < situation.spec().replicas() && (any_marked || unanswered(situation, name).is_some())
 }
 
@@ -157,7 +178,7 @@ pub(super) fn clear_marks(situation: &Situation) -> Option<Step> {
     let clear = |machine: &Machine| {
         let conditions = &machine.status.conditions;
         let position = conditions.0.iter().position(|it| it.kind == OWNER_REMEDIATED && it.status == Status::False)?;
-        let has_recovered = !machine.is_deleting() && !is_marked(situation, machine);
+        let has_recovered = !machine.is_deleting() && !is_marked(machine);
         has_recovered.then(|| Write::RemoveCondition(Kind::Machine.target(&machine.metadata), position))
     };
     Some(Action::Bookkeeping.by(situation.machines().filter_map(clear))).filter(|step| !step.writes.is_empty())
@@ -165,7 +186,7 @@ pub(super) fn clear_marks(situation: &Situation) -> Option<Step> {
 
 /// `OwnerRemediated`, for a Machine that is marked.
 pub(crate) fn verdict(situation: &Situation, machine: &Machine) -> Option<Verdict> {
-    if !is_marked(situation, machine) {
+    if !is_marked(machine) {
         return None;
     }
     if machine.is_deleting() {

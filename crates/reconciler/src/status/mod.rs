@@ -62,7 +62,11 @@ impl Situation<'_> {
     pub fn publication(&self, plan: &Plan, failure: Option<&str>) -> Publication {
         let control_plane = &self.objects.control_plane;
         let doing = failure.map_or_else(|| plan.to_string(), |failure| format!("{plan}: {failure}"));
-        let settled = Verdict { status: (*plan == Plan::Settled).into(), reason: plan.reason(), message: doing };
+        let (reason, message) = match self.underlying_wait().filter(|_| matches!(plan, Plan::Step(_))) {
+            Some(wait) => (wait.reason().as_str(), format!("{wait}. Meanwhile: {doing}")),
+            None => (plan.reason(), doing),
+        };
+        let settled = Verdict { status: (*plan == Plan::Settled).into(), reason, message };
         let paused =
             if self.objects.is_paused() { Verdict::yes(Reason::Paused) } else { Verdict::no(Reason::NotPaused, "") };
         let is_paused = paused.is_true();

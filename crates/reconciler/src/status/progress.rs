@@ -58,7 +58,7 @@ pub(super) fn verdicts(situation: &Situation, plan: &Plan, doing: &str) -> [(Con
 }
 
 fn remediating(situation: &Situation, doing: &str) -> Verdict {
-    let awaits = |replica: &&Replica| remediation::is_marked(situation, replica.machine);
+    let awaits = |replica: &&Replica| remediation::is_marked(replica.machine);
     match text::list(situation.replicas.iter().filter(awaits).map(Replica::name), ", ") {
         names if names.is_empty() => Verdict::no(Reason::NotRemediating, ""),
         names => Verdict::new(Status::True, Reason::Remediating, format!("Awaiting remediation: {names}. {doing}")),

@@ -52,7 +52,7 @@ fn the_most_broken_goes_first_unless_a_person_has_chosen() {
     five().marked("b1").marked("a1").expect("RemediateMachine", "a1");
     scheduler.expect("RemediateMachine", "b1");
     scheduler.clone().dead("b2").expect("RemediateMachine", "b2");
-    scheduler.dead("b2").annotated("c1", annotation::REMEDIATE_MACHINE).expect("RemediateMachine", "c1");
+    scheduler.annotated("c1", annotation::REMEDIATE_MACHINE).expect("RemediateMachine", "c1");
     assert_eq!(five().dead("a1").writes(), ["record the remediation", "delete Machine a1"]);
 }
 
@@ -60,13 +60,17 @@ fn the_most_broken_goes_first_unless_a_person_has_chosen() {
 fn no_remediation_costs_quorum_or_the_last_api_server() {
     let three = || World::settled("a1 b1 c1");
     let sound = three().etcd_down("b1").marked("a1");
-    sound.expect("RemediationBlocked", "1 of 2 etcd voters");
-    assert_eq!(sound.clone().owner_remediated("a1"), "CannotBeRemediated");
+    sound.expect("MachineNotHealthy", "b1");
     sound.marked("b1").annotated("a1", annotation::REMEDIATE_MACHINE).expect("RemediateMachine", "b1");
+    let no_manager =
+        |world: World, name| world.condition(name, MachineCondition::ControllerManagerPodHealthy, Status::False);
+    let last_whole = ["b1", "c1"].into_iter().fold(three(), no_manager).marked("a1");
+    last_whole.expect("RemediationBlocked", "no other has");
+    assert_eq!(last_whole.owner_remediated("a1"), "CannotBeRemediated");
     let silent =
         three().dead("a1").dead("b1").change(|world| world.health.etcd = Etcd::Unknown("no answer".to_owned()));
     silent.expect("RemediationBlocked", "a1 stays, since etcd shows no quorum: no answer");
-    World::settled("a1").marked("a1").expect("RemediationBlocked", "no other has a working API server");
+    World::settled("a1").marked("a1").expect("RemediationBlocked", "no other has a working etcd voter");
     // The way out of that is to grow.
     World::settled("a1").marked("a1").edit(json!({"replicas": 3})).expect("CreateMachine", "");
 }
@@ -122,4 +126,55 @@ fn a_machine_that_recovers_is_unmarked() {
     world.machine("a1").status.conditions.0.iter_mut().find(|it| it.kind == "HealthCheckSucceeded").unwrap().status =
         Status::True;
     assert_eq!(world.writes(), ["remove a condition of Machine a1"]);
+}
+
+#[test]
+fn a_replacement_that_is_slow_or_has_failed_does_not_count_as_strength() {
+    let limits = json!({"remediation": {"maxRetry": 0}});
+    let two = || World::settled("a1 b1 c1").edit(limits.clone()).marked("a1").marked("b1");
+    two().replaced_in_vain("a1").0.later(20).expect("RemediationRetriesSpent", "");
+    two()
+        .recorded()
+        .member_removed("a1")
+        .gone("a1")
+        .booting("a2", Some("a"))
+        .later(20)
+        .expect("MachineNotHealthy", "a2");
+    let short_by_two = World::settled("a1 b1 c1").edit(json!({"replicas": 5})).marked("a1");
+    short_by_two.booting("a2", Some("a")).later(20).expect("MachineNotHealthy", "a2");
+}
+
+#[test]
+fn the_last_machines_replacement_is_remediated_if_it_votes_and_never_serves() {
+    let world = World::settled("a1").with("b1").condition("b1", MachineCondition::APIServerPodHealthy, Status::False);
+    world.deleted("a1").marked("b1").expect("RemediateMachine", "b1");
+}
+
+#[test]
+fn the_annotation_gives_way_to_a_health_check_a_pause_and_its_own_template() {
+    let asked = || World::settled("a1 b1 c1").annotated("a1", annotation::REMEDIATE_MACHINE);
+    for exemption in [annotation::PAUSED, annotation::SKIP_REMEDIATION] {
+        asked().annotated("a1", exemption).expect("Settled", "");
+    }
+    let by_other_means =
+        Condition { kind: "HealthCheckSucceeded".to_owned(), status: Status::False, ..Condition::default() };
+    asked().change(|world| world.machine("a1").status.conditions.0.push(by_other_means)).expect("Settled", "");
+    let mut inherited = asked();
+    inherited.machine("a1").metadata.ours.annotations.insert(annotation::REMEDIATE_MACHINE.to_owned());
+    inherited.expect("UpdateMachine", "a1");
+}
+
+#[test]
+fn a_restored_first_machine_that_once_served_is_not_taken_for_a_failed_start() {
+    let mut restored = World::empty(1).published().booting("a1", Some("a")).marked("a1");
+    restored.config("a1").metadata.annotations.insert(annotation::CERTIFICATES_EXPIRY.to_owned(), String::new());
+    restored.expect("RemediationBlocked", "a1");
+}
+
+#[test]
+fn an_adopted_clusters_authority_is_taken_over_before_any_machine_goes() {
+    let mut world = World::settled("a1 b1 c1").dead("a1").deleted("a1");
+    world.objects.secrets.get_mut(&crate::SecretKind::Ca).unwrap().metadata.owner_references[0].uid =
+        "config".to_owned();
+    assert_eq!(world.writes(), ["set the owners of Secret c-ca"]);
 }

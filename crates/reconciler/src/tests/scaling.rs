@@ -51,8 +51,10 @@ fn max_surge_decides_whether_a_rollout_starts_with_a_create_or_a_delete() {
 }
 
 #[test]
-fn any_condition_that_is_not_true_blocks_and_is_named() {
-    for condition in MachineCondition::health(true) {
+fn any_pod_or_member_condition_that_is_not_true_blocks_and_is_named() {
+    for condition in
+        MachineCondition::health(true).filter(|kind| *kind != MachineCondition::NodeKubeadmLabelsAndTaintsSet)
+    {
         for status in [Status::False, Status::Unknown] {
             let detail = format!("Machine b1 is not healthy: {condition} is {status:?} (Failed: it broke)");
             three().upgrade().condition("b1", condition, status).expect("MachineNotHealthy", &detail);

@@ -92,3 +92,24 @@ fn a_rollout_waits_for_its_topologys_version_or_the_step_towards_it() {
     with("v1.35.0", NEW).expect("WaitingForTopology", NEW);
     with("v1.35.0", NEW).upgrade().expect("CreateMachine", NEW);
 }
+
+#[test]
+fn upkeep_that_fails_does_not_hide_what_the_machines_wait_for() {
+    let world = World::settled("a1 b1 c1")
+        .etcd_down("b1")
+        .edit(json!({"machineTemplate": {"metadata": {"labels": {"new": "1"}}}}));
+    let status = world.situation().publication(&world.plan(), Some("refused")).status.unwrap();
+    let settled = status.conditions.get("Settled").unwrap();
+    assert!(settled.reason == "MachineNotHealthy" && settled.message.ends_with("in place: refused"), "{settled:?}");
+}
+
+#[test]
+fn a_missing_taint_holds_a_rollout_only_while_kubeadm_may_be_running() {
+    use quorate_api::condition::{MachineCondition, Status};
+    let untainted = World::empty(1)
+        .with("a1")
+        .condition("a1", MachineCondition::NodeKubeadmLabelsAndTaintsSet, Status::False)
+        .upgrade();
+    untainted.expect("MachineNotHealthy", "a1");
+    untainted.later(11).expect("CreateMachine", NEW);
+}

@@ -13,8 +13,9 @@ use rustls::pki_types::ServerName;
 use super::tls;
 use super::tunnel::Tunnels;
 
-/// The pass waits for this, and has more urgent things to do.
-const DEADLINE: Duration = Duration::from_secs(1);
+/// The pass waits for this, and has more urgent things to do. A distant cluster needs the longer one.
+const FIRST_DEADLINE: Duration = Duration::from_secs(1);
+const LATER_DEADLINE: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
@@ -29,15 +30,16 @@ impl Expiries {
         let mut asking = Vec::new();
         for &(node, port) in servers {
             let known = before.get(node).copied().filter(|known| known.err().is_none_or(|at| at.elapsed() < RETRY));
+            let is_retry = before.contains_key(node);
             asking.push(async move {
-                let outcome = match known {
-                    Some(known) => known,
-                    None => tokio::time::timeout(DEADLINE, ask(tunnels, node, port))
-                        .await
-                        .ok()
-                        .flatten()
-                        .ok_or_else(Instant::now),
-                };
+                if let Some(known) = known {
+                    return (node.to_owned(), known);
+                }
+                let deadline = if is_retry { LATER_DEADLINE } else { FIRST_DEADLINE };
+                let outcome = tokio::time::timeout(deadline, ask(tunnels, node, port)).await.ok().flatten().ok_or_else(Instant::now);
+                if outcome.is_err() && is_retry {
+                    tracing::warn!("The certificate of pod kube-apiserver-{node} cannot be read on port {port}, so its expiry is not known");
+                }
                 (node.to_owned(), outcome)
             });
         }
