@@ -63,7 +63,7 @@ async fn an_upgrade_waits_for_a_sick_member_and_survives_kills() -> Result<()> {
         bench.demo().reaches("SpecValid", "VersionSkipsMinor").await?.contains("more than one minor above Machine")
     );
     assert_eq!(bench.watcher.history().created(), [""; 0]);
-    Ok(())
+    bench.finish().await
 }
 
 #[tokio::test]
@@ -100,5 +100,6 @@ async fn each_member_is_asked_itself_and_deleted_machines_are_replaced() -> Resu
         .objects(Kind::EVENT)
         .wait_for("the stray's removal", DEADLINE, |events| events.iter().any(is_removal))
         .await?;
-    bench.settles().await.map(drop)
+    bench.settles().await?;
+    bench.finish().await
 }

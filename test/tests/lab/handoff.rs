@@ -45,5 +45,5 @@ async fn an_upgrade_ends_well_while_the_leader_changes_every_two_seconds() -> Re
     };
     assert_eq!((changes?, bench.zones(), writer.finish().await?.lost), ((3, 3), vec![1, 1, 1], 0));
     assert!(handoffs >= 5, "{handoffs} hand-offs");
-    Ok(())
+    bench.finish().await
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use quorate_lab::{Kind, Object, Objects, Options};
+use quorate_lab::{Kind, Options};
 use quorate_test::{DEADLINE, strictest_crds};
 use serde_json::{Value, json};
 
@@ -33,7 +33,7 @@ async fn create_scale_upgrade_and_delete() -> Result<()> {
     let refused: Vec<_> =
         bench.lab.controller_requests()?.into_iter().filter(|it| matches!(it.code, 400 | 403 | 422)).collect();
     assert!(refused.is_empty(), "{refused:#?}");
-    bench.watcher.check().await
+    bench.finish().await
 }
 
 #[tokio::test]
@@ -57,9 +57,7 @@ async fn each_kind_of_difference_rolls_every_machine_once_and_then_nothing_is_wr
     for edit in edits {
         assert_eq!((bench.edit(edit()).await?, bench.zones()), ((3, 3), vec![1, 1, 1]), "{}", edit());
     }
-    let workload = Objects::namespaced(&bench.lab.workload_client("demo").await?, Kind::CONFIG_MAP, "kube-system");
-    let stored: Value =
-        serde_saphyr::from_str(workload.get("kubeadm-config").await?["data"]["ClusterConfiguration"].text())?;
+    let stored = bench.cluster_configuration().await?;
     assert_eq!(
         (&stored["apiServer"]["extraArgs"], &stored["kubernetesVersion"]),
         (&flags["apiServer"]["extraArgs"], &json!(NEW))
@@ -69,5 +67,5 @@ async fn each_kind_of_difference_rolls_every_machine_once_and_then_nothing_is_wr
     let before = bench.lab.controller_writes()?.len();
     tokio::time::sleep(Duration::from_mins(1)).await;
     assert_eq!(bench.lab.controller_writes()?[before..].iter().map(|write| &write.uri).collect::<Vec<_>>(), [""; 0]);
-    Ok(())
+    bench.finish().await
 }

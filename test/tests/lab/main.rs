@@ -2,20 +2,35 @@
 
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test may panic")]
 
+mod external_etcd;
 mod faults;
 mod handoff;
 mod lifecycle;
+mod remediation;
 mod single_replica;
+mod upkeep;
 
 use anyhow::Result;
-use quorate_lab::{ClusterManifest, Controller, ControllerOptions, History, Kind, Lab, Object, Options, Watcher};
+use quorate_lab::{
+    ClusterManifest, Controller, ControllerOptions, History, Kind, Lab, Object, Objects, Options, Watcher,
+};
 use quorate_test::{DEADLINE, Subject};
 use serde_json::{Value, json};
 
 const OLD: &str = "v1.33.4";
 const NEW: &str = "v1.34.3";
+const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";
 
-/// A lab with one settled cluster, `demo`, whose Nodes are not named as its Machines are.
+/// A cluster `demo`, whose Nodes are not named as its Machines are.
+fn manifest(replicas: u32) -> Result<ClusterManifest> {
+    Ok(ClusterManifest::new("demo", replicas, OLD)?.with_node_name_prefix("ip-"))
+}
+
+fn is_control_plane(object: &Value) -> bool {
+    object["metadata"]["labels"]["cluster.x-k8s.io/control-plane"].is_string()
+}
+
+/// A lab with the cluster `demo`. Its logs are kept unless the test gets to [`Bench::finish`].
 struct Bench {
     controller: Controller,
     watcher: Watcher,
@@ -23,22 +38,58 @@ struct Bench {
 }
 
 impl Bench {
+    /// Returns once the cluster has settled.
     async fn start(replicas: u32, options: Options) -> Result<Bench> {
-        let lab = Lab::start(options).await?;
-        let controller = lab.start_controller(ControllerOptions::default()).await?;
-        let watcher = lab.watch("demo").await?;
-        lab.apply(&ClusterManifest::new("demo", replicas, OLD)?.with_node_name_prefix("ip-").to_string()).await?;
-        let bench = Bench { controller, watcher, lab };
+        let bench = Bench::create(Lab::start(options).await?, &manifest(replicas)?, |_, _| {}).await?;
         bench.settles().await?;
         Ok(bench)
+    }
+
+    /// `amend` is given the kind and the spec of each object before it is applied.
+    async fn create(lab: Lab, manifest: &ClusterManifest, amend: impl Fn(&str, &mut Value)) -> Result<Bench> {
+        lab.keep_logs(true);
+        let controller = lab.start_controller(ControllerOptions::default()).await?;
+        let watcher = lab.watch("demo").await?;
+        let mut objects = manifest.objects();
+        for object in &mut objects {
+            amend(object["kind"].clone().text(), &mut object["spec"]);
+        }
+        lab.apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()).await?;
+        Ok(Bench { controller, watcher, lab })
+    }
+
+    async fn finish(&self) -> Result<()> {
+        self.watcher.check().await?;
+        self.lab.keep_logs(false);
+        Ok(())
     }
 
     fn demo(&self) -> Subject<'_> {
         Subject { management: &self.lab, name: "demo" }
     }
 
+    /// The control plane's, oldest first.
     async fn machines(&self) -> Result<Vec<String>> {
-        self.demo().names(Kind::MACHINE).await
+        self.names(Kind::MACHINE).await
+    }
+
+    async fn names(&self, kind: Kind) -> Result<Vec<String>> {
+        Ok(self.demo().owned(kind).await?.iter().filter(|it| is_control_plane(it)).map(|it| it.name().into()).collect())
+    }
+
+    /// `None` removes the annotation.
+    async fn annotate(&self, kind: Kind, name: &str, key: &str, value: Option<&str>) -> Result<()> {
+        self.lab.objects(kind).patch(name, json!({"metadata": {"annotations": {key: value}}})).await.map(drop)
+    }
+
+    /// Objects in the workload cluster's `kube-system`.
+    async fn workload(&self, kind: Kind) -> Result<Objects> {
+        Ok(Objects::namespaced(&self.lab.workload_client("demo").await?, kind, "kube-system"))
+    }
+
+    async fn cluster_configuration(&self) -> Result<Value> {
+        let stored = self.workload(Kind::CONFIG_MAP).await?.get("kubeadm-config").await?;
+        Ok(serde_saphyr::from_str(stored["data"]["ClusterConfiguration"].text())?)
     }
 
     /// Waits for `Settled`, checks that it is true, and returns what happened since it last was.
@@ -50,23 +101,21 @@ impl Bench {
             assert_eq!(&status[counter], replicas, "{counter}");
         }
         assert_eq!(status["versions"], json!([{"version": control_plane["spec"]["version"], "replicas": replicas}]));
-        assert!(
-            ["Available", "EtcdClusterHealthy", "ControlPlaneComponentsHealthy"]
-                .iter()
-                .all(|kind| control_plane.is_true(kind))
-        );
+        assert!(control_plane.is_true("Available") && control_plane.is_true("ControlPlaneComponentsHealthy"));
 
         let sorted = |mut names: Vec<String>| {
             names.sort();
             names
         };
         let machines = sorted(self.machines().await?);
-        assert_eq!(
-            sorted(self.watcher.members().into_iter().map(|member| member.machine.unwrap_or_default()).collect()),
-            machines
-        );
+        let members = sorted(self.watcher.members().into_iter().map(|it| it.machine.unwrap_or_default()).collect());
+        if control_plane.pointer("/spec/kubeadmConfigSpec/clusterConfiguration/etcd/external").is_some() {
+            assert_eq!(members, [""; 0]);
+        } else {
+            assert_eq!((&members, control_plane.is_true("EtcdClusterHealthy")), (&machines, true));
+        }
         for kind in [Kind::KUBEADM_CONFIG, Kind::LAB_MACHINE] {
-            assert_eq!(sorted(self.demo().names(kind).await?), machines, "{}", kind.name);
+            assert_eq!(sorted(self.names(kind).await?), machines, "{}", kind.name);
         }
         Ok(self.watcher.take_history())
     }
@@ -90,7 +139,7 @@ impl Bench {
 
     /// Waits for a Machine that is none of these, and returns its name.
     async fn machine_beyond(&self, known: &[String]) -> Result<String> {
-        let is_new = |it: &Value| known.iter().all(|name| name != it.name());
+        let is_new = |it: &Value| is_control_plane(it) && known.iter().all(|name| name != it.name());
         let all =
             self.lab.objects(Kind::MACHINE).wait_for("a new Machine", DEADLINE, |all| all.iter().any(is_new)).await?;
         Ok(all.iter().find(|it| is_new(it)).unwrap().name().to_owned())

@@ -40,5 +40,5 @@ async fn the_only_machine_survives_failed_upgrades_its_own_deletion_and_the_loss
 
     assert_eq!(bench.edit(json!({"version": NEW})).await?, (1, 1));
     assert_eq!(writer.finish().await?.lost, 0);
-    Ok(())
+    bench.finish().await
 }
