@@ -39,6 +39,11 @@ async fn a_worker_joins_a_machine_survives_faults_and_nothing_is_left_on_the_hos
     let stored = || bench.etcdctl(machine, &["get", "kept", "--command-timeout=1s"]).map(|it| it["count"].clone());
     for fault in [Fault::EtcdDown, Fault::PowerOff] {
         bench.lab.inject(machine, fault).await?;
+        if fault == Fault::EtcdDown {
+            let log = bench.lab.dir().join(format!("logs/{machine}/kubelet.log"));
+            let has_tried = || Ok(fs::read_to_string(&log)?.contains("the fault etcd-down is in effect").then_some(()));
+            until("the kubelet to fail to restart etcd", async || has_tried()).await.unwrap();
+        }
         assert!(stored().is_err(), "etcd answers in spite of {fault:?}");
         bench.lab.clear(machine, fault).await?;
         assert_eq!(until("etcd to be back", async || Ok(stored().ok())).await.unwrap(), 1);
