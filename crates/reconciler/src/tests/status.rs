@@ -129,3 +129,10 @@ fn figures_give_the_wait_the_margin_and_the_member_nearest_its_own_quota() {
     assert_eq!((figures.etcd_storage, figures.rolling_since), (Some((900, 1000)), Some(world.now)));
     assert!(figures.replicas.contains(&("up_to_date", 1)));
 }
+
+#[test]
+fn a_new_machine_without_a_node_is_joining_even_after_another_was_unhealthy() {
+    let world = World::settled("a1").edit(serde_json::json!({"replicas": 3})).booting("b1", Some("b"));
+    let health = world.health.clone();
+    world.etcd_down("a1").published().change(|world| world.health = health).expect("MachineJoining", "b1");
+}
