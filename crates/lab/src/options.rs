@@ -48,7 +48,7 @@ impl Nodes {
     pub(crate) fn ensure_fit_for_kcp(self) -> Result<()> {
         ensure!(
             self != Self::Process,
-            "--kcp: KCP needs SPDY, which process nodes lack; add --nodes kubeadm or --nodes in-memory"
+            "--kcp: the lab does not run KCP on process nodes; add --nodes kubeadm or --nodes in-memory"
         );
         Ok(())
     }

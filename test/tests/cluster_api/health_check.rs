@@ -46,13 +46,14 @@ async fn with_two_of_three_off_nothing_is_deleted() -> Result<()> {
     let site = three_under_a_health_check(&options).await?;
     let machines = site.machines().await?;
 
-    // Without quorum no Node changes, so the health check marks nothing and the control plane alone can say why.
+    // Without quorum no Node changes, so the health check can mark nothing. It is paused for when the power returns.
     pause(&site, Kind::MACHINE_HEALTH_CHECK, true).await?;
     set_faults(&site, &machines[..2], Fault::PowerOff, true).await?;
-    let unavailable = |it: &Value| it.condition("Available")["status"] == "False" && !it.is_true("Settled");
-    let found = site.lab.objects(Kind::CONTROL_PLANE).wait_for_one(NAME, "bad news", DEADLINE, unavailable).await?;
+    site.demo().reaches("EtcdClusterHealthy", "ConnectionDown").await?;
+    let found = site.lab.objects(Kind::CONTROL_PLANE).get(NAME).await?;
     for kind in ["Available", "Settled"] {
         site.note(&format!("{kind}: {} {}", found.condition(kind)["reason"], found.condition(kind)["message"]));
+        assert!(!found.is_true(kind));
     }
     set_faults(&site, &machines[..2], Fault::PowerOff, false).await?;
     assert_eq!(site.settles("the power is back", |_| true).await?.deleted(), [""; 0]);
