@@ -1,6 +1,7 @@
 //! The gate before a Machine is created or chosen for deletion. It reads only conditions computed in this pass.
 
-use quorate_api::condition::{MachineCondition, Reason, Verdict};
+use quorate_api::cluster_api::Machine;
+use quorate_api::condition::{MachineCondition, Reason, Status, Verdict};
 use quorate_api::names::annotation;
 use quorate_api::version::Version;
 
@@ -16,6 +17,14 @@ pub(crate) fn check(situation: &Situation, leaving: Option<&str>) -> Result<(), 
     else {
         return Ok(());
     };
+    if verdict.reason == Reason::ConnectionDown.as_str() {
+        // That is so of every Machine, and the first may be the only one that is well.
+        let is_down = |machine: &&Machine| {
+            machine.has_host() && machine.status.conditions.status("InfrastructureReady") == Status::False
+        };
+        let hosts_down = situation.machines().filter(is_down).map(|machine| machine.name().to_owned()).collect();
+        return Err(Wait::ClusterUnreachable { cause: verdict.message, hosts_down });
+    }
     let machine = replica.name().to_owned();
     Err(if is_joining(situation, replica) {
         Wait::MachineJoining { machine, condition, verdict }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use quorate_api::condition::{MachineCondition, Reason, Verdict};
+use quorate_api::condition::{MachineCondition, Verdict};
 use quorate_api::etcd::Alarm;
 use quorate_api::names::annotation;
 
@@ -50,6 +50,8 @@ waits! {
     MachineLeaving { machine: String, stage: Option<String> },
     ForeignHook { machine: String, hook: String },
     KubeadmConfigUnusable { fault: String },
+    /// `hosts_down` are the Machines whose infrastructure Cluster API calls not ready.
+    ClusterUnreachable { cause: String, hosts_down: Vec<String> },
     EtcdUnknown { cause: String },
     EtcdAlarm { alarm: Alarm },
     /// One membership change at a time.
@@ -84,6 +86,7 @@ impl WaitReason {
                 | MachinesLost
                 | MachineNotHealthy
                 | KubeadmConfigUnusable
+                | ClusterUnreachable
                 | EtcdUnknown
                 | EtcdAlarm
                 | QuorumAtRisk
@@ -101,11 +104,6 @@ impl Wait {
         #[allow(clippy::enum_glob_use, reason = "a list of variants")]
         use WaitReason::*;
         match self {
-            Wait::MachineJoining { verdict, .. } | Wait::MachineNotHealthy { verdict, .. }
-                if verdict.reason == Reason::ConnectionDown.as_str() =>
-            {
-                true
-            }
             Wait::MachineJoining { condition, .. } | Wait::MachineNotHealthy { condition, .. } => {
                 *condition == MachineCondition::EtcdMemberHealthy
             }
@@ -117,6 +115,7 @@ impl Wait {
                 SpecNotValid
                     | CertificatesNotAvailable
                     | KubeadmConfigUnusable
+                    | ClusterUnreachable
                     | EtcdUnknown
                     | EtcdAlarm
                     | MemberJoining
@@ -175,6 +174,17 @@ impl fmt::Display for Wait {
             }
             Wait::KubeadmConfigUnusable { fault } => {
                 write!(f, "The workload cluster's kube-system/kubeadm-config cannot be updated: {fault}")
+            }
+            Wait::ClusterUnreachable { cause, hosts_down } => {
+                write!(
+                    f,
+                    "No Machine is created or deleted, since the cluster shows no etcd quorum or working API server: {cause}"
+                )?;
+                if hosts_down.is_empty() {
+                    Ok(())
+                } else {
+                    write!(f, ". Bring back the hosts of {}", hosts_down.join(", "))
+                }
             }
             Wait::EtcdUnknown { cause } => write!(f, "etcd's members are not known: {cause}"),
             Wait::EtcdAlarm { alarm: Alarm::NoSpace } => {

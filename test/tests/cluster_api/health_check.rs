@@ -49,7 +49,13 @@ async fn with_two_of_three_off_nothing_is_deleted() -> Result<()> {
     // Without quorum no Node changes, so the health check can mark nothing. It is paused for when the power returns.
     pause(&site, Kind::MACHINE_HEALTH_CHECK, true).await?;
     set_faults(&site, &machines[..2], Fault::PowerOff, true).await?;
-    site.demo().reaches("EtcdClusterHealthy", "ConnectionDown").await?;
+    let advice = format!("Bring back the hosts of {}, {}", machines[0], machines[1]);
+    let reversed = format!("Bring back the hosts of {}, {}", machines[1], machines[0]);
+    let names_both = |it: &Value| {
+        [&advice, &reversed].iter().any(|words| it.condition("Settled")["message"].text().ends_with(*words))
+    };
+    site.lab.objects(Kind::CONTROL_PLANE).wait_for_one(NAME, "both hosts to be named", DEADLINE, names_both).await?;
+    site.demo().says("Settled", "ClusterUnreachable", "no etcd quorum").await?;
     let found = site.lab.objects(Kind::CONTROL_PLANE).get(NAME).await?;
     for kind in ["Available", "Settled"] {
         site.note(&format!("{kind}: {} {}", found.condition(kind)["reason"], found.condition(kind)["message"]));

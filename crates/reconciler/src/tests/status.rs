@@ -136,3 +136,17 @@ fn a_new_machine_without_a_node_is_joining_even_after_another_was_unhealthy() {
     let health = world.health.clone();
     world.etcd_down("a1").published().change(|world| world.health = health).expect("MachineJoining", "b1");
 }
+
+#[test]
+fn a_silent_cluster_names_the_hosts_that_are_down_and_not_the_survivor() {
+    use quorate_api::condition::{Condition, Reason, Status, Verdict};
+    let mut world = World::settled("a1 b1 c1").published();
+    for verdict in world.health.machines.values_mut().flat_map(|verdicts| verdicts.values_mut()) {
+        *verdict = Verdict::unknown(Reason::ConnectionDown, "silence");
+    }
+    for name in ["b1", "c1"] {
+        let down = Condition { kind: "InfrastructureReady".to_owned(), status: Status::False, ..Condition::default() };
+        world.machine(name).status.conditions.0.push(down);
+    }
+    world.expect("ClusterUnreachable", "no etcd quorum or working API server: silence. Bring back the hosts of b1, c1");
+}

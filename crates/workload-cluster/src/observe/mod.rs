@@ -83,7 +83,7 @@ impl Connection {
             }
             Err(error) => Observation::Failed {
                 api_answered: matches!(error, CallError::Refused(_) | CallError::Unreadable(_)),
-                cause: error.to_string(),
+                cause: steady_cause(&error),
             },
         }
     }
@@ -173,6 +173,17 @@ impl Connection {
     }
 }
 
+/// A load balancer with nothing behind it fails now one way and now another, and each new text would be a write.
+fn steady_cause(error: &CallError) -> String {
+    let is_silence = match error {
+        CallError::Unreachable(cause) => ["reset", "eof", "closed", "refused", "pipe", "timed out", "deadline"]
+            .iter()
+            .any(|sign| cause.to_lowercase().contains(sign)),
+        other => matches!(other, CallError::TimedOut),
+    };
+    if is_silence { "nothing answers at its endpoint".to_owned() } else { error.to_string() }
+}
+
 /// A read that survives a load balancer's choice of a dead API server.
 async fn read<T: DeserializeOwned>(client: &kube::Client, call: Call) -> Result<T, CallError> {
     let attempt = |_| async {
@@ -203,6 +214,15 @@ fn self_contained(text: &str) -> Result<kube::Config, ConnectError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_kind_of_silence_reads_the_same() {
+        let cause = |text: &str| steady_cause(&CallError::Unreachable(text.to_owned()));
+        for text in ["tls handshake eof", "Connection reset by peer (os error 104)", "Connection refused"] {
+            assert_eq!(cause(text), steady_cause(&CallError::TimedOut));
+        }
+        assert!(cause("invalid peer certificate: Expired").contains("Expired"));
+    }
 
     #[test]
     fn a_kubeconfig_may_not_name_programs_or_files() {
