@@ -28,7 +28,7 @@ pub(crate) fn check<'a>(objects: &'a Objects, highest_served: Option<&Version>) 
         .map_err(|fault| Verdict::no(Reason::InvalidMachineNaming, format!("spec.machineNaming.template: {fault}")))?;
     if let DryRun::Refused(refusal) = &objects.dry_run {
         let message = explain(refusal);
-        let reason = if message.starts_with("spec.machineTemplate.spec") {
+        let reason = if message.starts_with("spec.machineTemplate.") {
             Reason::InvalidMachineTemplate
         } else {
             Reason::InvalidKubeadmConfig
@@ -123,7 +123,8 @@ fn explain(refusal: &Refusal) -> String {
         .collect();
     let named = refusal.causes.iter().filter(|(field, _)| field.starts_with("spec") || field.starts_with("metadata."));
     faults.extend(named.map(|(field, fault)| {
-        let shown = field.strip_prefix("spec.").is_none_or(may_show) && !fault.contains('{');
+        let shown = field.strip_prefix("spec.").is_none_or(|path| path.starts_with("taints") || may_show(path))
+            && !fault.contains('{');
         format!("{}: {}", ours(field), if shown { text::printable(fault, 300) } else { without_value(fault) })
     }));
     if faults.is_empty() {

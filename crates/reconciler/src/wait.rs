@@ -46,7 +46,7 @@ waits! {
     MachineJoining { machine: String, condition: MachineCondition, verdict: Verdict },
     MachineNotHealthy { machine: String, condition: MachineCondition, verdict: Verdict },
     /// Nothing is left to do, and Cluster API has yet to call this Machine Ready.
-    MachineNotReady { machine: String },
+    MachineNotReady { machine: String, unreported_gate: Option<String> },
     MachineLeaving { machine: String, stage: Option<String> },
     ForeignHook { machine: String, hook: String },
     KubeadmConfigUnusable { fault: String },
@@ -162,7 +162,12 @@ impl fmt::Display for Wait {
             Wait::MachineNotHealthy { machine, condition, verdict } => {
                 write!(f, "Machine {machine} is not healthy: {condition} is {verdict}")
             }
-            Wait::MachineNotReady { machine } => write!(f, "Waiting for Cluster API to find Machine {machine} Ready"),
+            Wait::MachineNotReady { machine, unreported_gate: Some(gate) } => {
+                write!(f, "Machine {machine} is not Ready: nothing has set its readiness gate {gate}")
+            }
+            Wait::MachineNotReady { machine, .. } => {
+                write!(f, "Waiting for Cluster API to find Machine {machine} Ready")
+            }
             Wait::MachineLeaving { machine, stage: None } => {
                 write!(f, "Waiting for Cluster API to delete Machine {machine}")
             }

@@ -60,14 +60,20 @@ pub(crate) fn verdict(situation: &Situation) -> Verdict {
         .filter_map(|outcome| outcome.map_or_else(Some, |due| Some((Status::False, due?.action.to_string()))))
         .collect();
     findings.dedup();
-    Verdict::worst_of(
+    let mut verdict = Verdict::worst_of(
         findings,
         [
             if is_refused { Reason::UpdateRefused } else { Reason::NotUpToDate },
             Reason::UpToDateUnknown,
             Reason::UpToDate,
         ],
-    )
+    );
+    let skips = [annotation::SKIP_KUBE_PROXY, annotation::SKIP_COREDNS].into_iter();
+    let skips = text::list(skips.filter(|key| situation.objects.control_plane.metadata.has_annotation(key)), " and ");
+    if verdict.is_true() && !skips.is_empty() {
+        verdict.message = format!("apart from what is skipped by {skips}");
+    }
+    verdict
 }
 
 fn outcomes(situation: &Situation) -> Vec<Outcome> {
@@ -97,7 +103,10 @@ impl<'a> Stored<'a> {
             }
             Some(AddonState::Absent) => Ok(None),
             Some(AddonState::Unread(cause)) => Err((Status::Unknown, format!("{addon} cannot be read: {cause}"))),
-            None => Err((Status::Unknown, "they could not be looked at".to_owned())),
+            None => Err((
+                Status::Unknown,
+                "they follow once the cluster answers, and no Machine is being deleted".to_owned(),
+            )),
         }
     }
 

@@ -98,7 +98,12 @@ fn at_rest(situation: &Situation) -> Result<(), Wait> {
         return Err(Wait::KubeadmConfigUnusable { fault: fault.clone() });
     }
     match situation.machines().find(|machine| machine.status.conditions.status("Ready") != Status::True) {
-        Some(machine) => Err(Wait::MachineNotReady { machine: machine.name().to_owned() }),
+        Some(machine) => {
+            let mut gates =
+                situation.spec().machine_template.spec.readiness_gates.iter().map(|gate| &gate.condition_type);
+            let unreported_gate = gates.find(|gate| machine.status.conditions.get(gate).is_none()).cloned();
+            Err(Wait::MachineNotReady { machine: machine.name().to_owned(), unreported_gate })
+        }
         None => Ok(()),
     }
 }

@@ -49,6 +49,7 @@ fn kube_proxy_follows_the_version_once_the_machines_have() {
     let mut skipped = old();
     skipped.control_plane().metadata.annotations.insert(annotation::SKIP_KUBE_PROXY.to_owned(), String::new());
     assert_eq!((skipped.plan(), skipped.objects.lookout().addons), (Plan::Settled, Vec::new()));
+    assert!(condition(skipped).1.ends_with(annotation::SKIP_KUBE_PROXY));
 }
 
 #[test]

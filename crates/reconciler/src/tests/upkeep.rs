@@ -113,3 +113,11 @@ fn a_missing_taint_holds_a_rollout_only_while_kubeadm_may_be_running() {
     untainted.expect("MachineNotHealthy", "a1");
     untainted.later(11).expect("CreateMachine", NEW);
 }
+
+#[test]
+fn a_readiness_gate_that_nobody_reports_is_named() {
+    let gates = json!({"machineTemplate": {"spec": {"readinessGates": [{"conditionType": "Mine"}]}}});
+    let mut world = World::empty(1).edit(gates).with("a1");
+    world.machine("a1").status.conditions.0.clear();
+    world.expect("MachineNotReady", "nothing has set its readiness gate Mine");
+}

@@ -41,7 +41,7 @@ fn parse(yaml: &str) -> Result<Map<String, Value>, String> {
         Ok(content) => Ok(content.unwrap_or_default()),
         Err(error) => {
             let line = error.location().map(|at| format!(" (line {})", at.line())).unwrap_or_default();
-            Err(format!("its {KEY} is not a YAML mapping{line}"))
+            Err(format!("its {KEY} is not a valid YAML mapping{line}"))
         }
     }
 }
@@ -65,7 +65,7 @@ mod tests {
         assert_eq!(parse(""), Ok(Map::new()));
         assert_eq!(
             parse("a: b\nsecret: [x"),
-            Err("its ClusterConfiguration is not a YAML mapping (line 2)".to_owned())
+            Err("its ClusterConfiguration is not a valid YAML mapping (line 2)".to_owned())
         );
         assert!(parse("- a").is_err());
     }
