@@ -24,7 +24,7 @@ rules:
     resources: [machines/status]
     verbs: [patch]
   - apiGroups: [cluster.x-k8s.io]
-    resources: [machinepools]
+    resources: [machinedeployments, machinepools]
     verbs: [list]
   - apiGroups: [bootstrap.cluster.x-k8s.io]
     resources: [kubeadmconfigs]

@@ -17,6 +17,8 @@ use crate::version::Version;
 
 pub type Cluster = Object<ClusterSpec, ClusterStatus>;
 pub type Machine = Object<MachineSpec, MachineStatus>;
+/// A MachineDeployment or a MachinePool.
+pub type WorkerGroup = Object<WorkerGroupSpec, WorkerGroupStatus>;
 pub type KubeadmConfig = Object<KubeadmConfigSpec, Unread>;
 pub type InfraTemplate = Object<InfraTemplateSpec, Unread>;
 
@@ -187,6 +189,18 @@ pub struct NodeInfo {
 #[serde(default)]
 pub struct Address {
     pub address: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub struct WorkerGroupSpec {
+    pub replicas: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WorkerGroupStatus {
+    pub node_refs: Vec<NodeRef>,
 }
 
 /// How long after its host was asked for, or came up, a Machine's `kubeadm join` is taken to be still running.

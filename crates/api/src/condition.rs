@@ -48,7 +48,7 @@ named_enum! {
     /// The conditions of a QuorateControlPlane, in the order in which they are listed.
     pub enum ControlPlaneCondition {
         Available, Settled, SpecValid, CertificatesAvailable, Initialized, EtcdClusterHealthy,
-        ControlPlaneComponentsHealthy, RollingOut, Remediating, ScalingDown, ScalingUp, MachinesReady,
+        ControlPlaneComponentsHealthy, RollingOut, RolloutAdmitted, ClusterValidated, Remediating, ScalingDown, ScalingUp, MachinesReady,
         MachinesUpToDate, AddonsUpToDate, Paused, Deleting,
     }
 }
@@ -65,6 +65,7 @@ named_enum! {
         Valid, InvalidVersion, VersionSkipsMinor, VersionGoesBack, InvalidKubeadmConfig, InvalidMachineNaming, InvalidMachineTemplate,
         MachineTemplateMissing, NotValidated, Settled, InternalError,
         RemediationDeferred, CannotBeRemediated, MachineDeleting, UpdateRefused,
+        Admitted, WaitingForBudget, Validated, Validating, ValidationFailed, ValidationTimedOut, NotNeeded,
     }
 }
 

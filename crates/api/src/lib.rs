@@ -12,6 +12,7 @@ pub mod meta;
 pub mod names;
 pub mod owned;
 pub mod text;
+pub mod validation;
 pub mod version;
 
 /// Every CRD that Quorate ships.

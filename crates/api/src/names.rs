@@ -23,6 +23,8 @@ pub mod label {
     pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
     pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
     pub const CONTROL_PLANE_NAME: &str = "cluster.x-k8s.io/control-plane-name";
+    pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
+    pub const POOL_NAME: &str = "cluster.x-k8s.io/pool-name";
     pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
     /// On the leader's Pod, with [`LEASE`] to tell shards apart.
     pub const LEADER: &str = "controlplane.cluster.x-k8s.io/quorate-leader";

@@ -2,6 +2,8 @@
 
 mod controller;
 mod kubeconfig;
+mod validate;
+mod values;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -14,6 +16,7 @@ const EXAMPLES: &str = "\
 Examples:
   quorate crds | kubectl apply --server-side -f -
   quorate controller --kubeconfig management.kubeconfig
+  quorate validate demo --wait 10m
   source <(quorate completion bash)";
 
 /// A Cluster API control-plane provider that never loses etcd quorum.
@@ -28,6 +31,8 @@ struct Cli {
 enum Command {
     /// Reconcile the QuorateControlPlanes of a management cluster
     Controller(Box<controller::Options>),
+    /// Check a whole cluster as a roll would, and exit with 0 if it passes or 2 if it does not
+    Validate(validate::Options),
     /// Print the CustomResourceDefinitions
     Crds,
     /// Print a shell's completion script
@@ -37,6 +42,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::try_parse().map(|cli| cli.command) {
         Ok(Command::Controller(options)) => controller::run(&options),
+        Ok(Command::Validate(options)) => validate::run(options),
         Ok(Command::Crds) => print_crds(),
         Ok(Command::Completion { shell }) => print_completion(shell),
         Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {

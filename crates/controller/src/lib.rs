@@ -2,6 +2,7 @@
 //!
 //! [`run`] knows nothing of elections: [`election::Candidate::lead`] starts it, and ends it by dropping it.
 
+mod budget;
 pub mod election;
 pub mod endpoints;
 mod management;
@@ -10,6 +11,7 @@ mod pass;
 mod run;
 mod shard;
 pub mod startup;
+pub mod validation;
 mod workers;
 
 pub use metrics::Metrics;

@@ -16,6 +16,7 @@ use quorate_transport::Gate;
 use tokio::sync::mpsc;
 use tracing::Instrument;
 
+use crate::budget::Budget;
 use crate::management::{Key, Management};
 use crate::pass::{self, Memory};
 use crate::workers::Workers;
@@ -28,6 +29,8 @@ pub struct Settings {
     pub shard: Shard,
     /// How many passes may work at one time.
     pub concurrency: NonZeroUsize,
+    /// How many control planes may roll at one time.
+    pub max_concurrent_rollouts: Option<NonZeroUsize>,
     pub metrics: Arc<Metrics>,
 }
 
@@ -40,11 +43,17 @@ struct Context {
 /// list of each kind. `on_ready` is called once those lists are in. It returns only if a watch has died.
 /// `client` must be behind `gate`, as every connection to a workload cluster will be.
 pub async fn run(client: kube::Client, gate: Gate, settings: Settings, on_ready: impl FnOnce()) {
-    let Settings { shard, concurrency, metrics } = settings;
+    let Settings { shard, concurrency, max_concurrent_rollouts, metrics } = settings;
     let (wake, mut wakes) = mpsc::unbounded_channel();
     let (management, watches) = Management::start(client, shard, wake);
     let workers = Workers::new(concurrency, metrics.queue_depth.clone());
-    let shared = pass::Context { management: management.clone(), gate, metrics, workers };
+    let shared = pass::Context {
+        management: management.clone(),
+        gate,
+        metrics,
+        workers,
+        budget: Budget::new(max_concurrent_rollouts),
+    };
     let context = Arc::new(Context { shared, memories: Mutex::default() });
 
     let (store, mut writer) = reflector::store::<Stub>();

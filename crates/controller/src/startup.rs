@@ -102,6 +102,7 @@ fn needs<'a>(shard: &'a Shard, election: Option<&'a Rules>) -> impl Iterator<Ite
         (names::CLUSTER_GROUP, "clusters", &["get", "list", "watch"], fleet),
         (names::CLUSTER_GROUP, "machines", ALL, fleet),
         (names::CLUSTER_GROUP, "machines/status", &["patch"], fleet),
+        (names::CLUSTER_GROUP, "machinedeployments", &["list"], fleet),
         (names::CLUSTER_GROUP, "machinepools", &["list"], fleet),
         (names::BOOTSTRAP_GROUP, "kubeadmconfigs", ALL, fleet),
         ("", "secrets", &["get", "list", "watch", "create", "patch"], fleet),

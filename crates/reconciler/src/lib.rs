@@ -5,6 +5,8 @@
 //! Nothing is remembered between calls: all progress is read from the objects.
 
 mod addons;
+mod brakes;
+pub mod budget;
 pub mod desired;
 mod kubeadm_config;
 mod naming;
@@ -23,6 +25,7 @@ mod tests;
 mod wait;
 mod write;
 
+pub use brakes::{Admission, Brakes, Findings};
 pub use objects::{DryRun, Objects, Refusal, Secret, SecretKind, Template, Workers};
 pub use outdated::Difference;
 pub use plan::Plan;

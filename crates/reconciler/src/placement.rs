@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use quorate_api::condition::Status;
 use quorate_api::names::annotation;
 
 use crate::preflight;
@@ -31,7 +32,12 @@ pub(crate) fn domain_for_new<'a>(situation: &Situation<'a>) -> Option<&'a str> {
 /// The Machine to remove: the oldest, in the fullest domain, of the first of these sets that has any.
 pub(crate) fn victim<'s, 'a>(situation: &'s Situation<'a>) -> Option<&'s Replica<'a>> {
     let marked = |replica: &Replica| replica.machine.metadata.has_annotation(annotation::DELETE_MACHINE);
-    let unhealthy = |replica: &Replica| preflight::blocker(situation, replica).is_some();
+    // Validation lets a sick Node by only if it is the next to go.
+    let fails_validation = |replica: &Replica| {
+        let node = replica.machine.status.conditions.get("NodeReady");
+        situation.spec().rollout.validation.is_some() && node.is_some_and(|ready| ready.status != Status::True)
+    };
+    let unhealthy = |replica: &Replica| preflight::blocker(situation, replica).is_some() || fails_validation(replica);
     let sets: [&dyn Fn(&Replica) -> bool; 5] = [
         &|replica| replica.is_outdated() && marked(replica),
         &marked,

@@ -8,6 +8,7 @@ use quorate_api::etcd::{Member, Membership};
 use quorate_api::health::{Health, KubeadmConfigMap};
 use quorate_api::version::Version;
 
+use crate::brakes::Brakes;
 use crate::objects::Objects;
 use crate::outdated::{self, Difference, Standard};
 use crate::plan::remediation;
@@ -20,6 +21,7 @@ pub struct Situation<'a> {
     pub(crate) now: Timestamp,
     /// The Machines that this control plane controls, oldest first.
     pub(crate) replicas: Vec<Replica<'a>>,
+    pub(crate) brakes: Brakes,
     pub(crate) highest_served: Option<Version>,
     /// The error is the condition `SpecValid`.
     pub(crate) valid_spec: Result<ValidSpec<'a>, Verdict>,
@@ -55,7 +57,13 @@ impl<'a> Situation<'a> {
         replicas.sort_by_key(|replica| (replica.machine.metadata.creation_timestamp, replica.machine.name()));
         let highest_served = highest_served(objects, health);
         let valid_spec = spec_check::check(objects, highest_served.as_ref());
-        Situation { objects, health, now, replicas, highest_served, valid_spec }
+        Situation { objects, health, now, replicas, brakes: Brakes::default(), highest_served, valid_spec }
+    }
+
+    /// Without this there is no budget, and a spec that asks for validation waits.
+    #[must_use]
+    pub fn with_brakes(self, brakes: Brakes) -> Situation<'a> {
+        Situation { brakes, ..self }
     }
 
     /// The next moment at which the plan can change with no object changing.
@@ -65,6 +73,7 @@ impl<'a> Situation<'a> {
         joins
             .chain(renewals)
             .chain(remediation::deadlines(self))
+            .chain(self.validation_deadlines())
             .chain(self.spec().rollout.after)
             .filter(|time| *time > self.now)
             .min()

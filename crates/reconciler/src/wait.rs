@@ -67,6 +67,10 @@ waits! {
     RemediationBlocked { machine: String, cause: Box<Wait> },
     RemediationRetryLater { machine: String, until: Timestamp },
     RemediationRetriesSpent { machine: String, retries: i32, until: Timestamp },
+    WaitingForBudget { limit: usize },
+    RecordingAdmission,
+    WaitingForValidation { verdict: Verdict },
+    ValidationTimedOut { verdict: Verdict },
     LeftoverDeleting { name: String },
     WorkersRemain { count: usize },
     ForeignFinalizer { name: String },
@@ -94,6 +98,7 @@ impl WaitReason {
                 | MemberWithoutMachine
                 | RemediationBlocked
                 | RemediationRetriesSpent
+                | ValidationTimedOut
         )
     }
 }
@@ -124,6 +129,7 @@ impl Wait {
                     | JoinMayBeRunning
                     | MemberOwnerUnclear
                     | MemberWithoutMachine
+                    | RecordingAdmission
                     | WorkersRemain
             ),
         }
@@ -248,6 +254,14 @@ impl fmt::Display for Wait {
                 f,
                 "Unhealthy Machine {machine} stays until {until}, since {retries} retries have used up maxRetry: mend the cause, then delete it"
             ),
+            Wait::WaitingForBudget { limit } => write!(
+                f,
+                "Waiting for its turn, since --max-concurrent-rollouts lets {limit} control planes roll at a time"
+            ),
+            Wait::RecordingAdmission => write!(f, "Its turn to roll has come"),
+            Wait::WaitingForValidation { verdict } | Wait::ValidationTimedOut { verdict } => {
+                f.write_str(&verdict.message)
+            }
             Wait::LeftoverDeleting { name } => {
                 write!(f, "Waiting for the parts left from a try at Machine {name} to go")
             }

@@ -67,11 +67,18 @@ pub struct List<T> {
 #[serde(default, rename_all = "camelCase")]
 struct ListMeta {
     resource_version: String,
+    #[serde(rename = "continue")]
+    next_page: String,
 }
 
 impl<T> List<T> {
     pub fn resource_version(&self) -> &str {
         &self.metadata.resource_version
+    }
+
+    /// The value of `continue` that asks for the rest.
+    pub fn next_page(&self) -> Option<&str> {
+        Some(self.metadata.next_page.as_str()).filter(|token| !token.is_empty())
     }
 
     pub fn into_items(self) -> Vec<T> {

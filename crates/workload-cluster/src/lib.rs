@@ -6,7 +6,8 @@
 mod assess;
 pub mod observation;
 mod observe;
+pub mod validation;
 
 pub use assess::assess;
 pub use observation::Observation;
-pub use observe::{ConnectError, Connection, EtcdCredentials, EtcdError};
+pub use observe::{ConnectError, Connection, EtcdCredentials, EtcdError, Survey};

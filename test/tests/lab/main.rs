@@ -9,6 +9,7 @@ mod lifecycle;
 mod remediation;
 mod single_replica;
 mod upkeep;
+mod validation;
 
 use anyhow::Result;
 use quorate_lab::{

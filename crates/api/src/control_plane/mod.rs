@@ -6,11 +6,13 @@ mod crd;
 mod spec;
 mod status;
 mod template;
+mod validation;
 
 pub use crd::{crd, template_crd};
 pub use spec::*;
 pub use status::*;
 pub use template::*;
+pub use validation::*;
 
 use crate::meta::{Object, Owner};
 use crate::names;

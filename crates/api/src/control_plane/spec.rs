@@ -3,7 +3,7 @@ use kube_derive::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::QuorateControlPlaneStatus;
+use super::{QuorateControlPlaneStatus, Validation};
 use crate::cluster_api::{Reference, TemplateMeta};
 use crate::kubeadm::KubeadmConfigSpec;
 
@@ -189,6 +189,10 @@ pub struct Rollout {
     /// The order in which Machines come and go.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub strategy: Option<Strategy>,
+    /// If set, each replacement waits until the whole cluster is sound: its Nodes, and its critical pods. Failures
+    /// of a worker group do not count. {} gives the defaults. Repair never waits for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub validation: Option<Validation>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

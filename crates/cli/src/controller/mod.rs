@@ -52,7 +52,7 @@ fn start_logs(format: LogFormat) {
 
 async fn serve(options: &Options, election: Option<Rules>) -> anyhow::Result<()> {
     let stop = stop_on_signal()?;
-    let config = crate::kubeconfig::load(options.kubeconfig.as_deref()).await?;
+    let config = crate::kubeconfig::load(options.kubeconfig.as_deref(), None).await?;
     let metrics = Arc::new(Metrics::new(election.as_ref().map_or("", |rules| &rules.name)));
     let ready = Arc::new(AtomicBool::new(false));
     let is_ready = ready.clone();
@@ -81,7 +81,12 @@ async fn serve(options: &Options, election: Option<Rules>) -> anyhow::Result<()>
     let gate = candidate.as_ref().map_or_else(Gate::open, Candidate::gate);
     let client = connect(&gate)?;
     let work = async {
-        let settings = Settings { shard: shard.clone(), concurrency: options.concurrency, metrics: metrics.clone() };
+        let settings = Settings {
+            shard: shard.clone(),
+            concurrency: options.concurrency,
+            max_concurrent_rollouts: options.max_concurrent_rollouts,
+            metrics: metrics.clone(),
+        };
         let on_ready = || {
             ready.store(true, Ordering::Relaxed);
             metrics.now_leading();

@@ -53,6 +53,10 @@ impl Resource {
         Resource::new(names::CLUSTER_API_VERSION, "Machine", "machines")
     }
 
+    pub(crate) fn machine_deployments() -> Resource {
+        Resource::new(names::CLUSTER_API_VERSION, "MachineDeployment", "machinedeployments")
+    }
+
     pub(crate) fn machine_pools() -> Resource {
         Resource::new(names::CLUSTER_API_VERSION, "MachinePool", "machinepools")
     }

@@ -1,6 +1,7 @@
 //! One pass: read, observe, assess, plan, execute, publish.
 
 mod access;
+mod brakes;
 mod dry_run;
 mod execute;
 mod pace;
@@ -16,10 +17,12 @@ use quorate_transport::Gate;
 use quorate_workload_cluster::{Observation, assess};
 
 use self::access::Access;
+use self::brakes::Validating;
 use self::dry_run::DryRuns;
 use self::execute::Executor;
 use self::pace::Pace;
 use crate::Metrics;
+use crate::budget::Budget;
 use crate::management::{Key, Management, ReadError, Source};
 use crate::workers::{Turn, Workers};
 
@@ -29,14 +32,16 @@ pub(crate) struct Context {
     pub(crate) gate: Gate,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) workers: Workers,
+    pub(crate) budget: Budget,
 }
 
-/// What is kept between the passes of one control plane. It saves work; losing it changes no decision.
+/// What is kept between the passes of one control plane. Losing it costs work, and starts a validation's count again.
 #[derive(Default)]
 pub(crate) struct Memory {
     access: Access,
     dry_runs: DryRuns,
     pace: Pace,
+    validating: Option<Validating>,
     /// A live read has shown something that the caches lacked, or we have written since.
     caches_lag: bool,
 }
@@ -45,6 +50,7 @@ struct Pass<'a> {
     management: &'a Management,
     gate: &'a Gate,
     metrics: &'a Metrics,
+    budget: &'a Budget,
     turn: Turn<'a>,
     key: &'a Key,
     memory: &'a mut Memory,
@@ -52,8 +58,8 @@ struct Pass<'a> {
 
 /// Returns how long to wait for the next pass, if nothing wakes it sooner.
 pub(crate) async fn run(context: &Context, key: &Key, memory: &mut Memory) -> Duration {
-    let Context { management, gate, metrics, workers } = context;
-    let mut pass = Pass { management, gate, metrics, turn: workers.turn().await, key, memory };
+    let Context { management, gate, metrics, workers, budget } = context;
+    let mut pass = Pass { management, gate, metrics, budget, turn: workers.turn().await, key, memory };
     let started = Instant::now();
     let again = match pass.reconcile().await {
         Ok(again) => again,
@@ -76,7 +82,8 @@ impl Pass<'_> {
         let Some(mut objects) = self.read(source).await? else { return Ok(pace::IDLE) };
         let observation = self.observe(&objects).await;
         let mut health = assess(&objects.expected(), &observation);
-        let situation = Situation::new(&objects, &health, Timestamp::now());
+        let brakes = self.brakes(&objects, &health).await;
+        let situation = Situation::new(&objects, &health, Timestamp::now()).with_brakes(brakes.clone());
 
         // No step is taken on a cache's word. Reading after the look also matters: any Machine that could own a
         // member that was seen existed by then, and so is read.
@@ -88,7 +95,11 @@ impl Pass<'_> {
             objects = live;
             health = assess(&objects.expected(), &observation);
         }
-        Ok(self.act(&objects, &Situation::new(&objects, &health, Timestamp::now())).await)
+        let situation = Situation::new(&objects, &health, Timestamp::now()).with_brakes(brakes);
+        if let Some(validating) = &mut self.memory.validating {
+            validating.streak = situation.streak();
+        }
+        Ok(self.act(&objects, &situation).await)
     }
 
     async fn observe(&mut self, objects: &Objects) -> Observation {
@@ -124,7 +135,8 @@ impl Pass<'_> {
                     // status must be older than its first Machine, to show later that none was lost.
                     // And steps that never end must not keep the status from being written.
                     let has_status = !objects.machines.is_empty() || control_plane.status.observed_generation.is_some();
-                    if has_status && again == Some(Duration::ZERO) {
+                    // What validation found is known to this pass alone.
+                    if has_status && again == Some(Duration::ZERO) && self.memory.validating.is_none() {
                         return again.unwrap_or_default();
                     }
                 }
@@ -151,6 +163,9 @@ impl Pass<'_> {
         }
         if written.is_err() {
             return self.memory.pace.after_failure();
+        }
+        if !publication.holds_place_in_budget(control_plane) {
+            self.budget.release(self.management, control_plane);
         }
         if again.is_none() || failure.is_some() {
             publish::announce(self.management, control_plane, &plan, &publication).await;

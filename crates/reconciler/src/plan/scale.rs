@@ -9,7 +9,7 @@ use super::{GO_ON, Stage, create, members, wait};
 use crate::situation::{Replica, Situation};
 use crate::step::{Action, Kind, RemovalCause, Step, Write};
 use crate::wait::Wait;
-use crate::{placement, preflight};
+use crate::{brakes, placement, preflight};
 
 /// Reached only when no Machine is being deleted.
 pub(super) fn converge(situation: &Situation) -> Stage {
@@ -22,13 +22,15 @@ pub(super) fn converge(situation: &Situation) -> Stage {
             create::means(situation).err().unwrap_or(Wait::Initializing { machine: oldest.name().to_owned() }),
         );
     }
+    let braked =
+        |step: Result<Step, Wait>| Stage::Break(step.and_then(|step| brakes::check(situation).map(|()| step)).into());
     if wants_another(situation) {
-        return Stage::Break(create::joining(situation).into());
+        return braked(create::joining(situation));
     }
     let too_many =
         situation.replicas.len() > situation.spec().replicas() || situation.replicas.iter().any(Replica::is_outdated);
     match placement::victim(situation).filter(|_| too_many) {
-        Some(victim) => Stage::Break(remove(situation, victim).into()),
+        Some(victim) => braked(remove(situation, victim)),
         None => at_rest(situation).map_or_else(wait, |()| GO_ON),
     }
 }

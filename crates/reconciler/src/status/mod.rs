@@ -38,6 +38,12 @@ impl Publication {
         Publication::only(control_plane, &verdicts, now)
     }
 
+    /// Once it has been written.
+    pub fn holds_place_in_budget(&self, control_plane: &ControlPlane) -> bool {
+        let status = self.status.as_ref().unwrap_or(&control_plane.status);
+        status.conditions.status(ControlPlaneCondition::RolloutAdmitted.as_str()) == Status::True
+    }
+
     /// Sets these conditions, and leaves all else as it is stored.
     fn only(control_plane: &ControlPlane, verdicts: &ControlPlaneVerdicts, now: jiff::Timestamp) -> Publication {
         let conditions = conditions(control_plane, verdicts, now);
@@ -81,7 +87,13 @@ impl Situation<'_> {
         verdicts.extend(progress::verdicts(self, plan, &settled.message));
         verdicts.extend(self.basics());
         verdicts.insert(ControlPlaneCondition::AddonsUpToDate, addons::verdict(self));
-        let status = self.status(conditions(control_plane, &verdicts, self.now));
+        let brakes = self.brake_verdicts();
+        verdicts.extend(brakes.iter().filter_map(|(kind, verdict)| Some((*kind, verdict.clone()?))));
+        let mut conditions = conditions(control_plane, &verdicts, self.now);
+        conditions
+            .0
+            .retain(|stored| brakes.iter().all(|(kind, verdict)| verdict.is_some() || kind.as_str() != stored.kind));
+        let status = self.status(conditions);
         Publication {
             status: (status != control_plane.status).then_some(status),
             machines: self.replicas.iter().filter_map(|replica| self.machine_conditions(replica)).collect(),

@@ -1,6 +1,7 @@
 //! The planner and the status, tried on sketches of a cluster.
 
 mod addons;
+mod brakes;
 mod hook;
 mod outdated;
 mod properties;

@@ -26,6 +26,7 @@ pub(super) struct World {
     pub objects: Objects,
     pub health: Health,
     pub now: Timestamp,
+    pub brakes: crate::Brakes,
     born: u64,
 }
 
@@ -83,7 +84,8 @@ impl World {
             serving: BTreeSet::new(),
             extras: Extras::default(),
         };
-        World { objects, health, now: Timestamp::constant(1_800_000_000, 0), born: 0 }.edit(json!({}))
+        World { objects, health, now: Timestamp::constant(1_800_000_000, 0), brakes: crate::Brakes::default(), born: 0 }
+            .edit(json!({}))
     }
 
     /// A healthy cluster with one Machine for each name, oldest first. A name's first letter is its zone.
@@ -257,7 +259,7 @@ impl World {
     }
 
     pub fn situation(&self) -> Situation<'_> {
-        Situation::new(&self.objects, &self.health, self.now)
+        Situation::new(&self.objects, &self.health, self.now).with_brakes(self.brakes.clone())
     }
 
     pub fn plan(&self) -> Plan {

@@ -2,9 +2,11 @@
 
 mod addons;
 mod etcd;
+mod events;
 mod expiry;
 mod hedge;
 mod kubeadm_config;
+mod survey;
 mod tls;
 mod tunnel;
 mod watch;
@@ -24,6 +26,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 pub use self::etcd::EtcdError;
+pub use self::survey::Survey;
 pub use self::tls::EtcdCredentials;
 use self::wire::Watched;
 use crate::observation::{Node, Observation, Probe, Seen};
@@ -86,6 +89,11 @@ impl Connection {
                 cause: steady_cause(&error),
             },
         }
+    }
+
+    /// Starts to follow the whole cluster, for validation.
+    pub fn survey(&self) -> Survey {
+        Survey::start(self.client.clone())
     }
 
     async fn look(&self, expected_nodes: &[&str]) -> Result<Seen, CallError> {

@@ -4,19 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::AsyncBufReadExt;
-use quorate_transport::{CallError, List};
-use serde::Deserialize;
+use quorate_transport::List;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::OnChange;
 use super::wire::{self, Watched};
-
-/// Below the idle limit of common load balancers, which drop a quiet connection without a word.
-const WATCH_SECONDS: u64 = 200;
-const LARGEST_EVENT: usize = 4 << 20;
+use super::{OnChange, events};
 
 pub(super) struct Watches {
     client: kube::Client,
@@ -62,16 +56,6 @@ struct Watch<W: Watched> {
     known: Option<BTreeMap<String, W::View>>,
 }
 
-#[derive(Deserialize)]
-#[serde(tag = "type", content = "object", rename_all = "UPPERCASE")]
-enum Event<W> {
-    Added(W),
-    Modified(W),
-    Deleted(W),
-    Bookmark(serde::de::IgnoredAny),
-    Error(serde::de::IgnoredAny),
-}
-
 impl<W: Watched> Watch<W> {
     async fn run(mut self, retry_now: Arc<Notify>) {
         let mut last_good = Instant::now();
@@ -85,7 +69,11 @@ impl<W: Watched> Watch<W> {
                 (self.on_change)();
             }
             if let Some(version) = version {
-                let _ = timeout(Duration::from_secs(WATCH_SECONDS + 10), self.follow(&version)).await;
+                let client = self.client.clone();
+                let note = |object: W, exists| {
+                    self.note(object.name(), (exists && object.is_selected()).then(|| object.view()))
+                };
+                let _ = events::follow(&client, W::list(), &version, note).await;
                 if started.elapsed() > Duration::from_secs(5) {
                     last_good = Instant::now();
                 }
@@ -98,31 +86,6 @@ impl<W: Watched> Watch<W> {
         }
     }
 
-    /// Returns when the watch ends, for whatever reason.
-    async fn follow(&mut self, version: &str) -> Result<(), CallError> {
-        let call = W::list().with("watch", "true").with("resourceVersion", version);
-        let request = call.with("timeoutSeconds", &WATCH_SECONDS.to_string()).into_request()?;
-        let mut stream = std::pin::pin!(self.client.request_stream(request).await?);
-        let mut pending = Vec::new();
-        while pending.len() < LARGEST_EVENT {
-            let Ok(chunk @ [_, ..]) = stream.fill_buf().await else { break };
-            let length = chunk.len();
-            pending.extend_from_slice(chunk);
-            stream.consume_unpin(length);
-            for event in take_events::<W>(&mut pending)? {
-                match event {
-                    Event::Added(object) | Event::Modified(object) => {
-                        self.note(object.name(), object.is_selected().then(|| object.view()));
-                    }
-                    Event::Deleted(object) => self.note(object.name(), None),
-                    Event::Bookmark(_) => {}
-                    Event::Error(_) => return Ok(()),
-                }
-            }
-        }
-        Ok(())
-    }
-
     fn note(&mut self, name: &str, view: Option<W::View>) {
         let known = self.known.get_or_insert_default();
         if known.get(name) == view.as_ref() {
@@ -133,42 +96,5 @@ impl<W: Watched> Watch<W> {
             None => known.remove(name),
         };
         (self.on_change)();
-    }
-}
-
-/// Takes the whole events off the front of `pending`. They are JSON values, not always one to a line.
-fn take_events<W: Watched>(pending: &mut Vec<u8>) -> Result<Vec<Event<W>>, CallError> {
-    let mut values = serde_json::Deserializer::from_slice(pending).into_iter();
-    let mut events = Vec::new();
-    for value in values.by_ref() {
-        match value {
-            Ok(event) => events.push(event),
-            Err(error) if error.is_eof() => break,
-            Err(error) => return Err(CallError::Unreadable(error.to_string())),
-        }
-    }
-    let used = values.byte_offset();
-    pending.drain(..used);
-    Ok(events)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn events_are_found_wherever_the_stream_is_cut() {
-        let stream = b"{\"type\":\"ADDED\",\n \"object\": {\"metadata\":\n{\"name\":\"a\"}}}\n\
-                       {\"type\":\"DELETED\",\"object\":{\"metadata\":{\"name\":\"b\"}}}\n";
-        for cut in 0..stream.len() {
-            let mut pending = stream[..cut].to_vec();
-            let mut events = take_events::<wire::Node>(&mut pending).unwrap();
-            pending.extend_from_slice(&stream[cut..]);
-            events.extend(take_events(&mut pending).unwrap());
-            assert!(
-                matches!(&events[..], [Event::Added(a), Event::Deleted(b)] if a.name() == "a" && b.name() == "b"),
-                "{cut}"
-            );
-        }
     }
 }

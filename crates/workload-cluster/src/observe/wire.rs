@@ -37,10 +37,10 @@ struct Meta {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Condition {
+pub(super) struct Condition {
     #[serde(rename = "type")]
-    kind: String,
-    status: String,
+    pub(super) kind: String,
+    pub(super) status: String,
 }
 
 fn ready(conditions: &[Condition]) -> Option<&str> {

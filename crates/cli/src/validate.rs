@@ -1,0 +1,116 @@
+//! `quorate validate`
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use jiff::Timestamp;
+use quorate_api::text;
+use quorate_api::validation::{Failure, Streak};
+use quorate_controller::validation::Validator;
+use quorate_transport::Gate;
+
+use crate::values::{duration, namespace, object_name};
+
+const EXAMPLES: &str = "\
+Examples:
+  quorate validate demo                        one look: could the control plane roll?
+  quorate validate demo --group demo-a -o json
+  quorate validate demo --wait 10m             until it has passed often enough in a row";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Options {
+    /// A Cluster, or its QuorateControlPlane
+    #[arg(value_parser = object_name)]
+    name: String,
+    /// Judge for the roll of this MachineDeployment or MachinePool [default: the control plane's]
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    group: Option<String>,
+    /// Keep trying for this long, until successCount passes in a row [default: look once]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    wait: Option<Duration>,
+    /// How to print the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Output,
+    /// The Cluster's namespace [default: the context's]
+    #[arg(short, long, value_name = "NAME", value_parser = namespace)]
+    namespace: Option<String>,
+    /// The management cluster's kubeconfig [default: $KUBECONFIG, then ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+struct Outcome {
+    passed: bool,
+    blocking: Vec<Failure>,
+    ignored: Vec<Failure>,
+}
+
+pub fn run(options: Options) -> anyhow::Result<ExitCode> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().context("the runtime cannot start")?;
+    let (outcome, group) = runtime.block_on(Box::pin(async {
+        let config = crate::kubeconfig::load(options.kubeconfig.as_deref(), options.context).await?;
+        let namespace = options.namespace.unwrap_or_else(|| config.default_namespace.clone());
+        let client = quorate_transport::client(config, &Gate::open()).context("the kubeconfig cannot be used")?;
+        let mut validator = Validator::open(client, &namespace, &options.name, options.group.as_deref()).await?;
+        anyhow::Ok((judge(&mut validator, options.wait).await, validator.group))
+    }))?;
+    let Outcome { passed, blocking, ignored } = &outcome;
+    let report = match options.output {
+        Output::Json => format!(
+            "{:#}\n",
+            serde_json::json!({"passed": passed, "group": group, "blocking": blocking, "ignored": ignored})
+        ),
+        Output::Text => format!("{}{} for a roll of {group}\n", table(&outcome), summary(&outcome)),
+    };
+    crate::print(report.as_bytes())?;
+    Ok(if *passed { ExitCode::SUCCESS } else { ExitCode::from(2) })
+}
+
+async fn judge(validator: &mut Validator, wait: Option<Duration>) -> Outcome {
+    let (started, mut streak) = (Instant::now(), Streak::default());
+    loop {
+        let failures = validator.pass().await.into_iter();
+        let (blocking, ignored): (Vec<_>, _) = failures.partition(|failure| failure.blocks(&validator.group, None));
+        streak = streak.after(blocking.is_empty(), Timestamp::now());
+        let passed =
+            streak.suffices_at(&validator.settings).is_some_and(|time| wait.is_none() || time <= Timestamp::now());
+        match wait.and_then(|wait| wait.checked_sub(started.elapsed())).filter(|_| !passed) {
+            Some(left) => {
+                tokio::time::sleep(left.min(Duration::from_secs(validator.settings.interval_seconds.into()))).await
+            }
+            None => return Outcome { passed, blocking, ignored },
+        }
+    }
+}
+
+fn table(outcome: &Outcome) -> String {
+    let mut table = String::new();
+    for (word, failures) in [("blocks ", &outcome.blocking), ("ignored", &outcome.ignored)] {
+        for failure in failures {
+            let _ = writeln!(table, "{word}  {}", text::printable(&failure.to_string(), 500));
+        }
+    }
+    table
+}
+
+fn summary(outcome: &Outcome) -> &'static str {
+    match outcome {
+        Outcome { passed: true, .. } => "Passed",
+        Outcome { blocking, .. } if blocking.is_empty() => "--wait ended before enough passes in a row",
+        _ => "Failed",
+    }
+}

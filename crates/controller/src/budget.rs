@@ -1,0 +1,53 @@
+//! Gives out the places of `--max-concurrent-rollouts`, one decision at a time.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
+
+use parking_lot::Mutex;
+use quorate_api::control_plane::ControlPlane;
+use quorate_reconciler::{Admission, budget};
+
+use crate::management::{Key, Management};
+
+pub(crate) struct Budget {
+    limit: Option<NonZeroUsize>,
+    /// By UID. A place counts from when it is given, and not only once its status has reached our cache.
+    granted: Mutex<BTreeSet<String>>,
+}
+
+impl Budget {
+    pub(crate) fn new(limit: Option<NonZeroUsize>) -> Budget {
+        Budget { limit, granted: Mutex::default() }
+    }
+
+    /// What holds for a control plane that has not asked.
+    pub(crate) fn unasked(&self) -> Admission {
+        self.limit.map_or(Admission::Unlimited, |limit| Admission::Queued { limit: limit.get() })
+    }
+
+    pub(crate) fn ask(&self, management: &Management, asking: &ControlPlane) -> Admission {
+        let Some(limit) = self.limit else { return Admission::Unlimited };
+        let mut granted = self.granted.lock();
+        let fleet = management.control_planes.cache.all();
+        let fleet = || fleet.iter().flatten().map(AsRef::as_ref);
+        granted.retain(|uid| fleet().any(|it: &ControlPlane| it.metadata.uid == *uid));
+        let admission = budget::admission(asking, fleet(), |other| granted.contains(&other.metadata.uid), limit.get());
+        if admission == Admission::Granted {
+            granted.insert(asking.metadata.uid.clone());
+        }
+        admission
+    }
+
+    /// After a status in which the control plane holds no place has been written.
+    pub(crate) fn release(&self, management: &Management, former: &ControlPlane) {
+        let was_granted = self.granted.lock().remove(&former.metadata.uid);
+        if !was_granted && !budget::holds_place(former) {
+            return;
+        }
+        let fleet = management.control_planes.cache.all();
+        let next = fleet.iter().flatten().filter_map(|it| budget::turn(it)).min();
+        if let Some((_, namespace, name)) = next {
+            management.waker(Key::new(namespace, name))();
+        }
+    }
+}

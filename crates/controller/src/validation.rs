@@ -1,0 +1,139 @@
+//! Gathers what validation needs, for a pass and for `quorate validate` alike.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Secret;
+use quorate_api::cluster_api::{Cluster, Machine, WorkerGroup};
+use quorate_api::control_plane::{ControlPlane, Validation};
+use quorate_api::names::{self, label};
+use quorate_api::validation::{Failure, Group, Inventory, Scope};
+use quorate_reconciler::SecretKind;
+use quorate_transport::{CallError, Gate, List};
+use quorate_workload_cluster::validation::validate;
+use quorate_workload_cluster::{ConnectError, Connection, Survey};
+
+use crate::management::{Key, Resource};
+
+/// Always live: workers are many, matter seldom, and are not watched.
+pub(crate) async fn inventory(client: &kube::Client, cluster: &Key, replicas: usize) -> Result<Inventory, CallError> {
+    let selector = format!("{}={}", label::CLUSTER_NAME, cluster.name);
+    let list = |resource: Resource| resource.within(&cluster.namespace).with("labelSelector", &selector);
+    let (machines, deployments, pools) = tokio::try_join!(
+        list(Resource::machines()).send::<List<Machine>>(client),
+        list(Resource::machine_deployments()).find::<List<WorkerGroup>>(client),
+        list(Resource::machine_pools()).find::<List<WorkerGroup>>(client),
+    )?;
+    let groups = |listed: Option<List<WorkerGroup>>, scope: fn(String) -> Scope| {
+        listed.into_iter().flat_map(List::into_items).map(move |group| Group {
+            desired: group.spec.replicas.filter(|_| !group.metadata.is_deleting()).unwrap_or_default() as usize,
+            nodes: group.status.node_refs.into_iter().map(|node| node.name).collect(),
+            scope: scope(group.metadata.name),
+        })
+    };
+    let control_plane = Group { scope: Scope::ControlPlane, desired: replicas, nodes: Vec::new() };
+    Ok(Inventory {
+        groups: [control_plane]
+            .into_iter()
+            .chain(groups(deployments, Scope::MachineDeployment))
+            .chain(groups(pools, Scope::MachinePool))
+            .collect(),
+        machines: machines.into_items().into_iter().map(Arc::new).collect(),
+    })
+}
+
+pub(crate) async fn failures(
+    survey: &mut Survey,
+    inventory: &Result<Inventory, CallError>,
+    settings: &Validation,
+) -> Vec<Failure> {
+    let seen = survey.look().await;
+    match inventory {
+        Ok(inventory) => validate(inventory, seen.as_ref().map_err(String::as_str), &settings.ignore),
+        Err(error) => vec![Failure::of_look(&format!("its Machines cannot be listed: {error}"))],
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("there is no Cluster or QuorateControlPlane {0}: check the name and --namespace")]
+    NotFound(String),
+    #[error("Secret {0} does not exist: the cluster has no kubeconfig yet")]
+    NoKubeconfig(String),
+    #[error("the cluster's kubeconfig cannot be used: {0}")]
+    Kubeconfig(#[from] ConnectError),
+    #[error("the cluster has no worker group {name}: choose from [{known}]")]
+    NoGroup { name: String, known: String },
+    #[error(transparent)]
+    Call(#[from] CallError),
+}
+
+/// Validates one cluster again and again, outside the controller.
+pub struct Validator {
+    client: kube::Client,
+    cluster: Key,
+    replicas: usize,
+    survey: Survey,
+    /// Those of its QuorateControlPlane, or else the defaults.
+    pub settings: Validation,
+    /// The group whose roll is in question.
+    pub group: Scope,
+}
+
+impl Validator {
+    /// `name` is a Cluster's or a QuorateControlPlane's. With no `group`, the roll is the control plane's.
+    pub async fn open(
+        client: kube::Client,
+        namespace: &str,
+        name: &str,
+        group: Option<&str>,
+    ) -> Result<Validator, OpenError> {
+        let key = |name: &str| Key::new(namespace, name);
+        let found = Resource::clusters().object(&key(name)).find::<Cluster>(&client).await?;
+        let control_plane = match &found {
+            Some(cluster) => cluster
+                .spec
+                .control_plane_ref
+                .as_ref()
+                .filter(|it| it.kind == names::CONTROL_PLANE_KIND)
+                .map(|it| it.name.as_str()),
+            None => Some(name),
+        };
+        let control_plane = match control_plane {
+            Some(name) => Resource::control_planes().object(&key(name)).find::<ControlPlane>(&client).await?,
+            None => None,
+        };
+        let cluster = found.as_ref().map(|_| name).or_else(|| control_plane.as_ref()?.cluster_name());
+        let cluster = key(cluster.ok_or_else(|| OpenError::NotFound(key(name).to_string()))?);
+        let replicas = control_plane.as_ref().map_or(1, |it| it.spec.replicas());
+
+        let secret = key(&SecretKind::Kubeconfig.name(&cluster.name));
+        let stored = Resource::secrets().object(&secret).find::<Secret>(&client).await?;
+        let stored = stored
+            .and_then(|stored| stored.data?.remove("value"))
+            .ok_or_else(|| OpenError::NoKubeconfig(secret.to_string()))?;
+        let survey = Connection::open(&String::from_utf8_lossy(&stored.0), None, &Gate::open(), || {})?.survey();
+
+        let group = match group {
+            Some(group) => find_group(&inventory(&client, &cluster, replicas).await?, &cluster.name, group)?,
+            None => Scope::ControlPlane,
+        };
+        let settings = control_plane.and_then(|it| it.spec.rollout.validation).unwrap_or_default();
+        Ok(Validator { client, cluster, replicas, survey, settings, group })
+    }
+
+    /// Every failure now, and those that have come and gone since the last call.
+    pub async fn pass(&mut self) -> Vec<Failure> {
+        failures(&mut self.survey, &inventory(&self.client, &self.cluster, self.replicas).await, &self.settings).await
+    }
+}
+
+/// By its name, with or without the cluster's in front.
+fn find_group(inventory: &Inventory, cluster: &str, name: &str) -> Result<Scope, OpenError> {
+    let known: BTreeMap<&str, &Scope> =
+        inventory.groups.iter().filter_map(|group| Some((group.scope.group_name()?, &group.scope))).collect();
+    let found = known.get(name).or_else(|| known.get(format!("{cluster}-{name}").as_str()));
+    found
+        .map(|scope| (*scope).clone())
+        .ok_or_else(|| OpenError::NoGroup { name: name.to_owned(), known: quorate_api::text::list(known.keys(), ", ") })
+}

@@ -1,0 +1,130 @@
+//! Validation and the fleet's budget.
+
+use jiff::SignedDuration;
+use quorate_api::condition::{Condition, MachineCondition, Status};
+use quorate_api::names::annotation;
+use quorate_api::validation::{Failure, FailureKind, Scope};
+use serde_json::json;
+
+use super::world::World;
+use crate::{Admission, Findings, budget};
+
+fn validated() -> World {
+    World::settled("a1 b1 c1").upgrade().edit(json!({"rollout": {"validation": {}}}))
+}
+
+fn failure(scope: Scope, machine: &str) -> Failure {
+    Failure {
+        scope,
+        kind: FailureKind::NodeNotReady,
+        object: format!("Node {machine}"),
+        message: "is not ready".to_owned(),
+        machine: Some(machine.to_owned()),
+    }
+}
+
+impl World {
+    /// The next pass, this much later, finds these failures.
+    fn pass(self, seconds: i64, failures: &[Failure]) -> World {
+        let streak = self.situation().streak();
+        let mut world = self.published();
+        world.now += SignedDuration::from_secs(seconds);
+        world.brakes.validation = Some(Findings { failures: failures.to_vec(), streak });
+        world
+    }
+
+    fn admission(mut self, admission: Admission) -> World {
+        self.brakes.admission = admission;
+        self
+    }
+
+    fn admitted(&self) -> Option<Status> {
+        self.clone().published().control_plane().status.conditions.get("RolloutAdmitted").map(|it| it.status)
+    }
+}
+
+#[test]
+fn a_failure_or_a_restart_starts_the_count_again() {
+    let (sick, first) = ([failure(Scope::Cluster, "x")], validated().pass(0, &[]));
+    first.clone().pass(9, &[]).expect("WaitingForValidation", "2 passes, 10 s apart");
+    first.clone().pass(10, &[]).expect("CreateMachine", "");
+    let failing = first.clone().pass(9, &sick);
+    failing.expect("WaitingForValidation", "Node x is not ready (the cluster). Cluster API neither adds nor heals");
+    failing.clone().pass(1, &[]).pass(9, &[]).expect("WaitingForValidation", "");
+    first.published().change(|world| world.brakes.validation = None).pass(60, &[]).expect("WaitingForValidation", "");
+
+    let timed_out = failing.pass(900, &sick);
+    timed_out.expect("ValidationTimedOut", "after 900 s on: Node x");
+    timed_out.pass(10, &[]).pass(10, &[]).expect("CreateMachine", "");
+}
+
+#[test]
+fn workers_and_the_next_to_go_are_reported_and_hold_nothing_up() {
+    let twice = |world: World, failure: Failure| world.pass(0, std::slice::from_ref(&failure)).pass(10, &[failure]);
+    let passed = twice(validated(), failure(Scope::MachineDeployment("a".to_owned()), "w"));
+    passed.expect("CreateMachine", "");
+    let condition = passed.published().control_plane().status.conditions.get("ClusterValidated").unwrap().clone();
+    assert!(
+        condition.status == Status::True
+            && condition.message.ends_with("Ignored: Node w is not ready (MachineDeployment a)")
+    );
+
+    twice(validated(), failure(Scope::ControlPlane, "c1")).expect("WaitingForValidation", "Node c1");
+    let not_ready = Condition { kind: "NodeReady".to_owned(), status: Status::False, ..Condition::default() };
+    let sick = validated().surge(0).change(|world| world.machine("c1").status.conditions.0.push(not_ready));
+    twice(sick, failure(Scope::ControlPlane, "c1")).expect("DeleteMachine", "c1");
+}
+
+#[test]
+fn brakes_hold_nothing_but_the_start_of_a_replacement() {
+    let braked = || validated().admission(Admission::Queued { limit: 1 });
+    braked().expect("WaitingForBudget", "lets 1 control planes");
+    braked().annotated("b1", annotation::REMEDIATE_MACHINE).expect("RemediateMachine", "b1");
+    braked().member_removed("a1").gone("a1").expect("CreateMachine", "");
+    braked().with("a2").expect("DeleteMachine", "a1");
+    braked().deleted("a1").expect("ReleaseMachine", "a1");
+    let mut expiring = braked().edit(json!({"rollout": {"before": {"certificatesExpiryDays": 7}}}));
+    expiring.machine("b1").status.certificates_expiry_date = Some(expiring.now);
+    expiring.expect("CreateMachine", "");
+}
+
+#[test]
+fn a_place_is_stored_before_it_is_used_and_kept_until_the_last_machine_is_healthy() {
+    let queued = Admission::Queued { limit: 1 };
+    assert_eq!(World::settled("a1").admission(queued).admitted(), None);
+    let granted = World::settled("a1").upgrade().admission(Admission::Granted);
+    granted.expect("RecordingAdmission", "");
+    let restarted = granted.published().admission(queued);
+    restarted.expect("CreateMachine", "");
+    let replaced = restarted.with("b1").member_removed("a1").gone("a1");
+    assert_eq!(
+        replaced.clone().condition("b1", MachineCondition::SchedulerPodHealthy, Status::False).admitted(),
+        Some(Status::True)
+    );
+    assert_eq!(replaced.admitted(), None);
+}
+
+#[test]
+fn the_oldest_change_goes_first_and_one_that_cannot_start_lets_others_by() {
+    let waiting = |name: &str, minutes| {
+        let mut world =
+            World::settled("a1").upgrade().later(minutes).admission(Admission::Queued { limit: 2 }).published();
+        world.control_plane().metadata.name = name.to_owned();
+        let mut control_plane = world.control_plane().clone();
+        control_plane.metadata.uid = name.to_owned();
+        control_plane
+    };
+    let mut fleet = [waiting("c", 0), waiting("b", 1), waiting("a", 2)];
+    let admitted = |fleet: &[_], granted: &str| -> Vec<bool> {
+        fleet
+            .iter()
+            .map(|it| {
+                budget::admission(it, fleet.iter(), |other| other.metadata.name == granted, 2) == Admission::Granted
+            })
+            .collect()
+    };
+    assert_eq!(admitted(&fleet, ""), [true, true, false]);
+    assert_eq!(admitted(&fleet, "a"), [true, false, false]);
+    fleet[0].status.conditions.0.iter_mut().find(|it| it.kind == "Settled").unwrap().reason = "Paused".to_owned();
+    assert_eq!(admitted(&fleet, ""), [false, true, true]);
+}
