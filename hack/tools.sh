@@ -22,6 +22,7 @@ _rattler=$QUORATE_CACHE/py-rattler-$_rattler_version
 install_tools() {
     install_tool libprotobuf 7.35.1 &&
         install_tool etcd 3.4.16 &&
+        install_tool kubernetes-server 1.32.3 &&
         install_tool kubernetes-server 1.33.4 &&
         install_tool kubernetes-server 1.34.3 &&
         install_tool kubernetes-client 1.34.3 &&

@@ -322,6 +322,78 @@ spec:
                         - RollingUpdate
                         type: string
                     type: object
+                  validation:
+                    description: "If set, each replacement waits until the whole cluster is sound: its Nodes, and its critical pods. Failures of a worker group do not count. {} gives the defaults. Repair never waits for it."
+                    properties:
+                      ignore:
+                        description: Pods whose sickness is no failure.
+                        items:
+                          description: A pod must match all that is set, and something must be.
+                          minProperties: 1
+                          properties:
+                            matchExpressions:
+                              description: Tests on its labels.
+                              items:
+                                description: A test on one label.
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    type: string
+                                  operator:
+                                    description: As in any label selector.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values for In and NotIn.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              maxItems: 64
+                              minItems: 1
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: Labels that it has.
+                              minProperties: 1
+                              type: object
+                            namespace:
+                              description: The pod's namespace.
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                          type: object
+                        maxItems: 64
+                        type: array
+                      intervalSeconds:
+                        default: 10
+                        description: The time from one pass to the next.
+                        format: int32
+                        maximum: 3600.0
+                        minimum: 1.0
+                        type: integer
+                      successCount:
+                        default: 2
+                        description: How many passes in a row must find no blocking failure. A failure between two starts the count again.
+                        format: int32
+                        maximum: 1000.0
+                        minimum: 1.0
+                        type: integer
+                      timeoutSeconds:
+                        default: 900
+                        description: After this long the condition says that validation has timed out. The roll still goes on if the cluster recovers.
+                        format: int32
+                        minimum: 1.0
+                        type: integer
+                    type: object
                 type: object
               version:
                 description: The Kubernetes version, such as v1.34.3; the v is optional. A change replaces every Machine. Go up one minor at a time. Going back a minor works only until an API server of the newer one has served.

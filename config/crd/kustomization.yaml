@@ -3,3 +3,4 @@ kind: Kustomization
 resources:
   - controlplane.cluster.x-k8s.io_quoratecontrolplanes.yaml
   - controlplane.cluster.x-k8s.io_quoratecontrolplanetemplates.yaml
+  - controlplane.cluster.x-k8s.io_quorateupgrades.yaml

@@ -5,6 +5,7 @@
 #![allow(clippy::missing_panics_doc, reason = "a test may panic")]
 
 pub mod parity;
+pub mod whole_upgrade;
 
 mod cluster_api;
 

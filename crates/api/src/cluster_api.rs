@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::condition::{Conditions, Status};
-use crate::control_plane::DeletionTimeouts;
+use crate::control_plane::{DeletionTimeouts, VersionCount};
 use crate::kubeadm::KubeadmConfigSpec;
 use crate::meta::{Meta, Object, Unread};
 use crate::names::{self, annotation};
@@ -195,12 +195,23 @@ pub struct Address {
 #[serde(default)]
 pub struct WorkerGroupSpec {
     pub replicas: Option<u32>,
+    pub template: WorkerTemplate,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub struct WorkerTemplate {
+    pub spec: MachineSpec,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkerGroupStatus {
     pub node_refs: Vec<NodeRef>,
+    pub observed_generation: i64,
+    pub replicas: u32,
+    pub up_to_date_replicas: Option<u32>,
+    pub versions: Vec<VersionCount>,
 }
 
 /// How long after its host was asked for, or came up, a Machine's `kubeadm join` is taken to be still running.

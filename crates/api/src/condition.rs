@@ -66,6 +66,7 @@ named_enum! {
         MachineTemplateMissing, NotValidated, Settled, InternalError,
         RemediationDeferred, CannotBeRemediated, MachineDeleting, UpdateRefused,
         Admitted, WaitingForBudget, Validated, Validating, ValidationFailed, ValidationTimedOut, NotNeeded,
+        InvalidPath, NoClusters, UnfitCluster, Complete, InProgress, Halted,
     }
 }
 

@@ -12,10 +12,11 @@ pub mod meta;
 pub mod names;
 pub mod owned;
 pub mod text;
+pub mod upgrade;
 pub mod validation;
 pub mod version;
 
 /// Every CRD that Quorate ships.
 pub fn crds() -> Vec<serde_json::Value> {
-    vec![control_plane::crd(), control_plane::template_crd()]
+    vec![control_plane::crd(), control_plane::template_crd(), upgrade::crd()]
 }

@@ -25,6 +25,8 @@ pub mod label {
     pub const CONTROL_PLANE_NAME: &str = "cluster.x-k8s.io/control-plane-name";
     pub const DEPLOYMENT_NAME: &str = "cluster.x-k8s.io/deployment-name";
     pub const POOL_NAME: &str = "cluster.x-k8s.io/pool-name";
+    /// On a worker Machine that has our pre-drain hook: the QuorateUpgrade that put it there.
+    pub const UPGRADE: &str = "controlplane.cluster.x-k8s.io/quorate-upgrade";
     pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
     /// On the leader's Pod, with [`LEASE`] to tell shards apart.
     pub const LEADER: &str = "controlplane.cluster.x-k8s.io/quorate-leader";
@@ -48,6 +50,8 @@ pub mod annotation {
     pub const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
     pub const CLONED_FROM_GROUP_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
     pub const PRE_TERMINATE_PREFIX: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io";
+    /// Holds a worker until its cluster has passed validation.
+    pub const PRE_DRAIN_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/quorate";
     /// Holds a Machine's host until its etcd member is gone.
     pub const HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::cluster_api::Machine;
 use crate::control_plane::Validation;
+use crate::names::label;
 
 /// What the management cluster says that the cluster should have.
 #[derive(Clone, Debug, Default)]
@@ -58,6 +59,14 @@ pub struct Failure {
 }
 
 impl Scope {
+    pub fn of(machine: &Machine) -> Scope {
+        let value = |key| machine.metadata.labels.get(key).cloned();
+        (value(label::CONTROL_PLANE).map(|_| Scope::ControlPlane))
+            .or_else(|| value(label::DEPLOYMENT_NAME).map(Scope::MachineDeployment))
+            .or_else(|| value(label::POOL_NAME).map(Scope::MachinePool))
+            .unwrap_or(Scope::Cluster)
+    }
+
     pub fn group_name(&self) -> Option<&str> {
         match self {
             Scope::MachineDeployment(name) | Scope::MachinePool(name) => Some(name),

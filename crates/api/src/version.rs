@@ -19,6 +19,11 @@ impl Version {
     pub fn minor(&self) -> Minor {
         Minor(self.0.major, self.0.minor)
     }
+
+    /// Whether the two differ at most in a vendor's suffix.
+    pub fn is_same_release(&self, other: &Version) -> bool {
+        (self.minor(), self.0.patch) == (other.minor(), other.0.patch)
+    }
 }
 
 impl Minor {

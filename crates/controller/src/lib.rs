@@ -11,6 +11,7 @@ mod pass;
 mod run;
 mod shard;
 pub mod startup;
+mod upgrade;
 pub mod validation;
 mod workers;
 

@@ -20,7 +20,7 @@ use crate::budget::Budget;
 use crate::management::{Key, Management};
 use crate::pass::{self, Memory};
 use crate::workers::Workers;
-use crate::{Metrics, Shard};
+use crate::{Metrics, Shard, upgrade};
 
 /// The scheduler needs only names; passes read from our own caches.
 type Stub = PartialObjectMeta<QuorateControlPlane>;
@@ -46,6 +46,7 @@ pub async fn run(client: kube::Client, gate: Gate, settings: Settings, on_ready:
     let Settings { shard, concurrency, max_concurrent_rollouts, metrics } = settings;
     let (wake, mut wakes) = mpsc::unbounded_channel();
     let (management, watches) = Management::start(client, shard, wake);
+    let upgrades = Box::pin(upgrade::run(management.clone(), gate.clone()));
     let workers = Workers::new(concurrency, metrics.queue_depth.clone());
     let shared = pass::Context {
         management: management.clone(),
@@ -92,6 +93,7 @@ pub async fn run(client: kube::Client, gate: Gate, settings: Settings, on_ready:
     tokio::select! {
         () = watches => {}
         () = passes => {}
+        () = upgrades => {}
     }
 }
 

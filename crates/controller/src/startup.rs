@@ -70,7 +70,9 @@ async fn try_all(client: &kube::Client, shard: &Shard, election: Option<&Rules>)
         _ => {}
     }
     let cluster_api = "install Cluster API v1.11 or later, with its kubeadm bootstrap provider";
-    installed(client, Resource::control_planes(), "run `quorate crds | kubectl apply --server-side -f -`").await?;
+    for resource in [Resource::control_planes(), Resource::upgrades()] {
+        installed(client, resource, "run `quorate crds | kubectl apply --server-side -f -`").await?;
+    }
     for resource in [Resource::clusters(), Resource::machines(), Resource::configs()] {
         installed(client, resource, cluster_api).await?;
     }
@@ -99,10 +101,11 @@ fn needs<'a>(shard: &'a Shard, election: Option<&'a Rules>) -> impl Iterator<Ite
     let mut grants: Vec<(&str, &str, &[&str], _)> = vec![
         (names::CONTROL_PLANE_GROUP, "quoratecontrolplanes", &["get", "list", "watch", "patch"], fleet),
         (names::CONTROL_PLANE_GROUP, "quoratecontrolplanes/status", &["patch"], fleet),
+        (names::CONTROL_PLANE_GROUP, "quorateupgrades", &["get", "list", "watch", "patch"], fleet),
         (names::CLUSTER_GROUP, "clusters", &["get", "list", "watch"], fleet),
         (names::CLUSTER_GROUP, "machines", ALL, fleet),
         (names::CLUSTER_GROUP, "machines/status", &["patch"], fleet),
-        (names::CLUSTER_GROUP, "machinedeployments", &["list"], fleet),
+        (names::CLUSTER_GROUP, "machinedeployments", &["list", "watch", "patch"], fleet),
         (names::CLUSTER_GROUP, "machinepools", &["list"], fleet),
         (names::BOOTSTRAP_GROUP, "kubeadmconfigs", ALL, fleet),
         ("", "secrets", &["get", "list", "watch", "create", "patch"], fleet),

@@ -44,7 +44,7 @@ pub(crate) async fn inventory(client: &kube::Client, cluster: &Key, replicas: us
 
 pub(crate) async fn failures(
     survey: &mut Survey,
-    inventory: &Result<Inventory, CallError>,
+    inventory: Result<&Inventory, &CallError>,
     settings: &Validation,
 ) -> Vec<Failure> {
     let seen = survey.look().await;
@@ -52,6 +52,14 @@ pub(crate) async fn failures(
         Ok(inventory) => validate(inventory, seen.as_ref().map_err(String::as_str), &settings.ignore),
         Err(error) => vec![Failure::of_look(&format!("its Machines cannot be listed: {error}"))],
     }
+}
+
+pub(crate) async fn survey(client: &kube::Client, cluster: &Key, gate: &Gate) -> Result<Survey, OpenError> {
+    let secret = Key::new(&cluster.namespace, &SecretKind::Kubeconfig.name(&cluster.name));
+    let stored = Resource::secrets().object(&secret).find::<Secret>(client).await?;
+    let stored = stored.and_then(|stored| stored.data?.remove("value"));
+    let stored = stored.ok_or_else(|| OpenError::NoKubeconfig(secret.to_string()))?;
+    Ok(Connection::open(&String::from_utf8_lossy(&stored.0), None, gate, || {})?.survey())
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -107,13 +115,7 @@ impl Validator {
         let cluster = key(cluster.ok_or_else(|| OpenError::NotFound(key(name).to_string()))?);
         let replicas = control_plane.as_ref().map_or(1, |it| it.spec.replicas());
 
-        let secret = key(&SecretKind::Kubeconfig.name(&cluster.name));
-        let stored = Resource::secrets().object(&secret).find::<Secret>(&client).await?;
-        let stored = stored
-            .and_then(|stored| stored.data?.remove("value"))
-            .ok_or_else(|| OpenError::NoKubeconfig(secret.to_string()))?;
-        let survey = Connection::open(&String::from_utf8_lossy(&stored.0), None, &Gate::open(), || {})?.survey();
-
+        let survey = survey(&client, &cluster, &Gate::open()).await?;
         let group = match group {
             Some(group) => find_group(&inventory(&client, &cluster, replicas).await?, &cluster.name, group)?,
             None => Scope::ControlPlane,
@@ -124,7 +126,8 @@ impl Validator {
 
     /// Every failure now, and those that have come and gone since the last call.
     pub async fn pass(&mut self) -> Vec<Failure> {
-        failures(&mut self.survey, &inventory(&self.client, &self.cluster, self.replicas).await, &self.settings).await
+        failures(&mut self.survey, inventory(&self.client, &self.cluster, self.replicas).await.as_ref(), &self.settings)
+            .await
     }
 }
 

@@ -22,6 +22,7 @@ mod status;
 mod step;
 #[cfg(test)]
 mod tests;
+pub mod upgrade;
 mod wait;
 mod write;
 

@@ -70,7 +70,7 @@ fn is_dns_subdomain(name: &str) -> bool {
 }
 
 /// FNV-1a. Two releases may meet at a leader hand-off, so this must never change.
-fn hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
+pub(crate) fn hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> u64 {
     let bytes = parts.into_iter().flat_map(str::bytes);
     bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
 }

@@ -2,6 +2,7 @@
 
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test may panic")]
 
+mod fleet;
 mod health_check;
 mod in_memory;
 mod lifecycle;

@@ -36,14 +36,14 @@ pub fn template_crd() -> Value {
 }
 
 /// Each addition is a parent's path, a key and its value.
-fn finished<'a>(mut crd: Value, additions: impl IntoIterator<Item = (&'a str, &'a str, Value)>) -> Value {
+pub(crate) fn finished<'a>(mut crd: Value, additions: impl IntoIterator<Item = (&'a str, &'a str, Value)>) -> Value {
     // clusterctl move sees only CRDs with the last of these, and adds it only to those that it installs itself.
     let labels = json!({
         "cluster.x-k8s.io/v1beta2": "v1alpha1",
         "cluster.x-k8s.io/provider": "control-plane-quorate",
         "clusterctl.cluster.x-k8s.io": "",
     });
-    for (parent, key, value) in additions.into_iter().chain([("/metadata", "labels", labels)]) {
+    for (parent, key, value) in [("/metadata", "labels", labels)].into_iter().chain(additions) {
         if let Some(Value::Object(parent)) = crd.pointer_mut(parent) {
             parent.insert(key.to_owned(), value);
         }

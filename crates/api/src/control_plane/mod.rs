@@ -8,7 +8,9 @@ mod status;
 mod template;
 mod validation;
 
+pub(crate) use crd::finished;
 pub use crd::{crd, template_crd};
+pub(crate) use spec::VERSION;
 pub use spec::*;
 pub use status::*;
 pub use template::*;

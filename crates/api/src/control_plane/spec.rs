@@ -8,7 +8,7 @@ use crate::cluster_api::{Reference, TemplateMeta};
 use crate::kubeadm::KubeadmConfigSpec;
 
 /// Semantic versioning's grammar, with numbers short enough for the rules to convert.
-const VERSION: &str = concat!(
+pub(crate) const VERSION: &str = concat!(
     r"^v?(0|[1-9][0-9]{0,8})\.(0|[1-9][0-9]{0,8})\.(0|[1-9][0-9]{0,8})",
     r"(-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)(\.(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?",
     r"(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?$",

@@ -37,11 +37,18 @@ pub struct PodSelector {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub namespace: Option<String>,
-    /// Labels that the pod has.
+    #[serde(flatten)]
+    pub labels: LabelSelector,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LabelSelector {
+    /// Labels that it has.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("minProperties" = 1))]
     pub match_labels: BTreeMap<String, String>,
-    /// Tests on the pod's labels.
+    /// Tests on its labels.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 64))]
     pub match_expressions: Vec<LabelTest>,
@@ -69,6 +76,12 @@ pub enum LabelOperator {
 
 impl PodSelector {
     pub fn matches(&self, namespace: &str, labels: &BTreeMap<String, String>) -> bool {
+        self.namespace.as_ref().is_none_or(|own| own == namespace) && self.labels.matches(labels)
+    }
+}
+
+impl LabelSelector {
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         let holds = |test: &LabelTest| {
             let value = labels.get(&test.key);
             let is_listed = value.is_some_and(|value| test.values.contains(value));
@@ -79,8 +92,7 @@ impl PodSelector {
                 LabelOperator::DoesNotExist => value.is_none(),
             }
         };
-        self.namespace.as_ref().is_none_or(|own| own == namespace)
-            && self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().all(holds)
     }
 }

@@ -7,12 +7,14 @@ mod watched;
 
 use std::sync::{Arc, Weak};
 
-use quorate_api::cluster_api::{Cluster, GroupKind, InfraTemplate, KubeadmConfig, Machine};
+use quorate_api::cluster_api::{Cluster, GroupKind, InfraTemplate, KubeadmConfig, Machine, WorkerGroup};
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::meta::{Meta, MetaOnly};
 use quorate_api::names::{self, label};
+use quorate_api::upgrade::Upgrade;
 use quorate_reconciler::SecretKind;
 use quorate_transport::CallError;
+use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 
 use self::infrastructure::Kinds;
@@ -55,6 +57,11 @@ pub(crate) struct Management {
     pub(crate) secrets: Watched<MetaOnly>,
     pub(crate) infra_machines: Kinds<MetaOnly>,
     pub(crate) templates: Kinds<InfraTemplate>,
+    pub(crate) upgrades: Watched<Upgrade>,
+    /// Watched from when the first QuorateUpgrade exists.
+    worker_groups: Kinds<WorkerGroup>,
+    /// Told of any change that may matter to a QuorateUpgrade.
+    pub(crate) fleet_changed: Notify,
     wake: UnboundedSender<Key>,
     itself: Weak<Management>,
 }
@@ -84,6 +91,14 @@ impl Management {
                 secrets: Watched::new(&client, Resource::secrets(), shard.secrets(), part_changed()),
                 infra_machines: Kinds::default(),
                 templates: Kinds::default(),
+                upgrades: Watched::new(
+                    &client,
+                    Resource::upgrades(),
+                    shard.control_planes(),
+                    calling(itself, Management::note_fleet_change),
+                ),
+                worker_groups: Kinds::default(),
+                fleet_changed: Notify::new(),
                 client,
                 shard,
                 wake,
@@ -98,6 +113,7 @@ impl Management {
                 () = own.machines.watch() => {}
                 () = own.configs.watch() => {}
                 () = own.secrets.watch() => {}
+                () = own.upgrades.watch() => {}
             }
         };
         (management, watches)
@@ -133,6 +149,24 @@ impl Management {
             .await
     }
 
+    pub(crate) async fn worker_kind(&self, kind: &str) -> Result<Option<Arc<Watched<WorkerGroup>>>, CallError> {
+        let kind = GroupKind { group: names::CLUSTER_GROUP.to_owned(), kind: kind.to_owned() };
+        let on_change = calling(&self.itself, Management::note_fleet_change);
+        let new = |found: Resource| {
+            Watched::new(
+                &self.client,
+                Resource::new(names::CLUSTER_API_VERSION, &found.0.kind, &found.0.plural),
+                self.shard.everything(),
+                on_change,
+            )
+        };
+        self.worker_groups.watch(&self.client, &kind, new).await
+    }
+
+    fn note_fleet_change(&self, _: &Meta) {
+        self.fleet_changed.notify_one();
+    }
+
     /// Wakes a control plane from outside, as its workload cluster does.
     pub(crate) fn waker(&self, key: Key) -> impl Fn() + Send + Sync + use<> {
         let wake = self.wake.clone();
@@ -140,11 +174,13 @@ impl Management {
     }
 
     fn wake(&self, key: Key) {
+        self.fleet_changed.notify_one();
         // Nobody listens only while the process stops.
         let _ = self.wake.send(key);
     }
 
     fn wake_cluster(&self, cluster: &Key) {
+        self.fleet_changed.notify_one();
         let named = self.clusters.cache.get(cluster).and_then(|cluster| cluster.ok()?.spec.control_plane_ref.clone());
         let labelled = self.control_planes.cache.of_cluster(cluster);
         if let Some(named) = named {
@@ -165,6 +201,7 @@ impl Management {
     }
 
     fn template_changed(&self, template: &Meta) {
+        self.fleet_changed.notify_one();
         for control_plane in self.control_planes.cache.all().into_iter().flatten() {
             if control_plane.metadata.namespace == template.namespace
                 && control_plane.spec.infrastructure_ref().name == template.name

@@ -45,6 +45,10 @@ impl Resource {
         Resource::new(names::CONTROL_PLANE_API_VERSION, names::CONTROL_PLANE_KIND, "quoratecontrolplanes")
     }
 
+    pub(crate) fn upgrades() -> Resource {
+        Resource::new(names::CONTROL_PLANE_API_VERSION, "QuorateUpgrade", "quorateupgrades")
+    }
+
     pub(crate) fn clusters() -> Resource {
         Resource::new(names::CLUSTER_API_VERSION, "Cluster", "clusters")
     }

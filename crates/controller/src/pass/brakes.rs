@@ -45,7 +45,7 @@ impl Pass<'_> {
         let cluster = Key::new(&self.key.namespace, control_plane.cluster_name().unwrap_or_default());
         let inventory = validation::inventory(&self.management.client, &cluster, control_plane.spec.replicas()).await;
         let failures =
-            self.turn.yield_if_slow(validation::failures(&mut validating.survey, &inventory, settings)).await;
+            self.turn.yield_if_slow(validation::failures(&mut validating.survey, inventory.as_ref(), settings)).await;
         // Until the pass has judged these failures, which no later look will show again.
         let streak = std::mem::take(&mut validating.streak);
         self.memory.validating = Some(validating);

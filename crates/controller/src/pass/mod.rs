@@ -66,6 +66,7 @@ pub(crate) async fn run(context: &Context, key: &Key, memory: &mut Memory) -> Du
         Err(error) => {
             tracing::warn!("{error}");
             metrics.pass_failed();
+            pass.memory.validating = None;
             if let Err(error) = publish::failed_read(management, metrics, key, &error.to_string()).await {
                 tracing::debug!("The status cannot be written: {error}");
             }

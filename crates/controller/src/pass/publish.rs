@@ -100,6 +100,7 @@ async fn own_status(
             old.metadata.resource_version == control_plane.metadata.resource_version
         };
         management.control_planes.absorb_merged(&reply, only_status);
+        management.fleet_changed.notify_one();
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ mod remediation;
 mod scaling;
 mod setup;
 mod status;
+mod upgrade;
 mod upkeep;
 mod world;
 

@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use quorate_api::cluster_api::Machine;
 use quorate_api::control_plane::PodSelector;
-use quorate_api::names::label;
 use quorate_api::validation::{Failure, FailureKind, Group, Inventory, Scope};
 
 /// A cluster as it is now, with the troubles that have come and gone since it was last seen.
@@ -54,14 +53,6 @@ struct Cluster<'a> {
     owners: BTreeMap<&'a str, (Scope, Option<&'a Machine>)>,
 }
 
-fn scope_of(machine: &Machine) -> Scope {
-    let value = |key| machine.metadata.labels.get(key).cloned();
-    (value(label::CONTROL_PLANE).map(|_| Scope::ControlPlane))
-        .or_else(|| value(label::DEPLOYMENT_NAME).map(Scope::MachineDeployment))
-        .or_else(|| value(label::POOL_NAME).map(Scope::MachinePool))
-        .unwrap_or(Scope::Cluster)
-}
-
 impl<'a> Cluster<'a> {
     fn new(inventory: &'a Inventory, seen: &'a Sighting) -> Cluster<'a> {
         let of_pools = inventory
@@ -71,7 +62,7 @@ impl<'a> Cluster<'a> {
         let of_machines = inventory
             .machines
             .iter()
-            .filter_map(|machine| Some((machine.node_name()?, (scope_of(machine), Some(machine.as_ref())))));
+            .filter_map(|machine| Some((machine.node_name()?, (Scope::of(machine), Some(machine.as_ref())))));
         Cluster { inventory, seen, owners: of_pools.chain(of_machines).collect() }
     }
 
@@ -80,7 +71,7 @@ impl<'a> Cluster<'a> {
     }
 
     fn size(&self, group: &Group) -> Option<Failure> {
-        let machines = self.staying().filter(|machine| scope_of(machine) == group.scope).count();
+        let machines = self.staying().filter(|machine| Scope::of(machine) == group.scope).count();
         let size = machines.max(group.nodes.iter().filter(|node| self.seen.nodes.contains_key(*node)).count());
         (size < group.desired).then(|| Failure {
             scope: group.scope.clone(),
@@ -93,7 +84,7 @@ impl<'a> Cluster<'a> {
 
     fn unjoined(&self, machine: &Machine) -> Option<Failure> {
         machine.node_name().is_none_or(|node| !self.seen.nodes.contains_key(node)).then(|| Failure {
-            scope: scope_of(machine),
+            scope: Scope::of(machine),
             kind: FailureKind::MachineNotJoined,
             object: format!("Machine {}", machine.name()),
             message: "has no Node".to_owned(),

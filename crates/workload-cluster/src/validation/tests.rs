@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use quorate_api::names::label;
 use serde_json::{from_value, json};
 
 use super::*;

@@ -1,0 +1,409 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    cluster.x-k8s.io/provider: control-plane-quorate
+    cluster.x-k8s.io/v1beta2: v1alpha1
+    clusterctl.cluster.x-k8s.io: ""
+    clusterctl.cluster.x-k8s.io/move: ""
+  name: quorateupgrades.controlplane.cluster.x-k8s.io
+spec:
+  group: controlplane.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: QuorateUpgrade
+    plural: quorateupgrades
+    shortNames:
+    - qup
+    singular: quorateupgrade
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.target
+      name: Target
+      type: string
+    - jsonPath: .status.done
+      name: Done
+      type: integer
+    - jsonPath: .status.inProgress
+      name: In-progress
+      type: integer
+    - jsonPath: .status.waiting
+      name: Waiting
+      type: integer
+    - jsonPath: .status.failed
+      name: Failed
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Complete")].reason
+      name: State
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Complete")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "QuorateUpgrade takes clusters to a Kubernetes version: minor by minor, the control plane first and then each worker group, with validation before every step."
+        properties:
+          spec:
+            description: Which clusters go to which version, and how many at a time.
+            properties:
+              canary:
+                description: Clusters that must finish before any other starts.
+                properties:
+                  clusterSelector:
+                    description: Which of the selected Clusters go first.
+                    properties:
+                      matchExpressions:
+                        description: Tests on its labels.
+                        items:
+                          description: A test on one label.
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: As in any label selector.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values for In and NotIn.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        maxItems: 64
+                        minItems: 1
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that it has.
+                        minProperties: 1
+                        type: object
+                    type: object
+                  soakSeconds:
+                    default: 0
+                    description: How long each must go on passing validation at the target.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                required:
+                - clusterSelector
+                type: object
+              clusterSelector:
+                description: The Clusters of this namespace to upgrade. {} is all of them.
+                properties:
+                  matchExpressions:
+                    description: Tests on its labels.
+                    items:
+                      description: A test on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: As in any label selector.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that it has.
+                    minProperties: 1
+                    type: object
+                type: object
+              maxConcurrent:
+                default: 1
+                description: How many clusters are under way at one time. One that has failed keeps its place.
+                format: int32
+                minimum: 1.0
+                type: integer
+              maxFailed:
+                default: 1
+                description: No further cluster is started while this many have failed or timed out.
+                format: int32
+                minimum: 1.0
+                type: integer
+              path:
+                description: The versions to go through, lowest first and with no minor left out. The last is the target. A cluster skips those that it has passed.
+                items:
+                  description: One version on the way. In a template's name, {{ .cluster.name }} stands for the Cluster's.
+                  properties:
+                    controlPlaneTemplate:
+                      description: The machine template that the control plane gets with this version, of the kind that it has now.
+                      type: string
+                    groupTemplates:
+                      additionalProperties:
+                        type: string
+                      description: Machine templates for single MachineDeployments, by name, with or without the Cluster's name in front.
+                      type: object
+                    version:
+                      description: A Kubernetes version, such as v1.34.3.
+                      maxLength: 256
+                      pattern: ^v?(0|[1-9][0-9]{0,8})\.(0|[1-9][0-9]{0,8})\.(0|[1-9][0-9]{0,8})(-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)(\.(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?$
+                      type: string
+                    workerTemplate:
+                      description: The machine template that each MachineDeployment gets with this version.
+                      type: string
+                  required:
+                  - version
+                  type: object
+                maxItems: 32
+                minItems: 1
+                type: array
+              paused:
+                default: false
+                description: While true, no version is written and no healthy worker is let go. A control plane that is rolling finishes.
+                type: boolean
+              rollTimeoutSeconds:
+                default: 3600
+                description: A cluster has failed if one roll of its control plane, or the wait for one worker, lasts longer than this.
+                format: int32
+                minimum: 1.0
+                type: integer
+              skipWorkerMinors:
+                default: false
+                description: Lets workers stay behind, up to the three minors that the kubelet skew policy allows, and so be replaced less often.
+                type: boolean
+              validation:
+                default:
+                  intervalSeconds: 10
+                  successCount: 2
+                  timeoutSeconds: 900
+                description: The check before each step, between a MachineDeployment's Machines, and at the end.
+                properties:
+                  ignore:
+                    description: Pods whose sickness is no failure.
+                    items:
+                      description: A pod must match all that is set, and something must be.
+                      minProperties: 1
+                      properties:
+                        matchExpressions:
+                          description: Tests on its labels.
+                          items:
+                            description: A test on one label.
+                            properties:
+                              key:
+                                description: The label's key.
+                                type: string
+                              operator:
+                                description: As in any label selector.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that it has.
+                          minProperties: 1
+                          type: object
+                        namespace:
+                          description: The pod's namespace.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                      type: object
+                    maxItems: 64
+                    type: array
+                  intervalSeconds:
+                    default: 10
+                    description: The time from one pass to the next.
+                    format: int32
+                    maximum: 3600.0
+                    minimum: 1.0
+                    type: integer
+                  successCount:
+                    default: 2
+                    description: How many passes in a row must find no blocking failure. A failure between two starts the count again.
+                    format: int32
+                    maximum: 1000.0
+                    minimum: 1.0
+                    type: integer
+                  timeoutSeconds:
+                    default: 900
+                    description: After this long the condition says that validation has timed out. The roll still goes on if the cluster recovers.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                type: object
+            required:
+            - clusterSelector
+            - path
+            type: object
+          status:
+            description: Progress is read from the clusters. If this is lost, timeouts and soaks start again.
+            properties:
+              clusters:
+                default: []
+                description: The clusters that have started and are not done.
+                items:
+                  description: One cluster that is under way.
+                  properties:
+                    message:
+                      default: ""
+                      description: Why it still does.
+                      type: string
+                    name:
+                      description: The Cluster's name.
+                      type: string
+                    phase:
+                      description: A cluster that has Failed goes on if it recovers. One that was SetBack is left alone.
+                      enum:
+                      - InProgress
+                      - Failed
+                      - SetBack
+                      type: string
+                    since:
+                      description: When that stage began.
+                      format: date-time
+                      type: string
+                    stage:
+                      description: What it waits for.
+                      type: string
+                    written:
+                      description: The latest version written to each part of the cluster, the most recent last.
+                      items:
+                        description: A version that was written.
+                        properties:
+                          part:
+                            description: The cluster's topology, its control plane or a worker group.
+                            type: string
+                          version:
+                            description: The version.
+                            type: string
+                        required:
+                        - part
+                        - version
+                        type: object
+                      type: array
+                  required:
+                  - name
+                  - phase
+                  - since
+                  - stage
+                  type: object
+                type: array
+              conditions:
+                default: []
+                description: Complete says how far it is and what the clusters that have not started wait for. SpecValid says whether it can be carried out.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      default: ""
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The metadata.generation that the condition was computed for.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, as one word for programs.
+                      maxLength: 1024
+                      type: string
+                    status:
+                      description: True, False, or Unknown when Quorate could not look.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      maxLength: 316
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              done:
+                default: 0
+                description: How many clusters are at the target.
+                format: int32
+                type: integer
+              failed:
+                default: 0
+                description: How many have failed, timed out or been set back.
+                format: int32
+                type: integer
+              finished:
+                default: ""
+                description: Eight characters for each cluster that has been done, so that one which is set back is not upgraded again.
+                type: string
+              inProgress:
+                default: 0
+                description: How many are under way and have not failed.
+                format: int32
+                type: integer
+              target:
+                default: ""
+                description: The last version of the path.
+                type: string
+              waiting:
+                default: 0
+                description: How many have not started.
+                format: int32
+                type: integer
+            type: object
+        required:
+        - spec
+        title: QuorateUpgrade
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

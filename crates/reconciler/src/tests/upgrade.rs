@@ -1,0 +1,201 @@
+//! A QuorateUpgrade over sketches of clusters.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use quorate_api::upgrade::{Phase, Upgrade};
+use quorate_api::validation::Scope;
+use serde_json::{Value, from_value, json};
+
+use super::world::merge;
+use crate::upgrade::{self, Fleet, Path, Stage, Subject};
+
+fn version(minor: u32) -> String {
+    format!("v1.{minor}.0")
+}
+
+/// A cluster at rest, with the groups `a` and `b` at these minors.
+fn subject(name: &str, control_plane: u32, workers: [u32; 2]) -> Subject {
+    let template = json!({"infrastructureRef": {"apiGroup": "infra.example", "kind": "HostTemplate", "name": "old"}});
+    let group = |(group, minor): (&str, u32)| {
+        let spec = json!({"template": {"spec": {"version": version(minor), "infrastructureRef": template["infrastructureRef"]}}});
+        let object = json!({"metadata": {}, "spec": spec, "status": {"versions": [{"version": version(minor)}]}});
+        (Scope::MachineDeployment(format!("{name}-{group}")), Arc::new(from_value(object).unwrap()))
+    };
+    let status = json!({"observedGeneration": 1, "replicas": 1, "upToDateReplicas": 1, "versions": [{"version": version(control_plane)}]});
+    let spec = json!({"version": version(control_plane), "machineTemplate": {"spec": template}});
+    Subject {
+        cluster: Arc::new(from_value(json!({"metadata": {"name": name, "labels": {"name": name}}})).unwrap()),
+        control_plane: Some(Arc::new(from_value(json!({"metadata": {}, "spec": spec, "status": status})).unwrap())),
+        groups: ["a", "b"].into_iter().zip(workers).map(group).collect(),
+    }
+}
+
+fn upgrade(minors: &[u32], more: &Value) -> Upgrade {
+    let mut spec = json!({"clusterSelector": {}, "path": minors.iter().map(|minor| json!({"version": version(*minor)})).collect::<Vec<_>>()});
+    merge(&mut spec, more);
+    from_value(json!({"metadata": {"name": "winter"}, "spec": spec})).unwrap()
+}
+
+fn fleet<'a>(upgrade: &'a Upgrade, subjects: &'a [Subject]) -> Fleet<'a> {
+    Fleet { upgrade, subjects, rivals: Vec::new(), missing_templates: Vec::new(), now: Timestamp::UNIX_EPOCH }
+}
+
+fn started(fleet: &Fleet) -> String {
+    fleet.roster().started.iter().map(|(subject, ..)| subject.name()).collect()
+}
+
+/// Each write in turn, as a part's last letter and a minor.
+fn steps(upgrade: &Upgrade, mut minors: [u32; 3]) -> String {
+    let (path, mut steps) = (Path::of(&upgrade.spec).unwrap(), Vec::new());
+    while let Stage::Due(changes) = path.stage(&subject("c", minors[0], [minors[1], minors[2]])) {
+        let part = ["", "c-a", "c-b"]
+            .iter()
+            .position(|name| changes[0].scope.group_name().unwrap_or_default() == *name)
+            .unwrap();
+        minors[part] = changes[0].to.minor().1.try_into().unwrap();
+        assert!(minors[1..].iter().all(|worker| (0..=3).contains(&(minors[0] - worker))), "{minors:?}");
+        steps.push(format!("{}{}", ["c", "a", "b"][part], minors[part]));
+    }
+    steps.join(" ")
+}
+
+#[test]
+fn workers_follow_each_minor_or_only_when_the_skew_policy_says_so() {
+    let skipping = json!({"skipWorkerMinors": true});
+    assert_eq!(steps(&upgrade(&[31, 32, 33], &json!({})), [31; 3]), "c32 a32 b32 c33 a33 b33");
+    assert_eq!(steps(&upgrade(&[31, 32, 33, 34], &skipping), [30; 3]), "c31 c32 c33 a33 b33 c34 a34 b34");
+    assert_eq!(steps(&upgrade(&[33], &json!({})), [32, 29, 32]), "a32 c33 a33 b33");
+}
+
+#[test]
+fn what_cannot_be_done_is_reported_before_any_cluster_starts() {
+    let subjects = [subject("x", 32, [32; 2]), subject("y", 33, [33; 2])];
+    let templates = json!({"path": [{"version": "v1.33.0", "groupTemplates": {"b": "{{ .cluster.name }}-new"}}]});
+    for (upgrade, fault) in [
+        (upgrade(&[33, 35], &json!({})), "skips a minor: add a v1.34 version"),
+        (upgrade(&[34, 33], &json!({})), "lowest first"),
+        (upgrade(&[34], &json!({})), "Cluster x: it is at v1.32.0: begin spec.path with a v1.33"),
+        (upgrade(&[32], &json!({})), "Cluster y: it is at v1.33.0, and a downgrade"),
+        (
+            upgrade(&[33], &json!({"canary": {"clusterSelector": {"matchLabels": {"name": "z"}}}})),
+            "spec.canary.clusterSelector matches no",
+        ),
+        (upgrade(&[], &templates), "HostTemplate x-new does not exist"),
+    ] {
+        let missing_templates = Path::of(&upgrade.spec).map(|path| path.templates(&subjects[0])).unwrap_or_default();
+        let fleet = Fleet { missing_templates, ..fleet(&upgrade, &subjects) };
+        let message = fleet.status(&fleet.roster()).conditions.get("SpecValid").unwrap().message.clone();
+        assert!(message.contains(fault) && started(&fleet).is_empty(), "{message}");
+    }
+    let (ours, mut older) = (upgrade(&[33], &json!({})), upgrade(&[33], &json!({})));
+    older.metadata.name = "autumn".to_owned();
+    assert_eq!(started(&Fleet { rivals: vec![&older], ..fleet(&ours, &subjects) }), "");
+    assert_eq!(started(&Fleet { rivals: vec![&ours], ..fleet(&older, &subjects) }), "x");
+}
+
+#[test]
+fn canaries_go_first_and_failures_and_the_limit_hold_the_rest() {
+    let subjects = ["w", "x", "y", "z"].map(|name| subject(name, 32, [32; 2]));
+    let canary = json!({"maxConcurrent": 2, "canary": {"clusterSelector": {"matchLabels": {"name": "y"}}}});
+    assert_eq!(started(&fleet(&upgrade(&[33], &canary), &subjects)), "y");
+    assert_eq!(started(&fleet(&upgrade(&[33], &json!({"paused": true})), &subjects)), "");
+
+    let mut two = upgrade(&[33], &json!({"maxConcurrent": 2}));
+    assert_eq!(started(&fleet(&two, &subjects)), "wx");
+    two.status = fleet(&two, &subjects).status(&fleet(&two, &subjects).roster());
+    two.status.clusters.truncate(1);
+    assert_eq!(started(&fleet(&two, &subjects)), "wx");
+    upgrade::note(&mut two.status.clusters[0], String::new(), "", Some(5), Timestamp::from_second(5).unwrap());
+    assert_eq!(started(&fleet(&two, &subjects)), "w");
+
+    // With the status lost, the clusters that are rolling take the places.
+    let mut rolling = subjects.clone();
+    for subject in &mut rolling[2..] {
+        Arc::make_mut(subject.control_plane.as_mut().unwrap()).spec.version = version(33);
+    }
+    assert_eq!(started(&fleet(&upgrade(&[33], &json!({"maxConcurrent": 2})), &rolling)), "yz");
+}
+
+#[test]
+fn a_cluster_that_is_set_back_is_left_alone_whether_or_not_it_was_done() {
+    let (old, new) = ([subject("x", 32, [32; 2])], [subject("x", 33, [33; 2])]);
+    let mut under_way = upgrade(&[33], &json!({}));
+    let mut done = under_way.clone();
+    done.status = fleet(&done, &new).status(&fleet(&done, &new).roster());
+    assert_eq!((done.status.done, done.status.finished.len()), (1, 8));
+    let mut roster = fleet(&under_way, &old).roster();
+    let (_, record, Some(Stage::Due(changes))) = &mut roster.started[0] else { panic!() };
+    upgrade::note_written(record, &changes[0]);
+    under_way.status = fleet(&under_way, &old).status(&roster);
+    for upgrade in [under_way, done] {
+        let roster = fleet(&upgrade, &old).roster();
+        assert_eq!((roster.started[0].1.phase, &roster.started[0].2), (Phase::SetBack, &None));
+    }
+}
+
+#[test]
+fn neither_a_repair_nor_a_lost_status_starts_a_cluster() {
+    let mut subjects = ["x", "y", "z"].map(|name| subject(name, 33, [33; 2]));
+    let two_steps = upgrade(&[33, 34], &json!({}));
+    Arc::make_mut(subjects[2].control_plane.as_mut().unwrap()).status.replicas = Some(0);
+    assert_eq!(started(&fleet(&two_steps, &subjects)), "x");
+    Arc::make_mut(subjects[2].control_plane.as_mut().unwrap()).status = from_value(json!({})).unwrap();
+    assert_eq!(started(&fleet(&two_steps, &subjects)), "");
+}
+
+#[test]
+fn a_group_keeps_its_hooks_while_the_control_plane_is_repaired() {
+    let mut subject = subject("x", 33, [32; 2]);
+    Arc::make_mut(&mut subject.groups[1].1).spec.template.spec.version = Some(version(33));
+    Arc::make_mut(subject.control_plane.as_mut().unwrap()).status.replicas = Some(0);
+    let upgrade = upgrade(&[33], &json!({}));
+    assert!(matches!(Path::of(&upgrade.spec).unwrap().stage(&subject), Stage::Rolling(Scope::MachineDeployment(_), _)));
+    assert_eq!(subject.rolling_groups().collect::<Vec<_>>(), ["x-b"]);
+}
+
+#[test]
+fn a_step_is_not_held_by_the_failures_that_only_it_can_end() {
+    use quorate_api::validation::{Failure, FailureKind, Inventory};
+    use upgrade::gate::{self, Concern};
+    let group = Scope::MachineDeployment("a".to_owned());
+    let failure = |kind, machine: Option<&str>| Failure {
+        scope: group.clone(),
+        kind,
+        object: String::new(),
+        message: String::new(),
+        machine: machine.map(str::to_owned),
+    };
+    let machine = |(name, minor, ready, reason): (&str, u32, &str, &str)| {
+        let metadata = json!({
+            "name": name, "deletionTimestamp": "2027-01-01T00:00:00Z", "labels": {"cluster.x-k8s.io/deployment-name": "a"},
+            "annotations": {quorate_api::names::annotation::PRE_DRAIN_HOOK: ""},
+        });
+        let status = json!({"nodeRef": {"name": name}, "conditions": [{"type": "NodeReady", "status": ready, "reason": reason}]});
+        Arc::new(
+            from_value(json!({"metadata": metadata, "spec": {"version": version(minor)}, "status": status})).unwrap(),
+        )
+    };
+    let machines = [
+        ("unseen", 32, "Unknown", "ConnectionDown"),
+        ("dead", 32, "Unknown", "NodeReadyUnknown"),
+        ("new", 33, "False", ""),
+    ];
+    let (inventory, to) =
+        (Inventory { groups: Vec::new(), machines: machines.map(machine).into() }, version(33).parse().unwrap());
+    let hooks = gate::hooks(&inventory, &group, &to);
+    assert_eq!((hooks.held[0].name(), hooks.to_release.len()), ("unseen", 2));
+    let drain = Concern::for_drain(hooks.held[0], &to, &inventory);
+    assert_eq!(
+        ["unseen", "dead", "new"].map(|name| drain.blocked_by(&failure(FailureKind::NodeNotReady, Some(name)))),
+        [false, false, true]
+    );
+
+    for (from, is_blocked) in [("v1.32.9", false), ("v1.33.0-rc.1", true)] {
+        let change = upgrade::Change { scope: group.clone(), from: from.to_owned(), to: to.clone(), template: None };
+        assert_eq!(
+            Concern::for_change(&change, &[], &inventory).blocked_by(&failure(FailureKind::GroupTooSmall, None)),
+            is_blocked
+        );
+    }
+}

@@ -1,0 +1,307 @@
+//! A QuorateUpgrade: which clusters may go on, and what each does next. Pure.
+
+pub mod gate;
+mod stage;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
+use quorate_api::cluster_api::Reference;
+use quorate_api::condition::{Conditions, Reason, Verdict};
+use quorate_api::text;
+use quorate_api::upgrade::{Phase, Progress, QuorateUpgradeStatus, Upgrade, Written};
+use quorate_api::validation::Scope;
+
+pub use self::stage::{Change, Path, Stage, Subject};
+use crate::naming;
+
+const COMPLETE: &str = "Complete";
+
+/// What one pass knows of an upgrade.
+pub struct Fleet<'a> {
+    pub upgrade: &'a Upgrade,
+    /// The clusters that it selects, in order of name.
+    pub subjects: &'a [Subject],
+    /// The other upgrades of its namespace.
+    pub rivals: Vec<&'a Upgrade>,
+    pub missing_templates: Vec<Reference>,
+    pub now: Timestamp,
+}
+
+/// Each cluster's standing, with those that may start now already among the started.
+pub struct Roster<'a> {
+    /// With the stage that each is to work on. One that has none is left alone.
+    pub started: Vec<(&'a Subject, Progress, Option<Stage>)>,
+    waiting: Vec<&'a Subject>,
+    done: usize,
+    finished: BTreeSet<String>,
+    validity: Verdict,
+    target: String,
+}
+
+fn mark(subject: &Subject) -> String {
+    format!("{:08x}", naming::hash([subject.name(), &subject.cluster.metadata.uid]) >> 32)
+}
+
+impl<'a> Fleet<'a> {
+    pub fn is_canary(&self, subject: &Subject) -> bool {
+        let canary = self.upgrade.spec.canary.as_ref();
+        canary.is_some_and(|canary| canary.cluster_selector.matches(&subject.cluster.metadata.labels))
+    }
+
+    pub fn roster(&self) -> Roster<'a> {
+        let status = &self.upgrade.status;
+        let records: BTreeMap<&str, &Progress> =
+            status.clusters.iter().map(|record| (record.name.as_str(), record)).collect();
+        let marks = status.finished.as_bytes().chunks(8).map(|mark| String::from_utf8_lossy(mark).into_owned());
+        let mut roster = Roster {
+            started: Vec::new(),
+            waiting: Vec::new(),
+            done: 0,
+            finished: marks.collect(),
+            validity: Verdict::yes(Reason::Valid),
+            target: status.target.clone(),
+        };
+        let path = match Path::of(&self.upgrade.spec) {
+            Ok(path) => path,
+            Err(fault) => {
+                roster.started = self
+                    .subjects
+                    .iter()
+                    .filter_map(|it| Some((it, (*records.get(it.name())?).clone(), None)))
+                    .collect();
+                roster.waiting = self.subjects.iter().filter(|it| !records.contains_key(it.name())).collect();
+                return Roster { validity: Verdict::no(Reason::InvalidPath, fault), ..roster };
+            }
+        };
+        // Another target is another job: what was done or set back on the way to the old one says nothing.
+        let is_same_job = std::mem::replace(&mut roster.target, path.target.to_string()) == path.target.to_string();
+        roster.finished.retain(|_| is_same_job);
+        let (mut unfit, mut ready) = (Vec::new(), Vec::new());
+        for subject in self.subjects {
+            let record = records.get(subject.name()).filter(|record| is_same_job || record.phase != Phase::SetBack);
+            let (stage, was_done) = (path.stage(subject), roster.finished.contains(&mark(subject)));
+            let is_behind =
+                subject.scopes().any(|scope| subject.version_of(&scope).is_some_and(|own| own < path.target));
+            let is_on_its_way = matches!(&stage, Stage::Rolling(scope, version) if path.contains(version) && subject.is_between_versions(scope));
+            if was_done && !is_behind || record.is_none() && stage == Stage::AtTarget && !self.is_canary(subject) {
+                roster.finish(subject);
+            } else if was_done {
+                let message = format!("It was at {}, and is no longer. It is left alone", path.target);
+                roster.started.push((
+                    subject,
+                    Progress { phase: Phase::SetBack, message, ..self.record(subject, record.copied()) },
+                    None,
+                ));
+            } else if let Some(record) = record {
+                let lack = self.missing_template(subject, &path).filter(|_| matches!(stage, Stage::Due(_)));
+                roster.started.push(resume(subject, (*record).clone(), lack.map_or(stage, Stage::Unfit)));
+            } else if let Some(fault) = self.fault(subject, &path, &stage) {
+                unfit.push(format!("Cluster {}: {fault}", subject.name()));
+                roster.waiting.push(subject);
+            } else if is_on_its_way {
+                roster.started.push((subject, self.record(subject, None), Some(stage)));
+            } else {
+                ready.push((subject, stage));
+            }
+        }
+        roster.validity = self.validity(&unfit);
+        ready.sort_by_key(|(subject, _)| !self.is_canary(subject));
+        for (subject, stage) in ready {
+            let can_start = !matches!(stage, Stage::Rolling(..)) && !subject.cluster.spec.paused;
+            if can_start && self.obstacle(&roster, self.is_canary(subject)).is_none() {
+                roster.started.push((subject, self.record(subject, None), Some(stage)));
+            } else {
+                roster.waiting.push(subject);
+            }
+        }
+        roster
+    }
+
+    fn record(&self, subject: &Subject, stored: Option<&Progress>) -> Progress {
+        let (name, since) = (subject.name().to_owned(), whole_second(self.now));
+        stored.cloned().unwrap_or(Progress {
+            name,
+            phase: Phase::InProgress,
+            stage: String::new(),
+            message: String::new(),
+            since,
+            written: Vec::new(),
+        })
+    }
+
+    /// Why a cluster must not be started.
+    fn fault(&self, subject: &Subject, path: &Path, stage: &Stage) -> Option<String> {
+        if let Stage::Unfit(fault) = stage {
+            return Some(fault.clone());
+        }
+        let seniority = |upgrade: &'a Upgrade| (upgrade.metadata.creation_timestamp, &upgrade.metadata.name);
+        let claims_it = |rival: &&&'a Upgrade| {
+            let is_rolling_it =
+                rival.status.clusters.iter().any(|it| it.name == subject.name() && it.phase != Phase::SetBack);
+            let will_roll_it = seniority(rival) < seniority(self.upgrade)
+                && rival.spec.cluster_selector.matches(&subject.cluster.metadata.labels)
+                && !rival.status.finished.as_bytes().chunks(8).any(|own| own == mark(subject).as_bytes())
+                && Path::of(&rival.spec)
+                    .is_ok_and(|path| matches!(path.stage(subject), Stage::Due(_) | Stage::Rolling(..)));
+            is_rolling_it || will_roll_it
+        };
+        if let Some(rival) = self.rivals.iter().find(claims_it) {
+            return Some(format!(
+                "QuorateUpgrade {} is upgrading it: let that finish, or delete it",
+                rival.metadata.name
+            ));
+        }
+        self.missing_template(subject, path)
+    }
+
+    fn missing_template(&self, subject: &Subject, path: &Path) -> Option<String> {
+        let missing = path.templates(subject).into_iter().find(|template| self.missing_templates.contains(template))?;
+        Some(format!(
+            "{} {} does not exist: create it, or mend spec.path",
+            missing.kind,
+            text::printable(&missing.name, 100)
+        ))
+    }
+
+    fn validity(&self, unfit: &[String]) -> Verdict {
+        let nothing = |field| {
+            Verdict::no(
+                Reason::NoClusters,
+                format!("{field} matches no Cluster in this namespace: compare it with their labels"),
+            )
+        };
+        if self.subjects.is_empty() {
+            nothing("spec.clusterSelector")
+        } else if self.upgrade.spec.canary.is_some() && !self.subjects.iter().any(|subject| self.is_canary(subject)) {
+            nothing("spec.canary.clusterSelector")
+        } else if unfit.is_empty() {
+            Verdict::yes(Reason::Valid)
+        } else {
+            Verdict::no(Reason::UnfitCluster, text::list(unfit, "; "))
+        }
+    }
+
+    /// Why no further cluster may start.
+    fn obstacle(&self, roster: &Roster, for_canary: bool) -> Option<(Reason, String)> {
+        let spec = &self.upgrade.spec;
+        let under_way = roster.started.iter().filter(|(_, record, _)| record.phase != Phase::SetBack).count();
+        let mut unfinished = roster.started.iter().map(|(subject, ..)| *subject).chain(roster.waiting.iter().copied());
+        if !roster.validity.is_true() {
+            Some((Reason::Halted, format!("SpecValid: {}", roster.validity.message)))
+        } else if spec.paused {
+            Some((Reason::Paused, "spec.paused to be false".to_owned()))
+        } else if roster.failed() >= spec.max_failed as usize {
+            Some((Reason::Halted, format!("fewer than {} clusters to have failed (spec.maxFailed)", spec.max_failed)))
+        } else if self
+            .subjects
+            .iter()
+            .filter_map(|it| it.control_plane.as_ref())
+            .any(|it| it.status.observed_generation.is_none())
+        {
+            // As after a move: any of them may turn out to be rolling.
+            Some((Reason::InProgress, "every control plane to have a status".to_owned()))
+        } else if !for_canary && unfinished.any(|subject| self.is_canary(subject)) {
+            Some((Reason::InProgress, "the canaries".to_owned()))
+        } else {
+            (under_way >= spec.max_concurrent as usize)
+                .then(|| (Reason::InProgress, format!("one of {} places (spec.maxConcurrent)", spec.max_concurrent)))
+        }
+    }
+
+    pub fn status(&self, roster: &Roster) -> QuorateUpgradeStatus {
+        let (stored, waiting, failed) = (&self.upgrade.status.conditions, roster.waiting.len(), roster.failed());
+        let obstacle = self
+            .obstacle(roster, false)
+            .unwrap_or((Reason::InProgress, "a pause or a roll of their own to end".to_owned()));
+        let summary = format!("{} of {} clusters are at {}", roster.done, self.subjects.len(), roster.target);
+        let complete = match obstacle {
+            _ if roster.done == self.subjects.len() && roster.validity.is_true() => {
+                Verdict::new(true.into(), Reason::Complete, summary)
+            }
+            (reason, _) if waiting == 0 && roster.validity.is_true() => Verdict::no(reason, summary),
+            (reason, cause) => Verdict::no(reason, format!("{summary}. {waiting} wait for {cause}")),
+        };
+        let conditions = [(COMPLETE, &complete), ("SpecValid", &roster.validity)];
+        let mut clusters: Vec<Progress> = roster.started.iter().map(|(_, record, _)| record.clone()).collect();
+        clusters.sort_by(|a, b| a.name.cmp(&b.name));
+        QuorateUpgradeStatus {
+            conditions: Conditions(
+                conditions
+                    .map(|(kind, verdict)| stored.record(kind, verdict, self.upgrade.metadata.generation, self.now))
+                    .into(),
+            ),
+            target: roster.target.clone(),
+            done: roster.done,
+            in_progress: clusters.len() - failed,
+            waiting,
+            failed,
+            clusters,
+            finished: roster.finished.iter().map(String::as_str).collect(),
+        }
+    }
+}
+
+/// We never fight: a cluster on which any version of ours has been taken back is left alone until it is restored.
+fn resume(subject: &Subject, record: Progress, stage: Stage) -> (&Subject, Progress, Option<Stage>) {
+    let undone = subject.scopes().find_map(|scope| {
+        let written = record.written.iter().find(|written| written.part == scope.to_string())?;
+        let now = subject.version_of(&scope).filter(|now| written.version.parse().is_ok_and(|ours| *now < ours))?;
+        Some(format!("Someone else has set {scope} back from {} to {now}. The cluster is left alone", written.version))
+    });
+    match (undone, stage) {
+        (Some(message), _) => (subject, Progress { phase: Phase::SetBack, message, ..record }, None),
+        (None, Stage::Unfit(message)) => (subject, Progress { phase: Phase::Failed, message, ..record }, None),
+        (None, stage) => (subject, record, Some(stage)),
+    }
+}
+
+impl<'a> Roster<'a> {
+    /// For a cluster that has passed its last validation.
+    pub fn finish(&mut self, subject: &'a Subject) {
+        self.started.retain(|(other, ..)| other.name() != subject.name());
+        self.finished.insert(mark(subject));
+        self.done += 1;
+    }
+
+    fn failed(&self) -> usize {
+        self.started.iter().filter(|(_, record, _)| record.phase != Phase::InProgress).count()
+    }
+}
+
+fn whole_second(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or(time)
+}
+
+/// Notes what a cluster waits for. It has failed once one stage has lasted `timeout` seconds.
+pub fn note(record: &mut Progress, stage: String, message: &str, timeout: Option<u32>, now: Timestamp) {
+    if record.stage != stage {
+        (record.stage, record.since) = (stage, whole_second(now));
+    }
+    let is_late =
+        timeout.is_some_and(|seconds| now.duration_since(record.since) >= SignedDuration::from_secs(seconds.into()));
+    record.phase = if is_late { Phase::Failed } else { Phase::InProgress };
+    record.message = text::printable(&format!("{}{message}", if is_late { "Timed out: " } else { "" }), 600);
+}
+
+/// A pause stops the clock, and mends no failure.
+pub fn note_pause(record: &mut Progress, whose: &str, now: Timestamp) {
+    if record.phase != Phase::Failed {
+        note(record, format!("{whose} spec.paused to be false"), "", None, now);
+    }
+}
+
+pub fn note_written(record: &mut Progress, change: &Change) {
+    let part = change.scope.to_string();
+    record.written.retain(|written| written.part != part);
+    record.written.push(Written { part, version: change.to.to_string() });
+}
+
+/// The parts that were rolled last, which must be sound before anything follows. A topology rolls them all.
+pub fn previous(subject: &Subject, record: &Progress) -> Vec<Scope> {
+    match subject.scopes().find(|scope| record.written.last().is_some_and(|written| written.part == scope.to_string()))
+    {
+        Some(Scope::Cluster) => subject.scopes().collect(),
+        last => Vec::from_iter(last),
+    }
+}
