@@ -79,7 +79,32 @@ async fn a_rollout_waits_only_for_the_failures_that_concern_it() -> Result<()> {
     assert_eq!((history.created().len(), history.deleted().len()), (1, 1));
     let message = bench.demo().reaches("ClusterValidated", "Validated").await?;
     assert!(message.ends_with(&format!("Ignored: Node {node_a} is not ready (MachineDeployment demo-a)")), "{message}");
+    only_the_sound_group_follows(&bench, of_group("demo-a-").name()).await?;
     bench.finish().await
+}
+
+/// Group `b` passes `a`, whose worker is down. Deleting the upgrade then leaves no hook on `a`.
+async fn only_the_sound_group_follows(bench: &Bench, down: &str) -> Result<()> {
+    let (upgrades, machines) = (bench.lab.objects(Kind::UPGRADE), bench.lab.objects(Kind::MACHINE));
+    let validation = json!({"intervalSeconds": 2, "ignore": [{"matchLabels": {"app": "known"}}]});
+    let spec = json!({"clusterSelector": {}, "path": [{"version": NEW}], "validation": validation});
+    upgrades.create(json!({"metadata": {"name": "winter"}, "spec": spec})).await?;
+    let waits_for_a = |it: &Value| {
+        let cluster = &it["status"]["clusters"][0];
+        cluster["stage"].text().contains("before MachineDeployment demo-a goes")
+            && cluster["message"].text().contains("is not ready")
+    };
+    upgrades.wait_for_one("winter", "group a to be blocked", DEADLINE, waits_for_a).await?;
+    let workers: Vec<_> = machines.list().await?.into_iter().filter(|it| !is_control_plane(it)).collect();
+    assert_eq!(workers.iter().map(|it| it["spec"]["version"].text()).collect::<Vec<_>>(), [OLD, OLD, NEW]);
+
+    bench.lab.clear(down, Fault::PowerOff).await?;
+    let is_hooked = |it: &Value| it["metadata"]["annotations"].to_string().contains("pre-drain");
+    machines.wait_for("hooks", DEADLINE, |all| all.iter().any(is_hooked)).await?;
+    upgrades.delete("winter").await?;
+    upgrades.wait_until_gone("winter", DEADLINE).await?;
+    assert!(!machines.list().await?.iter().any(is_hooked));
+    Ok(())
 }
 
 #[tokio::test]

@@ -192,7 +192,7 @@ impl<'a> Fleet<'a> {
         } else if spec.paused {
             Some((Reason::Paused, "spec.paused to be false".to_owned()))
         } else if roster.failed() >= spec.max_failed as usize {
-            Some((Reason::Halted, format!("fewer than {} clusters to have failed (spec.maxFailed)", spec.max_failed)))
+            Some((Reason::Halted, format!("failed clusters to recover, since spec.maxFailed is {}", spec.max_failed)))
         } else if self
             .subjects
             .iter()
