@@ -182,7 +182,7 @@ spec:
                 type: array
               paused:
                 default: false
-                description: While true, no version is written and no healthy worker is let go. A control plane that is rolling finishes.
+                description: While true, no version is written and no healthy worker is let go. A control plane that is rolling finishes, and so does all that a topology's version has set off.
                 type: boolean
               rollTimeoutSeconds:
                 default: 3600

@@ -50,7 +50,8 @@ pub struct QuorateUpgradeSpec {
     /// Clusters that must finish before any other starts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub canary: Option<Canary>,
-    /// While true, no version is written and no healthy worker is let go. A control plane that is rolling finishes.
+    /// While true, no version is written and no healthy worker is let go. A control plane that is rolling finishes, and
+    /// so does all that a topology's version has set off.
     #[serde(default)]
     pub paused: bool,
     /// Lets workers stay behind, up to the three minors that the kubelet skew policy allows, and so be replaced less

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use jiff::Timestamp;
+use quorate_api::control_plane::Validation;
 use quorate_api::text;
 use quorate_api::validation::{Failure, Streak};
 use quorate_controller::validation::Validator;
@@ -66,6 +67,12 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         let namespace = options.namespace.unwrap_or_else(|| config.default_namespace.clone());
         let client = quorate_transport::client(config, &Gate::open()).context("the kubeconfig cannot be used")?;
         let mut validator = Validator::open(client, &namespace, &options.name, options.group.as_deref()).await?;
+        let Validation { success_count, interval_seconds, .. } = validator.settings;
+        let least = u64::from(success_count.saturating_sub(1)) * u64::from(interval_seconds);
+        ensure!(
+            options.wait.is_none_or(|wait| wait > Duration::from_secs(least)),
+            "--wait is too short for {success_count} passes, {interval_seconds} s apart: give more than {least}s, or leave it out"
+        );
         anyhow::Ok((judge(&mut validator, options.wait).await, validator.group))
     }))?;
     let Outcome { passed, blocking, ignored } = &outcome;

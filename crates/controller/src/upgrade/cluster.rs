@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use quorate_api::cluster_api::Machine;
-use quorate_api::condition::{ControlPlaneCondition, Status};
+use quorate_api::condition::{Condition, ControlPlaneCondition, Status};
 use quorate_api::upgrade::{Phase, Progress, Upgrade};
 use quorate_api::validation::{Failure, Inventory, Scope, Streak};
 use quorate_api::version::Version;
@@ -103,7 +103,7 @@ impl Driver<'_> {
                 self.rest("its turn in the budget", "", None)
             }
             (None, settled) => {
-                self.rest(&stage, settled.map_or("", |it| &it.reason), Some(self.upgrade.spec.roll_timeout_seconds))
+                self.rest(&stage, settled.map_or("", in_brief), Some(self.upgrade.spec.roll_timeout_seconds))
             }
         }
     }
@@ -239,5 +239,14 @@ impl Driver<'_> {
             self.rest(&format!("Machine {} to go", next.name()), "", None);
         }
         Ok(false)
+    }
+}
+
+/// The words of an ordinary wait change too often to be worth a write each.
+fn in_brief(settled: &Condition) -> &str {
+    match WaitReason::ALL.iter().find(|reason| reason.as_str() == settled.reason) {
+        Some(reason) if reason.needs_attention() => &settled.message,
+        _ if settled.status == Status::True => "",
+        _ => &settled.reason,
     }
 }

@@ -81,6 +81,7 @@ fn what_cannot_be_done_is_reported_before_any_cluster_starts() {
             upgrade(&[33], &json!({"canary": {"clusterSelector": {"matchLabels": {"name": "z"}}}})),
             "spec.canary.clusterSelector matches no",
         ),
+        (upgrade(&[], &json!({"path": [{"version": "v1.33.0", "groupTemplates": {"typo": "new"}}]})), "names \"typo\""),
         (upgrade(&[], &templates), "HostTemplate x-new does not exist"),
     ] {
         let missing_templates = Path::of(&upgrade.spec).map(|path| path.templates(&subjects[0])).unwrap_or_default();
@@ -198,4 +199,16 @@ fn a_step_is_not_held_by_the_failures_that_only_it_can_end() {
             is_blocked
         );
     }
+}
+
+#[test]
+fn a_topology_gets_the_version_and_takes_no_templates() {
+    let mut subject = subject("x", 32, [32; 2]);
+    Arc::make_mut(&mut subject.cluster).spec.topology = from_value(json!({"version": version(32)})).unwrap();
+    let stage = |upgrade: Upgrade| Path::of(&upgrade.spec).unwrap().stage(&subject);
+    assert!(
+        matches!(stage(upgrade(&[33, 34], &json!({}))), Stage::Due(changes) if changes[0].scope == Scope::Cluster && changes[0].to.minor().1 == 33)
+    );
+    let with_template = json!({"path": [{"version": "v1.33.0", "workerTemplate": "new"}]});
+    assert!(matches!(stage(upgrade(&[], &with_template)), Stage::Unfit(fault) if fault.contains("ClusterClass")));
 }

@@ -43,6 +43,10 @@ fn mark(subject: &Subject) -> String {
     format!("{:08x}", naming::hash([subject.name(), &subject.cluster.metadata.uid]) >> 32)
 }
 
+fn has_started(upgrade: &Upgrade, subject: &Subject) -> bool {
+    upgrade.status.clusters.iter().any(|it| it.name == subject.name() && it.phase != Phase::SetBack)
+}
+
 impl<'a> Fleet<'a> {
     pub fn is_canary(&self, subject: &Subject) -> bool {
         let canary = self.upgrade.spec.canary.as_ref();
@@ -84,7 +88,12 @@ impl<'a> Fleet<'a> {
             let is_behind =
                 subject.scopes().any(|scope| subject.version_of(&scope).is_some_and(|own| own < path.target));
             let is_on_its_way = matches!(&stage, Stage::Rolling(scope, version) if path.contains(version) && subject.is_between_versions(scope));
-            if was_done && !is_behind || record.is_none() && stage == Stage::AtTarget && !self.is_canary(subject) {
+            if was_done && !is_behind
+                || record.is_none()
+                    && stage == Stage::AtTarget
+                    && !self.is_canary(subject)
+                    && !self.rivals.iter().any(|rival| has_started(rival, subject))
+            {
                 roster.finish(subject);
             } else if was_done {
                 let message = format!("It was at {}, and is no longer. It is left alone", path.target);
@@ -137,18 +146,16 @@ impl<'a> Fleet<'a> {
         }
         let seniority = |upgrade: &'a Upgrade| (upgrade.metadata.creation_timestamp, &upgrade.metadata.name);
         let claims_it = |rival: &&&'a Upgrade| {
-            let is_rolling_it =
-                rival.status.clusters.iter().any(|it| it.name == subject.name() && it.phase != Phase::SetBack);
             let will_roll_it = seniority(rival) < seniority(self.upgrade)
                 && rival.spec.cluster_selector.matches(&subject.cluster.metadata.labels)
                 && !rival.status.finished.as_bytes().chunks(8).any(|own| own == mark(subject).as_bytes())
                 && Path::of(&rival.spec)
                     .is_ok_and(|path| matches!(path.stage(subject), Stage::Due(_) | Stage::Rolling(..)));
-            is_rolling_it || will_roll_it
+            has_started(rival, subject) || will_roll_it
         };
         if let Some(rival) = self.rivals.iter().find(claims_it) {
             return Some(format!(
-                "QuorateUpgrade {} is upgrading it: let that finish, or delete it",
+                "QuorateUpgrade {} has it, started or not: let that finish, or delete it",
                 rival.metadata.name
             ));
         }
@@ -171,10 +178,17 @@ impl<'a> Fleet<'a> {
                 format!("{field} matches no Cluster in this namespace: compare it with their labels"),
             )
         };
+        let mut keys = self.upgrade.spec.path.iter().flat_map(|entry| entry.group_templates.keys());
         if self.subjects.is_empty() {
             nothing("spec.clusterSelector")
         } else if self.upgrade.spec.canary.is_some() && !self.subjects.iter().any(|subject| self.is_canary(subject)) {
             nothing("spec.canary.clusterSelector")
+        } else if let Some(key) = keys.find(|key| !self.subjects.iter().any(|subject| subject.has_group(key))) {
+            let key = text::printable(key, 100);
+            Verdict::no(
+                Reason::InvalidPath,
+                format!("spec.path: groupTemplates names {key:?}, a MachineDeployment that no selected cluster has"),
+            )
         } else if unfit.is_empty() {
             Verdict::yes(Reason::Valid)
         } else {
@@ -188,7 +202,7 @@ impl<'a> Fleet<'a> {
         let under_way = roster.started.iter().filter(|(_, record, _)| record.phase != Phase::SetBack).count();
         let mut unfinished = roster.started.iter().map(|(subject, ..)| *subject).chain(roster.waiting.iter().copied());
         if !roster.validity.is_true() {
-            Some((Reason::Halted, format!("SpecValid: {}", roster.validity.message)))
+            Some((Reason::Halted, format!("No cluster is started: {}", roster.validity.message)))
         } else if spec.paused {
             Some((Reason::Paused, "spec.paused to be false".to_owned()))
         } else if roster.failed() >= spec.max_failed as usize {
@@ -214,12 +228,13 @@ impl<'a> Fleet<'a> {
         let obstacle = self
             .obstacle(roster, false)
             .unwrap_or((Reason::InProgress, "a pause or a roll of their own to end".to_owned()));
-        let summary = format!("{} of {} clusters are at {}", roster.done, self.subjects.len(), roster.target);
+        let summary = format!("{} of {} clusters have reached {}", roster.done, self.subjects.len(), roster.target);
         let complete = match obstacle {
             _ if roster.done == self.subjects.len() && roster.validity.is_true() => {
                 Verdict::new(true.into(), Reason::Complete, summary)
             }
-            (reason, _) if waiting == 0 && roster.validity.is_true() => Verdict::no(reason, summary),
+            (reason, cause) if !roster.validity.is_true() => Verdict::no(reason, cause),
+            (reason, _) if waiting == 0 => Verdict::no(reason, summary),
             (reason, cause) => Verdict::no(reason, format!("{summary}. {waiting} wait for {cause}")),
         };
         let conditions = [(COMPLETE, &complete), ("SpecValid", &roster.validity)];

@@ -90,13 +90,20 @@ impl<'a> Path<'a> {
         let next = self.entries.iter().map(|(own, _)| own).find(|own| **own > lead);
         if lead > self.target {
             return Stage::Unfit(format!(
-                "it is at {lead}, and a downgrade is refused: leave it out of spec.clusterSelector"
+                "it is at {lead}, and a downgrade is refused: mend spec.path, or leave it out of spec.clusterSelector"
             ));
         }
         if next.is_some_and(|next| next.minor() > lead.minor().next()) {
             return Stage::Unfit(format!("it is at {lead}: begin spec.path with a {} version", lead.minor().next()));
         }
 
+        let names_template =
+            |entry: &PathEntry| entry.control_plane_template.is_some() || entry.worker_template.is_some();
+        if topology.is_some() && self.entries.iter().any(|(own, entry)| *own > lead && names_template(entry)) {
+            return Stage::Unfit(
+                "its machine templates come from its ClusterClass: give it a QuorateUpgrade that names none".to_owned(),
+            );
+        }
         // A group comes first, so that its hooks are served even while the control plane is being repaired.
         let versioned =
             || subject.groups.iter().filter_map(|(scope, group)| Some((scope, group, subject.version_of(scope)?)));
@@ -194,6 +201,12 @@ impl Subject {
     /// The version that its spec asks for.
     pub fn version_of(&self, scope: &Scope) -> Option<Version> {
         self.stored_version(scope)?.parse().ok()
+    }
+
+    /// Whether a key of `groupTemplates` names one of its groups.
+    pub(super) fn has_group(&self, key: &str) -> bool {
+        let names = [key.to_owned(), format!("{}-{key}", self.name())];
+        names.into_iter().any(|name| self.takes_hooks(&Scope::MachineDeployment(name)))
     }
 
     /// Whether that part still runs a version below the one that its spec asks for.
