@@ -5,9 +5,11 @@
 
 mod assess;
 pub mod observation;
+#[cfg(feature = "observe")]
 mod observe;
 pub mod validation;
 
 pub use assess::assess;
 pub use observation::Observation;
+#[cfg(feature = "observe")]
 pub use observe::{ConnectError, Connection, EtcdCredentials, EtcdError, Survey};

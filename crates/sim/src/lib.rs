@@ -1,0 +1,12 @@
+//! A model of the world, and checks of the shipped decision code against it. `docs/safety.md` is the guide.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    clippy::missing_panics_doc,
+    reason = "not shipped: a fault in the model must stop the run"
+)]
+
+pub mod shrink;
