@@ -29,6 +29,7 @@ pub struct Metrics {
     steps: Family<[Label; 1], Counter>,
     pub(crate) queue_depth: Gauge,
     leader: Gauge,
+    tasks: Gauge,
     fleet: Fleet,
 }
 
@@ -55,12 +56,16 @@ impl Metrics {
         registry.register("pass_duration_seconds", "How long a pass took, once it had its turn", durations.clone());
         registry.register("queue_depth", "Passes that wait for their turn", queue_depth.clone());
         registry.register("steps", "Steps carried out", steps.clone());
+        let tasks = Gauge::default();
+        registry.register("tasks", "Async tasks that are alive", tasks.clone());
         registry.register_collector(Box::new(fleet.clone()));
-        Metrics { registry, passes, errors, durations, steps, queue_depth, leader, fleet }
+        Metrics { registry, passes, errors, durations, steps, queue_depth, leader, tasks, fleet }
     }
 
     /// In the `OpenMetrics` text format.
     pub fn render(&self) -> Result<String, fmt::Error> {
+        let tasks = tokio::runtime::Handle::try_current().map_or(0, |runtime| runtime.metrics().num_alive_tasks());
+        self.tasks.set(tasks.try_into().unwrap_or(i64::MAX));
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry).map(|()| text)
     }

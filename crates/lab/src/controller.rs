@@ -1,14 +1,15 @@
 //! Runs the shipped `quorate controller`.
 
 use std::collections::BTreeMap;
-use std::env;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
+use serde::{Deserialize, Serialize};
 
 use crate::address::{Address, port};
 use crate::management::Host;
@@ -50,6 +51,15 @@ impl ControllerOptions {
         let found = running.ancestors().skip(1).take(2).map(|folder| folder.join("quorate")).find(|it| it.is_file());
         found.context("the controller is not built; run `cargo build --workspace --bin quorate`, or set QUORATE_BIN")
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Resident, without the program's own pages.
+    pub memory_kib: u64,
+    /// Those of its async runtime.
+    pub tasks: u64,
+    pub sockets: u64,
 }
 
 /// A controller process, killed when dropped. All of a lab's controllers append to its `controller.log`.
@@ -94,11 +104,29 @@ impl Controller {
         Probe::Http(self.health_addr(), path).passes().await
     }
 
+    /// What it serves at `/metrics`.
+    pub async fn metrics_page(&self) -> Result<String> {
+        crate::probe::get(self.address.socket(port::METRICS), "/metrics").await?.context("no metrics")
+    }
+
     /// Each series, with its labels as they are written, and its value.
     pub async fn metrics(&self) -> Result<BTreeMap<String, f64>> {
-        let text = crate::probe::get(self.address.socket(port::METRICS), "/metrics").await?.context("no metrics")?;
+        let text = self.metrics_page().await?;
         let samples = text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(' '));
         samples.map(|(series, value)| Ok((series.to_owned(), value.parse()?))).collect()
+    }
+
+    /// What the process holds at present.
+    pub async fn usage(&self) -> Result<Usage> {
+        let process = PathBuf::from(format!("/proc/{}", self.pid()));
+        let targets = fs::read_dir(process.join("fd"))?.filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        let sockets = targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count().try_into()?;
+        let (status, page) = (fs::read_to_string(process.join("status"))?, self.metrics_page().await?);
+        let number = |text: &str, label: &str| {
+            let value = text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok());
+            value.with_context(|| format!("the controller has no {label}"))
+        };
+        Ok(Usage { memory_kib: number(&status, "RssAnon:")?, tasks: number(&page, "quorate_tasks ")?, sockets })
     }
 
     pub fn is_running(&self) -> bool {

@@ -8,6 +8,7 @@ pub const NEXT_MACHINE: &str = "next";
 
 /// A fault lasts until it is cleared or its machine is deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Fault {
     /// etcd is killed and stays down
     EtcdDown,
@@ -23,7 +24,7 @@ pub enum Fault {
 
 impl Fault {
     /// Whether the fault takes the machine's vote away from etcd.
-    pub(crate) fn silences_member(self) -> bool {
+    pub fn silences_member(self) -> bool {
         matches!(self, Self::EtcdDown | Self::Partition | Self::PowerOff)
     }
 }

@@ -133,8 +133,13 @@ impl Lab {
 
     /// Starts to write to a workload cluster.
     pub async fn start_writer(&self, cluster: &str) -> Result<Writer> {
+        self.start_writer_pausing(cluster, Duration::from_millis(50)).await
+    }
+
+    /// Likewise, with this pause between writes.
+    pub async fn start_writer_pausing(&self, cluster: &str, pause: Duration) -> Result<Writer> {
         let kubeconfig = self.workload_kubeconfig(cluster).await?;
-        let starting = async move { Ok(Writer::start(&kubeconfig::client_without_retries(&kubeconfig).await?)) };
+        let starting = async move { Ok(Writer::start(&kubeconfig::client_without_retries(&kubeconfig).await?, pause)) };
         self.background.handle.spawn(starting).await?
     }
 

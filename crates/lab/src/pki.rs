@@ -122,6 +122,19 @@ impl Authority {
         Ok(Arc::new(config).into())
     }
 
+    /// Both ends of a relay for clients that bring a token, and no certificate.
+    pub fn token_relay(&self, identity: &Identity) -> Result<(TlsAcceptor, TlsConnector)> {
+        let server = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(vec![identity.cert_der()?], identity.key_der()?)?;
+        let client = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(self.roots()?)
+            .with_no_client_auth();
+        Ok((Arc::new(server).into(), Arc::new(client).into()))
+    }
+
     /// Connects as `identity` to servers that this authority has signed.
     pub fn connector(&self, identity: &Identity) -> Result<TlsConnector> {
         let config = ClientConfig::builder_with_provider(provider())

@@ -37,6 +37,8 @@ pub(crate) struct SwitchOff {
 pub(crate) struct Datacenter {
     pub host: Host,
     pub partitions: Partitions,
+    /// The cluster and the Machine of each control-plane node that starts.
+    pub boots: broadcast::Sender<(ClusterId, String)>,
     pub switch_offs: broadcast::Sender<SwitchOff>,
     /// Shared by the caches of all the management clusters that look after these machines.
     pub changed: watch::Sender<()>,
@@ -52,6 +54,7 @@ impl Datacenter {
         Self {
             host,
             partitions: Partitions::default(),
+            boots: broadcast::Sender::new(256),
             switch_offs: broadcast::Sender::new(256),
             changed: watch::Sender::new(()),
             load_balancers: Mutex::default(),
@@ -67,6 +70,9 @@ impl Datacenter {
             node.set_fault(fault, true, &self.partitions).await;
         }
         node.start(self)?;
+        if !matches!(node.spec.role, Role::Worker) {
+            self.boots.send((node.spec.cluster.clone(), node.spec.machine.clone())).ok();
+        }
         self.nodes.lock().insert(id.into(), node.clone());
         Ok(node)
     }
@@ -75,7 +81,7 @@ impl Datacenter {
         let Some(node) = self.node(id) else { return };
         let (cluster, machine) = (node.spec.cluster.clone(), node.spec.machine.clone());
         if self.switch_offs.receiver_count() > 0 {
-            let members = etcd::survey(&self.nodes_of(&cluster)).await;
+            let members = etcd::survey(&self.nodes_of(&cluster)).await.map(|it| it.members);
             self.switch_offs.send(SwitchOff { cluster, machine, members }).ok();
         }
         node.destroy().await;

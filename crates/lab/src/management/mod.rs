@@ -23,6 +23,7 @@ use crate::folder::{Folder, write_private};
 use crate::pki::Authority;
 use crate::process::{Process, ProcessGroup};
 use crate::programs::Programs;
+use crate::proxy::EtcdTap;
 use crate::{Controller, ControllerOptions, Kind, Objects, Options, network};
 
 /// What kubectl said.
@@ -47,6 +48,7 @@ pub(crate) struct Host {
     pub dir: PathBuf,
     pub programs: Programs,
     pub processes: Arc<ProcessGroup>,
+    pub etcd_tap: EtcdTap,
 }
 
 impl Host {
@@ -75,7 +77,12 @@ impl Management {
         );
         let programs = Programs::find(options.etcd.as_deref())?;
         let folder = Folder::open(options.dir.as_deref())?;
-        let host = Host { dir: folder.path.clone(), programs, processes: Arc::new(ProcessGroup::new()?) };
+        let host = Host {
+            dir: folder.path.clone(),
+            programs,
+            processes: Arc::new(ProcessGroup::new()?),
+            etcd_tap: EtcdTap::default(),
+        };
         let mut management = Self { servers: Servers::start(&host).await?, providers: Vec::new(), host, folder };
         let providers = Provider::wanted(&options)?.into_iter().map(|provider| provider.prepare(&management));
         let providers = providers.collect::<Result<Vec<_>>>()?;

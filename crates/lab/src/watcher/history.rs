@@ -10,7 +10,14 @@ pub enum Event {
     MachineCreated(String),
     /// It got its deletion timestamp.
     MachineDeleting(String),
+    /// It is being deleted, and has lost the pre-terminate hook.
+    HookReleased(String),
     MachineGone(String),
+    HostOn(String),
+    /// For good, unlike the fault `power-off`.
+    HostOff(String),
+    /// It was first seen with a nodeRef.
+    NodeRef(String),
     MemberAdded(String),
     /// It was first seen to vote.
     MemberPromoted(String),

@@ -1,6 +1,6 @@
 //! A watcher's books: what it knows of one cluster, and what that adds up to. Pure but for the clock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::discriminant;
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use crate::{Member, Object};
 
 /// How long a create that was decided before an edit may take to arrive.
 const IN_FLIGHT: Duration = Duration::from_secs(2);
+const HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -22,6 +23,12 @@ pub(super) struct Ledger {
     pub violations: Vec<Violation>,
     /// The limit before the last edit, and until when it counts.
     former_limit: Option<(usize, Instant)>,
+    /// How much of the log the member that listed `members` had applied.
+    pub applied: u64,
+    /// The Machines that have had a nodeRef, which goes for a moment when their status is lost.
+    joined: BTreeSet<String>,
+    /// Each member's Machine, which may go before it.
+    owners: BTreeMap<u64, String>,
     quorum: QuorumJudge,
     /// What the previous sample showed, so that a lasting state is recorded once.
     ongoing: Vec<Violation>,
@@ -34,7 +41,16 @@ pub(super) fn limit(control_plane: &Value) -> usize {
     number(&spec["replicas"]) + number(&spec["rollout"]["strategy"]["rollingUpdate"]["maxSurge"])
 }
 
+fn is_released(machine: &Value) -> bool {
+    machine.is_deleting() && machine["metadata"]["annotations"][HOOK].is_null()
+}
+
 impl Ledger {
+    /// Whether this is the first sight of a Machine after its hook was released.
+    pub fn is_release(&self, machine: &Value) -> bool {
+        is_released(machine) && self.machines.get(machine.name()).is_some_and(|old| !is_released(old))
+    }
+
     pub fn restart_history(&mut self) -> History {
         let count = self.machines.len();
         std::mem::replace(
@@ -56,12 +72,19 @@ impl Ledger {
     /// Returns a surge that is still to be checked against the live control plane, whose watch may be behind.
     pub fn see_machine(&mut self, machine: Value) -> Option<Violation> {
         let (name, deleting) = (machine.name().to_owned(), machine.is_deleting());
+        let (is_release, has_node) = (self.is_release(&machine), machine["status"]["nodeRef"].is_object());
         let old = self.machines.insert(name.clone(), machine);
         if old.is_none() {
             self.history.record(Event::MachineCreated(name.clone()));
         }
         if deleting && old.as_ref().is_none_or(|old| !old.is_deleting()) {
             self.history.record(Event::MachineDeleting(name.clone()));
+        }
+        if has_node && self.joined.insert(name.clone()) {
+            self.history.record(Event::NodeRef(name.clone()));
+        }
+        if is_release {
+            self.history.record(Event::HookReleased(name.clone()));
         }
         let count = self.machines.len();
         self.history.most_machines = self.history.most_machines.max(count);
@@ -75,12 +98,16 @@ impl Ledger {
         if !old.is_deleting() {
             self.history.record(Event::MachineDeleting(name.into()));
         }
+        self.joined.remove(name);
         self.history.record(Event::MachineGone(name.into()));
         self.history.fewest_machines = self.history.fewest_machines.min(self.machines.len());
     }
 
     /// `members` is etcd's membership at that moment, if it could be had.
     pub fn see_switch_off(&mut self, machine: String, members: Option<&[Member]>) {
+        if self.machines.contains_key(&machine) {
+            self.history.record(Event::HostOff(machine.clone()));
+        }
         let votes = |it: &Member| !it.is_learner && it.machine.as_ref() == Some(&machine);
         if members.unwrap_or(&self.members).iter().any(votes) && !self.is_being_deleted() {
             self.violations.push(Violation::VoterSwitchedOff { machine });
@@ -104,7 +131,8 @@ impl Ledger {
     }
 
     fn record_member_changes(&mut self, members: &[Member]) {
-        let name = |it: &Member| it.machine.clone().unwrap_or_else(|| format!("{:x}", it.id));
+        self.owners.extend(members.iter().filter_map(|it| Some((it.id, it.machine.clone()?))));
+        let name = |it: &Member| self.owners.get(&it.id).cloned().unwrap_or_else(|| format!("{:x}", it.id));
         for new in members {
             let old = self.members.iter().find(|old| old.id == new.id);
             if old.is_none() {

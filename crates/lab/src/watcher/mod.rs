@@ -43,18 +43,21 @@ struct Shared {
     ledger: Mutex<Ledger>,
     /// How many times etcd has been sampled.
     samples: watch::Sender<u64>,
+    /// Keeps samples in order.
+    sampling: tokio::sync::Mutex<()>,
 }
 
 impl Watcher {
     pub(crate) async fn start(client: &Client, datacenter: Arc<Datacenter>, name: &str) -> Result<Self> {
         let objects = |kind| Objects::namespaced(client, kind, "default");
-        let switch_offs = datacenter.switch_offs.subscribe();
+        let (boots, switch_offs) = (datacenter.boots.subscribe(), datacenter.switch_offs.subscribe());
         let shared = Arc::new(Shared {
             cluster: ClusterId { namespace: "default".into(), name: name.into() },
             datacenter,
             control_planes: objects(Kind::CONTROL_PLANE),
             ledger: Mutex::default(),
             samples: watch::Sender::new(0),
+            sampling: tokio::sync::Mutex::default(),
         });
         let (mut control_planes, mut machines) = (shared.control_planes.changes(), objects(Kind::MACHINE).changes());
         shared.see_control_planes(first(&mut control_planes).await?);
@@ -63,7 +66,7 @@ impl Watcher {
         shared.ledger.lock().restart_history();
 
         let mut tasks = JoinSet::new();
-        tasks.spawn(shared.clone().follow_objects(control_planes, machines, switch_offs));
+        tasks.spawn(shared.clone().follow_objects(control_planes, machines, boots, switch_offs));
         tasks.spawn(shared.clone().follow_etcd());
         Ok(Self { shared, _tasks: tasks })
     }
@@ -128,20 +131,40 @@ impl Shared {
         self: Arc<Self>,
         mut control_planes: BoxStream<'static, Change>,
         mut machines: BoxStream<'static, Change>,
+        mut boots: broadcast::Receiver<(ClusterId, String)>,
         mut switch_offs: broadcast::Receiver<SwitchOff>,
     ) {
         loop {
             tokio::select! {
                 biased;
                 Some(change) = control_planes.next() => self.see_control_planes(change),
-                Some(change) = machines.next() => for surge in self.see_machines(change) {
-                    self.confirm(surge).await;
+                Some(change) = machines.next() => {
+                    self.see_causes(&change, &mut switch_offs).await;
+                    for surge in self.see_machines(change) {
+                        self.confirm(surge).await;
+                    }
+                }
+                Ok((cluster, machine)) = boots.recv() => if cluster == self.cluster {
+                    self.ledger.lock().history.record(Event::HostOn(machine));
                 },
-                Ok(event) = switch_offs.recv() => if event.cluster == self.cluster {
-                    self.ledger.lock().see_switch_off(event.machine, event.members.as_deref());
-                },
+                Ok(event) = switch_offs.recv() => self.see_switch_off(event),
                 else => return,
             }
+        }
+    }
+
+    /// Looks for what comes a moment before a change to a Machine, so that the history has the two in order.
+    async fn see_causes(&self, change: &Change, switch_offs: &mut broadcast::Receiver<SwitchOff>) {
+        match change {
+            Change::Applied(machine) if self.ledger.lock().is_release(machine) => self.sample_etcd().await,
+            Change::Applied(_) => {}
+            _ => std::iter::from_fn(|| switch_offs.try_recv().ok()).for_each(|event| self.see_switch_off(event)),
+        }
+    }
+
+    fn see_switch_off(&self, event: SwitchOff) {
+        if event.cluster == self.cluster {
+            self.ledger.lock().see_switch_off(event.machine, event.members.as_deref());
         }
     }
 
@@ -191,6 +214,7 @@ impl Shared {
     }
 
     async fn sample_etcd(&self) {
+        let _turn = self.sampling.lock().await;
         let nodes = self.datacenter.nodes_of(&self.cluster);
         let is_faulted = |state: &State| state.faults.iter().any(|fault| fault.silences_member());
         let running = machines_where(&nodes, |state| state.pod(Component::Etcd).running);
@@ -200,10 +224,26 @@ impl Shared {
 
         let mut ledger = self.ledger.lock();
         let members = match surveyed {
-            Some(members) => members,
+            Some(survey) if survey.applied >= ledger.applied => {
+                ledger.applied = survey.applied;
+                survey.members
+            }
             None if nodes.is_empty() && ledger.is_being_deleted() => Vec::new(),
-            None => ledger.members.iter().map(|it| Member { answers: false, is_leader: false, ..it.clone() }).collect(),
+            // Only members that lag have answered, if any has, and their list may be an old one.
+            lagging => {
+                let heard = lagging.map(|it| it.members).unwrap_or_default();
+                let answers = |id| heard.iter().any(|it| it.id == id && it.answers);
+                ledger
+                    .members
+                    .iter()
+                    .map(|it| Member { answers: answers(it.id), is_leader: false, ..it.clone() })
+                    .collect()
+            }
         };
+        if nodes.is_empty() {
+            // Any further node starts a new log.
+            ledger.applied = 0;
+        }
         ledger.see_etcd(Sample { at: Instant::now(), members, running, faulted });
         self.samples.send_modify(|count| *count += 1);
     }

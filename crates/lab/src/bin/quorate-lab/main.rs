@@ -1,4 +1,4 @@
-//! The program behind `hack/lab`, `hack/demo` and `hack/bench`.
+//! The program behind `hack/lab`, `hack/demo`, `hack/bench` and `hack/soak`.
 
 #![allow(clippy::indexing_slicing, reason = "reading a missing JSON field gives null; it does not panic")]
 
@@ -7,6 +7,7 @@ mod control;
 mod demo;
 mod isolation;
 mod progress;
+mod soak;
 mod up;
 
 use std::io::Write;
@@ -84,6 +85,9 @@ enum Command {
     /// Measure the controller from outside
     #[command(hide = true, subcommand, override_usage = "hack/bench <COMMAND>")]
     Bench(bench::Bench),
+    /// Keep a cluster upgrading and scaling under random faults, record what happens, and judge it
+    #[command(hide = true, override_usage = "hack/soak [OPTIONS]\n       hack/soak <COMMAND>")]
+    Soak(soak::Args),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -123,6 +127,7 @@ async fn run(command: Command) -> Result<()> {
         }
         Command::Demo { dir } => demo::run(dir).await,
         Command::Bench(bench) => bench::run(bench).await,
+        Command::Soak(args) => Box::pin(soak::run(args)).await,
     }
 }
 

@@ -13,7 +13,7 @@ use tokio_rustls::Accept;
 use tokio_rustls::server::TlsStream;
 
 use super::component::host_port;
-use super::{Component, Node, accept, listen};
+use super::{Component, EtcdTrust, Node, accept, listen};
 use crate::address::port;
 
 type Wire = BufReader<TlsStream<TcpStream>>;
@@ -83,7 +83,12 @@ async fn connect(node: &Node, port: u16) -> Result<TcpStream> {
     let port = host_port(port, node.spec.bind_port()).context("connection refused")?;
     let pod = TcpStream::connect(node.address.socket(port)).await?;
     pod.set_nodelay(true)?;
-    Ok(pod)
+    match &node.spec.authorities.etcd {
+        EtcdTrust::Stacked(authority) if port == port::ETCD_CLIENT => {
+            node.host.etcd_tap.interpose(pod, authority, &node.credentials.etcd).await
+        }
+        _ => Ok(pod),
+    }
 }
 
 fn report(node: &Node, port: u16, error: &anyhow::Error) -> String {

@@ -1,0 +1,68 @@
+//! What exists of a cluster that has come to rest, and whether that is what should.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use quorate_lab::{Kind, Lab, Object, Objects, Watcher};
+use serde::{Deserialize, Serialize};
+
+const SHARED_SECRETS: [&str; 5] = ["ca", "etcd", "kubeconfig", "proxy", "sa"];
+
+/// A Machine's parts, Node and member all go by its name.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Census {
+    pub cluster: String,
+    /// 0 once the cluster has been deleted.
+    pub replicas: usize,
+    pub machines: BTreeSet<String>,
+    pub configs: BTreeSet<String>,
+    pub hosts: BTreeSet<String>,
+    pub secrets: BTreeSet<String>,
+    pub nodes: BTreeSet<String>,
+    pub members: BTreeSet<String>,
+}
+
+impl Census {
+    /// Counts every object of the namespace, whatever its labels, so there must be no other cluster.
+    pub async fn take(lab: &Lab, watcher: &Watcher, cluster: &str) -> Result<Self> {
+        let names = async |objects: Objects| {
+            anyhow::Ok(objects.list().await?.iter().map(|it| it.name().to_owned()).collect::<BTreeSet<_>>())
+        };
+        let control_plane = lab.objects(Kind::CONTROL_PLANE).find(cluster).await?;
+        let nodes = match control_plane {
+            Some(_) => names(Objects::all(&lab.workload_client(cluster).await?, Kind::NODE)).await?,
+            None => BTreeSet::new(),
+        };
+        // Lets the watcher's view of etcd catch up.
+        watcher.violations().await?;
+        Ok(Self {
+            cluster: cluster.into(),
+            replicas: control_plane.and_then(|it| it["spec"]["replicas"].as_u64()).unwrap_or(0).try_into()?,
+            machines: names(lab.objects(Kind::MACHINE)).await?,
+            configs: names(lab.objects(Kind::KUBEADM_CONFIG)).await?,
+            hosts: names(lab.objects(Kind::LAB_MACHINE)).await?,
+            secrets: names(lab.objects(Kind::SECRET)).await?,
+            nodes,
+            members: watcher.members().into_iter().map(|it| it.machine.unwrap_or(format!("{:x}", it.id))).collect(),
+        })
+    }
+
+    pub fn discrepancies(&self) -> Vec<String> {
+        let (count, replicas) = (self.machines.len(), self.replicas);
+        let mut found =
+            Vec::from_iter((count != replicas).then(|| format!("{count} Machines for {replicas} replicas")));
+        let shared = SHARED_SECRETS.iter().filter(|_| replicas > 0).map(|it| format!("{}-{it}", self.cluster));
+        let secrets = shared.chain(self.machines.iter().cloned()).collect();
+        for (kind, present, due) in [
+            ("KubeadmConfig", &self.configs, &self.machines),
+            ("LabMachine", &self.hosts, &self.machines),
+            ("Secret", &self.secrets, &secrets),
+            ("Node", &self.nodes, &self.machines),
+            ("member", &self.members, &self.machines),
+        ] {
+            found.extend(present.difference(due).map(|name| format!("{kind} {name} is an orphan")));
+            found.extend(due.difference(present).map(|name| format!("{kind} {name} is missing")));
+        }
+        found
+    }
+}

@@ -1,0 +1,131 @@
+//! `hack/soak cuts`: a cluster's whole life, first in peace and then with the controller cut off at each write.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use parking_lot::Mutex;
+use quorate_lab::{Fault, Kind, Object, Proxy};
+use serde_json::json;
+
+use super::Files;
+use super::cut_points::{CutPoints, Point};
+use super::history::Entry;
+use super::judge::uncut_writes;
+use super::trial::{DELETE_CLUSTER, NAME, REMEDIATE, Spec, Trial};
+
+/// A step's Event is never sent again, and not at all after a cut at the step's last write. So it takes three runs to
+/// cut it in both ways, and one more is spare.
+const MOST_CUT_RUNS: usize = 4;
+const STAGE_DEADLINE: Duration = Duration::from_mins(30);
+const WRITE_PAUSE: Duration = Duration::from_millis(200);
+
+struct Cutter<'a> {
+    trial: &'a Trial,
+    proxy: &'a Proxy,
+    points: Arc<Mutex<CutPoints>>,
+}
+
+pub async fn run(files: &Files) -> Result<()> {
+    let (trial, proxy) = Trial::start("cuts".into(), files, async |lab, options| {
+        let proxy = lab.proxy()?;
+        *options = proxy.route(options.clone());
+        Ok(proxy)
+    })
+    .await?;
+    let cutter = Cutter { trial: &trial, proxy: &proxy, points: Arc::default() };
+    let work = async {
+        tokio::select! {
+            result = cutter.runs() => result,
+            Err(error) = cutter.kill_at_each_cut() => Err(error),
+        }
+    };
+    trial.conduct(Box::pin(work)).await
+}
+
+impl Cutter<'_> {
+    async fn runs(&self) -> Result<()> {
+        self.life(0).await?;
+        let points = self.points.clone();
+        self.proxy.cut_when(move |request| points.lock().choose(request));
+        for run in 1..=MOST_CUT_RUNS {
+            self.life(run).await?;
+            if self.trial.lines(uncut_writes).is_empty() {
+                break;
+            }
+        }
+        // Not amid a restart.
+        drop(self.trial.controller.lock().await);
+        Ok(())
+    }
+
+    async fn life(&self, run: usize) -> Result<()> {
+        let (trial, lab) = (self.trial, &self.trial.lab);
+        let spec = Spec { version: "v1.33.4", replicas: 3, max_surge: 1, revision: 0 };
+        self.points.lock().begin_run();
+
+        self.begin(run, "creation", 3)?;
+        trial.create(spec).await?;
+        self.end(|| trial.is_settled()).await?;
+        let writer = lab.start_writer_pausing(NAME, WRITE_PAUSE).await?;
+
+        self.begin(run, "upgrade", 3)?;
+        trial.edit(Spec { version: "v1.34.3", revision: 1, ..spec }).await?;
+        self.end(|| trial.is_settled()).await?;
+
+        self.begin(run, "remediation", 1)?;
+        let victim = trial.hosts().swap_remove(0);
+        lab.inject(&victim, Fault::PowerOff).await?;
+        trial.record(Entry::Fault { machine: victim.clone(), fault: Fault::PowerOff })?;
+        trial.upset("remediate", Some(&victim))?;
+        lab.objects(Kind::MACHINE).patch(&victim, json!({"metadata": {"annotations": {REMEDIATE: ""}}})).await?;
+        let is_replaced = || {
+            let machines = trial.watcher.machines();
+            machines.len() == 3 && machines.iter().all(|it| it.name() != victim && it.is_true("Ready"))
+        };
+        self.end(|| is_replaced() && trial.is_settled()).await?;
+        trial.read_back(run, writer).await?;
+
+        self.begin(run, "deletion", 0)?;
+        trial.upset(DELETE_CLUSTER, None)?;
+        lab.objects(Kind::CLUSTER).delete(NAME).await?;
+        self.end(|| trial.watcher.control_plane().is_none()).await?;
+        lab.objects(Kind::CLUSTER).wait_until_gone(NAME, STAGE_DEADLINE).await?;
+        lab.objects(Kind::LAB_MACHINE_TEMPLATE).wait_until_gone(NAME, STAGE_DEADLINE).await?;
+        self.note_writes()
+    }
+
+    fn begin(&self, run: usize, stage: &'static str, creates: usize) -> Result<()> {
+        self.note_writes()?;
+        self.points.lock().stage = stage;
+        self.trial.record(Entry::Stage { run, stage: stage.into(), creates })?;
+        self.trial.say(&format!("{} {stage}", if run == 0 { "uncut".into() } else { format!("run {run}:") }))
+    }
+
+    async fn end(&self, rests: impl Fn() -> bool) -> Result<()> {
+        let rested = self.trial.rest(STAGE_DEADLINE, || self.note_writes().is_ok() && rests()).await?;
+        ensure!(rested, "the cluster did not converge: {}", self.trial.state());
+        Ok(())
+    }
+
+    fn note_writes(&self) -> Result<()> {
+        for passage in self.proxy.take_passages().iter().filter(|it| it.request.is_write()) {
+            let Point { write, variant } = self.points.lock().note(passage);
+            self.trial.record(Entry::Write { write, variant, committed: passage.is_committed, cut: passage.cut })?;
+        }
+        Ok(())
+    }
+
+    async fn kill_at_each_cut(&self) -> Result<Infallible> {
+        loop {
+            self.proxy.cut_off().await;
+            let mut controller = self.trial.controller.lock().await;
+            self.trial.hear_metrics(&controller).await?;
+            controller.kill().await;
+            self.note_writes()?;
+            self.proxy.mend();
+            self.trial.restart(&mut controller).await?;
+        }
+    }
+}

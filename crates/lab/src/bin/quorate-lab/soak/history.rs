@@ -1,0 +1,121 @@
+//! The history of a run: one line of JSON for each thing that happened, oldest first.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use quorate_lab::{Cut, Event, Fault, Usage, Writes};
+use serde::{Deserialize, Serialize};
+
+use super::census::Census;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Line {
+    /// Seconds since the start.
+    pub at: f64,
+    #[serde(flatten)]
+    pub entry: Entry,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+#[rustfmt::skip]
+pub enum Entry {
+    Started { command: String },
+
+    // What the watcher saw.
+    MachineCreated { machine: String },
+    MachineDeleting { machine: String },
+    HookReleased { machine: String },
+    MachineGone { machine: String },
+    HostOn { machine: String },
+    HostOff { machine: String },
+    NodeRef { machine: String },
+    MemberAdded { machine: String },
+    MemberPromoted { machine: String },
+    MemberRemoved { machine: String },
+    Leader { machine: String },
+    Violation { text: String },
+
+    // What was done to the cluster.
+    Fault { machine: String, fault: Fault },
+    FaultCleared { machine: String, fault: Fault },
+    /// Any fault that is not a host's.
+    Upset { upset: String, #[serde(default, skip_serializing_if = "Option::is_none")] machine: Option<String> },
+    UpsetEnded { upset: String },
+    Edit { version: String, replicas: u32, max_surge: u32, revision: u32 },
+    /// A part of a run of `cuts`, which is to create this many Machines. Run 0 has no cuts.
+    Stage { run: usize, stage: String, creates: usize },
+    /// One of the controller's, as the proxy saw it.
+    Write { write: String, #[serde(default)] variant: String, committed: bool, cut: Option<Cut> },
+    /// Something that the run itself could not do. It went on.
+    Mishap { text: String },
+
+    // What came of it.
+    ControllerStarted,
+    /// It ended, and nobody had killed it.
+    ControllerCrashed { status: String },
+    Usage { machines: usize, #[serde(flatten)] usage: Usage },
+    /// The cluster was left in peace, and did not reach its spec.
+    Stuck { state: String },
+    Census(Census),
+    Writes { client: usize, #[serde(flatten)] writes: Writes },
+    ReadBack { client: usize, found: BTreeSet<u64> },
+    /// The secrets that were looked for, by kind, and the bytes that were searched, by source.
+    Scan { secrets: BTreeMap<String, usize>, bytes: BTreeMap<String, usize> },
+    Leak { source: String, secret: String },
+    Finished,
+}
+
+impl From<Event> for Entry {
+    fn from(event: Event) -> Self {
+        match event {
+            Event::MachineCreated(machine) => Self::MachineCreated { machine },
+            Event::MachineDeleting(machine) => Self::MachineDeleting { machine },
+            Event::HookReleased(machine) => Self::HookReleased { machine },
+            Event::MachineGone(machine) => Self::MachineGone { machine },
+            Event::HostOn(machine) => Self::HostOn { machine },
+            Event::HostOff(machine) => Self::HostOff { machine },
+            Event::NodeRef(machine) => Self::NodeRef { machine },
+            Event::MemberAdded(machine) => Self::MemberAdded { machine },
+            Event::MemberPromoted(machine) => Self::MemberPromoted { machine },
+            Event::MemberRemoved(machine) => Self::MemberRemoved { machine },
+            Event::LeaderChanged(machine) => Self::Leader { machine },
+        }
+    }
+}
+
+/// Writes each line at once, so that a run that is interrupted leaves its history.
+pub struct Recorder {
+    file: File,
+    started: Instant,
+    pub lines: Vec<Line>,
+}
+
+impl Recorder {
+    pub fn create(path: &Path) -> Result<Self> {
+        let file = File::create(path).with_context(|| format!("--history: cannot write {}", path.display()))?;
+        Ok(Self { file, started: Instant::now(), lines: Vec::new() })
+    }
+
+    pub fn record(&mut self, at: Instant, entry: Entry) -> Result<()> {
+        let at = (at.duration_since(self.started).as_secs_f64() * 1000.0).round() / 1000.0;
+        let line = Line { at: self.lines.last().map_or(at, |last| last.at.max(at)), entry };
+        self.file.write_all((serde_json::to_string(&line)? + "\n").as_bytes()).context("writing the history")?;
+        self.lines.push(line);
+        Ok(())
+    }
+}
+
+pub fn read(path: &Path) -> Result<Vec<Line>> {
+    let shown = path.display();
+    let text = fs::read_to_string(path).with_context(|| format!("FILE: cannot read {shown}"))?;
+    ensure!(!text.is_empty(), "FILE: {shown} is empty; name a history that hack/soak has recorded");
+    let parse = |(line, number)| {
+        serde_json::from_str(line).with_context(|| format!("FILE: line {number} of {shown} is not from a history"))
+    };
+    text.lines().zip(1..).map(parse).collect()
+}

@@ -1,0 +1,146 @@
+//! Judges a history, from its lines alone. Pure.
+
+mod coverage;
+mod quorum;
+#[cfg(test)]
+mod tests;
+mod usage;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use quorate_lab::Object;
+use serde_json::json;
+
+pub use self::coverage::uncut_writes;
+use super::history::{Entry, Line};
+
+pub struct Verdict {
+    pub subject: &'static str,
+    pub figures: Vec<String>,
+    /// Empty if the history passes.
+    pub failures: Vec<String>,
+}
+
+impl Verdict {
+    fn on(subject: &'static str) -> Self {
+        Self { subject, figures: Vec::new(), failures: Vec::new() }
+    }
+
+    fn fail_at(&mut self, line: &Line, text: impl fmt::Display) {
+        self.failures.push(format!("at {:.1} s: {text}", line.at));
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{:6} {}", if self.failures.is_empty() { "ok" } else { "FAILED" }, self.subject)?;
+        self.figures.iter().try_for_each(|figure| writeln!(f, "         {figure}"))?;
+        self.failures.iter().try_for_each(|failure| writeln!(f, "       ! {failure}"))
+    }
+}
+
+pub fn judge(lines: &[Line]) -> Vec<Verdict> {
+    let always = [course, writes, quorum::judge, convergence, usage::judge, secrecy];
+    always.into_iter().map(|judge| judge(lines)).chain(coverage::judge(lines)).collect()
+}
+
+fn listed(counts: &BTreeMap<String, usize>) -> String {
+    counts.iter().map(|(name, count)| format!("{name} {count}")).collect::<Vec<_>>().join(", ")
+}
+
+fn course(lines: &[Line]) -> Verdict {
+    let (mut verdict, mut faults, mut upsets) = (Verdict::on("the run"), BTreeMap::new(), BTreeMap::new());
+    let count = |is: fn(&Entry) -> bool| lines.iter().filter(|it| is(&it.entry)).count();
+    for line in lines {
+        match &line.entry {
+            Entry::Fault { fault, .. } => *faults.entry(json!(fault).text().to_owned()).or_default() += 1,
+            Entry::Upset { upset, .. } => *upsets.entry(upset.clone()).or_default() += 1,
+            Entry::ControllerCrashed { status } => verdict.fail_at(line, format!("the controller ended: {status}")),
+            _ => {}
+        }
+    }
+    verdict.figures.push(format!(
+        "{:.1} minutes, {} edits, {} Machines created, {} mishaps of the run's own",
+        lines.last().map_or(0.0, |it| it.at / 60.0),
+        count(|it| matches!(it, Entry::Edit { .. })),
+        count(|it| matches!(it, Entry::MachineCreated { .. })),
+        count(|it| matches!(it, Entry::Mishap { .. })),
+    ));
+    for (label, counts) in [("faults of hosts", faults), ("other faults", upsets)] {
+        let total: usize = counts.values().sum();
+        verdict.figures.extend((total > 0).then(|| format!("{total} {label}: {}", listed(&counts))));
+    }
+    if count(|it| matches!(it, Entry::Finished)) == 0 {
+        verdict.failures.push("the history ends before the run did".into());
+    }
+    verdict
+}
+
+fn writes(lines: &[Line]) -> Verdict {
+    let mut verdict = Verdict::on("no acknowledged write lost");
+    for line in lines {
+        let Entry::Writes { client, writes } = &line.entry else { continue };
+        let found = lines.iter().find_map(|it| match &it.entry {
+            Entry::ReadBack { client: reader, found } if reader == client => Some(found),
+            _ => None,
+        });
+        let Some(found) = found else {
+            verdict.failures.push(format!("the writes of client {client} could not be read back"));
+            continue;
+        };
+        let (acknowledged, lost) = (writes.acknowledged.len(), writes.acknowledged.difference(found).count());
+        let (failed, gap) = (writes.failed, writes.longest_gap.as_secs_f64());
+        let figure = format!(
+            "client {client}: {acknowledged} acknowledged, {lost} lost, {failed} failed, longest gap {gap:.1} s"
+        );
+        if lost > 0 || acknowledged == 0 { &mut verdict.failures } else { &mut verdict.figures }.push(figure);
+    }
+    if verdict.figures.is_empty() && verdict.failures.is_empty() {
+        verdict.failures.push("no client wrote".into());
+    }
+    verdict
+}
+
+fn convergence(lines: &[Line]) -> Verdict {
+    let (mut verdict, mut rests, mut is_at_rest) = (Verdict::on("converged, with nothing left over"), 0, false);
+    let mut creates_left = None;
+    for line in lines {
+        match &line.entry {
+            Entry::Stage { creates, .. } => creates_left = Some(*creates),
+            Entry::MachineCreated { machine } if creates_left == Some(0) => {
+                verdict.fail_at(line, format!("{machine} is an extra Machine"));
+            }
+            Entry::MachineCreated { .. } => creates_left = creates_left.map(|it| it - 1),
+            Entry::Stuck { state } => verdict.fail_at(line, format!("stuck in {state}")),
+            Entry::Census(census) => {
+                (rests, is_at_rest) = (rests + 1, true);
+                census.discrepancies().into_iter().for_each(|text| verdict.fail_at(line, text));
+            }
+            Entry::Edit { .. } | Entry::Fault { .. } | Entry::Upset { .. } => is_at_rest = false,
+            _ => {}
+        }
+    }
+    verdict.figures.push(format!("came to rest {rests} times"));
+    verdict.failures.extend((!is_at_rest).then(|| "the cluster did not come to rest at the end".into()));
+    verdict
+}
+
+fn secrecy(lines: &[Line]) -> Verdict {
+    let mut verdict = Verdict::on("no secret told");
+    for line in lines {
+        match &line.entry {
+            Entry::Leak { source, secret } => verdict.failures.push(format!("{source}: {secret}")),
+            Entry::Scan { secrets, bytes } => {
+                verdict.figures = vec![format!("looked for: {}", listed(secrets)), format!("bytes: {}", listed(bytes))];
+                let sources = ["log", "Events", "status", "metrics"].map(|it| (it, bytes.get(it).unwrap_or(&0)));
+                let counts = secrets.iter().map(|(kind, count)| (kind.as_str(), count)).chain(sources);
+                let empty = counts.filter(|(_, count)| **count == 0);
+                verdict.failures.extend(empty.map(|(what, _)| format!("the scan had no {what}")));
+            }
+            _ => {}
+        }
+    }
+    verdict.failures.extend(verdict.figures.is_empty().then(|| "there was no scan".into()));
+    verdict
+}

@@ -1,0 +1,143 @@
+//! A proxy between a controller and all the servers of a lab, which reads each request and can lose it or its reply.
+//!
+//! The controller finds it by `HTTPS_PROXY`, as it would any other. The lab holds every CA, so the proxy can end TLS.
+
+mod etcd;
+mod https;
+mod switchboard;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
+
+pub(crate) use self::etcd::EtcdTap;
+use self::switchboard::{Order, Switchboard};
+use crate::address::{Address, port};
+use crate::node::listen;
+use crate::{ControllerOptions, Management};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Server {
+    Management,
+    /// A workload cluster's API server.
+    Workload,
+    /// A member, at the far end of a port-forward.
+    Etcd,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub server: Server,
+    pub method: String,
+    pub path: String,
+    pub query: String,
+    /// Null unless it is JSON.
+    pub body: Value,
+}
+
+impl Request {
+    /// Neither a dry run nor a question about access is a write.
+    pub fn is_write(&self) -> bool {
+        if self.server == Server::Etcd {
+            return !matches!(self.path.rsplit('/').next(), Some("Status" | "MemberList" | "Alarm" | "Range"));
+        }
+        let asks = self.path.starts_with("/apis/authorization.k8s.io/") || self.path.ends_with("/portforward");
+        self.method != "GET" && self.parameter("dryRun").is_none() && !asks
+    }
+
+    pub fn is_watch(&self) -> bool {
+        self.parameter("watch").is_some()
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+    }
+}
+
+/// How a controller is cut off at a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cut {
+    /// The server never gets it.
+    RequestLost,
+    /// The server makes it, and the controller never hears so. A refusal is delivered, and cuts nothing.
+    ReplyDropped,
+}
+
+/// What became of a request.
+#[derive(Clone, Debug)]
+pub struct Passage {
+    pub request: Request,
+    /// Whether it is a write that the server has made.
+    pub is_committed: bool,
+    pub cut: Option<Cut>,
+}
+
+/// Passes everything until it is told otherwise. It refuses any server that is not its lab's.
+pub struct Proxy {
+    switchboard: Arc<Switchboard>,
+    _listener: AbortOnDropHandle<()>,
+}
+
+impl Management {
+    /// A lab has one at a time. Every new port-forward to an etcd member goes through it, whoever asks.
+    pub fn proxy(&self) -> Result<Proxy> {
+        let switchboard = Arc::new(Switchboard::new(Address::claim()?));
+        let listener = listen(switchboard.address.socket(port::API_SERVER))?;
+        let serving = tokio::spawn(https::serve(listener, https::Routes::new(self)?, switchboard.clone()));
+        self.host.etcd_tap.attach(&switchboard);
+        Ok(Proxy { switchboard, _listener: AbortOnDropHandle::new(serving) })
+    }
+}
+
+impl Proxy {
+    /// Has a controller use this proxy.
+    pub fn route(&self, mut options: ControllerOptions) -> ControllerOptions {
+        options.env.push(("HTTPS_PROXY".into(), self.switchboard.address.http(port::API_SERVER)));
+        options
+    }
+
+    /// `rule` is asked about each write in turn. From a cut until [`Self::mend`], every further write is lost too.
+    pub fn cut_when(&self, rule: impl FnMut(&Request) -> Option<Cut> + Send + 'static) {
+        *self.switchboard.rule.lock() = Box::new(rule);
+    }
+
+    /// Waits until the controller is cut off.
+    pub async fn cut_off(&self) {
+        self.switchboard.until_cut_off(true).await;
+    }
+
+    /// Closes the connections that the cut has stalled, and lets writes pass again.
+    pub fn mend(&self) {
+        self.switchboard.is_cut_off.send_replace(false);
+    }
+
+    /// Delays all that the watches of a resource, such as `machines`, would deliver, until it is called with `None`.
+    pub fn hold_watches(&self, resource: Option<&'static str>) {
+        self.switchboard.held.send_replace(resource);
+    }
+
+    /// Closes the connections that are open to such a server.
+    pub fn hang_up(&self, server: Server) {
+        self.switchboard.orders.send((server, Order::HangUp)).ok();
+    }
+
+    /// Has those connections stay open and carry nothing, as a load balancer does that has forgotten them.
+    pub fn silence(&self, server: Server) {
+        self.switchboard.orders.send((server, Order::Silence)).ok();
+    }
+
+    /// The writes and the watches since the last call, oldest first.
+    pub fn take_passages(&self) -> Vec<Passage> {
+        std::mem::take(&mut self.switchboard.passages.lock())
+    }
+
+    /// How many connections have been made to etcd members, and with how many different certificates.
+    pub fn etcd_logins(&self) -> (usize, usize) {
+        let logins = self.switchboard.etcd_logins.lock();
+        (logins.values().sum(), logins.len())
+    }
+}
