@@ -114,6 +114,8 @@ impl Trial {
         let mut objects = ClusterManifest::new(NAME, spec.replicas, spec.version)?.objects();
         for object in objects.iter_mut().filter(|it| it["kind"] == Kind::CONTROL_PLANE.name) {
             object["spec"]["kubeadmConfigSpec"]["files"] = self.files(spec);
+            // By default Cluster API gives up on a Node after 10 s, which a fault can outlast.
+            object["spec"]["machineTemplate"]["spec"]["deletion"] = json!({"nodeDeletionTimeoutSeconds": 0});
         }
         self.record_edit(spec)?;
         self.lab.apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()).await
