@@ -14,6 +14,9 @@ use tokio::task::JoinSet;
 use crate::object::{CLUSTER_NAME_LABEL, now, would_change};
 use crate::{Change, Kind, Object, Objects};
 
+/// Neither the stand-in nor the infrastructure provider acts on objects in this namespace.
+pub const UNTENDED_NAMESPACE: &str = "untended";
+
 type Key = (String, String);
 /// A kind has an entry once it has been listed.
 type Store = Mutex<BTreeMap<Kind, BTreeMap<Key, Arc<Value>>>>;
@@ -37,6 +40,7 @@ impl Cache {
             let moved = moved.clone();
             watches.spawn(async move {
                 while let Some(change) = events.next().await {
+                    let Some(change) = tended(change) else { continue };
                     if let Change::Deleted(object) = &change
                         && is_moving(object)
                     {
@@ -99,6 +103,14 @@ impl Cache {
     /// Prepares to write to `object`.
     pub fn edit(&self, kind: Kind, object: Arc<Value>) -> Edit<'_> {
         Edit { cache: self, kind, object }
+    }
+}
+
+fn tended(change: Change) -> Option<Change> {
+    let is_tended = |object: &Value| object.namespace() != UNTENDED_NAMESPACE;
+    match change {
+        Change::Listed(all) => Some(Change::Listed(all.into_iter().filter(is_tended).collect())),
+        Change::Applied(ref object) | Change::Deleted(ref object) => is_tended(object).then_some(change),
     }
 }
 

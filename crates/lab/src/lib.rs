@@ -62,6 +62,7 @@ mod user_authority;
 mod watcher;
 mod writer;
 
+pub use cache::UNTENDED_NAMESPACE;
 pub use controller::{Controller, ControllerOptions, Usage};
 pub use etcd::{Etcdctl, Member};
 pub use external_etcd::ExternalEtcd;

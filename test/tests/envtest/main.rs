@@ -9,6 +9,7 @@ mod crd;
 mod election;
 mod manifests;
 mod process;
+mod staleness;
 
 use anyhow::Result;
 use quorate_lab::{Kind, Management, Object};

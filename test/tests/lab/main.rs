@@ -2,6 +2,7 @@
 
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test may panic")]
 
+mod connections;
 mod external_etcd;
 mod faults;
 mod handoff;
@@ -48,8 +49,17 @@ impl Bench {
 
     /// `amend` is given the kind and the spec of each object before it is applied.
     async fn create(lab: Lab, manifest: &ClusterManifest, amend: impl Fn(&str, &mut Value)) -> Result<Bench> {
+        Bench::create_with(lab, ControllerOptions::default(), manifest, amend).await
+    }
+
+    async fn create_with(
+        lab: Lab,
+        options: ControllerOptions,
+        manifest: &ClusterManifest,
+        amend: impl Fn(&str, &mut Value),
+    ) -> Result<Bench> {
         lab.keep_logs(true);
-        let controller = lab.start_controller(ControllerOptions::default()).await?;
+        let controller = lab.start_controller(options).await?;
         let watcher = lab.watch("demo").await?;
         let mut objects = manifest.objects();
         for object in &mut objects {

@@ -57,8 +57,8 @@ pub async fn run(Args { count, dir }: Args) -> Result<()> {
         std::mem::swap(&mut leader, &mut standby);
     }
     writeln!(out, "\n{:36} {:>5} {:>9} {:>9}", "From SIGTERM", "times", "median", "slowest")?;
-    summarize("to the new holder in the Lease", to_lease)?;
-    summarize("to the end of its first pass", to_pass)
+    summarize("to the new holder in the Lease", &to_lease)?;
+    summarize("to the end of its first pass", &to_pass)
 }
 
 /// The pass counts only if it reached all three etcd members.

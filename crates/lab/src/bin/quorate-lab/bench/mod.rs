@@ -1,7 +1,9 @@
 //! `hack/bench`.
 
 mod handoff;
+mod neighbours;
 mod rollout;
+mod silent_fleet;
 mod timeline;
 
 use std::io::{Write, stdout};
@@ -17,19 +19,27 @@ pub enum Bench {
     /// The time from a leader's SIGTERM until a standby holds the Lease, and until it has made a pass
     #[command(override_usage = "hack/bench handoff [OPTIONS]")]
     Handoff(handoff::Args),
+    /// The same steps as in `rollout`, alone and beside clusters that never answer
+    #[command(override_usage = "hack/bench neighbours [OPTIONS]")]
+    Neighbours(neighbours::Args),
 }
 
 pub async fn run(bench: Bench) -> Result<()> {
     match bench {
         Bench::Rollout(args) => rollout::run(args).await,
         Bench::Handoff(args) => handoff::run(args).await,
+        Bench::Neighbours(args) => neighbours::run(args).await,
     }
 }
 
-fn summarize(label: &str, mut times: Vec<Duration>) -> Result<()> {
-    times.sort();
-    let Some(&slowest) = times.last() else { return Ok(()) };
-    let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2;
+fn median(times: &[Duration]) -> Option<Duration> {
+    let mut sorted = times.to_vec();
+    sorted.sort();
+    Some((sorted[times.len().checked_sub(1)? / 2] + sorted[times.len() / 2]) / 2)
+}
+
+fn summarize(label: &str, times: &[Duration]) -> Result<()> {
+    let Some((median, &slowest)) = median(times).zip(times.iter().max()) else { return Ok(()) };
     Ok(writeln!(stdout(), "  {label:34} {:5} {:>9} {:>9}", times.len(), millis(median), millis(slowest))?)
 }
 

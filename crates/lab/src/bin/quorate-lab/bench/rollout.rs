@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Step {
+pub(super) enum Step {
     Create,
     Delete,
     Release,
@@ -39,7 +39,7 @@ enum Step {
 }
 
 impl Step {
-    fn label(self) -> &'static str {
+    pub(super) fn label(self) -> &'static str {
         match self {
             Self::Create => "create",
             Self::Delete => "delete",
@@ -49,7 +49,7 @@ impl Step {
         }
     }
 
-    fn waits_for_etcd(self) -> bool {
+    pub(super) fn waits_for_etcd(self) -> bool {
         matches!(self, Self::ReleaseOfLeader | Self::ReleaseAfterWindow)
     }
 }
@@ -80,17 +80,21 @@ pub async fn run(Args { upgrades, dir }: Args) -> Result<()> {
 
     let (imposed, own): (Vec<_>, Vec<_>) = times.into_iter().partition(|(step, _)| step.waits_for_etcd());
     writeln!(out, "\n{:36} {:>5} {:>9} {:>9}", "From \"could act\" to \"acted\"", "steps", "median", "slowest")?;
-    let all = own.iter().flat_map(|(_, times)| times).copied().collect();
+    let all: Vec<_> = own.iter().flat_map(|(_, times)| times).copied().collect();
     for (step, times) in own {
-        summarize(step.label(), times)?;
+        summarize(step.label(), &times)?;
     }
-    summarize("all of these", all)?;
+    summarize("all of these", &all)?;
     writeln!(out, "With a wait that etcd imposes{}", if imposed.is_empty() { ": none" } else { "" })?;
-    imposed.into_iter().try_for_each(|(step, times)| summarize(step.label(), times))
+    imposed.into_iter().try_for_each(|(step, times)| summarize(step.label(), &times))
 }
 
 /// The steps of the upgrade that began at `edited`.
-fn measure(timeline: &Timeline, history: &History, edited: Instant) -> Result<Vec<(Step, String, Duration)>> {
+pub(super) fn measure(
+    timeline: &Timeline,
+    history: &History,
+    edited: Instant,
+) -> Result<Vec<(Step, String, Duration)>> {
     let (created, deleted) = (history.created(), history.deleted());
     ensure!(created.len() == deleted.len() + 3, "the upgrade did not replace Machines one for one:\n{history}");
     let (mut steps, mut could_create) = (Vec::new(), edited);

@@ -28,7 +28,12 @@ impl CutPoints {
     /// A write is lost the first time that it comes, and loses its reply the first time that it is made.
     pub fn choose(&mut self, request: &Request) -> Option<Cut> {
         let point = self.point(request);
-        [Cut::RequestLost, Cut::ReplyDropped].into_iter().find(|cut| !self.done.contains(&(point.clone(), *cut)))
+        let mut ways = [Cut::RequestLost, Cut::ReplyDropped];
+        // An Event is as good as lost after the cut at its step's last write, so the other way tells more.
+        if request.path.ends_with("/events") {
+            ways.reverse();
+        }
+        ways.into_iter().find(|cut| !self.done.contains(&(point.clone(), *cut)))
     }
 
     pub fn note(&mut self, passage: &Passage) -> Point {
@@ -50,7 +55,7 @@ impl CutPoints {
         let (write, variant) = match resource {
             "MemberRemove" => (format!("etcd {resource} {when}"), String::new()),
             _ if request.server == Server::Etcd => (format!("etcd {resource}"), when),
-            "events" if body["type"] == "Normal" => (format!("Event {}", body["reason"].text()), when),
+            "events" if body["type"] == "Normal" => (format!("Event {}", body["reason"].text()), String::new()),
             "events" => (WARNING.into(), format!("{} {when}", body["reason"].text())),
             _ if body["status"]["conditions"].is_array() => {
                 let conditions = body["status"]["conditions"].items().iter();

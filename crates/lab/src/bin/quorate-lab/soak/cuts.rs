@@ -15,9 +15,6 @@ use super::history::Entry;
 use super::judge::uncut_writes;
 use super::trial::{DELETE_CLUSTER, NAME, REMEDIATE, Spec, Trial};
 
-/// A step's Event is never sent again, and not at all after a cut at the step's last write. So it takes three runs to
-/// cut it in both ways, and one more is spare.
-const MOST_CUT_RUNS: usize = 4;
 const STAGE_DEADLINE: Duration = Duration::from_mins(30);
 const WRITE_PAUSE: Duration = Duration::from_millis(200);
 
@@ -27,7 +24,7 @@ struct Cutter<'a> {
     points: Arc<Mutex<CutPoints>>,
 }
 
-pub async fn run(files: &Files) -> Result<()> {
+pub async fn run(most_runs: usize, files: &Files) -> Result<()> {
     let (trial, proxy) = Trial::start("cuts".into(), files, async |lab, options| {
         let proxy = lab.proxy()?;
         *options = proxy.route(options.clone());
@@ -37,7 +34,7 @@ pub async fn run(files: &Files) -> Result<()> {
     let cutter = Cutter { trial: &trial, proxy: &proxy, points: Arc::default() };
     let work = async {
         tokio::select! {
-            result = cutter.runs() => result,
+            result = cutter.runs(most_runs) => result,
             Err(error) = cutter.kill_at_each_cut() => Err(error),
         }
     };
@@ -45,11 +42,13 @@ pub async fn run(files: &Files) -> Result<()> {
 }
 
 impl Cutter<'_> {
-    async fn runs(&self) -> Result<()> {
+    /// A step's Event is never sent again, and not at all after a cut at the step's last write. So it takes three runs
+    /// to cut it in both ways.
+    async fn runs(&self, most: usize) -> Result<()> {
         self.life(0).await?;
         let points = self.points.clone();
         self.proxy.cut_when(move |request| points.lock().choose(request));
-        for run in 1..=MOST_CUT_RUNS {
+        for run in 1..=most {
             self.life(run).await?;
             if self.trial.lines(uncut_writes).is_empty() {
                 break;

@@ -45,7 +45,13 @@ struct Files {
 enum Command {
     /// Cut the controller off at each write of a creation, an upgrade, a remediation and a deletion
     #[command(override_usage = "hack/soak cuts [OPTIONS]")]
-    Cuts(Files),
+    Cuts {
+        /// Stop after this many runs with cuts, even if some writes have not been cut. Events need three
+        #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
+        most_runs: u8,
+        #[command(flatten)]
+        files: Files,
+    },
     /// Judge a saved history again
     #[command(override_usage = "hack/soak judge <FILE>")]
     Judge { file: PathBuf },
@@ -54,7 +60,9 @@ enum Command {
 pub async fn run(Args { command, minutes, seed, files }: Args) -> Result<()> {
     let history = match command {
         None => storm::run(minutes, seed, &files).await.map(|()| files.history)?,
-        Some(Command::Cuts(files)) => cuts::run(&files).await.map(|()| files.history)?,
+        Some(Command::Cuts { most_runs, files }) => {
+            cuts::run(most_runs.into(), &files).await.map(|()| files.history)?
+        }
         Some(Command::Judge { file }) => file,
     };
     pronounce(&history)
