@@ -146,9 +146,7 @@ impl Pass<'_> {
         // A cluster's place is stored before it is touched.
         self.publish(fleet.status(&roster)).await?;
 
-        let driven = roster.started.iter().filter(|(_, _, stage)| stage.is_some());
-        let served: Vec<String> =
-            driven.flat_map(|(subject, ..)| subject.rolling_groups()).map(str::to_owned).collect();
+        let served = roster.served();
         for cluster in self.memory.clusters.values_mut() {
             self.memory.served.take_if(|_| std::mem::take(&mut cluster.may_have_left_hooks));
         }
@@ -162,12 +160,11 @@ impl Pass<'_> {
         for (subject, record, stage) in &mut roster.started {
             let (Some(stage), subject) = (stage.as_ref(), *subject) else { continue };
             let mut memory = memories.remove(subject.name()).unwrap_or_default();
-            let soak =
-                upgrade.spec.canary.as_ref().filter(|_| fleet.is_canary(subject)).map(|canary| canary.soak_seconds);
+            let soak = fleet.soak(subject);
             let (management, gate, upgrade) = (self.management, self.gate, &upgrade);
             let drive = async move {
-                let is_done = Driver { management, gate, upgrade, subject, soak, record, memory: &mut memory }
-                    .advance(stage)
+                let is_done = Driver { management, gate, upgrade, subject, soak, memory: &mut memory }
+                    .advance(stage, record)
                     .await;
                 (subject, memory, is_done)
             };

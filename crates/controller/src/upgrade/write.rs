@@ -1,10 +1,9 @@
 //! What a QuorateUpgrade writes to a cluster: versions, and hooks.
 
-use quorate_api::cluster_api::Machine;
 use quorate_api::meta::{Meta, MetaOnly};
 use quorate_api::names::{self, annotation, label};
 use quorate_api::validation::Scope;
-use quorate_reconciler::upgrade::{Change, Subject};
+use quorate_reconciler::upgrade::{Change, Subject, gate};
 use quorate_transport::{CallError, List};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -44,23 +43,12 @@ pub(super) async fn hook(management: &Management, machine: &Meta, upgrade: Optio
     call.find::<IgnoredAny>(&management.client).await.map(drop)
 }
 
-pub(super) async fn hooks(
-    management: &Management,
-    machines: &[&Machine],
-    upgrade: Option<&Meta>,
-) -> Result<(), CallError> {
-    for machine in machines {
-        hook(management, &machine.metadata, upgrade).await?;
-    }
-    Ok(())
-}
-
 /// Releases the upgrade's hooks, but for those in these MachineDeployments.
 pub(super) async fn sweep(management: &Management, upgrade: &Meta, served: &[String]) -> Result<(), CallError> {
     let selector = format!("{}={}", label::UPGRADE, names::label_value(&upgrade.name));
     let call = Resource::machines().within(&upgrade.namespace).with("labelSelector", &selector).metadata_list();
     for machine in call.send::<List<MetaOnly>>(&management.client).await?.into_items() {
-        if machine.metadata.labels.get(label::DEPLOYMENT_NAME).is_none_or(|group| !served.contains(group)) {
+        if !gate::is_served(&machine.metadata, served) {
             hook(management, &machine.metadata, None).await?;
         }
     }

@@ -10,6 +10,7 @@ mod scaling;
 mod setup;
 mod status;
 mod upgrade;
+mod upgrade_turn;
 mod upkeep;
 mod world;
 

@@ -10,12 +10,12 @@ use serde_json::{Value, from_value, json};
 use super::world::merge;
 use crate::upgrade::{self, Fleet, Path, Stage, Subject};
 
-fn version(minor: u32) -> String {
+pub(super) fn version(minor: u32) -> String {
     format!("v1.{minor}.0")
 }
 
 /// A cluster at rest, with the groups `a` and `b` at these minors.
-fn subject(name: &str, control_plane: u32, workers: [u32; 2]) -> Subject {
+pub(super) fn subject(name: &str, control_plane: u32, workers: [u32; 2]) -> Subject {
     let template = json!({"infrastructureRef": {"apiGroup": "infra.example", "kind": "HostTemplate", "name": "old"}});
     let group = |(group, minor): (&str, u32)| {
         let spec = json!({"template": {"spec": {"version": version(minor), "infrastructureRef": template["infrastructureRef"]}}});
@@ -31,13 +31,13 @@ fn subject(name: &str, control_plane: u32, workers: [u32; 2]) -> Subject {
     }
 }
 
-fn upgrade(minors: &[u32], more: &Value) -> Upgrade {
+pub(super) fn upgrade(minors: &[u32], more: &Value) -> Upgrade {
     let mut spec = json!({"clusterSelector": {}, "path": minors.iter().map(|minor| json!({"version": version(*minor)})).collect::<Vec<_>>()});
     merge(&mut spec, more);
     from_value(json!({"metadata": {"name": "winter"}, "spec": spec})).unwrap()
 }
 
-fn fleet<'a>(upgrade: &'a Upgrade, subjects: &'a [Subject]) -> Fleet<'a> {
+pub(super) fn fleet<'a>(upgrade: &'a Upgrade, subjects: &'a [Subject]) -> Fleet<'a> {
     Fleet { upgrade, subjects, rivals: Vec::new(), missing_templates: Vec::new(), now: Timestamp::UNIX_EPOCH }
 }
 

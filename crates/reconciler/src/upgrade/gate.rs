@@ -6,7 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use quorate_api::cluster_api::Machine;
 use quorate_api::condition::{HEALTH_CHECK_SUCCEEDED, Status};
 use quorate_api::control_plane::Validation;
-use quorate_api::names::annotation;
+use quorate_api::meta::Meta;
+use quorate_api::names::{annotation, label};
 use quorate_api::text;
 use quorate_api::validation::{Failure, FailureKind, Inventory, Scope, Streak};
 use quorate_api::version::Version;
@@ -16,11 +17,11 @@ use super::stage::{Change, KUBELET_SKEW, Subject};
 /// The hooks of a MachineDeployment that is rolling.
 #[derive(Debug, Default)]
 pub struct Hooks<'a> {
-    pub to_add: Vec<&'a Machine>,
+    pub to_add: Vec<&'a Arc<Machine>>,
     /// Unhealthy, or no part of the roll.
-    pub to_release: Vec<&'a Machine>,
+    pub to_release: Vec<&'a Arc<Machine>>,
     /// Those that wait at the hook for validation, the longest first.
-    pub held: Vec<&'a Machine>,
+    pub held: Vec<&'a Arc<Machine>>,
 }
 
 /// Known to be so: a connection that is down says nothing of a Node.
@@ -45,6 +46,11 @@ pub fn hooks<'a>(inventory: &'a Inventory, group: &Scope, version: &Version) -> 
     }
     hooks.held.sort_by_key(|machine| machine.metadata.deletion_timestamp);
     hooks
+}
+
+/// Whether a Machine's hook may stay, given [`super::Roster::served`].
+pub fn is_served(machine: &Meta, served: &[String]) -> bool {
+    machine.labels.get(label::DEPLOYMENT_NAME).is_some_and(|group| served.contains(group))
 }
 
 /// A Machine that we hold still does its work, and Cluster API may make no other until it has gone.

@@ -2,6 +2,7 @@
 
 pub mod gate;
 mod stage;
+mod turn;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,6 +14,7 @@ use quorate_api::upgrade::{Phase, Progress, QuorateUpgradeStatus, Upgrade, Writt
 use quorate_api::validation::Scope;
 
 pub use self::stage::{Change, Path, Stage, Subject};
+pub use self::turn::{Count, Decision, Need, Turn, Write};
 use crate::naming;
 
 const COMPLETE: &str = "Complete";
@@ -48,9 +50,14 @@ fn has_started(upgrade: &Upgrade, subject: &Subject) -> bool {
 }
 
 impl<'a> Fleet<'a> {
-    pub fn is_canary(&self, subject: &Subject) -> bool {
-        let canary = self.upgrade.spec.canary.as_ref();
-        canary.is_some_and(|canary| canary.cluster_selector.matches(&subject.cluster.metadata.labels))
+    /// `None` unless it is a canary.
+    pub fn soak(&self, subject: &Subject) -> Option<u32> {
+        let canary = self.upgrade.spec.canary.as_ref()?;
+        canary.cluster_selector.matches(&subject.cluster.metadata.labels).then_some(canary.soak_seconds)
+    }
+
+    fn is_canary(&self, subject: &Subject) -> bool {
+        self.soak(subject).is_some()
     }
 
     pub fn roster(&self) -> Roster<'a> {
@@ -279,6 +286,12 @@ impl<'a> Roster<'a> {
         self.done += 1;
     }
 
+    /// The MachineDeployments whose hooks we answer for. Any other hook of ours must go.
+    pub fn served(&self) -> Vec<String> {
+        let driven = self.started.iter().filter(|(_, _, stage)| stage.is_some());
+        driven.flat_map(|(subject, ..)| subject.rolling_groups()).map(str::to_owned).collect()
+    }
+
     fn failed(&self) -> usize {
         self.started.iter().filter(|(_, record, _)| record.phase != Phase::InProgress).count()
     }
@@ -300,7 +313,7 @@ pub fn note(record: &mut Progress, stage: String, message: &str, timeout: Option
 }
 
 /// A pause stops the clock, and mends no failure.
-pub fn note_pause(record: &mut Progress, whose: &str, now: Timestamp) {
+fn note_pause(record: &mut Progress, whose: &str, now: Timestamp) {
     if record.phase != Phase::Failed {
         note(record, format!("{whose} spec.paused to be false"), "", None, now);
     }
@@ -313,7 +326,7 @@ pub fn note_written(record: &mut Progress, change: &Change) {
 }
 
 /// The parts that were rolled last, which must be sound before anything follows. A topology rolls them all.
-pub fn previous(subject: &Subject, record: &Progress) -> Vec<Scope> {
+fn previous(subject: &Subject, record: &Progress) -> Vec<Scope> {
     match subject.scopes().find(|scope| record.written.last().is_some_and(|written| written.part == scope.to_string()))
     {
         Some(Scope::Cluster) => subject.scopes().collect(),

@@ -1,0 +1,262 @@
+//! One started cluster's turns.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use quorate_api::names::{annotation, label};
+use quorate_api::upgrade::{Phase, Progress, Upgrade};
+use quorate_api::validation::{Failure, FailureKind, Inventory, Scope};
+use serde_json::{Value, from_value, json};
+
+use super::upgrade::{fleet, subject, upgrade, version};
+use crate::upgrade::{Count, Decision, Need, Path, Subject, Turn, Write, gate};
+
+struct Case {
+    upgrade: Upgrade,
+    subject: Subject,
+    record: Progress,
+    count: Option<Count>,
+    inventory: Inventory,
+    failures: Vec<Failure>,
+}
+
+impl Case {
+    /// The cluster `x` on its way to v1.33, with a timeout of 100 s for validation and 200 s for a roll.
+    fn new(control_plane: u32, workers: [u32; 2]) -> Case {
+        let record = json!({"name": "x", "phase": "InProgress", "stage": "", "since": Timestamp::UNIX_EPOCH});
+        Case {
+            upgrade: upgrade(&[33], &json!({"rollTimeoutSeconds": 200, "validation": {"timeoutSeconds": 100}})),
+            subject: subject("x", control_plane, workers),
+            record: from_value(record).unwrap(),
+            count: None,
+            inventory: Inventory::default(),
+            failures: Vec::new(),
+        }
+    }
+
+    /// With the group `a` on its way.
+    fn rolling() -> Case {
+        let mut case = Case::new(33, [32; 2]);
+        Arc::make_mut(&mut case.subject.groups[0].1).spec.template.spec.version = Some(version(33));
+        case
+    }
+
+    /// Its name begins with its group's, or with `-` for none.
+    fn machine(mut self, name: &str, minor: u32, traits: &str) -> Case {
+        let keyed = |is_so: bool, key: &str, value: String| if is_so { json!({key: value}) } else { json!({}) };
+        let metadata = json!({
+            "name": name,
+            "labels": keyed(!name.starts_with('-'), label::DEPLOYMENT_NAME, format!("x-{name:.1}")),
+            "annotations": keyed(traits.contains("hooked"), annotation::PRE_DRAIN_HOOK, String::new()),
+            "deletionTimestamp": traits.contains("deleting").then_some(Timestamp::UNIX_EPOCH),
+        });
+        let status = json!({"nodeRef": (!traits.contains("sick")).then(|| json!({"name": name}))});
+        let machine = json!({"metadata": metadata, "spec": {"version": version(minor)}, "status": status});
+        self.inventory.machines.push(Arc::new(from_value(machine).unwrap()));
+        self
+    }
+
+    fn fail(&mut self, groups: &str) {
+        let failure = |group| Failure {
+            scope: Scope::MachineDeployment(format!("x-{group}")),
+            kind: FailureKind::NodeNotReady,
+            ..Failure::of_look("")
+        };
+        self.failures = groups.chars().map(failure).collect();
+    }
+
+    fn with_turn<T>(&self, second: i64, act: impl FnOnce(Turn) -> T) -> T {
+        act(Turn {
+            upgrade: &self.upgrade,
+            subject: &self.subject,
+            stage: &Path::of(&self.upgrade.spec).unwrap().stage(&self.subject),
+            soak: fleet(&self.upgrade, &[]).soak(&self.subject),
+            record: &self.record,
+            count: self.count.as_ref(),
+            inventory: None,
+            failures: None,
+            now: Timestamp::from_second(second).unwrap(),
+        })
+    }
+
+    /// Takes a turn. The text has each read and write in order, then what follows.
+    fn at(&mut self, second: i64) -> String {
+        let mut said = Vec::new();
+        let words = |write: &Write| match write {
+            Write::Confirm => "confirm".to_owned(),
+            Write::Hook(machine) => format!("hook {}", machine.name()),
+            Write::Release(machine) => format!("release {}", machine.name()),
+            Write::Version(change) => format!("{}={}", change.scope.group_name().unwrap_or("cp"), change.to),
+        };
+        let decision: Decision = self.with_turn(second, |turn| {
+            let mut turn = turn;
+            loop {
+                match turn.decide() {
+                    Ok(decision) => break decision,
+                    Err(Need::Inventory) => turn.inventory = Some(&self.inventory),
+                    Err(Need::Failures { writes, of }) => {
+                        assert!(of.machines.iter().all(|it| !it.is_deleting()), "a held Machine still counts");
+                        said.extend(writes.iter().map(words).chain(["look".to_owned()]));
+                        turn.failures = Some(&self.failures);
+                    }
+                }
+            }
+        });
+        said.extend(decision.writes.iter().map(words));
+        said.push(match (decision.is_done, decision.keeps_watching) {
+            (true, _) => "done".to_owned(),
+            (false, true) => format!("watch {}", decision.look_in.as_secs()),
+            (false, false) => format!("rest {}", decision.look_in.as_secs()),
+        });
+        said.extend((decision.record.phase == Phase::Failed).then(|| "failed".to_owned()));
+        (self.record, self.count) = (decision.record, decision.count);
+        said.join(", ")
+    }
+
+    fn condition(&mut self, conditions: Value) {
+        let control_plane = Arc::make_mut(self.subject.control_plane.as_mut().unwrap());
+        control_plane.spec.version = version(33);
+        control_plane.status.conditions = from_value(conditions).unwrap();
+    }
+}
+
+#[test]
+fn a_version_is_written_after_the_streak_and_after_the_hooks() {
+    let mut case = Case::new(33, [32; 2]).machine("a1", 32, "").machine("b1", 32, "");
+    assert_eq!([0, 7].map(|time| case.at(time)), ["look, watch 10", "look, watch 3"]);
+    assert_eq!(case.record.stage, "validation before one of 2 worker groups goes to v1.33.0");
+    assert_eq!(case.at(10), "look, confirm, hook a1, x-a=v1.33.0, rest 4");
+    assert_eq!((case.record.written[0].part.as_str(), &case.count), ("MachineDeployment x-a", &None));
+
+    let mut case = Case::new(32, [32; 2]).machine("a1", 32, "");
+    (case.upgrade.spec.validation.interval_seconds, case.upgrade.spec.validation.success_count) = (1, 11);
+    assert_eq!(case.at(0), "look, watch 4");
+    assert_eq!(case.record.stage, "validation before the control plane goes to v1.33.0");
+    assert_eq!(case.at(10), "look, confirm, cp=v1.33.0, rest 4");
+}
+
+#[test]
+fn a_blocked_group_lets_another_by_which_counts_afresh() {
+    let mut case = Case::new(33, [32; 2]);
+    case.at(0);
+    case.fail("a");
+    assert_eq!([10, 20].map(|time| case.at(time)), ["look, watch 10", "look, confirm, x-b=v1.33.0, rest 4"]);
+}
+
+#[test]
+fn a_cluster_that_has_timed_out_stays_failed_until_it_has_passed() {
+    let mut case = Case::new(33, [32; 2]);
+    case.fail("ab");
+    assert_eq!([0, 99, 100].map(|time| case.at(time)), ["look, watch 10", "look, watch 10", "look, watch 10, failed"]);
+    case.fail("");
+    assert_eq!(case.at(110), "look, watch 10, failed");
+    assert_eq!(case.at(120), "look, confirm, x-a=v1.33.0, rest 4");
+
+    // A failure of an earlier stage is over.
+    case.record.phase = Phase::Failed;
+    assert_eq!(case.at(130), "look, watch 10");
+}
+
+#[test]
+fn the_last_validation_covers_the_part_just_rolled_or_else_every_part() {
+    let last = |written: Value, canary: Value, sick: &str| {
+        let mut case = Case::new(33, [33; 2]);
+        (case.record.written, case.upgrade.spec.canary) = (from_value(written).unwrap(), from_value(canary).unwrap());
+        case.fail(sick);
+        [0, 10, 40, 100, 130].map(|time| case.at(time)).iter().position(|it| it.ends_with(['e', 'd']))
+    };
+    let rolled = || json!([{"part": "MachineDeployment x-b", "version": version(33)}]);
+    let canary = || json!({"clusterSelector": {}, "soakSeconds": 30});
+    // The turn at which it is done, or has failed.
+    assert_eq!(last(rolled(), json!(null), "a"), Some(1));
+    assert_eq!(last(rolled(), json!(null), "b"), Some(3));
+    assert_eq!(last(json!([]), json!(null), "a"), Some(3));
+    assert_eq!(last(rolled(), canary(), ""), Some(2));
+    assert_eq!(last(rolled(), canary(), "a"), Some(4));
+}
+
+#[test]
+fn a_machine_that_lags_holds_the_next_version() {
+    for (name, minor) in [("a1", 31), ("-", 29)] {
+        let mut case = Case::new(32, [32; 2]).machine(name, minor, "");
+        assert_eq!([0, 199, 200].map(|time| case.at(time)), ["rest 4", "rest 4", "rest 4, failed"]);
+        assert_eq!(case.record.stage, format!("Machine {name} to be replaced"));
+    }
+}
+
+#[test]
+fn a_healthy_worker_goes_after_the_streak_and_a_sick_one_at_once() {
+    let mut case = Case::rolling().machine("a1", 32, "hooked deleting");
+    assert_eq!([0, 10].map(|time| case.at(time)), ["look, watch 10", "look, release a1, rest 4"]);
+
+    let mut case = case.machine("a2", 32, "").machine("a3", 33, "hooked").machine("b1", 32, "");
+    assert_eq!(case.at(20), "release a3, hook a2, look, watch 10");
+    case.upgrade.spec.paused = true;
+    assert_eq!(case.at(30), "release a3, hook a2, rest 4");
+    assert_eq!(case.record.stage, "the upgrade's spec.paused to be false");
+
+    let mut case = Case::rolling().machine("a1", 32, "hooked deleting sick").machine("a2", 32, "hooked");
+    case = case.machine("a3", 33, "").machine("b1", 32, "");
+    assert_eq!([0, 200].map(|time| case.at(time)), ["release a1, rest 4", "release a1, rest 4, failed"]);
+    assert_eq!(case.record.stage, "MachineDeployment x-a to reach v1.33.0, with 2 Machines to go");
+}
+
+#[test]
+fn a_pause_stops_the_count_and_mends_no_failure() {
+    let mut case = Case::new(32, [32; 2]);
+    case.at(0);
+    case.upgrade.spec.paused = true;
+    assert_eq!((case.at(10).as_str(), &case.count), ("rest 4", &None));
+
+    let mut case = Case::rolling().machine("a1", 32, "");
+    Arc::make_mut(&mut case.subject.cluster).spec.paused = true;
+    assert_eq!((case.at(0).as_str(), case.record.stage.as_str()), ("rest 4", "the Cluster's spec.paused to be false"));
+    case.record.phase = Phase::Failed;
+    assert_eq!(case.at(10), "rest 4, failed");
+}
+
+#[test]
+fn a_control_planes_roll_is_told_in_its_own_words() {
+    let settled =
+        |status: &str, reason: &str| json!({"type": "Settled", "status": status, "reason": reason, "message": "long"});
+    let valid = |status: &str| json!({"type": "SpecValid", "status": status, "message": "refused"});
+    for (conditions, early, late) in [
+        (json!([valid("False")]), "Timed out: refused", true),
+        (json!([valid("True"), settled("False", "WaitingForBudget")]), "", false),
+        (json!([settled("False", "QuorumAtRisk")]), "long", true),
+        (json!([settled("False", "WaitingForValidation")]), "WaitingForValidation", true),
+        (json!([settled("True", "Settled")]), "", true),
+    ] {
+        let mut case = Case::new(32, [32; 2]);
+        case.condition(conditions);
+        case.at(0);
+        assert_eq!(case.record.message, early);
+        assert_eq!(case.at(200), if late { "rest 4, failed" } else { "rest 4" });
+    }
+
+    // They say nothing of a MachinePool's roll.
+    let mut case = Case::rolling();
+    case.subject.groups[0].0 = Scope::MachinePool("p".to_owned());
+    case.condition(json!([valid("False")]));
+    assert_eq!((case.at(0).as_str(), case.record.stage.as_str()), ("rest 4", "MachinePool p to reach v1.33.0"));
+}
+
+#[test]
+fn a_failed_request_ends_the_count_and_not_the_stage() {
+    let mut case = Case::new(32, [32; 2]);
+    case.at(0);
+    let [early, late] = [99, 100].map(|time| case.with_turn(time, |turn| turn.failed("refused")));
+    assert_eq!((&early.record.stage, early.count, early.keeps_watching), (&case.record.stage, None, true));
+    assert_eq!([early.record.message, late.record.message], ["refused", "Timed out: refused"]);
+}
+
+#[test]
+fn hooks_stay_only_in_a_rolling_group_of_a_cluster_that_we_drive() {
+    let case = Case::rolling().machine("a1", 32, "").machine("b1", 32, "").machine("-", 32, "");
+    let subjects = [case.subject];
+    let mut roster = fleet(&case.upgrade, &subjects).roster();
+    let stays = case.inventory.machines.iter().map(|it| gate::is_served(&it.metadata, &roster.served()));
+    assert_eq!(stays.collect::<Vec<_>>(), [true, false, false]);
+    roster.started[0].2 = None;
+    assert_eq!(roster.served(), [""; 0]);
+}
