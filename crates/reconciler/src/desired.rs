@@ -84,7 +84,7 @@ fn config_with(metadata: &Value, control_plane: &ControlPlane, form: Form) -> Va
 }
 
 /// Without `apiVersion`, which depends on the versions that the provider serves.
-pub(crate) fn infra_machine(control_plane: &ControlPlane, name: &str, template: &InfraTemplate) -> Value {
+pub fn infra_machine(control_plane: &ControlPlane, name: &str, template: &InfraTemplate) -> Value {
     let source = control_plane.spec.infrastructure_ref();
     let (mut merged, ours) = (template.spec.template.metadata.clone(), metadata(control_plane));
     merged.labels.extend(ours.labels);

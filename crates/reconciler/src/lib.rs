@@ -27,6 +27,7 @@ mod wait;
 mod write;
 
 pub use brakes::{Admission, Brakes, Findings};
+pub use naming::next_machine_name;
 pub use objects::{DryRun, Objects, Refusal, Secret, SecretKind, Template, Workers};
 pub use outdated::Difference;
 pub use plan::Plan;

@@ -3,6 +3,8 @@
 //! The "random" part follows from a seed, which moves on only when a Machine of that name has been seen. So however
 //! often a create is repeated, and by whichever process, it asks for the same name and at most one succeeds.
 
+use std::sync::Arc;
+
 use quorate_api::cluster_api::Machine;
 use quorate_api::control_plane::ControlPlane;
 
@@ -97,6 +99,11 @@ pub(crate) fn next_seed<'a>(
         seed = format!("{:016x}", hash([seed.as_str(), &made.metadata.uid]));
     }
     seed
+}
+
+/// The name that the next Machine would get beside these. `None` if the spec's template is not valid.
+pub fn next_machine_name(control_plane: &ControlPlane, machines: &[Arc<Machine>]) -> Option<String> {
+    Some(NameTemplate::of(control_plane).ok()?.name(&next_seed(control_plane, &machines.iter().map(AsRef::as_ref))))
 }
 
 #[cfg(test)]

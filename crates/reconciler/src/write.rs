@@ -39,6 +39,8 @@ pub enum Write {
     AddHook(Target),
     /// Checks the UID alone: a member that is gone stays gone, whatever else happens to its Machine.
     ReleaseHook(Target),
+    /// For a Machine that has no member: what it may still do was judged from the Machine as it was read.
+    ReleaseHookIfUnchanged(Target),
     /// A merge patch.
     Amend {
         target: Target,
@@ -155,7 +157,9 @@ impl fmt::Display for Write {
             Write::SetFinalizers(target, _) => write!(f, "set the finalizers of {target}"),
             Write::SetOwners(target, _) => write!(f, "set the owners of {target}"),
             Write::AddHook(target) => write!(f, "add the hook to {target}"),
-            Write::ReleaseHook(target) => write!(f, "release the hook of {target}"),
+            Write::ReleaseHook(target) | Write::ReleaseHookIfUnchanged(target) => {
+                write!(f, "release the hook of {target}")
+            }
             Write::Create(kind, object) => write!(f, "create {kind} {}", name(object.get("metadata"))),
             Write::Amend { target, .. } => write!(f, "amend {target}"),
             Write::RecordRemediations(..) => write!(f, "record the remediation"),

@@ -73,9 +73,10 @@ impl Executor<'_> {
             Write::SetOwners(target, owners) => self.patch(target, json!({"ownerReferences": owners})).await,
             Write::AddHook(target) => self.patch(target, json!({"annotations": {annotation::HOOK: ""}})).await,
             Write::ReleaseHook(target) => {
-                let patch = json!({"metadata": {"uid": target.uid, "annotations": {annotation::HOOK: null}}});
-                self.send(&target.kind, self.object(target)?.merge(&patch).with("fieldManager", names::FIELD_MANAGER))
-                    .await
+                self.release_hook(target, json!({"uid": target.uid, "annotations": {annotation::HOOK: null}})).await
+            }
+            Write::ReleaseHookIfUnchanged(target) => {
+                self.release_hook(target, unchanged(target, json!({"annotations": {annotation::HOOK: null}}))).await
             }
             Write::Amend { target, metadata, spec } => {
                 let mut patch = Map::from_iter([("metadata".to_owned(), unchanged(target, metadata.clone().into()))]);
@@ -155,6 +156,11 @@ impl Executor<'_> {
 
     async fn patch(&self, target: &Target, metadata: Value) -> Result<(), Cause> {
         self.send(&target.kind, self.object(target)?.merge(&json!({"metadata": unchanged(target, metadata)}))).await
+    }
+
+    async fn release_hook(&self, target: &Target, metadata: Value) -> Result<(), Cause> {
+        let call = self.object(target)?.merge(&json!({"metadata": metadata}));
+        self.send(&target.kind, call.with("fieldManager", names::FIELD_MANAGER)).await
     }
 
     async fn create(&self, kind: &Kind, mut object: Value) -> Result<(), Cause> {

@@ -15,6 +15,11 @@ use crate::{desired, kubeadm_config, naming, placement, preflight, quorum};
 /// What must hold before any Machine is made, and so also before one is given up for a replacement.
 pub(super) fn means<'s, 'a>(situation: &'s Situation<'a>) -> Result<&'s ValidSpec<'a>, Wait> {
     let spec = situation.valid_spec.as_ref().map_err(|verdict| Wait::SpecNotValid { verdict: verdict.clone() })?;
+    // A Cluster that has lost its status shows no failure domains, and the Machine would land in none.
+    let cluster = situation.objects.cluster.as_ref();
+    if cluster.is_some_and(|cluster| !cluster.status.initialization.infrastructure_provisioned) {
+        return Err(Wait::WaitingForInfrastructure);
+    }
     secrets::fault(situation).map_or(Ok(spec), |fault| Err(Wait::CertificatesNotAvailable { fault }))
 }
 

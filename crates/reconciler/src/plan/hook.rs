@@ -79,19 +79,27 @@ fn serve(situation: &Situation, machine: &Machine) -> Result<Step, Wait> {
     if let Some(hook) = machine.foreign_hooks().next() {
         return Err(Wait::ForeignHook { machine: name(), hook: hook.clone() });
     }
-    let (member, mut writes) = if never_started(situation, machine) {
-        (None, Vec::new())
-    } else if let Some(membership) = members::steady(situation)? {
-        match own_member(membership, machine) {
-            Some(member) => (Some(member.id), with_member(situation, membership, machine, member)?),
-            None => (None, without_member(situation, membership, machine)?),
-        }
-    } else {
-        members::may_spare(situation, machine)?;
-        (None, Vec::new())
+    let target = || Kind::Machine.target(&machine.metadata);
+    let release = |member, writes: Vec<Write>, last| {
+        Action::ReleaseMachine { machine: name(), member }.by(writes.into_iter().chain([last]))
     };
-    writes.push(Write::ReleaseHook(Kind::Machine.target(&machine.metadata)));
-    Ok(Action::ReleaseMachine { machine: name(), member }.by(writes))
+    if never_started(situation, machine) {
+        return Ok(release(None, Vec::new(), Write::ReleaseHookIfUnchanged(target())));
+    }
+    let Some(membership) = members::steady(situation)? else {
+        members::may_spare(situation, machine)?;
+        return Ok(release(None, Vec::new(), Write::ReleaseHook(target())));
+    };
+    let Some(member) = own_member(membership, machine) else {
+        let writes = without_member(situation, membership, machine)?;
+        return Ok(release(None, writes, Write::ReleaseHookIfUnchanged(target())));
+    };
+    let writes = with_member(situation, membership, machine, member)?;
+    Ok(match member.machine() {
+        Some(_) => release(Some(member.id), writes, Write::ReleaseHook(target())),
+        // If that member was not its own after all, the Machine has yet to join: the next plan sees to that.
+        None => Action::RemoveStrayMember { member: member.to_string() }.by(writes),
+    })
 }
 
 /// The first Machine, whose `kubeadm init` came to nothing.
@@ -107,7 +115,7 @@ pub(super) fn never_started(situation: &Situation, machine: &Machine) -> bool {
     let since = initialized.and_then(|condition| condition.last_transition_time);
     let watched_from_birth = since.is_some_and(|since| Some(since) <= machine.metadata.creation_timestamp);
     let always_silent =
-        !health.api_answered && machine.node_name().is_none() && (watched_from_birth || !machine.has_host());
+        !health.api_answered && machine.node_name().is_none() && (watched_from_birth || !machine.may_have_booted());
     let shows_no_cluster = health.kubeadm_config == KubeadmConfigMap::Absent || always_silent;
     !situation.is_initialized() && situation.replicas.len() == 1 && !has_history && shows_no_cluster
 }

@@ -10,7 +10,8 @@ use quorate_api::control_plane::{LastRemediation, RemediationRecord};
 use quorate_api::names::annotation;
 
 use super::{Stage, act, create, hook, members};
-use crate::situation::Situation;
+use crate::preflight;
+use crate::situation::{Replica, Situation};
 use crate::step::{Action, Kind, Step, Write};
 use crate::wait::Wait;
 
@@ -93,6 +94,7 @@ fn may_go(situation: &Situation, machine: &Machine) -> Result<(), Wait> {
     }
     members::steady(situation)?;
     members::may_spare(situation, machine)?;
+    no_voter_bars_joins(situation, machine)?;
     if situation.is_sound(machine) {
         // Nothing that works is given up unless its replacement can be made.
         create::sync_kubeadm_config(situation, spec)?;
@@ -103,6 +105,21 @@ fn may_go(situation: &Situation, machine: &Machine) -> Result<(), Wait> {
     let is_last =
         runs_all(machine) && !situation.machines().any(|other| other.name() != machine.name() && runs_all(other));
     if is_last { Err(Wait::LastMachine { machine: machine.name().to_owned() }) } else { Ok(()) }
+}
+
+/// etcd refuses a join while a voter is down. To replace a Machine that was kept out by that would never end.
+fn no_voter_bars_joins(situation: &Situation, machine: &Machine) -> Result<(), Wait> {
+    let stays_down = |replica: &&Replica| {
+        !is_marked(replica.machine)
+            && situation.member_of(replica.machine).is_some_and(|member| member.is_voter() && !member.working)
+    };
+    let down = situation.staying().find(stays_down).filter(|_| !situation.has_joined(machine));
+    match down.and_then(|replica| Some((replica, preflight::blocker(situation, replica)?))) {
+        Some((replica, (condition, verdict))) => {
+            Err(Wait::MachineNotHealthy { machine: replica.name().to_owned(), condition, verdict })
+        }
+        None => Ok(()),
+    }
 }
 
 fn records<'a>(situation: &Situation<'a>) -> &'a [RemediationRecord] {

@@ -12,7 +12,7 @@ use crate::step::{Action, Write};
 use crate::wait::Wait;
 
 pub(super) fn provide(situation: &Situation, cluster: &Cluster) -> Stage {
-    // A status that was lost comes back in time; Machines that exist need not wait for it.
+    // A status that was lost comes back in time; a removal under way need not wait for it.
     if !cluster.status.initialization.infrastructure_provisioned && situation.replicas.is_empty() {
         return wait(Wait::WaitingForInfrastructure);
     }

@@ -2,11 +2,13 @@
 //! failing holds up no rollout and no repair.
 
 use jiff::SignedDuration;
+use quorate_api::health::KubeadmConfigMap;
+use quorate_api::version::Version;
 
-use super::{in_place, lifecycle, remediation, secrets};
+use super::{create, in_place, lifecycle, remediation, secrets};
 use crate::addons;
 use crate::objects::SecretKind;
-use crate::situation::Situation;
+use crate::situation::{Replica, Situation};
 use crate::step::{Action, Kind, Step, Write};
 
 /// Half of the year that a kubeconfig lasts.
@@ -16,7 +18,8 @@ pub(super) fn next(situation: &Situation) -> Option<Step> {
     let is_in_charge = !situation.objects.is_paused()
         && !situation.objects.control_plane.metadata.is_deleting()
         && lifecycle::attach(situation).is_continue();
-    let chores = [renew_kubeconfig, remediation::clear_marks, record_expiries, in_place::update, addons::next];
+    let chores =
+        [renew_kubeconfig, remediation::clear_marks, record_expiries, restore_version, in_place::update, addons::next];
     chores.into_iter().filter(|_| is_in_charge).find_map(|chore| chore(situation))
 }
 
@@ -28,6 +31,17 @@ fn renew_kubeconfig(situation: &Situation) -> Option<Step> {
     let algorithm = situation.spec().kubeadm_config_spec.key_algorithm();
     is_due
         .then(|| Action::RenewKubeconfig.by([Write::RenewKubeconfig(Kind::Secret.target(&secret.metadata), algorithm)]))
+}
+
+/// An upgrade that is undone before it has made a Machine leaves its version in kubeadm-config, with no join to follow.
+fn restore_version(situation: &Situation) -> Option<Step> {
+    let spec = situation.valid_spec.as_ref().ok()?;
+    let KubeadmConfigMap::Found { cluster_configuration, .. } = &situation.health.kubeadm_config else { return None };
+    let stored: Version = cluster_configuration.get("kubernetesVersion")?.as_str()?.parse().ok()?;
+    if stored.is_same_release(&spec.version) || situation.replicas.iter().any(Replica::is_outdated) {
+        return None;
+    }
+    Some(Action::Bookkeeping.by([create::sync_kubeadm_config(situation, spec).ok()??]))
 }
 
 /// Cluster API copies the date from the KubeadmConfig to the Machine's status.

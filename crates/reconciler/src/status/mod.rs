@@ -119,6 +119,16 @@ impl Situation<'_> {
         ]
     }
 
+    /// The part of the status that later plans rest on.
+    pub fn latched_status(&self) -> QuorateControlPlaneStatus {
+        QuorateControlPlaneStatus {
+            initialization: self.is_initialized().then_some(Initialization { control_plane_initialized: Some(true) }),
+            highest_served_version: self.highest_served.as_ref().map(Version::to_string),
+            machine_name_seed: Some(naming::next_seed(&self.objects.control_plane, &self.machines())),
+            ..self.objects.control_plane.status.clone()
+        }
+    }
+
     fn status(&self, conditions: Conditions) -> QuorateControlPlaneStatus {
         let control_plane = &self.objects.control_plane;
         let count = |holds: &dyn Fn(&Replica) -> bool| {
@@ -131,7 +141,6 @@ impl Situation<'_> {
         }
         QuorateControlPlaneStatus {
             conditions,
-            initialization: self.is_initialized().then_some(Initialization { control_plane_initialized: Some(true) }),
             selector: control_plane.cluster_name().map(names::control_plane_selector),
             replicas: count(&|_| true),
             ready_replicas: count(&|replica| has(replica, "Ready")),
@@ -142,10 +151,8 @@ impl Situation<'_> {
                 .iter()
                 .map(|(version, count)| VersionCount { version: version.to_string(), replicas: Some(*count) })
                 .collect(),
-            highest_served_version: self.highest_served.as_ref().map(Version::to_string),
-            machine_name_seed: Some(naming::next_seed(control_plane, &self.machines())),
             observed_generation: Some(control_plane.metadata.generation),
-            ..control_plane.status.clone()
+            ..self.latched_status()
         }
     }
 

@@ -5,6 +5,7 @@ use quorate_api::names::annotation::{HOOK, PRE_TERMINATE_PREFIX};
 use serde_json::json;
 
 use super::world::World;
+use crate::{Plan, Write};
 
 fn three() -> World {
     World::settled("a1 b1 c1")
@@ -93,7 +94,6 @@ fn a_machine_that_may_yet_join_a_lone_voter_is_held_until_the_join_settles() {
     world.expect("JoinMayBeRunning", "a2");
     assert_eq!(world.situation().next_deadline(), Some(world.clone().later(10).now));
     world.clone().later(10).expect("ReleaseMachine", "no etcd member");
-    world.clone().member(None, Role::Learner, possibly(&["a2"])).expect("ReleaseMachine", "Remove etcd member 2");
     world.clone().member(Some("x"), Role::Voter, possibly(&["a2"])).expect("MemberOwnerUnclear", "x (2)");
     world.change(|world| world.machine("a2").spec.bootstrap.data_secret_name = None).expect("ReleaseMachine", "");
     three().booting("a2", None).deleted("a2").expect("ReleaseMachine", "no etcd member");
@@ -115,7 +115,7 @@ fn nothing_else_goes_while_a_released_machine_is_there() {
 
 #[test]
 fn a_first_machine_is_let_go_only_if_it_never_started_the_cluster() {
-    let world = World::empty(1).booting("a1", None).deleted("a1");
+    let world = World::empty(1).published().booting("a1", None).deleted("a1");
     assert_eq!(world.writes(), ["release the hook of Machine a1"]);
     let had_a_node =
         |world: &mut World| world.machine("a1").status.node_ref = serde_json::from_value(json!({"name": "n"})).unwrap();
@@ -146,4 +146,31 @@ fn a_replacement_that_never_joins_is_named_and_goes_once_the_spec_is_mended() {
     let stuck = World::settled("a1").deleted("a1").booting("a2", None).later(11);
     stuck.expect("MachineNotHealthy", "a2");
     stuck.edit(json!({"kubeadmConfigSpec": {"verbosity": 1}})).expect("DeleteMachine", "a2");
+}
+
+#[test]
+fn a_machine_with_no_member_is_released_only_as_it_was_read() {
+    let last_write = |world: World| match world.plan() {
+        Plan::Step(step) => step.writes.last().cloned(),
+        other => panic!("{other}"),
+    };
+    let never_started = World::empty(1).published().booting("a1", None).deleted("a1");
+    for world in [never_started, three().booting("a2", None).deleted("a2")] {
+        assert!(matches!(last_write(world), Some(Write::ReleaseHookIfUnchanged(_))));
+    }
+    assert!(matches!(last_write(three().deleted("b1")), Some(Write::ReleaseHook(_))));
+}
+
+#[test]
+fn removing_a_member_that_may_be_its_own_does_not_release_a_machine() {
+    let world = World::settled("a1").booting("a2", None).deleted("a2").member(None, Role::Learner, possibly(&["a2"]));
+    world.expect("RemoveStrayMember", "2 (never started)");
+    assert_eq!(world.writes().last().unwrap(), "confirm that etcd member 2 is gone");
+}
+
+#[test]
+fn a_first_machine_with_bootstrap_data_is_held_if_the_status_may_have_been_lost() {
+    let world = World::empty(1).booting("a1", None).later(1).published().deleted("a1");
+    world.expect("EtcdUnknown", "");
+    world.change(|world| world.machine("a1").spec.bootstrap.data_secret_name = None).expect("ReleaseMachine", "");
 }

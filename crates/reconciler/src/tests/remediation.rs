@@ -178,3 +178,11 @@ fn an_adopted_clusters_authority_is_taken_over_before_any_machine_goes() {
         "config".to_owned();
     assert_eq!(world.writes(), ["set the owners of Secret c-ca"]);
 }
+
+#[test]
+fn a_machine_that_a_failed_voter_keeps_out_is_not_replaced_again_and_again() {
+    let world = World::settled("a1 b1 c1").upgrade().booting("a2", Some("a")).later(20).marked("a2");
+    world.expect("RemediateMachine", "a2");
+    world.clone().etcd_down("b1").expect("RemediationBlocked", "a2 stays. Machine b1 is not healthy");
+    world.dead("b1").expect("RemediateMachine", "a2");
+}

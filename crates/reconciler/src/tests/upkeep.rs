@@ -121,3 +121,18 @@ fn a_readiness_gate_that_nobody_reports_is_named() {
     world.machine("a1").status.conditions.0.clear();
     world.expect("MachineNotReady", "nothing has set its readiness gate Mine");
 }
+
+#[test]
+fn an_upgrade_that_is_undone_before_its_first_machine_leaves_no_version_behind() {
+    let world = World::settled("a1").published().upgrade().with("a2").member_removed("a2").gone("a2");
+    world.expect("CreateMachine", "");
+    assert_eq!(world.edit(json!({"version": OLD})).writes(), ["update kubeadm-config"]);
+}
+
+#[test]
+fn no_machine_is_made_while_the_cluster_shows_no_infrastructure() {
+    let mut world = World::settled("a1 b1 c1").upgrade();
+    Arc::make_mut(world.objects.cluster.as_mut().unwrap()).status = quorate_api::cluster_api::ClusterStatus::default();
+    world.expect("WaitingForInfrastructure", "");
+    world.deleted("b1").expect("ReleaseMachine", "b1");
+}
