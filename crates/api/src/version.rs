@@ -60,6 +60,9 @@ mod tests {
 
     use super::*;
 
+    /// Lowest first.
+    const SUFFIXES: [&str; 7] = ["-alpha.2", "-alpha.10", "-beta.0", "-rc.1", "", "+vendor.2", "+vendor.10"];
+
     #[test]
     fn only_whole_semantic_versions_parse() {
         for text in ["", "v", "1.34", "v1.34.x", "vv1.34.3", "v1.034.3", " v1.34.3", "latest"] {
@@ -73,7 +76,28 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn whatever_parses_is_written_back_as_it_came(text in r"v{0,2}([0-9]{1,2}|[0-9]{20})(\.[0-9]{1,2}){1,3}([-+][-+.0-9aé ]{0,5})?|.{0,12}") {
+            match text.parse::<Version>() {
+                Ok(version) => prop_assert_eq!(version.to_string(), format!("v{}", text.strip_prefix('v').unwrap_or(&text))),
+                Err(error) => prop_assert_eq!(error, NotAVersion(text)),
+            }
+        }
+
+        #[test]
+        fn a_suffix_orders_only_within_a_release(
+            a in (0..2_u64, 8..12_u64, 0..2_u64),
+            b in (0..2_u64, 8..12_u64, 0..2_u64),
+            ranks in (0..SUFFIXES.len(), 0..SUFFIXES.len()),
+        ) {
+            let [first, second] = [(a, ranks.0), (b, ranks.1)].map(|((major, minor, patch), rank)| {
+                format!("v{major}.{minor}.{patch}{}", SUFFIXES[rank]).parse::<Version>().unwrap()
+            });
+            prop_assert_eq!(first.cmp(&second), (a, ranks.0).cmp(&(b, ranks.1)));
+            prop_assert_eq!((first.is_same_release(&second), first.minor()), (a == b, Minor(a.0, a.1)));
+        }
 
         #[test]
         fn the_v_is_optional_and_order_is_numeric(a: (u8, u8, u8), b: (u8, u8, u8)) {

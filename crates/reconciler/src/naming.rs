@@ -131,17 +131,50 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_name_of_63_characters_is_not_cut() {
+        let tail = "a".repeat(58);
+        assert_eq!(name(&format!("{{{{ .random }}}}{tail}")).unwrap(), format!("k9j22{tail}"));
+    }
+
+    /// Kubernetes' rule for a name that is also a label's value, written apart from the code under test.
+    fn is_valid(name: &str) -> bool {
+        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+        name.len() <= 63
+            && name.chars().all(|c| is_plain(c) || c == '-' || c == '.')
+            && name.starts_with(is_plain)
+            && name.ends_with(is_plain)
+            && ["..", ".-", "-."].iter().all(|pair| !name.contains(pair))
+    }
+
+    /// A piece of a template, and what Go's `text/template` makes of it.
+    fn piece() -> impl Strategy<Value = (String, String)> {
+        let fields = vec![(".random", "k9j22"), (".cluster.name", "c"), (".kubeadmControlPlane.name", "cp")];
+        let action = (r"\{\{ {0,2}| ?\{\{- ", prop::sample::select(fields), r" {0,2}\}\}| -\}\} ?");
+        prop_oneof![
+            "[a-c0-9]{0,2}[-._A]?[a-c]?".prop_map(|text| (text.clone(), text)),
+            action.prop_map(|(open, (field, value), close)| (format!("{open}{field}{close}"), value.to_owned())),
+        ]
+    }
+
     proptest! {
         #![proptest_config(crate::tests::seeded())]
 
         #[test]
+        fn a_template_is_filled_in_as_go_would_and_refused_only_for_a_bad_name(pieces in prop::collection::vec(piece(), 1..6)) {
+            let (template, filled): (String, String) = pieces.into_iter().unzip();
+            let expected = Some(filled).filter(|filled| filled.contains("k9j22") && is_valid(filled));
+            prop_assert_eq!(name(&template).ok(), expected);
+        }
+
+        #[test]
         fn an_accepted_template_gives_valid_names_with_the_random_part(
-            template in r"([a-zé.\- ]{0,30}|\{\{ \.random \}\}|\{\{ \.cluster\.name \}\}|\{\{|\}\}){1,6}",
+            template in r"([a-z]{0,40}[é.\- ]?|\{\{ \.random \}\}|\{\{ \.cluster\.name \}\}|\{\{-?|-?\}\}){0,3}\{\{\.random\}\}[a-z.\-]{0,30}",
             seed in ".*",
         ) {
             if let Ok(template) = NameTemplate::parse(&template, "c", "cp") {
                 let name = template.name(&seed);
-                prop_assert!(name.len() <= 63 && is_dns_subdomain(&name) && name.contains(&random_part(&seed)), "{}", name);
+                prop_assert!(is_valid(&name) && name.contains(&random_part(&seed)), "{}", name);
             }
         }
     }

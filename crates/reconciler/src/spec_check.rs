@@ -146,15 +146,28 @@ fn ours(field: &str) -> String {
 
 /// Kubernetes writes `Invalid value: "the value": what is wrong`, with the value quoted or in brackets.
 fn without_value(fault: &str) -> String {
-    let Some(start) = fault.find(['"', '{']) else { return text::printable(fault, 300) };
-    let end = fault.rfind(['"', '}']).map_or(fault.len(), |last| last + 1);
-    let (before, after) = (fault.get(..start).unwrap_or_default(), fault.get(end..).unwrap_or_default());
+    let Some((before, rest)) = fault.split_once(['"', '{']) else { return text::printable(fault, 300) };
+    let after = rest.rsplit_once(['"', '}']).map_or("", |(_, after)| after);
     text::printable(&format!("{before}(hidden){after}"), 300)
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(crate::tests::seeded())]
+
+        #[test]
+        fn nothing_after_an_opening_quote_is_shown_even_if_it_is_never_closed(
+            message in r#"[a é}\n]{0,4}["{][a é{]{0,3}hunter[a é]{0,3}(["}][a é:]{0,4})?"#,
+        ) {
+            let shown = explain(&Refusal { message, causes: Vec::new() });
+            prop_assert!(shown.contains("(hidden)") && !shown.contains("hunter") && !shown.contains('\n'), "{}", shown);
+        }
+    }
 
     #[test]
     fn uneven_timeouts_and_impossible_tags_are_refused() {

@@ -60,9 +60,9 @@ pub(super) fn migrate(corefile: &str) -> Result<String, String> {
             (name, 1) if PLUGINS.iter().any(|(known, _)| *known == name) => plugin = name,
             (_, 1) => return Err(uncovered("the plugin")),
             (option, _) if !has_option(plugin, option) => return Err(uncovered(&format!("the {plugin} option"))),
-            ("endpoint", _) => {
-                cuts.extend(statement.get(1).zip(statement.last()).map(|(first, last)| first.end..last.end))
-            }
+            ("endpoint", _) => cuts.extend(
+                statement.get(1).zip(statement.iter().skip(2).next_back()).map(|(first, last)| first.end..last.end),
+            ),
             _ => {}
         }
     }
@@ -71,7 +71,9 @@ pub(super) fn migrate(corefile: &str) -> Result<String, String> {
     }
     let mut migrated = corefile.to_owned();
     for cut in cuts.into_iter().rev() {
-        migrated.replace_range(cut, "");
+        // A brace may follow a quotation at once, and must not become part of the word before.
+        let touches_brace = corefile.get(cut.end..).is_some_and(|rest| rest.starts_with(['{', '}']));
+        migrated.replace_range(cut, if touches_brace { " " } else { "" });
     }
     Ok(migrated)
 }
@@ -137,13 +139,78 @@ mod tests {
             (". {\n errors\n}\n}", "a } is out of place"),
             (". {\n log \"open\n}", "quotation"),
             ("", "missing"),
+            ("{\n errors\n}", "a { is out of place"),
+            (". {\n {\n }\n}", "a { is out of place"),
+            (". {\n}\nexample.org", "missing"),
+            (". {\n}\nexample.org {", "not closed"),
+            (". {\n hosts {\n nowhere\n }\n}", "the hosts option \"nowhere\""),
+            (". {\n cache {\n ::1 a\n }\n}", "the cache option \"::1\""),
+            (". {\n cache {\n lameduck 5s\n }\n}", "the cache option \"lameduck\""),
         ] {
             assert!(migrate(corefile).unwrap_err().contains(fault), "{corefile}");
         }
     }
 
+    #[test]
+    fn a_byte_order_mark_and_an_escaped_quote_are_read_as_coredns_reads_them() {
+        assert!(migrate("\u{feff}import all").unwrap_err().contains("the directive \"import\""));
+        let corefile = ". {\n log \"a \\\" }\"\n kubernetes {\n endpoint a \"b c\"\n }\n}";
+        assert_eq!(migrate(corefile), Ok(corefile.replace(" \"b c\"", "")));
+    }
+
+    /// The tokens of a text with their lines, after the lexer of the Caddy that CoreDNS is built on.
+    fn tokens(corefile: &str) -> Vec<(usize, String)> {
+        let (mut tokens, mut token) = (Vec::new(), String::new());
+        let (mut line, mut quoted, mut escaped, mut comment) = (0, false, false, false);
+        for c in corefile.chars().chain(['\n']) {
+            let ends = if quoted { c == '"' && !escaped } else { c.is_whitespace() };
+            comment = c != '\n' && (comment || (c == '#' && !quoted));
+            escaped = quoted && !escaped && c == '\\';
+            if ends {
+                tokens.extend((!token.is_empty()).then(|| (line, std::mem::take(&mut token))));
+                (quoted, line) = (false, line + usize::from(c == '\n'));
+            } else if !comment {
+                quoted |= c == '"' && token.is_empty();
+                token.push(c);
+            }
+        }
+        tokens
+    }
+
+    const ARGUMENTS: &str = r#"([ \t]{1,2}(https://[aé]|"([a {}#]|\\"){0,3}")){0,3}"#;
+    const LINE_END: &str = r#"( ?#[ a{}"]{0,3})?\r?\n"#;
+
     proptest! {
         #![proptest_config(crate::tests::seeded())]
+
+        #[test]
+        fn coredns_reads_the_same_tokens_but_for_further_endpoints(
+            options in prop::collection::vec(("endpoint|namespaces", ARGUMENTS, LINE_END), 1..4),
+            closes_at_once: bool,
+        ) {
+            let lines: String = options.into_iter().flat_map(<[String; 3]>::from).collect();
+            let mut corefile = format!(".:53 {{\nkubernetes {{\n{lines}");
+            // A quotation needs no space after it.
+            if closes_at_once && corefile.trim_end().ends_with('"') && !lines.lines().last().unwrap().contains('#') {
+                corefile.truncate(corefile.trim_end().len());
+            }
+            corefile.push_str("}\n}\n");
+            let before = tokens(&corefile);
+            let is_further = |index: usize| {
+                let earlier: Vec<_> = before[..index].iter().filter(|(line, _)| *line == before[index].0).collect();
+                earlier.len() > 1 && earlier[0].1 == "endpoint" && before[index].1 != "}"
+            };
+            let expected: Vec<_> = (0..before.len()).filter(|index| !is_further(*index)).map(|index| before[index].clone()).collect();
+            prop_assert_eq!(migrate(&corefile).map(|migrated| tokens(&migrated)), Ok(expected));
+        }
+
+        #[test]
+        fn any_text_is_refused_in_one_line_or_kept_whole(text in r#"(\. \{\n|errors|import|\{|\}|"|\\|#| |\n|\PC|\x1b){0,12}"#) {
+            match migrate(&text) {
+                Ok(migrated) => prop_assert_eq!(migrated, text),
+                Err(fault) => prop_assert!(!fault.contains(char::is_control), "{}", fault),
+            }
+        }
 
         #[test]
         fn a_second_migration_changes_nothing(options in r#"(endpoint|pods|é|"|\\|#|\{|\}| |\n){0,12}"#) {

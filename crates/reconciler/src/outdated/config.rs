@@ -4,8 +4,10 @@
 //! default that arrives with a new bootstrap provider replaces nothing, whichever side has it.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use quorate_api::kubeadm::{Form, KubeadmConfigSpec};
+use quorate_api::text;
 use serde_json::{Map, Value, json};
 
 use super::Difference;
@@ -141,6 +143,7 @@ fn compare(path: &str, own: &Value, written: &Value, defaulted: &Value, found: &
     }
     let sides = [own, written, defaulted];
     let before = found.len();
+    let shown = || format!("spec.kubeadmConfigSpec.{}", text::printable(path, 300));
     if sides.iter().all(|side| side.is_object() || side.is_null()) {
         let keys: BTreeSet<&String> = sides.iter().filter_map(|side| side.as_object()).flat_map(Map::keys).collect();
         for key in keys {
@@ -153,8 +156,7 @@ fn compare(path: &str, own: &Value, written: &Value, defaulted: &Value, found: &
         let lists = sides.map(|side| keyed(side.as_array().map_or(&[], Vec::as_slice)));
         let mut seen = BTreeSet::new();
         for (key, _) in lists.iter().flatten().filter(|(key, _)| seen.insert(key)) {
-            let item =
-                |list: &Vec<(String, Value)>| list.iter().find(|(own, _)| own == key).map(|(_, item)| item.clone());
+            let item = |list: &Vec<(Key, Value)>| list.iter().find(|(own, _)| own == key).map(|(_, item)| item.clone());
             let [own, written, defaulted] = lists.each_ref().map(|list| item(list).unwrap_or_default());
             compare(&format!("{path}[{key}]"), &own, &written, &defaulted, found);
         }
@@ -166,31 +168,42 @@ fn compare(path: &str, own: &Value, written: &Value, defaulted: &Value, found: &
         }
         if !own.is_null() && !defaulted.is_null() {
             let [old, new] = ["one order", "another"].map(str::to_owned);
-            return found.push(Difference::Field { path: format!("spec.kubeadmConfigSpec.{path}"), old, new });
+            return found.push(Difference::Field { path: shown(), old, new });
         }
     }
     let (old, new) = render(path, own, defaulted);
-    found.push(Difference::Field { path: format!("spec.kubeadmConfigSpec.{path}"), old, new });
+    found.push(Difference::Field { path: shown(), old, new });
 }
 
-/// A list's items under keys that survive an insertion: a name or path where each has its own, else the position.
-/// A flag stands for its value, so that it reads `extraArgs[v]: "2" -> "4"`.
-fn keyed(items: &[Value]) -> Vec<(String, Value)> {
-    let key = |item: &Value| item.get("name").or_else(|| item.get("path")).and_then(Value::as_str).map(str::to_owned);
-    let is_flag = |item: &Value| {
-        item.get("name").is_some()
-            && item.as_object().is_some_and(|fields| fields.keys().all(|key| key == "name" || key == "value"))
-    };
-    let mut keyed: Vec<(String, Value)> = Vec::new();
-    for (position, item) in items.iter().enumerate() {
-        let own = key(item);
-        let repeats = items.iter().take(position).filter(|earlier| own.is_some() && key(earlier) == own).count();
-        let value = if is_flag(item) { item.get("value").cloned().unwrap_or_else(|| json!("")) } else { item.clone() };
-        keyed.push(match own {
-            None => (position.to_string(), item.clone()),
-            Some(own) if repeats == 0 => (own, value),
-            Some(own) => (format!("{own}#{}", repeats + 1), value),
-        });
+/// What an item of a list is known by. A name survives an insertion, so it comes before the position.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Key<'a> {
+    /// Its name or path, and how many earlier items have the same.
+    Named(&'a str, usize),
+    Position(usize),
+}
+
+impl fmt::Display for Key<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Key::Named(name, 0) => f.write_str(name),
+            Key::Named(name, repeats) => write!(f, "{name}#{}", repeats + 1),
+            Key::Position(position) => position.fmt(f),
+        }
     }
-    keyed
+}
+
+/// A flag stands for its value, so that it reads `extraArgs[v]: "2" -> "4"`.
+fn keyed(items: &[Value]) -> Vec<(Key<'_>, Value)> {
+    fn name(item: &Value) -> Option<&str> {
+        item.get("name").or_else(|| item.get("path"))?.as_str()
+    }
+    let is_of_flag = |(key, field): (&String, &Value)| matches!(key.as_str(), "name" | "value") && field.is_string();
+    let entries = items.iter().enumerate().map(|(position, item)| {
+        let Some(own) = name(item) else { return (Key::Position(position), item.clone()) };
+        let repeats = items.iter().take(position).filter(|earlier| name(earlier) == Some(own)).count();
+        let is_flag = item.as_object().is_some_and(|fields| fields.iter().all(is_of_flag));
+        (Key::Named(own, repeats), if is_flag { item.get("value").cloned().unwrap_or(json!("")) } else { item.clone() })
+    });
+    entries.collect()
 }

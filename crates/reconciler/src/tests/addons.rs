@@ -1,11 +1,12 @@
 //! kube-proxy and CoreDNS.
 
 use quorate_api::addons::{Addon, AddonState};
+use quorate_api::health::KubeadmConfigMap;
 use quorate_api::names::annotation;
 use serde_json::{Value, json};
 
 use super::world::World;
-use crate::Plan;
+use crate::{Plan, Write};
 
 const COREFILE: &str = ". {\n kubernetes {\n endpoint a b\n }\n}";
 
@@ -85,4 +86,44 @@ fn what_no_rule_covers_stops_that_update_alone() {
     }
     cluster(&json!({"dns": {"imageTag": "v1.99.0"}}), "kube-proxy:v1.32.0", "coredns:v1.12.1", "")
         .expect("UpdateAddon", "kube-proxy");
+}
+
+#[test]
+fn add_ons_are_looked_at_and_updated_only_once_the_machines_are_as_wanted() {
+    let due = || dns("v1.11.1", "v1.12.1", COREFILE);
+    assert_eq!(due().objects.lookout().addons, [Addon::KubeProxy, Addon::CoreDns, Addon::Corefile]);
+    assert_eq!(World::settled("a1").objects.lookout().addons, [Addon::KubeProxy]);
+    for world in [due().upgrade(), due().deleted("a1")] {
+        assert_eq!(world.objects.lookout().addons, []);
+    }
+    due().reports("AddonsUpToDate", "False/NotUpToDate: Update Deployment");
+    let invalid = json!({"machineNaming": {"template": "fixed"}});
+    for edit in [json!({"replicas": 3}), json!({"kubeadmConfigSpec": {"verbosity": 1}}), invalid] {
+        due().edit(edit).reports("AddonsUpToDate", "Unknown/UpToDateUnknown: they follow once every Machine");
+    }
+}
+
+#[test]
+fn coredns_is_nested_only_in_kubeadms_own_repository() {
+    for (repository, running, wanted) in [
+        ("registry.k8s.io", "hub.example/coredns:v1.12.1", "to registry.k8s.io/coredns/coredns:v1.12.1"),
+        ("registry.k8s.io", "hub.example/dns:v1.12.1", "to registry.k8s.io/dns:v1.12.1"),
+        ("mirror.example", "hub.example/coredns:v1.12.1", "to mirror.example/coredns:v1.12.1"),
+    ] {
+        cluster(&json!({"dns": {"imageRepository": repository}}), "kube-proxy:v1.33.4", running, "")
+            .expect("UpdateAddon", wanted);
+    }
+}
+
+#[test]
+fn only_corednss_own_image_changes_and_its_pods_leave_the_backup() {
+    let volumes = |key| json!([{"configMap": {"items": [{"key": key}, {"key": "zone"}]}}]);
+    let mut world = dns("v1.11.1", "v1.12.1", ". {\n}");
+    world.health.kubeadm_config = KubeadmConfigMap::Absent;
+    let Some(AddonState::Found { content, .. }) = world.health.extras.addons.get_mut(&Addon::CoreDns) else { panic!() };
+    content["volumes"] = volumes("Corefile-backup");
+    let mut expected = json!({"containers": content["containers"], "volumes": volumes("Corefile")});
+    expected["containers"][1]["image"] = json!("hub.example/coredns/coredns:v1.12.1");
+    let Write::PatchAddon { content, .. } = world.last_write() else { panic!() };
+    assert_eq!((content, world.writes().len()), (expected, 1));
 }

@@ -7,7 +7,7 @@ use quorate_api::validation::{Failure, FailureKind, Scope};
 use serde_json::json;
 
 use super::world::World;
-use crate::{Admission, Findings, budget};
+use crate::{Admission, DryRun, Findings, WaitReason, budget};
 
 fn validated() -> World {
     World::settled("a1 b1 c1").upgrade().edit(json!({"rollout": {"validation": {}}}))
@@ -127,4 +127,54 @@ fn the_oldest_change_goes_first_and_one_that_cannot_start_lets_others_by() {
     assert_eq!(admitted(&fleet, "a"), [true, false, false]);
     fleet[0].status.conditions.0.iter_mut().find(|it| it.kind == "Settled").unwrap().reason = "Paused".to_owned();
     assert_eq!(admitted(&fleet, ""), [false, true, true]);
+}
+
+#[test]
+fn a_brake_is_named_only_if_nothing_else_holds_the_rollout() {
+    assert_eq!(validated().situation().brake().map(|wait| wait.reason()), Some(WaitReason::WaitingForValidation));
+    assert_eq!(validated().etcd_down("a1").situation().brake(), None);
+}
+
+#[test]
+fn a_rollout_lasts_until_every_machine_is_known_to_be_current_and_stays() {
+    let three = || World::settled("a1 b1 c1");
+    let untried = three()
+        .edit(json!({"kubeadmConfigSpec": {"verbosity": 1}}))
+        .change(|world| world.objects.dry_run = DryRun::Failed(String::new()));
+    let going = three().upgrade().change(|world| world.control_plane().metadata.deletion_timestamp = Some(world.now));
+    let worlds = [three(), three().with("a2"), three().upgrade(), untried, three().deleted("a1"), going];
+    assert_eq!(worlds.map(|world| world.situation().is_rolling()), [false, true, true, true, true, false]);
+}
+
+#[test]
+fn validation_wakes_a_pass_when_it_would_pass_or_time_out() {
+    let wake = |world: World| world.situation().next_deadline().map(|time| time.duration_since(world.now).as_secs());
+    let sick = [failure(Scope::Cluster, "x")];
+    assert_eq!(wake(validated().pass(0, &[])), Some(10));
+    assert_eq!(wake(validated().pass(0, &sick).pass(100, &sick)), Some(800));
+}
+
+#[test]
+fn a_validation_that_has_passed_stays_true_until_the_next() {
+    let forget = |world: World| world.published().change(|world| world.brakes.validation = None);
+    forget(validated().pass(0, &[]).pass(10, &[])).reports("ClusterValidated", "True/Validated: It passed");
+    forget(validated().pass(0, &[])).reports("ClusterValidated", "Unknown/NotNeeded");
+}
+
+#[test]
+fn workers_are_warned_of_only_for_the_clusters_failure_in_an_upgrade() {
+    let edited = validated().edit(json!({"version": super::world::OLD, "kubeadmConfigSpec": {"verbosity": 1}}));
+    for (world, scope) in [(edited, Scope::Cluster), (validated(), Scope::ControlPlane)] {
+        let message = world.pass(0, &[failure(scope.clone(), "x")]).plan().to_string();
+        assert_eq!(message, format!("Validation fails: Node x is not ready ({scope})"));
+    }
+}
+
+#[test]
+fn a_place_in_the_queue_is_kept_through_another_wait_but_not_taken_in_one() {
+    let queued = World::settled("a1 b1 c1").upgrade().admission(Admission::Queued { limit: 1 });
+    assert_eq!(queued.clone().etcd_down("a1").admitted(), None);
+    assert_eq!(queued.clone().published().etcd_down("a1").admitted(), Some(Status::False));
+    let holds = |world: World| world.publication().holds_place_in_budget(&world.objects.control_plane);
+    assert_eq!([queued.clone(), queued.admission(Admission::Granted)].map(holds), [false, true]);
 }

@@ -1,11 +1,11 @@
 use quorate_api::condition::MachineCondition::APIServerPodHealthy;
 use quorate_api::condition::Status;
 use quorate_api::etcd::{Alarm, Claim, Etcd, Role};
-use quorate_api::names::annotation::{HOOK, PRE_TERMINATE_PREFIX};
+use quorate_api::names::annotation::PRE_TERMINATE_PREFIX;
 use serde_json::json;
 
 use super::world::World;
-use crate::{Plan, Write};
+use crate::Write;
 
 fn three() -> World {
     World::settled("a1 b1 c1")
@@ -107,8 +107,7 @@ fn a_learner_that_another_machine_may_own_is_left_alone() {
 
 #[test]
 fn nothing_else_goes_while_a_released_machine_is_there() {
-    let released = |world: &mut World| drop(world.machine("a1").metadata.annotations.remove(HOOK));
-    let world = three().deleted("a1").deleted("b1").change(released);
+    let world = three().deleted("a1").deleted("b1").released("a1");
     world.expect("ReleaseMachine", "Remove etcd member 1");
     world.member_removed("a1").expect("MachineLeaving", "a1");
 }
@@ -131,8 +130,7 @@ fn a_silent_host_is_held_if_the_status_may_have_been_lost() {
 
 #[test]
 fn a_first_machine_that_starts_the_cluster_after_its_release_does_not_count() {
-    let released = |world: &mut World| drop(world.machine("a1").metadata.annotations.remove(HOOK));
-    let mut world = World::empty(1).with("a1").deleted("a1").change(released).published();
+    let mut world = World::empty(1).with("a1").deleted("a1").released("a1").published();
     assert!(!world.control_plane().status.is_initialized());
 }
 
@@ -150,15 +148,11 @@ fn a_replacement_that_never_joins_is_named_and_goes_once_the_spec_is_mended() {
 
 #[test]
 fn a_machine_with_no_member_is_released_only_as_it_was_read() {
-    let last_write = |world: World| match world.plan() {
-        Plan::Step(step) => step.writes.last().cloned(),
-        other => panic!("{other}"),
-    };
     let never_started = World::empty(1).published().booting("a1", None).deleted("a1");
     for world in [never_started, three().booting("a2", None).deleted("a2")] {
-        assert!(matches!(last_write(world), Some(Write::ReleaseHookIfUnchanged(_))));
+        assert!(matches!(world.last_write(), Write::ReleaseHookIfUnchanged(_)));
     }
-    assert!(matches!(last_write(three().deleted("b1")), Some(Write::ReleaseHook(_))));
+    assert!(matches!(three().deleted("b1").last_write(), Write::ReleaseHook(_)));
 }
 
 #[test]
@@ -173,4 +167,70 @@ fn a_first_machine_with_bootstrap_data_is_held_if_the_status_may_have_been_lost(
     let world = World::empty(1).booting("a1", None).later(1).published().deleted("a1");
     world.expect("EtcdUnknown", "");
     world.change(|world| world.machine("a1").spec.bootstrap.data_secret_name = None).expect("ReleaseMachine", "");
+}
+
+#[test]
+fn leadership_passes_over_a_machine_that_is_leaving_or_outdated() {
+    let five = || World::settled("a1 b1 c1 a2 b2").deleted("a1").later(1);
+    assert_eq!(five().deleted("b2").writes()[0], "move etcd's leadership from a1 to 4");
+    let newest_outdated = five().change(|world| world.machine("b2").spec.version = Some("v1.33.0".to_owned()));
+    assert_eq!(newest_outdated.writes()[0], "move etcd's leadership from a1 to 4");
+}
+
+#[test]
+fn only_working_voters_are_asked_in_order_of_their_machines_age() {
+    let world = World::settled("a1 b1 c1 a2 b2").etcd_down("a1").deleted("c1");
+    let world = world.change(|world| world.etcd().members.reverse());
+    assert_eq!(world.writes()[..2], ["confirm quorum with b1, a2, b2", "remove etcd member 3 through b1"]);
+}
+
+#[test]
+fn an_api_server_whose_member_has_failed_does_not_stand_in_for_the_last() {
+    let no_api = |world: World, name| world.condition(name, APIServerPodHealthy, Status::False);
+    let world = ["c1", "a2", "b2"].into_iter().fold(World::settled("a1 b1 c1 a2 b2"), no_api).deleted("a1");
+    world.expect("ReleaseMachine", "a1");
+    world.etcd_down("b1").expect("MachineNotHealthy", "b1");
+}
+
+#[test]
+fn with_external_etcd_a_machine_is_held_only_for_the_last_api_server() {
+    assert_eq!(World::external("a1 b1").deleted("a1").writes(), ["release the hook of Machine a1"]);
+    World::external("a1").deleted("a1").expect("CreateMachine", "");
+}
+
+#[test]
+fn a_learner_holds_a_working_member_and_not_a_failed_one() {
+    let joining = || three().booting("a2", None).later(20).member(None, Role::Learner, Claim::Machine("a2".into()));
+    joining().deleted("b1").expect("MachineNotHealthy", "a2");
+    joining().etcd_down("b1").deleted("b1").expect("ReleaseMachine", "b1");
+}
+
+#[test]
+fn a_member_that_may_be_its_own_is_removed_only_if_it_shows_no_life() {
+    for (role, working, node_ready, reason) in [
+        (Role::Voter, false, false, "RemoveStrayMember"),
+        (Role::Learner, false, true, "RemoveStrayMember"),
+        (Role::Voter, true, false, "ReleaseMachine"),
+        (Role::Voter, false, true, "ReleaseMachine"),
+    ] {
+        let mut world = three().booting("a2", None).deleted("a2").member(Some("x"), role, possibly(&["a2"]));
+        let member = &mut world.etcd().members[3];
+        (member.working, member.node_ready) = (working, node_ready);
+        world.expect(reason, "");
+    }
+}
+
+#[test]
+fn a_machine_with_no_member_is_held_for_a_learner_that_may_be_its_own_and_for_quorum() {
+    let late = |world: World| world.booting("a2", None).deleted("a2").later(20);
+    let learner = late(World::settled("a1")).member(None, Role::Learner, possibly(&["a2", "b2"]));
+    learner.expect("MemberOwnerUnclear", "2 (never started)");
+    late(three().etcd_down("a1").etcd_down("b1")).expect("QuorumAtRisk", "Releasing Machine a2 could leave 1 of 3");
+}
+
+#[test]
+fn a_failed_member_goes_before_any_replacement_is_made() {
+    let short = World::settled("a1 b1 c1").edit(json!({"replicas": 5})).deleted("a1");
+    short.expect("CreateMachine", "");
+    short.etcd_down("a1").expect("ReleaseMachine", "a1");
 }

@@ -2,6 +2,8 @@
 
 mod addons;
 mod brakes;
+mod configs;
+mod controller;
 mod hook;
 mod outdated;
 mod properties;

@@ -158,3 +158,21 @@ fn rollout_after_takes_effect_when_it_has_passed_and_spares_the_replacement() {
     );
     assert!(differences(&world, "a2").is_empty());
 }
+
+#[test]
+fn an_infra_machine_of_another_kind_or_group_is_not_the_machines() {
+    let world =
+        World::settled("a1").edit(json!({"machineTemplate": {"spec": {"infrastructureRef": {"name": "large"}}}}));
+    let other_kind = world.clone().change(|world| world.objects.infra_machines[0].kind.kind.push('x'));
+    let other_group = world.change(|world| world.objects.infra_machines[0].kind.group.push('x'));
+    assert_eq!([other_kind, other_group].map(|world| differences(&world, "a1").len()), [0, 0]);
+}
+
+#[test]
+fn a_value_is_shown_unless_it_is_a_whole_list_or_a_url_with_a_login() {
+    for text in ["https://proxy.example", "ops@example.org"] {
+        let found = differences(&edited(&json!({}), &flags(&[("a", text)])), "b1");
+        assert!(found[0].ends_with(&format!("-> {text:?}")), "{found:?}");
+    }
+    assert_eq!(differences(&edited(&json!({"ntp": 1}), &json!({"ntp": [1]})), "b1"), ["ntp: 1 -> (changed)"]);
+}

@@ -1,6 +1,7 @@
 //! Machines that are marked as unhealthy.
 
 use quorate_api::condition::{Condition, MachineCondition, Status};
+use quorate_api::control_plane::{LastRemediation, RemediationRecord};
 use quorate_api::etcd::Etcd;
 use quorate_api::health::KubeadmConfigMap;
 use quorate_api::names::annotation;
@@ -11,13 +12,13 @@ use crate::{Plan, Write};
 
 impl World {
     /// As a MachineHealthCheck does.
-    fn marked(mut self, name: &str) -> World {
+    pub fn marked(mut self, name: &str) -> World {
         let mark = |kind: &str| Condition { kind: kind.to_owned(), status: Status::False, ..Condition::default() };
         self.machine(name).status.conditions.0.extend(["HealthCheckSucceeded", "OwnerRemediated"].map(mark));
         self
     }
 
-    fn dead(self, name: &str) -> World {
+    pub fn dead(self, name: &str) -> World {
         self.etcd_down(name).condition(name, MachineCondition::APIServerPodHealthy, Status::Unknown).marked(name)
     }
 
@@ -185,4 +186,81 @@ fn a_machine_that_a_failed_voter_keeps_out_is_not_replaced_again_and_again() {
     world.expect("RemediateMachine", "a2");
     world.clone().etcd_down("b1").expect("RemediationBlocked", "a2 stays. Machine b1 is not healthy");
     world.dead("b1").expect("RemediateMachine", "a2");
+}
+
+#[test]
+fn a_host_that_is_released_does_not_stand_in_for_the_last_api_server() {
+    let world =
+        World::settled("a1 b1 c1").dead("b1").condition("c1", MachineCondition::APIServerPodHealthy, Status::False);
+    assert_eq!(world.clone().deleted("a1").owner_remediated("b1"), "RemediationDeferred");
+    assert_eq!(world.deleted("a1").released("a1").owner_remediated("b1"), "CannotBeRemediated");
+}
+
+#[test]
+fn a_record_is_kept_while_its_replacement_exists_or_may_yet_be_made() {
+    let mut world = World::settled("a1 b1 c1").dead("a1");
+    let (now, old) = (world.now, world.clone().later(-60).now);
+    let record = |(machine, time, replacement): (&str, _, Option<&str>)| RemediationRecord {
+        removal: LastRemediation { machine: machine.to_owned(), time, retry_count: 0 },
+        replacement: replacement.map(str::to_owned),
+    };
+    let stored =
+        [("a1", now, None), ("w", now, None), ("x", old, None), ("y", old, Some("b1")), ("z", now, Some("gone"))];
+    world.control_plane().status.remediations = stored.map(record).into();
+    let kept = world.recorded().control_plane().status.remediations.clone();
+    assert_eq!(kept, [stored[1], stored[3], stored[0]].map(record));
+}
+
+#[test]
+fn a_retry_is_due_at_the_end_of_its_period() {
+    let limits = json!({"remediation": {"retryPeriodSeconds": 300}});
+    let (mut world, _) = World::settled("a1 b1 c1").edit(limits).dead("a1").replaced_in_vain("a1");
+    assert_eq!(world.clone().owner_remediated(&world.objects.machines[2].metadata.name), "RemediationDeferred");
+    world.now = world.situation().next_deadline().unwrap();
+    world.expect("RemediateMachine", "(retry 1)");
+}
+
+#[test]
+fn a_new_machine_answers_only_a_recent_removal_whose_machine_has_gone() {
+    let links = |world: &World| world.writes()[0] == "record the remediation";
+    let gone = World::settled("a1 b1 c1").dead("a1").recorded().member_removed("a1").gone("a1").published();
+    assert!(links(&gone));
+    assert!(!links(&gone.clone().later(60)), "it is too long ago");
+    assert!(!links(&gone.clone().recorded()), "a create that was cut short has linked it");
+    assert!(!links(&gone.with("a1").edit(json!({"replicas": 5}))), "the Machine is still there");
+}
+
+#[test]
+fn a_surge_is_no_repair_and_needs_health() {
+    let world = World::settled("a1 b1 c1").dead("a1").recorded().member_removed("a1").gone("a1").with("a2");
+    let sick = world.later(20).condition("b1", MachineCondition::SchedulerPodHealthy, Status::False);
+    sick.upgrade().expect("MachineNotHealthy", "b1");
+}
+
+#[test]
+fn a_repair_needs_an_api_server_to_join() {
+    let no_api = |world: World, name| world.condition(name, MachineCondition::APIServerPodHealthy, Status::False);
+    let short = World::settled("a1 b1 c1").dead("a1").recorded().member_removed("a1").gone("a1");
+    ["b1", "c1"].into_iter().fold(short, no_api).expect("MachineNotHealthy", "b1");
+}
+
+#[test]
+fn a_marked_machine_that_works_waits_for_those_that_come_or_go() {
+    let four = || World::settled("a1 b1 c1").marked("a1").with("a2");
+    four().expect("RemediateMachine", "a1");
+    World::settled("a1 b1 c1").marked("a1").upgrade().booting("b2", Some("b")).expect("MachineJoining", "b2");
+    let draining = |world: &mut World| world.machine("b1").status.conditions.0.last_mut().unwrap().reason.clear();
+    four().deleted("b1").change(draining).expect("MachineLeaving", "b1");
+    // Without its API server it is of no use, but its vote is one of the three that are wanted.
+    let no_api =
+        World::settled("a1 b1 c1").marked("a1").condition("a1", MachineCondition::APIServerPodHealthy, Status::False);
+    no_api.deleted("b1").change(draining).expect("MachineLeaving", "b1");
+}
+
+#[test]
+fn a_mark_says_whether_the_machine_is_going_or_cannot_go() {
+    assert_eq!(World::settled("a1 b1 c1").marked("a1").deleted("a1").owner_remediated("a1"), "MachineDeleting");
+    let limits = json!({"remediation": {"maxRetry": 0}});
+    let (spent, name) = World::settled("a1 b1 c1").edit(limits).dead("a1").replaced_in_vain("a1");
+    assert_eq!(spent.owner_remediated(&name), "CannotBeRemediated");
 }

@@ -1,5 +1,5 @@
 use quorate_api::condition::MachineCondition::{APIServerPodHealthy, SchedulerPodHealthy};
-use quorate_api::condition::{MachineCondition, Status};
+use quorate_api::condition::{Condition, MachineCondition, Status};
 use quorate_api::etcd::{Alarm, Claim, Role};
 use quorate_api::health::KubeadmConfigMap;
 use quorate_api::kubeadm::Form;
@@ -187,4 +187,80 @@ fn a_stray_member_goes_before_any_create_unless_it_shows_life() {
 #[test]
 fn an_undone_scale_up_withdraws_the_machine_that_never_joined() {
     three().booting("a2", Some("a")).expect("DeleteMachine", "a2: there are more Machines than replicas");
+}
+
+#[test]
+fn a_machine_that_may_own_a_voter_is_not_withdrawn_as_one_that_never_joined() {
+    let surplus = three().booting("b2", Some("b"));
+    surplus.member(Some("x"), Role::Voter, Claim::Possibly(vec!["b2".into()])).expect("MachineJoining", "b2");
+}
+
+#[test]
+fn a_stray_shows_life_by_a_vote_with_an_answer_or_a_ready_node() {
+    for (role, working, node_ready, reason) in
+        [(Role::Voter, true, false, "MemberWithoutMachine"), (Role::Learner, false, true, "RemoveStrayMember")]
+    {
+        let mut world = three().member(Some("x"), role, Claim::Stray);
+        let member = &mut world.etcd().members[3];
+        (member.working, member.node_ready) = (working, node_ready);
+        world.expect(reason, "x (4)");
+    }
+}
+
+#[test]
+fn only_the_newest_machine_is_joining_and_only_while_it_is_young_current_and_new() {
+    let sick = |world: World, name| world.condition(name, SchedulerPodHealthy, Status::False);
+    let fresh = || World::empty(3).with("a1").with("b1").with("c1");
+    sick(fresh(), "c1").expect("MachineJoining", "c1");
+    sick(fresh(), "b1").expect("MachineNotHealthy", "b1");
+    sick(fresh(), "c1").later(10).expect("MachineNotHealthy", "c1");
+    sick(fresh(), "c1").upgrade().expect("MachineNotHealthy", "c1");
+    let after_settling = sick(fresh().published(), "c1");
+    after_settling.expect("MachineNotHealthy", "c1");
+    after_settling.published().expect("MachineNotHealthy", "c1");
+    sick(fresh(), "c1").published().expect("MachineJoining", "c1");
+    sick(replicas(fresh().published(), 5).with("a2"), "a2").expect("MachineJoining", "a2");
+}
+
+#[test]
+fn a_node_that_is_not_ready_goes_first_only_under_validation() {
+    let with = |status| {
+        let ready = Condition { kind: "NodeReady".to_owned(), status, ..Condition::default() };
+        three().upgrade().with("a2").change(|world| world.machine("c1").status.conditions.0.push(ready))
+    };
+    let validation = || json!({"rollout": {"validation": {}}});
+    with(Status::False).expect("DeleteMachine", "a1");
+    with(Status::False).edit(validation()).expect("DeleteMachine", "c1");
+    with(Status::True).edit(validation()).expect("DeleteMachine", "a1");
+}
+
+#[test]
+fn a_sick_machine_that_is_up_to_date_is_not_the_victim_of_a_rollout() {
+    three().upgrade().with("a2").later(20).etcd_down("a2").expect("MachineNotHealthy", "a2");
+}
+
+#[test]
+fn kubeadms_role_bindings_are_left_to_it_from_1_38() {
+    let first_write = |from: &str, to: &str| {
+        World::empty(1).edit(json!({"version": from})).with("a1").edit(json!({"version": to})).writes().remove(0)
+    };
+    assert!(first_write("v1.37.0", "v1.37.1").contains("ClusterRoleBinding"));
+    assert_eq!(first_write("v1.37.0", "v1.38.0"), "update kubeadm-config");
+}
+
+#[test]
+fn a_part_is_no_leftover_while_anything_controls_it_or_a_machine_names_it() {
+    let controlled = |world: &mut World| world.config("x").metadata.owner_references[0].controller = true;
+    assert_eq!(three().parts("x", Form::Join).change(controlled).writes(), ["delete Host x"]);
+    let named = |world: &mut World| world.machine("a1").spec.infrastructure_ref.name = "x".to_owned();
+    three().parts("x", Form::Join).change(named).expect("Settled", "");
+}
+
+#[test]
+fn a_leftover_of_another_name_or_template_is_not_used() {
+    let world = replicas(three(), 5);
+    assert_eq!(world.clone().parts("x", Form::Join).writes(), ["delete KubeadmConfig x", "delete Host x"]);
+    let name = world.next_name();
+    let larger = json!({"machineTemplate": {"spec": {"infrastructureRef": {"name": "large"}}}});
+    assert_eq!(world.parts(&name, Form::Join).edit(larger).writes(), [format!("delete Host {name}")]);
 }

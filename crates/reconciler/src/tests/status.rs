@@ -150,3 +150,105 @@ fn a_silent_cluster_names_the_hosts_that_are_down_and_not_the_survivor() {
     }
     world.expect("ClusterUnreachable", "no etcd quorum or working API server: silence. Bring back the hosts of b1, c1");
 }
+
+#[test]
+fn each_kind_of_progress_is_true_only_while_it_lasts() {
+    let replicas = |count: u32| three().edit(json!({"replicas": count}));
+    for (world, expected) in [
+        (three(), vec![]),
+        (three().upgrade(), vec!["RollingOut"]),
+        (replicas(5), vec!["ScalingUp"]),
+        (replicas(1), vec!["ScalingDown"]),
+        (three().marked("a1"), vec!["Remediating"]),
+        (deleting(three()), vec!["ScalingDown", "Deleting"]),
+    ] {
+        let conditions = world.publication().status.unwrap().conditions;
+        let all = ["RollingOut", "ScalingUp", "ScalingDown", "Remediating", "Deleting"];
+        assert_eq!(
+            all.into_iter().filter(|kind| conditions.status(kind) == Status::True).collect::<Vec<_>>(),
+            expected
+        );
+    }
+    three().reports("Settled", "True/Settled: Every Machine is up to date");
+    three().upgrade().reports("Settled", "False/CreateMachine");
+}
+
+fn deleting(world: World) -> World {
+    world.change(|world| world.control_plane().metadata.deletion_timestamp = Some(world.now))
+}
+
+#[test]
+fn a_deletion_says_what_it_waits_for() {
+    deleting(three()).change(|world| world.objects.workers.count = 1).reports("Deleting", "True/WaitingForWorkers");
+    deleting(three()).reports("Deleting", "True/WaitingForMachineDeletion");
+    deleting(World::empty(1)).reports("Deleting", "True/DeletionCompleted");
+}
+
+#[test]
+fn machines_that_are_not_ready_are_named_by_their_state() {
+    let mut world = three().booting("a2", None);
+    world.machine("b1").status.conditions.0[0].status = Status::False;
+    world.reports("MachinesReady", "False/NotReady: b1: NotReady; a2: ReadyUnknown");
+}
+
+#[test]
+fn available_is_false_only_if_no_machine_may_be_healthy() {
+    let with = |first, second| {
+        let pod = MachineCondition::SchedulerPodHealthy;
+        World::settled("a1 b1").condition("a1", pod, first).condition("b1", pod, second)
+    };
+    with(Status::False, Status::False).reports("Available", "False/NotAvailable: no Machine is healthy");
+    with(Status::False, Status::Unknown).reports("Available", "Unknown");
+    three().booting("a2", None).later(20).reports("Available", "True");
+}
+
+#[test]
+fn a_failed_read_makes_unknown_what_rests_on_a_look_and_keeps_the_rest() {
+    let mut world = three().published();
+    let theirs = quorate_api::condition::Condition { kind: "Theirs".to_owned(), ..Default::default() };
+    world.control_plane().status.conditions.0.push(theirs.clone());
+    let status = Publication::of_failed_read(&world.objects.control_plane, "away", world.now).status.unwrap();
+    let stored = &world.objects.control_plane.status.conditions.0;
+    let changed: Vec<_> = status.conditions.0.iter().filter(|new| !stored.contains(new)).map(|new| &new.kind).collect();
+    assert_eq!(changed, ["Available", "Settled", "ControlPlaneComponentsHealthy"]);
+    assert_eq!((status.conditions.0.last(), status.replicas), (Some(&theirs), Some(3)));
+}
+
+#[test]
+fn the_status_has_the_generation_and_the_count_of_available_machines() {
+    let mut world = three();
+    world.machine("a1").status.conditions.0[0].kind = "Available".to_owned();
+    let status = world.publication().status.unwrap();
+    assert_eq!((status.available_replicas, status.observed_generation), (Some(1), Some(1)));
+    assert!(status.is_initialized());
+}
+
+#[test]
+fn a_stored_condition_shows_that_a_version_has_served() {
+    let world = three().upgrade().with("a2").published().change(|world| {
+        world.control_plane().status.highest_served_version = None;
+        world.health.machines.clear();
+    });
+    assert_eq!(world.situation().latched_status().highest_served_version.as_deref(), Some(NEW));
+}
+
+#[test]
+fn availability_is_a_figure_only_while_the_cluster_should_serve() {
+    let available = |world: World| world.situation().figures(&world.plan(), &world.publication()).available;
+    let paused = three().published().change(|world| world.cluster().spec.paused = true);
+    let worlds = [three(), three().etcd_down("a1").etcd_down("b1"), World::empty(1), deleting(three()), paused];
+    assert_eq!(worlds.map(available), [Some(true), Some(false), None, None, None]);
+}
+
+#[test]
+fn the_figures_hold_each_known_expiry_and_the_earliest_of_the_machines() {
+    let mut world = three();
+    let [soon, later] = [1, 2].map(|minutes| world.clone().later(minutes).now);
+    world.secret(crate::SecretKind::Ca).expires = Some(later);
+    world.machine("a1").status.certificates_expiry_date = Some(later);
+    world.machine("b1").status.certificates_expiry_date = Some(soon);
+    assert_eq!(
+        world.situation().figures(&world.plan(), &world.publication()).expiries,
+        [("ca", later), ("machines", soon)]
+    );
+}

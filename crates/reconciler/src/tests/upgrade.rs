@@ -212,3 +212,162 @@ fn a_topology_gets_the_version_and_takes_no_templates() {
     let with_template = json!({"path": [{"version": "v1.33.0", "workerTemplate": "new"}]});
     assert!(matches!(stage(upgrade(&[], &with_template)), Stage::Unfit(fault) if fault.contains("ClusterClass")));
 }
+
+#[test]
+fn the_kubelet_skew_is_counted_without_overflow() {
+    let mut subject = subject("x", 32, [32; 2]);
+    let group = Arc::make_mut(&mut subject.groups[0].1);
+    let version = format!("v0.{}.0", u64::MAX);
+    (group.spec.template.spec.version, group.status.versions[0].version) = (Some(version.clone()), version.clone());
+    let Stage::Due(changes) = Path::of(&upgrade(&[33], &json!({})).spec).unwrap().stage(&subject) else { panic!() };
+    assert_eq!(changes[0].scope.group_name(), Some("x-a"));
+
+    let machine =
+        Arc::new(from_value(json!({"metadata": {}, "spec": {"version": version.replace("v0", "v1")}})).unwrap());
+    let inventory = quorate_api::validation::Inventory { groups: Vec::new(), machines: vec![machine] };
+    assert_eq!(
+        upgrade::gate::left_behind(&upgrade::Change { scope: Scope::ControlPlane, ..changes[0].clone() }, &inventory),
+        None
+    );
+}
+
+fn complete(upgrade: &Upgrade, subjects: &[Subject]) -> String {
+    let fleet = fleet(upgrade, subjects);
+    let status = fleet.status(&fleet.roster());
+    let complete = status.conditions.get("Complete").unwrap();
+    let counts = [status.done, status.in_progress, status.waiting, status.failed];
+    format!("{counts:?} {}: {}", complete.reason, complete.message)
+}
+
+#[test]
+fn the_status_counts_the_clusters_and_says_what_the_rest_wait_for() {
+    let subjects = [subject("x", 33, [33; 2]), subject("y", 32, [32; 2]), subject("z", 32, [32; 2])];
+    let mut upgrade = upgrade(&[33], &json!({}));
+    assert_eq!(complete(&upgrade, &subjects[..1]), "[1, 0, 0, 0] Complete: 1 of 1 clusters have reached v1.33.0");
+    assert_eq!(complete(&upgrade, &subjects[..2]), "[1, 1, 0, 0] InProgress: 1 of 2 clusters have reached v1.33.0");
+    assert!(complete(&upgrade, &subjects).ends_with("1 wait for one of 1 places (spec.maxConcurrent)"));
+    assert!(complete(&upgrade, &[]).starts_with("[0, 0, 0, 0] Halted: No cluster is started: spec.clusterSelector"));
+
+    upgrade.status = fleet(&upgrade, &subjects).status(&fleet(&upgrade, &subjects).roster());
+    upgrade.status.clusters[0].phase = Phase::Failed;
+    assert!(complete(&upgrade, &subjects).starts_with("[1, 0, 1, 1] Halted"));
+    upgrade.spec.path.clear();
+    assert!(
+        complete(&upgrade, &subjects[1..])
+            .starts_with("[0, 0, 1, 1] Halted: No cluster is started: spec.path is empty")
+    );
+}
+
+#[test]
+fn a_finished_cluster_leaves_the_roster_and_is_known_by_its_own_mark() {
+    let (old, new) =
+        (["x", "y"].map(|name| subject(name, 32, [32; 2])), ["x", "y"].map(|name| subject(name, 33, [33; 2])));
+    let mut upgrade = upgrade(&[33], &json!({"maxConcurrent": 2}));
+    let mut roster = fleet(&upgrade, &old).roster();
+    roster.finish(&old[0]);
+    upgrade.status = fleet(&upgrade, &old).status(&roster);
+    assert_eq!((upgrade.status.finished.as_str(), upgrade.status.clusters[0].name.as_str()), ("af63f54c", "y"));
+    assert_eq!(started(&fleet(&upgrade, &new)), "y");
+}
+
+#[test]
+fn a_new_target_forgets_what_was_set_back_and_keeps_what_is_under_way() {
+    let subjects = ["x", "y"].map(|name| subject(name, 32, [32; 2]));
+    let mut first = upgrade(&[33], &json!({"maxConcurrent": 2}));
+    first.status = fleet(&first, &subjects).status(&fleet(&first, &subjects).roster());
+    first.status.clusters[0].phase = Phase::SetBack;
+    first.spec.paused = true;
+    assert_eq!(started(&fleet(&first, &subjects)), "xy");
+    first.spec.path = upgrade(&[33, 34], &json!({})).spec.path;
+    assert_eq!(started(&fleet(&first, &subjects)), "y");
+}
+
+#[test]
+fn a_cluster_is_left_to_a_rival_that_has_started_it_unless_it_was_set_back() {
+    let subjects = [subject("x", 32, [32; 2]), subject("y", 33, [33; 2])];
+    let (ours, mut rival) = (upgrade(&[33], &json!({})), upgrade(&[33], &json!({})));
+    let ours_with = |rival: &Upgrade| started(&Fleet { rivals: vec![rival], ..fleet(&ours, &subjects) });
+    rival.metadata.name = "younger".to_owned();
+    rival.status = fleet(&rival, &subjects).status(&fleet(&rival, &subjects).roster());
+    assert_eq!(ours_with(&rival), "");
+    rival.status.clusters[0].phase = Phase::SetBack;
+    assert_eq!(ours_with(&rival), "x");
+
+    // An older one has no claim on what it does not select, has finished or cannot take.
+    let older = |minor, more| {
+        let mut older = upgrade(&[minor], &more);
+        older.metadata.name = "autumn".to_owned();
+        older
+    };
+    let mut finished = older(33, json!({}));
+    finished.status.finished = "af63f54c".to_owned();
+    for rival in [older(33, json!({"clusterSelector": {"matchLabels": {"name": "z"}}})), finished, older(32, json!({}))]
+    {
+        assert_eq!(ours_with(&rival), "x");
+    }
+}
+
+#[test]
+fn a_canary_at_the_target_is_still_validated_and_a_paused_cluster_is_passed_over() {
+    let canary = json!({"canary": {"clusterSelector": {}}});
+    assert_eq!(started(&fleet(&upgrade(&[33], &canary), &[subject("x", 33, [33; 2])])), "x");
+    let mut subjects = ["x", "y"].map(|name| subject(name, 32, [32; 2]));
+    Arc::make_mut(&mut subjects[0].cluster).spec.paused = true;
+    assert_eq!(started(&fleet(&upgrade(&[33], &json!({})), &subjects)), "y");
+}
+
+#[test]
+fn a_version_that_stands_as_it_was_written_is_not_set_back() {
+    let (old, new) = ([subject("x", 32, [32; 2])], [subject("x", 33, [32; 2])]);
+    let mut upgrade = upgrade(&[33], &json!({}));
+    let mut roster = fleet(&upgrade, &old).roster();
+    let (_, record, Some(Stage::Due(changes))) = &mut roster.started[0] else { panic!() };
+    upgrade::note_written(record, &changes[0]);
+    upgrade::note_written(record, &changes[0]);
+    assert_eq!(record.written.len(), 1);
+    upgrade.status = fleet(&upgrade, &old).status(&roster);
+    assert_eq!(fleet(&upgrade, &new).roster().started[0].1.phase, Phase::InProgress);
+}
+
+#[test]
+fn a_group_that_reports_no_versions_has_rolled_once_it_is_seen_to_be_up_to_date() {
+    for (status, is_rolling) in [
+        (json!({"replicas": 2, "upToDateReplicas": 2}), false),
+        (json!({"replicas": 2, "upToDateReplicas": 1}), true),
+        (json!({"observedGeneration": -1}), true),
+    ] {
+        let mut subject = subject("x", 32, [32; 2]);
+        Arc::make_mut(&mut subject.groups[0].1).status = from_value(status.clone()).unwrap();
+        assert_eq!(subject.rolling_groups().count(), usize::from(is_rolling), "{status}");
+    }
+}
+
+#[test]
+fn a_topologys_own_groups_are_waited_for_and_others_are_moved() {
+    let mut subject = subject("x", 33, [32; 2]);
+    let owned = ("topology.cluster.x-k8s.io/owned".to_owned(), String::new());
+    Arc::make_mut(&mut subject.groups[0].1).metadata.labels.extend([owned]);
+    let with_template = upgrade(&[], &json!({"path": [{"version": "v1.33.0", "workerTemplate": "new"}]}));
+    let stage = |subject: &Subject| Path::of(&with_template.spec).unwrap().stage(subject);
+    assert!(matches!(stage(&subject), Stage::Due(changes) if changes.len() == 2 && changes[0].from == version(32)));
+    Arc::make_mut(&mut subject.cluster).spec.topology = from_value(json!({"version": version(33)})).unwrap();
+    assert_eq!(stage(&subject), Stage::Rolling(subject.groups[0].0.clone(), version(33).parse().unwrap()));
+    Arc::make_mut(&mut subject.cluster).spec.topology = from_value(json!({"version": version(32)})).unwrap();
+    assert!(matches!(
+        Path::of(&upgrade(&[33], &json!({})).spec).unwrap().stage(&subject),
+        Stage::Rolling(Scope::ControlPlane, _)
+    ));
+}
+
+#[test]
+fn a_part_needs_the_templates_only_of_versions_above_its_own() {
+    let entry = |minor| json!({"version": version(minor), "controlPlaneTemplate": format!("c{minor}"), "workerTemplate": format!("w{minor}")});
+    let upgrade = upgrade(&[], &json!({"path": [entry(32), entry(33)]}));
+    let names = |subject: &Subject| -> Vec<_> {
+        Path::of(&upgrade.spec).unwrap().templates(subject).into_iter().map(|template| template.name).collect()
+    };
+    let mut subject = subject("x", 32, [31, 32]);
+    assert_eq!(names(&subject), ["w32", "w33", "w33", "c33"]);
+    Arc::make_mut(&mut subject.cluster).spec.topology = from_value(json!({"version": version(32)})).unwrap();
+    assert_eq!(names(&subject), ["w32", "w33", "w33"]);
+}

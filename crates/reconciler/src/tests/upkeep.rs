@@ -136,3 +136,22 @@ fn no_machine_is_made_while_the_cluster_shows_no_infrastructure() {
     world.expect("WaitingForInfrastructure", "");
     world.deleted("b1").expect("ReleaseMachine", "b1");
 }
+
+#[test]
+fn nothing_is_kept_up_while_paused_or_deleted() {
+    let world = World::settled("a1").edit(json!({"machineTemplate": {"metadata": {"labels": {"new": "1"}}}}));
+    world.clone().change(|world| world.cluster().spec.paused = true).expect("Paused", "");
+    let deleting = world.change(|world| world.control_plane().metadata.deletion_timestamp = Some(world.now));
+    deleting.change(|world| world.objects.workers.count = 1).expect("WorkersRemain", "");
+}
+
+#[test]
+fn an_infra_machine_loses_a_label_only_if_its_template_is_known_to_lack_it() {
+    let mut world = World::settled("a1");
+    let infra = &mut world.objects.infra_machines[0].metadata;
+    infra.labels.insert("old".to_owned(), String::new());
+    infra.ours.labels.extend(["old", "gone", quorate_api::names::label::CLUSTER_NAME].map(str::to_owned));
+    assert_eq!(patches(&world), [json!({"metadata": {"labels": {"old": null}}, "spec": {}})]);
+    let larger = json!({"machineTemplate": {"spec": {"infrastructureRef": {"name": "large"}}}});
+    world.edit(larger).etcd_down("a1").expect("MachineNotHealthy", "");
+}

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use quorate_api::cluster_api::{InfraMachine, KubeadmConfig, Machine};
+use quorate_api::cluster_api::{Cluster, InfraMachine, KubeadmConfig, Machine};
 use quorate_api::condition::{Condition, MachineCondition, Reason, Status, Verdict};
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::etcd::{Claim, Etcd, Member, MemberId, Membership, Role};
@@ -15,7 +15,8 @@ use quorate_api::names;
 use serde_json::{Value, json};
 
 use crate::{
-    DryRun, Objects, Plan, Publication, Secret, SecretKind, Situation, Template, Workers, desired, kubeadm_config,
+    DryRun, Objects, Plan, Publication, Secret, SecretKind, Situation, Template, Workers, Write, desired,
+    kubeadm_config,
 };
 
 pub(super) const OLD: &str = "v1.33.4";
@@ -92,6 +93,13 @@ impl World {
     pub fn settled(machines: &str) -> World {
         let count = machines.split(' ').count();
         machines.split(' ').fold(World::empty(count.try_into().unwrap()), World::with).later(60)
+    }
+
+    /// As [`World::settled`], with an etcd that someone else runs.
+    pub fn external(machines: &str) -> World {
+        let empty = World::empty(machines.split(' ').count().try_into().unwrap())
+            .edit(json!({"kubeadmConfigSpec": {"clusterConfiguration": {"etcd": {"external": {"caFile": "/ca"}}}}}));
+        machines.split(' ').fold(empty, World::with).later(60).change(|world| world.health.etcd = Etcd::External)
     }
 
     /// Merges `patch` into the spec; the dry run accepts it as written.
@@ -222,6 +230,12 @@ impl World {
         self
     }
 
+    /// Takes our hook off.
+    pub fn released(mut self, name: &str) -> World {
+        self.machine(name).metadata.annotations.remove(names::annotation::HOOK);
+        self
+    }
+
     pub fn member_removed(mut self, name: &str) -> World {
         self.etcd().members.retain(|member| member.machine() != Some(name));
         self
@@ -243,6 +257,14 @@ impl World {
 
     pub fn control_plane(&mut self) -> &mut ControlPlane {
         Arc::make_mut(&mut self.objects.control_plane)
+    }
+
+    pub fn cluster(&mut self) -> &mut Cluster {
+        Arc::make_mut(self.objects.cluster.as_mut().unwrap())
+    }
+
+    pub fn secret(&mut self, kind: SecretKind) -> &mut Secret {
+        self.objects.secrets.get_mut(&kind).unwrap()
     }
 
     pub fn machine(&mut self, name: &str) -> &mut Machine {
@@ -284,6 +306,14 @@ impl World {
         self
     }
 
+    /// Asserts how a condition that the pass publishes begins, written as `Status/Reason: message`.
+    #[track_caller]
+    pub fn reports(&self, kind: &str, start: &str) {
+        let condition = self.clone().published().control_plane().status.conditions.get(kind).unwrap().clone();
+        let found = format!("{:?}/{}: {}", condition.status, condition.reason, condition.message);
+        assert!(found.starts_with(start), "wanted {kind} to be {start}, got {found}");
+    }
+
     /// Asserts the plan's reason, and that its message holds `detail`.
     #[track_caller]
     pub fn expect(&self, reason: &str, detail: &str) {
@@ -299,6 +329,12 @@ impl World {
     pub fn writes(&self) -> Vec<String> {
         let Plan::Step(step) = self.plan() else { panic!("no step: {}", self.plan()) };
         step.writes.iter().map(ToString::to_string).collect()
+    }
+
+    #[track_caller]
+    pub fn last_write(&self) -> Write {
+        let Plan::Step(mut step) = self.plan() else { panic!("no step: {}", self.plan()) };
+        step.writes.pop().unwrap()
     }
 
     /// The name in a plan to create a Machine.

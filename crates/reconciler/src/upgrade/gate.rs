@@ -12,7 +12,7 @@ use quorate_api::text;
 use quorate_api::validation::{Failure, FailureKind, Inventory, Scope, Streak};
 use quorate_api::version::Version;
 
-use super::stage::{Change, KUBELET_SKEW, Subject};
+use super::stage::{Change, Subject, is_beyond_skew};
 
 /// The hooks of a MachineDeployment that is rolling.
 #[derive(Debug, Default)]
@@ -76,8 +76,7 @@ pub fn straggler<'a>(subject: &Subject, inventory: &'a Inventory) -> Option<&'a 
 
 /// A Machine of no group that this change would leave beyond the kubelet skew policy.
 pub fn left_behind<'a>(change: &Change, inventory: &'a Inventory) -> Option<&'a Machine> {
-    let is_too_old =
-        |machine: &&Machine| machine.version().is_some_and(|own| own.minor().1 + KUBELET_SKEW < change.to.minor().1);
+    let is_too_old = |machine: &&Machine| machine.version().is_some_and(|own| is_beyond_skew(&own, &change.to));
     let mut ungrouped =
         inventory.machines.iter().map(AsRef::as_ref).filter(|machine| Scope::of(machine) == Scope::Cluster);
     ungrouped.find(is_too_old).filter(|_| change.scope.group_name().is_none())

@@ -8,8 +8,10 @@ use quorate_api::upgrade::{PathEntry, QuorateUpgradeSpec};
 use quorate_api::validation::Scope;
 use quorate_api::version::Version;
 
-/// How many minors a kubelet may be behind the API server.
-pub(super) const KUBELET_SKEW: u64 = 3;
+/// A kubelet may be three minors behind the API server.
+pub(super) fn is_beyond_skew(kubelet: &Version, api_server: &Version) -> bool {
+    api_server.minor() > kubelet.minor().next().next().next()
+}
 
 #[derive(Clone, Debug)]
 pub struct Subject {
@@ -118,9 +120,7 @@ impl<'a> Path<'a> {
         }
         let must_follow = |own: &Version| match next {
             None => true,
-            Some(next) => {
-                (self.contains(&lead) && !self.skips_worker_minors) || next.minor().1 > own.minor().1 + KUBELET_SKEW
-            }
+            Some(next) => (self.contains(&lead) && !self.skips_worker_minors) || is_beyond_skew(own, next),
         };
         let behind = versioned()
             .filter(|(_, group, own)| *own < lead && is_ours_to_move(group, topology.is_some()) && must_follow(own));

@@ -251,6 +251,92 @@ fn a_voter_without_a_node_counts_and_does_not_work() {
     assert_eq!((voters, scene.last_claim()), (vec![true, true, true, false], Claim::Possibly(vec!["m4".to_owned()])));
 }
 
+#[test]
+fn a_lost_status_is_made_up_for_by_the_provider_id() {
+    let scene = Scene::healthy().change(|scene| {
+        scene.machines[2].status.node_ref = None;
+        scene.seen.nodes.get_mut("n3").unwrap().addresses.clear();
+    });
+    assert_eq!(scene.last_claim(), Claim::Machine("m3".to_owned()));
+}
+
+#[test]
+fn a_named_member_may_belong_only_to_a_machine_that_could_have_its_node() {
+    let (none, at_its_address) = (json!({}), json!({"addresses": [{"address": "ip4"}]}));
+    let (other_host, possibly) = (json!({"providerID": "host5"}), Claim::Possibly(vec!["m4".to_owned()]));
+    for (node_has_id, spec, status, expected) in [
+        (true, &none, &none, possibly.clone()),
+        (false, &other_host, &none, possibly),
+        (true, &none, &at_its_address, Claim::Machine("m4".to_owned())),
+        (true, &other_host, &none, Claim::Stray),
+        (true, &other_host, &at_its_address, Claim::Stray),
+        (false, &none, &json!({"nodeRef": {"name": "n5"}}), Claim::Stray),
+    ] {
+        let mut scene = Scene::healthy().member(&listed(4, Some("n4"), Role::Voter)).machine(4, spec, status);
+        scene.seen.nodes.insert("n4".to_owned(), if node_has_id { ready_node(4) } else { Node::default() });
+        assert_eq!(scene.last_claim(), expected, "{spec} {status}");
+    }
+}
+
+#[test]
+fn a_member_whose_node_two_machines_name_may_be_either_ones() {
+    let both = Scene::healthy().machine(4, &json!({}), &json!({"nodeRef": {"name": "n3"}}));
+    assert_eq!(both.last_claim(), Claim::Possibly(vec!["m3".to_owned(), "m4".to_owned()]));
+}
+
+#[test]
+fn the_leader_is_the_one_that_the_newest_report_with_quorum_names() {
+    let leader = |change: Change| {
+        let ahead =
+            |scene: &mut Scene| (scene.report().leader, scene.report().committed_index) = (Some(MemberId(2)), 9001);
+        Scene::healthy().change(ahead).change(change).health().etcd.membership().unwrap().leader
+    };
+    assert_eq!(leader(|_| {}), Some(MemberId(2)));
+    assert_eq!(leader(|scene| scene.report().standing = Standing::NoQuorum(String::new())), Some(MemberId(1)));
+}
+
+#[test]
+fn a_members_node_is_ready_only_if_it_says_so() {
+    let health = Scene::healthy().change(|scene| scene.node().ready = Status::Unknown).health();
+    let ready: Vec<_> = health.etcd.membership().unwrap().members.iter().map(|member| member.node_ready).collect();
+    assert_eq!(ready, [true, false, true]);
+}
+
+#[test]
+fn a_listed_learner_is_called_one_though_it_cannot_be_reached() {
+    let scene = Scene::healthy().member(&listed(4, Some("n4"), Role::Learner));
+    let mut scene = scene.machine(4, &json!({}), &json!({"nodeRef": {"name": "n4"}}));
+    scene.seen.nodes.insert("n4".to_owned(), ready_node(4));
+    assert!(scene.health().verdict("m4", EtcdMemberHealthy).unwrap().message.contains("is a learner"));
+}
+
+#[test]
+fn each_pod_condition_is_of_its_own_pod_and_only_the_api_server_serves() {
+    for (pod, condition) in [
+        ("etcd-n2", MachineCondition::EtcdPodHealthy),
+        ("kube-apiserver-n2", MachineCondition::APIServerPodHealthy),
+        ("kube-controller-manager-n2", MachineCondition::ControllerManagerPodHealthy),
+    ] {
+        let health = Scene::healthy().change(|scene| drop(scene.seen.pods.remove(pod))).health();
+        let failed: Vec<_> = MachineCondition::health(true).filter(|kind| !health.holds("m2", *kind)).collect();
+        assert_eq!((failed, health.serving.contains("m2")), (vec![condition], pod != "kube-apiserver-n2"));
+    }
+}
+
+#[test]
+fn a_deleted_machine_keeps_its_labels_condition_until_its_node_has_gone() {
+    let reason = |is_deleted: bool, has_node: bool| {
+        let mut scene = Scene::healthy();
+        scene.machines[1].metadata.deletion_timestamp = "2027-01-01T00:00:00Z".parse().ok().filter(|_| is_deleted);
+        scene.seen.nodes.retain(|_, _| has_node);
+        scene.health().verdict("m2", NodeKubeadmLabelsAndTaintsSet).unwrap().reason
+    };
+    assert_eq!(
+        [reason(true, true), reason(true, false), reason(false, false)],
+        ["Set", "Deleting", "InspectionFailed"]
+    );
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
