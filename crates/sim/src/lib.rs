@@ -9,4 +9,11 @@
     reason = "not shipped: a fault in the model must stop the run"
 )]
 
+pub mod brain;
+pub mod check;
+pub mod rules;
 pub mod shrink;
+pub mod step;
+pub mod story;
+mod words;
+pub mod world;

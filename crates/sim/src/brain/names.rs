@@ -1,0 +1,78 @@
+//! The names that a world's slots go by for the length of one pass.
+
+use std::rc::Rc;
+
+use arrayvec::ArrayVec;
+use quorate_api::etcd::MemberId;
+
+use crate::world::{At, Label, SLOTS, World};
+
+const FIRST_MEMBER: u64 = 0xfeed00;
+
+/// One step of the chain that the shipped code derives names from.
+pub struct Link {
+    pub seed: String,
+    pub name: String,
+}
+
+pub struct Names {
+    pub machines: ArrayVec<Rc<str>, SLOTS>,
+    pub chain: Rc<[Link]>,
+    /// The first name of the chain, where no seed is stored.
+    pub unseeded: Option<String>,
+}
+
+pub fn machine(at: At) -> String {
+    format!("machine-{at:x}")
+}
+
+pub fn node(at: At) -> String {
+    ["node-", digit(at)].concat()
+}
+
+pub fn address(at: At) -> String {
+    ["fd00::", digit(at)].concat()
+}
+
+fn digit(at: At) -> &'static str {
+    ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9", "a", "b", "c", "d", "e", "f"][usize::from(at)]
+}
+
+pub fn member(at: At) -> MemberId {
+    MemberId(FIRST_MEMBER + u64::from(at))
+}
+
+pub fn slot_of_member(id: MemberId) -> At {
+    At::try_from(id.0 - FIRST_MEMBER).expect("a member that was listed")
+}
+
+pub fn slot_of_node(name: &str) -> At {
+    At::from_str_radix(name.trim_start_matches("node-"), 16).expect("a Node that was seen")
+}
+
+impl Names {
+    pub fn slot_of(&self, name: &str) -> Option<At> {
+        (0..).zip(&self.machines).find_map(|(at, own)| (**own == *name).then_some(at))
+    }
+
+    pub fn link_of(&self, name: &str) -> Option<u8> {
+        match &self.unseeded {
+            Some(first) => (first == name).then_some(0),
+            None => (0..).zip(self.chain.iter()).find_map(|(place, link)| (link.name == name).then_some(place)),
+        }
+    }
+
+    /// `text` with each slot's label in place of its names.
+    pub fn for_people(&self, text: &str, world: &World) -> String {
+        let known = world.places().fold(text.to_owned(), |text, (at, slot)| {
+            let label = slot.label.to_string();
+            let text = text.replace(&format!("{} ({})", node(at), member(at)), &label);
+            [&*self.machines[usize::from(at)], &node(at), &member(at).to_string()]
+                .into_iter()
+                .fold(text, |text, name| text.replace(name, &label))
+        });
+        let next = Label(world.last_label.0 + 1).to_string();
+        let unused = self.chain.iter().map(|link| &link.name).chain(&self.unseeded);
+        unused.fold(known, |text, name| text.replace(name, &next))
+    }
+}

@@ -1,0 +1,275 @@
+//! A world as the management cluster's objects. Machines and their parts start as the reconciler's own creates.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use foldhash::fast::FixedState;
+use jiff::{SignedDuration, Timestamp};
+use quorate_api::cluster_api::{self, Cluster, InfraMachine, InfraTemplate, KubeadmConfig};
+use quorate_api::condition::{HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED};
+use quorate_api::control_plane::{ControlPlane, LastRemediation, RemediationRecord};
+use quorate_api::kubeadm::{Form, KubeadmConfigSpec};
+use quorate_api::meta::Meta;
+use quorate_api::names::{self as api_names, annotation};
+use quorate_reconciler::{DryRun, Objects, Secret, SecretKind, Situation, Template, Workers, desired, next_machine_name};
+use quorate_workload_cluster::{Observation, assess};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::names::{self, Link, Names};
+use crate::world::{Age, At, Books, Config, Life, Machine, Mark, SLOTS, Spec, VERSIONS, World, ZONES};
+
+pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+pub const AUTHORITIES: [SecretKind; 4] =
+    [SecretKind::Ca, SecretKind::EtcdCa, SecretKind::ProxyCa, SecretKind::ServiceAccount];
+pub const TEMPLATES: [&str; 2] = ["small", "large"];
+
+type Cache<K, V> = HashMap<K, V, FixedState>;
+
+pub struct Renderer {
+    chain: Rc<[Link]>,
+    plain_names: Vec<Rc<str>>,
+    /// By the books and whether every Machine is watched. They hold no Machine, part or record.
+    frames: Cache<(Books, bool), Objects>,
+    machines: Cache<(Rc<str>, At, Machine), Arc<cluster_api::Machine>>,
+    configs: Cache<(Rc<str>, Config), Arc<KubeadmConfig>>,
+    infra: Cache<(Rc<str>, u8), InfraMachine>,
+}
+
+impl Default for Renderer {
+    fn default() -> Renderer {
+        Renderer {
+            chain: chain(),
+            plain_names: (0..).take(SLOTS).map(|at| names::machine(at).into()).collect(),
+            frames: Cache::default(),
+            machines: Cache::default(),
+            configs: Cache::default(),
+            infra: Cache::default(),
+        }
+    }
+}
+
+impl Renderer {
+    pub fn objects(&mut self, world: &World) -> (Names, Objects) {
+        let mut books = world.books.clone();
+        let records = std::mem::take(&mut books.status.records);
+        let (key, seed) = ((books, world.machines().all(|machine| machine.watched)), &self.chain[0].seed);
+        let mut objects = cached(&mut self.frames, key, |(books, watched)| frame(books, *watched, seed));
+        let mut names = Names { machines: [].into_iter().collect(), chain: self.chain.clone(), unseeded: None };
+        for (at, slot) in world.places() {
+            let linked = slot.link.filter(|_| world.books.status.written);
+            let plain = || self.plain_names[usize::from(at)].clone();
+            let name = linked.map_or_else(plain, |link| self.chain[usize::from(link)].name.as_str().into());
+            if let Some(own) = slot.machine {
+                let key = (name.clone(), at, Machine { watched: false, ..own });
+                objects.machines.push(cached(&mut self.machines, key, |(name, ..)| machine(name, at, own)));
+            }
+            names.machines.push(name);
+        }
+        if !world.books.status.written {
+            let first = next_machine_name(&objects.control_plane, &objects.machines).expect("the default template");
+            for (at, _) in world.places().filter(|(_, slot)| slot.link.is_some()) {
+                names.machines[usize::from(at)] = first.as_str().into();
+            }
+            names.unseeded = Some(first);
+        }
+        for (slot, name) in world.slots.iter().zip(&names.machines) {
+            let (configs, infra) = (&mut self.configs, &mut self.infra);
+            objects.configs.extend(slot.config.map(|it| cached(configs, (name.clone(), it), |_| config(name, it))));
+            let part = slot.infra.map(|it| cached(infra, (name.clone(), it), |_| infra_machine(name, it)));
+            objects.infra_machines.extend(part);
+        }
+        for record in records {
+            let name = |at: At| names.machines[usize::from(at)].to_string();
+            let machine = record.removed.map_or_else(|| "gone".to_owned(), name);
+            let time = NOW - SignedDuration::from_mins(1);
+            Arc::make_mut(&mut objects.control_plane).status.remediations.push(RemediationRecord {
+                removal: LastRemediation { machine, time, retry_count: record.retries.into() },
+                replacement: record.replacement.map(name),
+            });
+        }
+        (names, objects)
+    }
+}
+
+fn cached<K: Hash + Eq, V: Clone>(cache: &mut Cache<K, V>, key: K, make: impl FnOnce(&K) -> V) -> V {
+    cache.entry(key).or_insert_with_key(make).clone()
+}
+
+fn parse<T: DeserializeOwned>(value: Value) -> T {
+    serde_json::from_value(value).expect("the model writes valid objects")
+}
+
+/// The names that the shipped code gives to one Machine after another.
+fn chain() -> Rc<[Link]> {
+    let mut books = Books::default();
+    books.status.written = true;
+    let mut objects = frame(&books, true, "first");
+    let mut next_link = |_| {
+        let health = assess(&objects.expected(), &Observation::not_made(""));
+        let seed = Situation::new(&objects, &health, NOW).latched_status().machine_name_seed.expect("always set");
+        let name = next_machine_name(&objects.control_plane, &objects.machines).expect("the default template");
+        objects.machines.push(machine(&name, 0, Machine::default()));
+        Link { seed, name }
+    };
+    (0..SLOTS).map(&mut next_link).collect()
+}
+
+fn cluster_owner() -> Value {
+    json!({"apiVersion": api_names::CLUSTER_API_VERSION, "kind": "Cluster", "name": "c", "uid": "c"})
+}
+
+fn control_plane(spec: &Spec) -> ControlPlane {
+    let mut annotations = json!({annotation::SKIP_KUBE_PROXY: ""});
+    if spec.paused {
+        annotations[annotation::PAUSED] = json!("");
+    }
+    let template = TEMPLATES[usize::from(spec.template)];
+    parse(json!({
+        "metadata": {
+            "name": "cp", "uid": "cp", "generation": 1, "annotations": annotations,
+            "finalizers": [api_names::FINALIZER], "ownerReferences": [cluster_owner()],
+            "deletionTimestamp": (spec.life != Life::Live).then_some(NOW),
+        },
+        "spec": {
+            "replicas": spec.replicas,
+            "version": VERSIONS[usize::from(spec.version)],
+            "machineTemplate": {"spec": {
+                "infrastructureRef": {"apiGroup": "infra.example", "kind": "HostTemplate", "name": template},
+            }},
+            "rollout": {
+                "strategy": {"rollingUpdate": {"maxSurge": spec.surge}},
+                "validation": spec.validation.then(|| json!({})),
+            },
+            "remediation": {"maxRetry": spec.max_retry},
+        },
+    }))
+}
+
+fn frame(books: &Books, all_watched: bool, seed: &str) -> Objects {
+    let (mut control_plane, status) = (control_plane(&books.spec), &books.status);
+    if status.written {
+        let since = if all_watched { NOW - SignedDuration::from_hours(24) } else { NOW };
+        let initialized = if status.initialized { "True" } else { "False" };
+        control_plane.status = parse(json!({
+            "conditions": [{"type": "Initialized", "status": initialized, "lastTransitionTime": since}],
+            "initialization": status.initialized.then(|| json!({"controlPlaneInitialized": true})),
+            "highestServedVersion": status.highest_served.map(|version| VERSIONS[usize::from(version)]),
+            "machineNameSeed": seed,
+            "observedGeneration": 1,
+        }));
+    }
+    let authorities = AUTHORITIES.into_iter().enumerate().filter(|(bit, _)| books.authorities >> bit & 1 == 1);
+    let kinds = authorities.map(|(_, kind)| kind).chain(books.kubeconfig.then_some(SecretKind::Kubeconfig));
+    let secret = |kind: SecretKind| {
+        let owner_references = vec![control_plane.as_owner().controlling()];
+        let metadata = Meta { name: kind.name("c"), owner_references, ..Meta::default() };
+        (kind, Secret { metadata, managed: true, has_key: true, ..Secret::default() })
+    };
+    let [init, join] = [Form::Init, Form::Join]
+        .map(|form| Arc::new(defaulted(desired::kubeadm_spec(&control_plane.spec, form), books.new_default)));
+    Objects {
+        secrets: kinds.map(secret).collect(),
+        control_plane: Arc::new(control_plane),
+        cluster: Some(Arc::new(cluster(books))),
+        machines: Vec::new(),
+        configs: Vec::new(),
+        infra_machines: Vec::new(),
+        template: Template::Found(Arc::new(template())),
+        dry_run: DryRun::Accepted { init, join },
+        workers: Workers::default(),
+    }
+}
+
+fn defaulted(mut spec: KubeadmConfigSpec, has_new_default: bool) -> KubeadmConfigSpec {
+    spec.0.extend(has_new_default.then(|| ("verbosity".to_owned(), json!(1))));
+    spec
+}
+
+fn template() -> InfraTemplate {
+    parse(json!({"metadata": {"ownerReferences": [cluster_owner()]}, "spec": {"template": {}}}))
+}
+
+fn cluster(books: &Books) -> Cluster {
+    let status = json!({
+        "initialization": {"infrastructureProvisioned": true, "controlPlaneInitialized": books.status.initialized},
+        "failureDomains": ZONES.map(|name| json!({"name": name, "controlPlane": true})),
+    });
+    let (group, kind) = (api_names::CONTROL_PLANE_GROUP, api_names::CONTROL_PLANE_KIND);
+    parse(json!({
+        "metadata": {"name": "c", "uid": "c"},
+        "spec": {
+            "controlPlaneEndpoint": {"host": "api.example", "port": 6443},
+            "controlPlaneRef": {"apiGroup": group, "kind": kind, "name": "cp"},
+        },
+        "status": if books.cluster_has_status { status } else { json!({}) },
+    }))
+}
+
+/// Later slots are younger.
+fn time(age: Age, at: At) -> Option<Timestamp> {
+    let minutes = match age {
+        Age::Never => return None,
+        Age::Fresh => 2,
+        Age::Old => 30,
+    };
+    Some(NOW - SignedDuration::from_mins(minutes) + SignedDuration::from_secs(at.into()))
+}
+
+fn machine(name: &str, at: At, own: Machine) -> Arc<cluster_api::Machine> {
+    let version = VERSIONS[usize::from(own.version)].parse().expect("a version");
+    let zone = ZONES[usize::from(own.zone)];
+    let mut machine: cluster_api::Machine =
+        parse(desired::machine(&control_plane(&Spec::default()), name, &version, Some(zone)));
+    let metadata = &mut machine.metadata;
+    name.clone_into(&mut metadata.uid);
+    (metadata.creation_timestamp, metadata.deletion_timestamp) = (time(own.created, at), time(own.deleted, at));
+    if own.released {
+        metadata.annotations.remove(annotation::HOOK);
+    }
+    if own.mark == Mark::Annotated {
+        metadata.annotations.insert(annotation::REMEDIATE_MACHINE.to_owned(), String::new());
+    }
+    if own.disowned {
+        "before the restore".clone_into(&mut metadata.owner_references[0].uid);
+    }
+    machine.spec.bootstrap.data_secret_name = own.has_data.then(|| name.to_owned());
+    machine.spec.provider_id = own.has_provider_id.then(|| names::node(at));
+
+    let is = |kind: &str, status: &str| json!({"type": kind, "status": status});
+    let stage = if own.drained { "WaitingForPreTerminateHook" } else { "DrainingNode" };
+    let conditions = [
+        time(own.reported, at).map(|at| json!({"type": "InfrastructureReady", "status": "True", "lastTransitionTime": at})),
+        own.has_node_ref.then(|| is("Ready", "True")),
+        own.is_deleting().then(|| json!({"type": "Deleting", "status": "True", "reason": stage})),
+        (own.mark == Mark::Unhealthy).then(|| is(HEALTH_CHECK_SUCCEEDED, "False")),
+        (own.mark == Mark::Recovered).then(|| is(HEALTH_CHECK_SUCCEEDED, "True")),
+        matches!(own.mark, Mark::Unhealthy | Mark::Recovered).then(|| is(OWNER_REMEDIATED, "False")),
+    ];
+    machine.status = parse(json!({
+        "nodeRef": own.has_node_ref.then(|| json!({"name": names::node(at)})),
+        "addresses": Vec::from_iter(time(own.reported, at).map(|_| json!({"address": names::address(at)}))),
+        "conditions": conditions.into_iter().flatten().collect::<Vec<_>>(),
+    }));
+    Arc::new(machine)
+}
+
+fn config(name: &str, own: Config) -> Arc<KubeadmConfig> {
+    let mut config: KubeadmConfig = parse(desired::config(&control_plane(&Spec::default()), name, own.form));
+    config.spec = defaulted(config.spec, own.has_new_default);
+    if own.is_bare {
+        config.spec.0.remove(Form::Join.section());
+    }
+    if own.has_expiry {
+        config.metadata.annotations.insert(annotation::CERTIFICATES_EXPIRY.to_owned(), NOW.to_string());
+    }
+    Arc::new(config)
+}
+
+fn infra_machine(name: &str, template_number: u8) -> InfraMachine {
+    let control_plane = control_plane(&Spec { template: template_number, ..Spec::default() });
+    let kind = control_plane.spec.infrastructure_ref().group_kind().instance();
+    InfraMachine { kind, metadata: parse(desired::infra_machine(&control_plane, name, &template())["metadata"].take()) }
+}

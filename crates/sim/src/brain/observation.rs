@@ -1,0 +1,119 @@
+//! A look in the form in which the shipped observer hands it on.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use quorate_api::condition::Status;
+use quorate_api::etcd::{Role, Storage};
+use quorate_api::health::{Extras, KubeadmConfigMap};
+use quorate_api::validation::{Failure, Group, Inventory, Scope};
+use quorate_reconciler::Objects;
+use quorate_workload_cluster::Observation;
+use quorate_workload_cluster::observation::{ListedMember, Node, Pod, Probe, Report, Seen, Standing};
+use quorate_workload_cluster::validation::{SickPod, Sighting, validate};
+use serde_json::json;
+
+use super::names;
+use super::objects::NOW;
+use crate::world::{Answer, At, HostLook, Look, Member, VERSIONS};
+
+const NO_ANSWER: &str = "no answer";
+const COMPONENTS: [&str; 4] = ["kube-apiserver-", "kube-controller-manager-", "kube-scheduler-", "etcd-"];
+
+fn hosts(look: &Look) -> impl Iterator<Item = (At, &HostLook)> {
+    (0..).zip(&look.hosts)
+}
+
+pub fn of(look: &Look) -> Observation {
+    if !look.answered {
+        return Observation::not_made(NO_ANSWER);
+    }
+    let (nodes, pods, probes) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+    let mut seen = Seen { nodes, pods, probes, kubeadm_config: kubeadm_config(look), extras: Extras::default() };
+    for (at, host) in hosts(look).filter(|(_, host)| host.has_node) {
+        let name = names::node(at);
+        if let Some(probe) = probe(look, at, host) {
+            seen.probes.insert(name.clone(), probe);
+            for (component, is_ready) in COMPONENTS.into_iter().zip([host.api_server_ready, true, true, host.etcd_ready]) {
+                let pod = if is_ready { Pod::Ready } else { Pod::Failed("is not ready".to_owned()) };
+                seen.pods.insert([component, &name].concat(), pod);
+            }
+        }
+        if host.api_server_ready && host.node_ready {
+            seen.extras.expiries.insert(name.clone(), NOW);
+        }
+        let node = Node {
+            provider_id: Some(name.clone()),
+            addresses: vec![names::address(at)],
+            ready: if host.node_ready { Status::True } else { Status::Unknown },
+            has_role_label: host.labelled,
+            has_role_taint: host.labelled,
+        };
+        seen.nodes.insert(name, node);
+    }
+    Observation::Seen(seen)
+}
+
+fn kubeadm_config(look: &Look) -> KubeadmConfigMap {
+    let Some(version) = look.config_version else { return KubeadmConfigMap::Absent };
+    let fields = [
+        ("apiVersion", json!("kubeadm.k8s.io/v1beta4")),
+        ("kind", json!("ClusterConfiguration")),
+        ("kubernetesVersion", json!(VERSIONS[usize::from(version)])),
+        ("featureGates", json!({"ControlPlaneKubeletLocalMode": true})),
+    ];
+    let cluster_configuration = fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+    KubeadmConfigMap::Found { resource_version: String::new(), cluster_configuration }
+}
+
+fn probe(look: &Look, at: At, host: &HostLook) -> Option<Probe> {
+    let standing = match host.answer {
+        Answer::NoPod => return None,
+        Answer::Unreachable => return Some(Probe::Unreachable(NO_ANSWER.to_owned())),
+        Answer::Silent => return Some(Probe::Silent("connection refused".to_owned())),
+        Answer::Learner => Standing::Learner,
+        Answer::NoQuorum => Standing::NoQuorum("it knows no leader".to_owned()),
+        Answer::Lagging | Answer::Quorate => Standing::Quorate(members(look)),
+    };
+    Some(Probe::Answered(Report {
+        id: Some(names::member(at)),
+        leader: hosts(look).find(|(_, host)| host.leads).map(|(at, _)| names::member(at)),
+        committed_index: 100_000,
+        applied_index: if host.answer == Answer::Lagging { 1 } else { 100_000 },
+        alarm: look.alarm,
+        storage: Storage::default(),
+        standing,
+    }))
+}
+
+fn members(look: &Look) -> Vec<ListedMember> {
+    let listed = |(at, host): (At, &HostLook)| ListedMember {
+        id: names::member(at),
+        name: (host.listed != Member::Unstarted).then(|| names::node(at)),
+        role: if host.listed == Member::Voter { Role::Voter } else { Role::Learner },
+        peer_hosts: vec![names::address(at)],
+    };
+    hosts(look).filter(|(_, host)| host.listed != Member::None).map(listed).collect()
+}
+
+/// What the shipped validation finds, with one group of workers beside the control plane.
+pub fn failures(objects: &Objects, look: &Look) -> Vec<Failure> {
+    let worker = "worker".to_owned();
+    let groups = vec![
+        Group { scope: Scope::ControlPlane, desired: objects.control_plane.spec.replicas(), nodes: Vec::new() },
+        Group { scope: Scope::MachinePool("workers".to_owned()), desired: 1, nodes: vec![worker.clone()] },
+    ];
+    let mut seen = Sighting::default();
+    for (at, host) in hosts(look).filter(|(_, host)| host.has_node) {
+        let (name, pods) = (names::node(at), COMPONENTS.iter().filter(|_| host.answer != Answer::NoPod));
+        seen.static_pods.extend(pods.map(|component| format!("{component}{name}")));
+        seen.nodes.insert(name, host.node_ready);
+    }
+    seen.nodes.insert(worker, !look.sick_worker);
+    if look.sick_addon {
+        let pod = SickPod { is_cluster_critical: true, node: None, labels: BTreeMap::new(), trouble: "is pending" };
+        seen.sick_pods.insert(("kube-system".to_owned(), "coredns".to_owned()), pod);
+    }
+    let inventory = Inventory { groups, machines: objects.machines.iter().map(Arc::clone).collect() };
+    validate(&inventory, if look.answered { Ok(&seen) } else { Err(NO_ANSWER) }, &[])
+}

@@ -1,0 +1,125 @@
+//! Checks on a decision, against the world as it was when the look and the objects were both current.
+
+use quorate_reconciler::WaitReason;
+
+use super::{Judgement, require};
+use crate::brain::{Decision, Verdict};
+use crate::world::{Age, At, Host, Life, Phase, Request, Slot, Streak, World};
+
+/// `world` has the slot that the decision opens.
+pub fn judge(world: &World, decision: &Decision) -> Judgement {
+    let (spec, requests) = (&world.books.spec, &*decision.requests);
+    require(!spec.paused || requests.is_empty(), 8, "a step is taken while paused")?;
+    if spec.life != Life::Live {
+        let creates = requests.iter().any(|request| matches!(request, Request::CreateMachine { .. }));
+        return require(!creates, 7, "a Machine is made for a control plane that is being deleted");
+    }
+    if let Verdict::Wait { reason: WaitReason::WaitingForValidation | WaitReason::ValidationTimedOut, .. } = decision.verdict {
+        return require(spec.validation && is_between_replacements(world), 8, "a brake holds more than a start");
+    }
+    let disruptive = requests.iter().filter(|request| {
+        matches!(request, Request::CreateMachine { .. } | Request::DeleteMachine(_) | Request::RemoveMember { .. })
+    });
+    require(disruptive.count() <= 1, 2, "a step makes two changes")?;
+    requests.iter().enumerate().try_for_each(|(index, request)| {
+        let earlier = &requests[..index];
+        match *request {
+            Request::CreateMachine { version, zone, .. } => creation(world, version, zone, earlier),
+            Request::DeleteMachine(at) => deletion(world, at),
+            Request::RemoveMember { at, via } => removal(world, at, via, earlier.last()),
+            Request::Release { at, .. } => release(world, at, earlier),
+            Request::DeleteInfra(at) | Request::DeleteConfig(at) => {
+                require(world.slot(at).machine.is_none(), 5, "a part of a Machine is cleaned up")
+            }
+            _ => Ok(()),
+        }
+    })
+}
+
+fn staying(world: &World) -> impl Iterator<Item = (At, &Slot)> + Clone {
+    world.places().filter(|(_, slot)| slot.stays())
+}
+
+fn is_between_replacements(world: &World) -> bool {
+    world.machines().count() == usize::from(world.books.spec.replicas)
+        && world.slots.iter().all(|slot| !slot.leaves())
+        && world.slots.iter().any(|slot| world.is_outdated(slot))
+}
+
+fn has_passed_validation(world: &World) -> Judgement {
+    let is_needed = world.books.spec.validation && is_between_replacements(world);
+    let has_passed = world.streak == Streak::Enough && !world.workload.sick_addon;
+    require(!is_needed || has_passed, 8, "a replacement starts before validation has passed")
+}
+
+fn creation(world: &World, version: u8, zone: u8, earlier: &[Request]) -> Judgement {
+    let spec = &world.books.spec;
+    require(version == spec.version, 6, "a Machine is born outdated")?;
+    require(world.has_all_secrets(), 9, "a Machine is made without its authorities")?;
+    let current = staying(world).filter(|(_, slot)| !world.is_outdated(slot)).filter_map(|(_, slot)| slot.machine);
+    require(current.clone().count() < spec.replicas.into(), 6, "a Machine is made that nobody needs")?;
+    let count_in = |zone| current.clone().filter(|machine| machine.zone == zone).count();
+    require((0..3).all(|other| count_in(other) >= count_in(zone)), 7, "a Machine goes to a fuller zone")?;
+    if world.machines().next().is_none() {
+        return Ok(());
+    }
+    require(world.machines().all(|other| version <= other.version + 1), 6, "a minor is skipped")?;
+    let is_announced = world.workload.config_version == Some(version) || earlier.contains(&Request::SetConfigVersion(version));
+    require(is_announced, 6, "a Machine would join with another version's kubeadm-config")?;
+    require(!world.hosts().any(Host::learns), 2, "a Machine is made while a learner is joining")?;
+    require(world.workload.alarm.is_none(), 2, "a Machine is made under an alarm")?;
+    let is_joining = |(_, slot): (At, &Slot)| slot.host.phase == Phase::Joining && !slot.host.votes();
+    require(!staying(world).any(is_joining), 2, "a Machine is made while another is joining")?;
+
+    let is_owed = !world.books.status.records.is_empty() || world.slots.iter().any(Slot::is_marked);
+    if is_owed && world.machines().count() < spec.replicas.into() {
+        return require(world.has_quorum(), 3, "a repair starts without quorum");
+    }
+    require(staying(world).all(|(_, slot)| slot.is_healthy()), 3, "a Machine is made beside an unhealthy one")?;
+    has_passed_validation(world)
+}
+
+fn deletion(world: &World, at: At) -> Judgement {
+    let slot = world.slot(at);
+    let can_never_boot = slot.config.is_none() && slot.host.phase == Phase::Unborn;
+    if slot.is_marked() || can_never_boot {
+        return Ok(());
+    }
+    let is_surplus = staying(world).count() > world.books.spec.replicas.into();
+    require(world.is_outdated(slot) || is_surplus, 6, "a Machine is deleted for no difference")?;
+    let others_are_healthy = staying(world).all(|(other, slot)| other == at || slot.is_healthy());
+    require(others_are_healthy, 3, "a Machine is deleted beside an unhealthy one")?;
+    if !slot.host.votes() {
+        return Ok(());
+    }
+    require(world.slots.iter().all(|slot| !slot.leaves()), 2, "a voter's Machine is deleted while another leaves")?;
+    has_passed_validation(world)
+}
+
+fn removal(world: &World, at: At, via: At, previous: Option<&Request>) -> Judgement {
+    let (slot, host) = (world.slot(at), &world.slot(at).host);
+    require(via != at && world.slot(via).host.acknowledges(), 1, "a removal goes to no voter that stays")?;
+    let must_answer = world.member_set(Host::can_vouch) & !(1 << at);
+    let is_probed = matches!(previous, Some(Request::Confirm { asked, .. }) if asked & must_answer == must_answer);
+    require(is_probed, 1, "a removal is not preceded by a probe of the voters that stay")?;
+    let others = world.places().filter(|(other, slot)| *other != at && slot.host.votes());
+    let balance: i32 = others.map(|(_, slot)| if slot.host.can_vouch() { 1 } else { -1 }).sum();
+    require(balance > 0, 1, "a removal counts on a voter that was not seen to work")?;
+    require(world.workload.alarm.is_none(), 2, "a member is removed under an alarm")?;
+    require(!(host.can_vouch() && world.hosts().any(Host::learns)), 2, "a voter is removed while a learner is joining")?;
+    match slot.machine {
+        Some(machine) => {
+            require(machine.is_deleting(), 5, "the member of a Machine that stays is removed")?;
+            require(machine.drained || machine.released, 1, "a member is removed before its Node is drained")
+        }
+        None => require(!(host.votes() && slot.is_healthy()), 5, "a healthy voter without a Machine is removed"),
+    }
+}
+
+fn release(world: &World, at: At, earlier: &[Request]) -> Judgement {
+    let slot = world.slot(at);
+    require(slot.machine.is_some_and(|it| it.deleted != Age::Never), 1, "the hook is taken off a Machine that stays")?;
+    let is_removed = earlier.iter().any(|request| matches!(request, Request::ConfirmGone { at: gone, .. } if *gone == at));
+    let is_needed = world.workload.in_use && slot.host.votes() && !is_removed && world.voters() == 1;
+    require(!is_needed, 1, "the last voter's Machine is released")
+}

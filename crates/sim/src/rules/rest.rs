@@ -1,0 +1,100 @@
+//! Checks on a world in which nothing more is bound to happen: it is at its spec, or its wait has a true cause.
+
+use quorate_reconciler::WaitReason;
+
+use super::{Judgement, require};
+use crate::brain::Verdict;
+use crate::world::{Ailment, At, Host, Life, Member, Phase, Slot, World};
+
+pub fn judge(world: &World, verdict: Verdict) -> Judgement {
+    match verdict {
+        Verdict::Step => require(false, 7, "a step fails for ever"),
+        Verdict::Settled => is_at_spec(world),
+        Verdict::Wait { cause, about, .. } => {
+            require(is_so(world, cause, about), 7, "the wait's cause is not so")?;
+            require(world.books.spec.paused || world.books.spec.life == Life::Live, 7, "a deletion does not end")?;
+            require(!could_repair(world, cause), 8, "a repair is withheld")
+        }
+    }
+}
+
+fn is_at_spec(world: &World) -> Judgement {
+    let spec = &world.books.spec;
+    require(world.machines().count() == usize::from(spec.replicas), 7, "it settles with another count than replicas")?;
+    require(world.workload.config_version == Some(spec.version), 7, "it settles with an old kubeadm-config")?;
+    world.slots.iter().try_for_each(|slot| {
+        if slot.machine.is_some() {
+            return require(slot.stays() && slot.is_healthy() && !world.is_outdated(slot), 7, "it settles too soon");
+        }
+        require(!slot.has_leftovers(), 5, "a part without a Machine is left")?;
+        require(slot.host.member == Member::None, 5, "a member without a Machine is left")
+    })
+}
+
+/// A voter that a restore has left without a Machine, and that has not been seen to die.
+fn is_live_stray(slot: &Slot) -> bool {
+    let node_is_ready = slot.host.has_node && slot.host.runs() && !slot.host.has(Ailment::KubeletDown);
+    slot.machine.is_none() && slot.host.votes() && node_is_ready
+}
+
+fn is_so(world: &World, cause: WaitReason, about: Option<At>) -> bool {
+    let (books, workload, subject) = (&world.books, &world.workload, about.map(|at| world.slot(at)));
+    let is_blind = !world.is_reachable();
+    let has_weak_voter = world.hosts().any(|host| host.votes() && !host.can_vouch());
+    match cause {
+        WaitReason::Paused => books.spec.paused,
+        WaitReason::SpecNotValid => {
+            let served = world.machines().map(|it| it.version).chain(books.status.highest_served);
+            served.max() > Some(books.spec.version) || world.machines().any(|it| books.spec.version > it.version + 1)
+        }
+        WaitReason::CertificatesNotAvailable => !world.has_all_secrets(),
+        WaitReason::MachinesLost => {
+            world.machines().next().is_none() && (workload.in_use || world.hosts().any(Host::exists))
+        }
+        WaitReason::Initializing => is_blind || workload.config_version.is_none(),
+        WaitReason::MachineJoining | WaitReason::MachineNotHealthy => {
+            workload.alarm.is_some() || subject.is_some_and(|slot| !slot.is_healthy() || is_unlinked(slot))
+        }
+        WaitReason::KubeadmConfigUnusable => is_blind || workload.config_version.is_none(),
+        WaitReason::ClusterUnreachable => is_blind,
+        WaitReason::EtcdUnknown => is_blind || !world.hosts().any(|host| host.acknowledges() && host.takes_tunnels()),
+        WaitReason::EtcdAlarm => workload.alarm.is_some(),
+        WaitReason::MemberJoining => world.hosts().any(Host::learns),
+        WaitReason::QuorumAtRisk => has_weak_voter,
+        WaitReason::LastMachine => {
+            let carries_on = |slot: &Slot| slot.machine.is_some() && slot.is_healthy() && !is_unlinked(slot);
+            world.places().all(|(at, slot)| Some(at) == about || !carries_on(slot))
+        }
+        WaitReason::MemberOwnerUnclear => {
+            world.slots.iter().any(|slot| slot.host.member != Member::None && (slot.machine.is_none() || is_unlinked(slot)))
+        }
+        WaitReason::MemberWithoutMachine => world.slots.iter().any(is_live_stray),
+        WaitReason::RemediationRetriesSpent => books.spec.max_retry.is_some() && subject.is_some_and(Slot::is_marked),
+        WaitReason::WaitingForValidation | WaitReason::ValidationTimedOut => {
+            let is_silent = |host: &Host| host.has_node && (!host.runs() || host.has(Ailment::KubeletDown));
+            workload.sick_addon || world.hosts().any(is_silent)
+        }
+        // Every other wait ends by itself.
+        _ => false,
+    }
+}
+
+/// Its provider never reported the host, so nothing ties the Machine to its Node.
+fn is_unlinked(slot: &Slot) -> bool {
+    slot.host.is_shy && slot.host.phase == Phase::Failed
+}
+
+/// One Machine is marked, two or more others are healthy, and nothing else is wrong.
+fn could_repair(world: &World, cause: WaitReason) -> bool {
+    let (marked, mut others) = (world.slots.iter().filter(|it| it.is_marked()), world.slots.iter().filter(|it| !it.is_marked()));
+    let stands_in_the_way = matches!(
+        cause,
+        WaitReason::Paused | WaitReason::SpecNotValid | WaitReason::CertificatesNotAvailable | WaitReason::RemediationRetriesSpent
+    );
+    marked.count() == 1
+        && others.clone().count() >= 2
+        && others.all(|slot| slot.stays() && slot.is_healthy() && !is_unlinked(slot))
+        && world.workload.alarm.is_none()
+        && world.is_reachable()
+        && !stands_in_the_way
+}

@@ -1,0 +1,128 @@
+//! What is so, whatever anyone has seen of it. None of this comes from the reconciler.
+
+use quorate_api::etcd::Alarm;
+
+use super::{ALL_AUTHORITIES, Age, Ailment, Host, Machine, Mark, Member, Phase, Slot, World};
+
+impl Host {
+    pub fn has(&self, ailment: Ailment) -> bool {
+        self.ailments & ailment as u8 != 0
+    }
+
+    pub fn exists(&self) -> bool {
+        !matches!(self.phase, Phase::Unborn | Phase::Off)
+    }
+
+    pub fn runs(&self) -> bool {
+        self.exists() && !self.has(Ailment::Dead)
+    }
+
+    pub fn votes(&self) -> bool {
+        self.member == Member::Voter
+    }
+
+    pub fn learns(&self) -> bool {
+        matches!(self.member, Member::Unstarted | Member::Learner)
+    }
+
+    pub fn reaches_peers(&self) -> bool {
+        self.runs() && !self.has(Ailment::CutOff) && !self.has(Ailment::EtcdDown)
+    }
+
+    /// Whether its member helps to commit an entry.
+    pub fn acknowledges(&self) -> bool {
+        self.votes() && self.reaches_peers()
+    }
+
+    /// Whether a port-forward gets as far as its host.
+    pub fn takes_tunnels(&self) -> bool {
+        self.runs() && self.has_node && self.has_pods && !self.has(Ailment::KubeletDown)
+    }
+
+    /// Whether a probe can show that its member works.
+    pub fn can_vouch(&self) -> bool {
+        self.acknowledges() && self.takes_tunnels() && !self.has(Ailment::Lagging)
+    }
+}
+
+impl Machine {
+    pub fn is_deleting(&self) -> bool {
+        self.deleted != Age::Never
+    }
+
+    pub fn is_marked(&self) -> bool {
+        matches!(self.mark, Mark::Unhealthy | Mark::Annotated)
+    }
+}
+
+impl Slot {
+    pub fn stays(&self) -> bool {
+        self.machine.is_some_and(|machine| !machine.is_deleting())
+    }
+
+    pub fn leaves(&self) -> bool {
+        self.machine.is_some_and(|machine| machine.is_deleting())
+    }
+
+    pub fn is_marked(&self) -> bool {
+        self.machine.is_some_and(|machine| machine.is_marked())
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.host.can_vouch() && self.host.ailments == 0
+    }
+
+    pub fn has_leftovers(&self) -> bool {
+        self.machine.is_none() && (self.infra.is_some() || self.config.is_some())
+    }
+}
+
+impl World {
+    pub fn hosts(&self) -> impl Iterator<Item = &Host> + Clone {
+        self.slots.iter().map(|slot| &slot.host)
+    }
+
+    pub fn machines(&self) -> impl Iterator<Item = &Machine> + Clone {
+        self.slots.iter().filter_map(|slot| slot.machine.as_ref())
+    }
+
+    pub fn voters(&self) -> usize {
+        self.hosts().filter(|host| host.votes()).count()
+    }
+
+    /// More voters are up than down.
+    pub fn has_quorum(&self) -> bool {
+        let voters = self.hosts().filter(|host| host.votes());
+        voters.map(|host| if host.reaches_peers() { 1 } else { -1 }).sum::<i32>() > 0
+    }
+
+    pub fn api_works(&self) -> bool {
+        self.hosts().any(|host| host.acknowledges() && !host.has(Ailment::ApiServerDown))
+            && self.has_quorum()
+            && self.workload.alarm != Some(Alarm::Corrupt)
+    }
+
+    pub fn api_takes_writes(&self) -> bool {
+        self.workload.alarm.is_none() && self.api_works()
+    }
+
+    /// From the management cluster.
+    pub fn is_reachable(&self) -> bool {
+        self.books.kubeconfig && self.api_works()
+    }
+
+    pub fn has_all_secrets(&self) -> bool {
+        self.books.authorities == ALL_AUTHORITIES && self.books.kubeconfig
+    }
+
+    pub fn is_outdated(&self, slot: &Slot) -> bool {
+        let spec = &self.books.spec;
+        slot.machine.is_some_and(|machine| {
+            machine.version != spec.version || slot.infra.is_some_and(|template| template != spec.template)
+        })
+    }
+
+    pub fn most_machines(&self) -> u8 {
+        self.books.spec.replicas + self.books.spec.surge
+    }
+}
