@@ -3,6 +3,7 @@
 //! A value counts as different only if it is neither what the user wrote nor what the server makes of that. So a
 //! default that arrives with a new bootstrap provider replaces nothing, whichever side has it.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::fmt;
 
@@ -31,9 +32,11 @@ const DEFAULTS: [(&[&str], &str); 3] = [
     (&["joinConfiguration", "nodeRegistration", "imagePullPolicy"], "IfNotPresent"),
 ];
 
-pub(crate) struct ConfigStandard {
-    init: Wanted,
-    join: Wanted,
+pub(crate) struct ConfigStandard<'a> {
+    objects: &'a Objects,
+    /// Worked out only for a config that is not plainly the same.
+    init: OnceCell<Wanted>,
+    join: OnceCell<Wanted>,
 }
 
 struct Wanted {
@@ -41,34 +44,36 @@ struct Wanted {
     defaulted: Value,
 }
 
-impl ConfigStandard {
-    pub(crate) fn new(objects: &Objects) -> ConfigStandard {
-        let wanted = |form| {
-            let written = normalise(&desired::kubeadm_spec(&objects.control_plane.spec, form), form);
-            let defaulted = match (&objects.dry_run, form) {
-                (DryRun::Accepted { init: spec, .. }, Form::Init)
-                | (DryRun::Accepted { join: spec, .. }, Form::Join) => normalise(spec, form),
-                _ => written.clone(),
-            };
+impl<'a> ConfigStandard<'a> {
+    pub(crate) fn new(objects: &'a Objects) -> ConfigStandard<'a> {
+        ConfigStandard { objects, init: OnceCell::new(), join: OnceCell::new() }
+    }
+
+    fn accepted(&self, form: Form) -> Option<&'a KubeadmConfigSpec> {
+        let DryRun::Accepted { init, join } = &self.objects.dry_run else { return None };
+        Some(if form == Form::Init { init } else { join })
+    }
+
+    fn wanted(&self, form: Form) -> &Wanted {
+        if form == Form::Init { &self.init } else { &self.join }.get_or_init(|| {
+            let written = normalise(&desired::kubeadm_spec(&self.objects.control_plane.spec, form), form);
+            let defaulted = self.accepted(form).map_or_else(|| written.clone(), |spec| normalise(spec, form));
             Wanted { written, defaulted }
-        };
-        ConfigStandard { init: wanted(Form::Init), join: wanted(Form::Join) }
+        })
     }
 
     pub(crate) fn differences(&self, own: &KubeadmConfigSpec) -> Vec<Difference> {
-        match own.form() {
-            Form::Join => self.join.differences(&normalise(own, Form::Join)),
-            // The first Machine is current if it would be built the same way again, or if its replacement would be.
-            Form::Init => {
-                let differences = self.init.differences(&normalise(own, Form::Init));
-                let as_join = || normalise(&as_join(own, &self.join.written), Form::Join);
-                if differences.is_empty() || self.join.differences(&as_join()).is_empty() {
-                    Vec::new()
-                } else {
-                    differences
-                }
-            }
+        let form = own.form();
+        if self.accepted(form) == Some(own) {
+            return Vec::new();
         }
+        let differences = self.wanted(form).differences(&normalise(own, form));
+        // The first Machine is current if it would be built the same way again, or if its replacement would be.
+        let matches_as_join = || {
+            let join = self.wanted(Form::Join);
+            join.differences(&normalise(&as_join(own, &join.written), Form::Join)).is_empty()
+        };
+        if form == Form::Init && !differences.is_empty() && matches_as_join() { Vec::new() } else { differences }
     }
 }
 

@@ -58,7 +58,7 @@ impl fmt::Display for Difference {
 pub(crate) struct Standard<'a> {
     objects: &'a Objects,
     version: Option<Version>,
-    config: ConfigStandard,
+    config: ConfigStandard<'a>,
     /// `rollout.after`, once it has passed.
     created_after: Option<Timestamp>,
     now: Timestamp,

@@ -21,14 +21,15 @@ const LASTING: [&str; 3] = [annotation::HOOK, annotation::CLONED_FROM_NAME, anno
 
 pub(super) fn update(situation: &Situation) -> Option<Step> {
     let wanted = desired::metadata(&situation.objects.control_plane);
+    let gates = json!(desired::readiness_gates(situation.spec()));
     let (leaving, staying): (Vec<_>, Vec<_>) = situation.machines().partition(|machine| machine.is_deleting());
     leaving.into_iter().chain(staying).find_map(|machine| {
-        let step = Action::UpdateMachine { machine: machine.name().to_owned() }.by(writes(situation, machine, &wanted));
-        (!step.writes.is_empty()).then_some(step)
+        let writes = Some(writes(situation, machine, &wanted, &gates)).filter(|writes| !writes.is_empty())?;
+        Some(Action::UpdateMachine { machine: machine.name().to_owned() }.by(writes))
     })
 }
 
-fn writes(situation: &Situation, machine: &Machine, wanted: &TemplateMeta) -> Vec<Write> {
+fn writes(situation: &Situation, machine: &Machine, wanted: &TemplateMeta, gates: &Value) -> Vec<Write> {
     let (objects, own) = (situation.objects, &machine.metadata);
     let template = &situation.spec().machine_template.spec;
     let mut spec = Map::new();
@@ -39,8 +40,7 @@ fn writes(situation: &Situation, machine: &Machine, wanted: &TemplateMeta) -> Ve
     if machine.is_deleting() || situation.valid_spec.is_err() {
         return patch(Kind::Machine, own, Map::new(), spec).into_iter().collect();
     }
-    let gates = json!(desired::readiness_gates(situation.spec()));
-    let gates = items(&machine.spec.readiness_gates, &gates, &own.ours.readiness_gates, &["conditionType"]);
+    let gates = items(&machine.spec.readiness_gates, gates, &own.ours.readiness_gates, &["conditionType"]);
     spec.extend(gates.map(|gates| ("readinessGates".to_owned(), gates)));
 
     let nothing = TemplateMeta::default();
@@ -116,6 +116,9 @@ fn keys(
 /// The whole list, if it must change. `identity` names the fields that tell its items apart.
 fn items(stored: &[Value], wanted: &Value, ours: &OwnedItems, identity: &[&str]) -> Option<Value> {
     let wanted = wanted.as_array().map_or(&[][..], Vec::as_slice);
+    if stored == wanted {
+        return None;
+    }
     let same = |one: &Value, other: &Value| identity.iter().all(|field| one.get(field) == other.get(field));
     let kept = stored
         .iter()
@@ -126,7 +129,8 @@ fn items(stored: &[Value], wanted: &Value, ours: &OwnedItems, identity: &[&str])
 }
 
 fn timeouts(situation: &Situation, machine: &Machine) -> Option<Value> {
-    let [stored, wanted] = [&machine.spec.deletion, &situation.spec().machine_template.spec.deletion].map(|it| {
+    let sides = [&machine.spec.deletion, &situation.spec().machine_template.spec.deletion];
+    let [stored, wanted] = Some(sides).filter(|[stored, wanted]| stored != wanted)?.map(|it| {
         json!({
             "nodeDrainTimeoutSeconds": it.node_drain_timeout_seconds,
             "nodeVolumeDetachTimeoutSeconds": it.node_volume_detach_timeout_seconds,

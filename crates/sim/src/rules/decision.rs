@@ -106,7 +106,8 @@ fn removal(world: &World, at: At, via: At, previous: Option<&Request>) -> Judgem
     let balance: i32 = others.map(|(_, slot)| if slot.host.can_vouch() { 1 } else { -1 }).sum();
     require(balance > 0, 1, "a removal counts on a voter that was not seen to work")?;
     require(world.workload.alarm.is_none(), 2, "a member is removed under an alarm")?;
-    require(!(host.can_vouch() && world.hosts().any(Host::learns)), 2, "a voter is removed while a learner is joining")?;
+    let can_wait = host.can_vouch() && slot.machine.is_none_or(|machine| !machine.released);
+    require(!(can_wait && world.hosts().any(Host::learns)), 2, "a voter is removed while a learner is joining")?;
     match slot.machine {
         Some(machine) => {
             require(machine.is_deleting(), 5, "the member of a Machine that stays is removed")?;
