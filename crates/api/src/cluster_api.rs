@@ -256,10 +256,13 @@ impl Machine {
 
     /// When [`JOIN_WINDOW`] ends for this Machine.
     pub fn join_deadline(&self) -> Option<Timestamp> {
-        let host = self.status.conditions.get("InfrastructureReady").filter(|ready| ready.status == Status::True);
+        let since = |kind| {
+            let ready = self.status.conditions.get(kind).filter(|ready| ready.status == Status::True);
+            ready.map(|ready| ready.last_transition_time)
+        };
         // A host that is not reported yet may be booting at this moment, however old its Machine is.
-        let start = host.map_or(self.metadata.deletion_timestamp, |ready| ready.last_transition_time);
-        let start = start.max(self.metadata.creation_timestamp);
+        let unreported = || self.metadata.deletion_timestamp.max(since("BootstrapConfigReady").flatten());
+        let start = since("InfrastructureReady").unwrap_or_else(unreported).max(self.metadata.creation_timestamp);
         start?.checked_add(JOIN_WINDOW).ok()
     }
 

@@ -235,13 +235,15 @@ fn machine(name: &str, at: At, own: Machine) -> Arc<cluster_api::Machine> {
     if own.disowned {
         "before the restore".clone_into(&mut metadata.owner_references[0].uid);
     }
-    machine.spec.bootstrap.data_secret_name = own.has_data.then(|| name.to_owned());
+    machine.spec.bootstrap.data_secret_name = time(own.data, at).map(|_| name.to_owned());
     machine.spec.provider_id = own.has_provider_id.then(|| names::node(at));
 
     let is = |kind: &str, status: &str| json!({"type": kind, "status": status});
+    let since = |kind: &str, age| Some(json!({"type": kind, "status": "True", "lastTransitionTime": time(age, at)?}));
     let stage = if own.drained { "WaitingForPreTerminateHook" } else { "DrainingNode" };
     let conditions = [
-        time(own.reported, at).map(|at| json!({"type": "InfrastructureReady", "status": "True", "lastTransitionTime": at})),
+        since("BootstrapConfigReady", own.data),
+        since("InfrastructureReady", own.reported),
         own.has_node_ref.then(|| is("Ready", "True")),
         own.is_deleting().then(|| json!({"type": "Deleting", "status": "True", "reason": stage})),
         (own.mark == Mark::Unhealthy).then(|| is(HEALTH_CHECK_SUCCEEDED, "False")),

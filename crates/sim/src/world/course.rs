@@ -65,7 +65,7 @@ impl World {
 
     /// The wait that would change something. It comes only when nothing else is bound to.
     pub fn long_wait(&self) -> Option<Course> {
-        let is_fresh = |machine: &Machine| [machine.created, machine.reported, machine.deleted].contains(&Age::Fresh);
+        let is_fresh = |machine: &Machine| [machine.created, machine.data, machine.reported, machine.deleted].contains(&Age::Fresh);
         if self.machines().any(is_fresh) || self.late.is_some() || self.hosts().any(|it| it.phase == Phase::Joining) {
             return Some(Course::TenMinutes);
         }
@@ -78,10 +78,10 @@ impl World {
             // Cluster API asks for the host's deletion at once: one that runs may still join, but none boots.
             return offer(if host.phase == Phase::Off { Course::Vanish(at) } else { Course::PowerOff(at) }, true);
         }
-        if !machine.has_data && slot.config.is_some_and(|config| self.can_bootstrap(config.form)) {
+        if machine.data == Age::Never && slot.config.is_some_and(|config| self.can_bootstrap(config.form)) {
             offer(Course::Bootstrap(at), true);
         }
-        if machine.has_data && slot.infra.is_some() && host.phase == Phase::Unborn && !host.has(Ailment::NoCapacity) {
+        if machine.data != Age::Never && slot.infra.is_some() && host.phase == Phase::Unborn && !host.has(Ailment::NoCapacity) {
             offer(Course::Boot(at), true);
             offer(Course::BootUnreported(at), true);
         }
@@ -151,6 +151,8 @@ impl World {
             if machine.reported == Age::Never {
                 machine.reported = Age::Fresh;
             }
+            // From here on its age decides nothing.
+            machine.data = Age::Old;
         }
         machine.has_node_ref =
             machine.has_node_ref || (machine.has_provider_id && host.has_node && self.is_reachable());
@@ -159,7 +161,7 @@ impl World {
 
     pub fn follow(&mut self, course: Course) {
         match course {
-            Course::Bootstrap(at) => self.machine(at).has_data = true,
+            Course::Bootstrap(at) => self.machine(at).data = Age::Fresh,
             Course::Boot(at) => self.boot(at, false),
             Course::BootUnreported(at) => self.boot(at, true),
             Course::Register(at) => self.host(at).has_node = true,
@@ -197,7 +199,8 @@ impl World {
 
     fn boot(&mut self, at: At, is_shy: bool) {
         let founds = self.slot(at).config.is_some_and(|config| config.form == Form::Init);
-        let (zone, came_late) = (self.machine(at).zone, self.machine(at).deleted == Age::Old);
+        let Machine { zone, data, deleted, .. } = *self.machine(at);
+        let came_late = (data, deleted) == (Age::Old, Age::Old);
         *self.host(at) = Host { phase: Phase::Joining, zone, founds, is_shy, came_late, ..Host::default() };
     }
 
@@ -248,7 +251,7 @@ impl World {
     fn grow_old(&mut self) {
         self.late = None;
         for slot in &mut self.slots {
-            let ages = slot.machine.iter_mut().flat_map(|it| [&mut it.created, &mut it.reported, &mut it.deleted]);
+            let ages = slot.machine.iter_mut().flat_map(|it| [&mut it.created, &mut it.data, &mut it.reported, &mut it.deleted]);
             ages.filter(|age| **age == Age::Fresh).for_each(|age| *age = Age::Old);
             slot.host.give_up();
         }

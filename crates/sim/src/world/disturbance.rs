@@ -156,6 +156,8 @@ impl World {
             if let Some(machine) = &mut slot.machine {
                 let mark = if machine.mark == Mark::Annotated { Mark::Annotated } else { Mark::None };
                 let reported = Age::Never;
+                // The condition comes back with a new time, and no later than the drain's.
+                machine.data = if machine.data == Age::Never { Age::Never } else { Age::Fresh };
                 *machine = Machine { watched: false, reported, has_node_ref: false, mark, drained: false, ..*machine };
             }
         }
@@ -193,7 +195,7 @@ impl World {
         let ghost = self.slot_mut(at);
         ghost.infra = Some(template);
         ghost.config = Some(Config { form: Form::Join, has_expiry: true, has_new_default: false, is_bare: false });
-        ghost.machine = Some(Machine { version, has_data: true, has_provider_id: true, ..Machine::default() });
+        ghost.machine = Some(Machine { version, data: Age::Fresh, has_provider_id: true, ..Machine::default() });
         ghost.host.phase = Phase::Off;
         self.slots.rotate_right(1);
     }

@@ -45,7 +45,8 @@ pub struct World {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
 pub enum Grain {
-    /// Cluster API's status updates, the drain and a Node's registration follow their causes at once.
+    /// Cluster API's status updates, the drain, a Node's registration and our own records follow their causes at
+    /// once. No member is told apart as the leader, and a Machine that has joined counts as old.
     Coarse,
     Fine,
 }
@@ -136,7 +137,8 @@ pub struct Machine {
     pub watched: bool,
     /// Its owner reference has the UID that the control plane had before a restore.
     pub disowned: bool,
-    pub has_data: bool,
+    /// Since when it has had its bootstrap data.
+    pub data: Age,
     pub has_provider_id: bool,
     /// Since when its status has said that its host is ready.
     pub reported: Age,
@@ -177,7 +179,7 @@ pub struct Host {
     pub founds: bool,
     /// Its provider reports it only once kubeadm has finished.
     pub is_shy: bool,
-    /// It came up more than ten minutes after its Machine was deleted.
+    /// It came up more than ten minutes after its Machine was deleted and had its bootstrap data.
     pub came_late: bool,
     pub member: Member,
     pub leads: bool,

@@ -180,7 +180,7 @@ impl World {
                 let status = &mut self.books.status;
                 (status.written, status.initialized, status.highest_served) = (true, initialized, highest_served);
                 self.workload.in_use |= initialized;
-                self.slots.iter_mut().for_each(|slot| slot.link = slot.link.and_then(|link| link.checked_sub(passed)));
+                self.pass_names(passed);
             }
             Request::DropFinalizer => self.books.spec.life = Life::Gone,
             Request::SetConfigVersion(version) => self.workload.config_version = Some(version),
@@ -193,6 +193,10 @@ impl World {
             }
             Request::DeleteMachine(_) | Request::Confirm { .. } | Request::ConfirmGone { .. } => {}
         }
+    }
+
+    pub(super) fn pass_names(&mut self, count: u8) {
+        self.slots.iter_mut().for_each(|slot| slot.link = slot.link.and_then(|link| link.checked_sub(count)));
     }
 
     fn create_machine(&mut self, at: At, version: u8, zone: u8) {

@@ -1,14 +1,16 @@
 //! Brings a world into one form after each move, so that a state is met once.
 
-use super::{At, Flight, Grain, Host, Life, Mark, Member, Phase, Request, SLOTS, Slot, World, small};
+use quorate_api::kubeadm::Form;
+
+use super::{Age, At, Flight, Grain, Host, Life, Mark, Member, Phase, Request, SLOTS, Slot, World, small};
 
 impl World {
     /// What follows at once from the last move.
     pub fn ripple(&mut self) {
         if self.grain == Grain::Coarse {
             self.take_small_steps();
-        }
-        if !self.hosts().any(|host| host.leads && host.acknowledges()) || !self.has_quorum() {
+            self.keep_records();
+        } else if !self.hosts().any(|host| host.leads && host.acknowledges()) || !self.has_quorum() {
             let first = self.places().find(|(_, slot)| slot.host.acknowledges()).filter(|_| self.has_quorum());
             self.elect(first.map_or(At::MAX, |(at, _)| at));
         }
@@ -26,8 +28,22 @@ impl World {
                 if machine.mark == Mark::Recovered {
                     machine.mark = Mark::None;
                 }
+                if self.slot(at).host.phase == Phase::Joined {
+                    (machine.created, machine.reported) = (Age::Old, Age::Old);
+                }
                 *self.machine(at) = machine;
             }
+        }
+    }
+
+    /// The seed moves on, and the first Machine's expiry is recorded, which makes it a Machine like the others.
+    fn keep_records(&mut self) {
+        if self.slots.iter().any(|slot| slot.link == Some(0) && slot.machine.is_some()) {
+            self.pass_names(1);
+        }
+        if self.workload.in_use && self.machines().count() > 1 {
+            let configs = self.slots.iter_mut().filter_map(|slot| slot.config.as_mut());
+            configs.for_each(|config| (config.form, config.has_expiry) = (Form::Join, true));
         }
     }
 
