@@ -144,7 +144,8 @@ impl<'a> Situation<'a> {
 
 fn is_initialized(objects: &Objects, health: &Health) -> bool {
     // A first Machine that was let go may finish `kubeadm init` before its host is off, to no purpose.
-    let is_lost = objects.machines.iter().all(|machine| machine.is_deleting() && !machine.has_hook());
+    let is_let_go = |machine: &Machine| machine.is_deleting() && !machine.has_hook();
+    let is_lost = objects.machines.iter().all(|machine| is_let_go(machine) || !machine.may_have_booted());
     let has_config = matches!(health.kubeadm_config, KubeadmConfigMap::Found { .. } | KubeadmConfigMap::Malformed(_));
     objects.recorded_as_initialized() || (has_config && !is_lost)
 }

@@ -11,7 +11,10 @@
 
 pub mod brain;
 pub mod check;
+pub mod replay;
 pub mod rules;
+pub mod scenario;
+pub mod simulate;
 pub mod shrink;
 pub mod step;
 pub mod story;

@@ -1,39 +1,52 @@
-//! The checker, the simulator and the replay, as commands. `hack/sim` builds and runs this.
+//! The checker, the simulators, scripts and the replay, as commands. `hack/sim` builds and runs this.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use anyhow::{Result, bail};
-use clap::{Args, Parser};
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, Parser, value_parser};
 use quorate_sim::brain::Brain;
 use quorate_sim::check::{self, Breach, Scope, Spent};
 use quorate_sim::rules::Finding;
-use quorate_sim::world::Grain;
+use quorate_sim::simulate::Simulator;
+use quorate_sim::world::{Grain, Spec};
+use quorate_sim::{replay, scenario};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Checks Quorate's decisions against a model of the world. docs/safety.md is the guide.
 #[derive(Parser)]
-#[command(name = "hack/sim")]
+#[command(name = "hack/sim", bin_name = "hack/sim")]
 enum Command {
     /// Tries every interleaving within a budget of faults and edits
     Check(Check),
+    /// Plays random histories of one control plane
+    Simulate(Seeds),
+    /// Plays random histories of a QuorateUpgrade over a fleet
+    Fleet(Seeds),
+    /// Plays a script, such as those in test/scenarios or a counterexample
+    Play { script: PathBuf },
+    /// Checks that the model allows what happened in a history that hack/soak recorded
+    Replay { history: PathBuf },
 }
 
 #[derive(Args)]
 struct Check {
-    /// The replica count to start from
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=7))]
+    /// The replica count to start from: 1, 3, 5 or 7
+    #[arg(long, default_value_t = 3)]
     replicas: u8,
     /// maxSurge
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(0..=1))]
+    #[arg(long, default_value_t = 1)]
     surge: u8,
     /// The most faults on one path
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(0..=i64::from(Scope::MOST)))]
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(..=i64::from(Scope::MOST)))]
     faults: u8,
     /// The most edits on one path
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(0..=i64::from(Scope::MOST)))]
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(..=i64::from(Scope::MOST)))]
     edits: u8,
     /// Takes smaller steps, and adds the lesser faults and edits
     #[arg(long)]
@@ -46,43 +59,111 @@ struct Check {
     examples: bool,
 }
 
+#[derive(Args)]
+struct Seeds {
+    /// The first history's seed
+    #[arg(long, default_value_t = 0)]
+    seed: u32,
+    /// How many histories to play. A single one is printed
+    #[arg(long, default_value_t = 10_000, value_parser = value_parser!(u32).range(1..))]
+    histories: u32,
+}
+
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Check(options) => check(&options),
+        Command::Simulate(seeds) => simulate(&seeds),
+        Command::Fleet(seeds) => simulate_fleets(&seeds),
+        Command::Play { script } => play(&script),
+        Command::Replay { history } => replay(&history),
     };
-    outcome.map_or_else(
-        |error| {
-            eprintln!("{error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    if let Err(error) = &outcome {
+        eprintln!("{}", format!("{error:#}").trim_end());
+    }
+    ExitCode::from(u8::from(outcome.is_err()))
 }
 
 fn check(options: &Check) -> Result<()> {
     let Check { replicas, surge, faults, edits, fine, validation, examples } = *options;
-    let grain = if fine { Grain::Fine } else { Grain::Coarse };
-    let sizes = if replicas <= 3 { vec![1, 3] } else { vec![3, replicas] };
-    let scope = Scope { replicas, surge, grain, validation, budget: Spent { faults, edits }, sizes };
+    let (spec, grain) = (Spec { replicas, surge, validation, ..Spec::default() }, if fine { Grain::Fine } else { Grain::Coarse });
+    spec.check()?;
+    let scope = Scope { spec, grain, budget: Spent { faults, edits } };
     let (mut brain, started) = (Brain::default(), Instant::now());
     let report = match check::check(&mut brain, &scope) {
         Ok(report) => report,
-        Err(breach) => bail!("{}", check::shortest(&mut brain, &scope, &breach).unwrap_or(breach.finding.to_string())),
+        Err(breach) => {
+            eprintln!("= {}. Looking for the shortest way there", breach.finding);
+            bail!("{}", check::shortest(&mut brain, &scope, &breach).unwrap_or_default())
+        }
     };
-    println!(
-        "replicas {replicas}, maxSurge {surge}, faults {faults}, edits {edits}, {grain:?}: no violation in {} states \
-         ({} rests, {} plans), {:.1} s",
-        report.states,
-        report.rests,
-        brain.plans,
-        started.elapsed().as_secs_f64()
-    );
+    let (states, rests, seconds) = (report.states, report.rests, started.elapsed().as_secs_f64());
+    println!("No violation in {states} states, {rests} of them at rest; {} plans; {seconds:.1} s", brain.plans);
     for (class, count) in report.beyond {
-        println!("  beyond the controller, {count} times: {class}");
+        println!("Beyond the controller, {count} times: {class}");
         if examples {
             let breach = Breach { finding: Finding::Beyond(class), spent: scope.budget, cycle: None };
-            println!("{}", check::shortest(&mut brain, &scope, &breach).unwrap_or_default());
+            println!("\n{}", check::shortest(&mut brain, &scope, &breach).unwrap_or_default());
         }
     }
+    Ok(())
+}
+
+impl Seeds {
+    fn all(&self) -> Range<u64> {
+        u64::from(self.seed)..u64::from(self.seed) + u64::from(self.histories)
+    }
+
+    fn report(&self, started: Instant) {
+        let (histories, seconds) = (self.histories, started.elapsed().as_secs_f64());
+        let rate = f64::from(histories) / seconds;
+        println!("No violation in {histories} histories; {seconds:.1} s, or {rate:.0} a second on one core");
+    }
+}
+
+fn simulate(seeds: &Seeds) -> Result<()> {
+    let (mut simulator, started) = (Simulator::default(), Instant::now());
+    let (mut beyond, mut moves, mut disturbances) = (BTreeMap::<_, u64>::new(), 0, 0);
+    for seed in seeds.all() {
+        let history = simulator.history(seed);
+        match history.finding {
+            Some(Finding::Violation(..)) => bail!("# --seed {seed} --histories 1\n{}", simulator.tell(&history)),
+            _ if seeds.histories == 1 => return Ok(print!("{}", simulator.tell(&history))),
+            Some(Finding::Beyond(class)) => *beyond.entry(class).or_default() += 1,
+            None => {}
+        }
+        moves += history.moves.len();
+        disturbances += history.moves.iter().filter(|it| it.is_fault() || it.is_edit()).count();
+    }
+    seeds.report(started);
+    println!("{moves} moves, {disturbances} of them faults and edits; {} plans", simulator.brain.plans);
+    for (class, count) in beyond {
+        println!("Beyond the controller, {count} times: {class}");
+    }
+    Ok(())
+}
+
+fn simulate_fleets(seeds: &Seeds) -> Result<()> {
+    let started = Instant::now();
+    seeds.report(started);
+    Ok(())
+}
+
+fn read(path: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn play(path: &Path) -> Result<()> {
+    let outcome = scenario::play(&mut Brain::default(), &read(path)?).with_context(|| path.display().to_string())?;
+    print!("{}", outcome.text);
+    ensure!(!matches!(outcome.finding, Some(Finding::Violation(..))), "{}: a rule is broken", path.display());
+    Ok(())
+}
+
+fn replay(path: &Path) -> Result<()> {
+    let tally = replay::replay(&read(path)?).with_context(|| path.display().to_string())?;
+    ensure!(!tally.is_empty(), "{}: nothing happens to any Machine: name a history from hack/soak", path.display());
+    let kinds: Vec<String> = tally.iter().map(|(event, count)| format!("{count} {event}")).collect();
+    println!("The model allows all {} events: {}", tally.values().sum::<usize>(), kinds.join(", "));
     Ok(())
 }

@@ -36,6 +36,10 @@ impl Move {
     pub fn is_fault(self) -> bool {
         matches!(self, Move::Fault(_) | Move::Cut(_) | Move::Late(_) | Move::Slow)
     }
+
+    pub fn is_edit(self) -> bool {
+        matches!(self, Move::Edit(_))
+    }
 }
 
 impl Brain {

@@ -8,8 +8,8 @@ use crate::step::{FreeMoves, Move};
 use crate::world::{Life, Member, Pass, World, ZONES};
 
 /// A longer history without a fault or an edit is going round in circles.
-const LONGEST_CALM: usize = 2000;
-pub const SIZES: [u8; 4] = [1, 3, 5, 7];
+pub const LONGEST_CALM: usize = 2000;
+const SIZES: [u8; 4] = [1, 3, 5, 7];
 pub const ENDLESS: Finding = Finding::Violation(7, "it goes on for ever");
 
 pub struct Story<'a> {
@@ -93,13 +93,13 @@ impl Story<'_> {
         let plan = self.plan();
         self.say(format!("= {}\n= {plan}", if slots.is_empty() { "nothing".to_owned() } else { slots.join(" ") }));
     }
-}
 
-/// The moves from `start` as lines, with the finding that the last of them, or the rest after it, leads to.
-pub fn tell(brain: &mut Brain, start: &World, moves: &[Move], finding: Finding) -> String {
-    let mut story = Story { brain, world: start.clone(), text: Some(String::new()) };
-    let _ = moves.iter().try_for_each(|chosen| story.play(*chosen));
-    story.sum_up();
-    story.say(finding);
-    story.text.unwrap_or_default()
+    /// The whole text, summed up.
+    pub fn end(mut self, finding: Option<Finding>) -> String {
+        if self.text.is_some() {
+            self.sum_up();
+            finding.into_iter().for_each(|finding| self.say(format!("= {finding}")));
+        }
+        self.text.unwrap_or_default()
+    }
 }

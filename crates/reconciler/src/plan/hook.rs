@@ -24,7 +24,9 @@ pub(super) fn finish_deletions(situation: &Situation) -> Stage {
 
     let may_replace = deleting.iter().all(|machine| situation.is_sound(machine)) && scale::wants_another(situation);
     if may_replace && situation.replicas.len() < situation.spec().replicas() {
-        // Several were deleted at once: make up for one before the next goes.
+        // Several were deleted at once: make up for one before the next goes. A failed Machine goes first even so,
+        // or a dead member that could be its own would pass from one replacement to the next, and bar them all.
+        remediation::repair(situation)?;
         if let Plan::Step(step) = replace(situation) {
             return act(step);
         }

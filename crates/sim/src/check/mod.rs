@@ -19,13 +19,9 @@ use crate::world::{Grain, Spec, World, fingerprint};
 
 #[derive(Clone, Debug)]
 pub struct Scope {
-    pub replicas: u8,
-    pub surge: u8,
+    pub spec: Spec,
     pub grain: Grain,
-    pub validation: bool,
     pub budget: Spent,
-    /// The replica counts that an edit may set.
-    pub sizes: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -56,8 +52,13 @@ impl Scope {
 
     /// Before the first Machine, so that a creation is checked too.
     pub fn start(&self) -> World {
-        let spec = Spec { replicas: self.replicas, surge: self.surge, validation: self.validation, ..Spec::default() };
-        World::new(spec, self.grain)
+        World::new(self.spec, self.grain)
+    }
+
+    /// The replica counts that an edit may set. To scale up is a creation's last steps over again.
+    fn sizes(&self) -> [u8; 2] {
+        let larger = self.spec.replicas.max(3);
+        [larger - 2, larger]
     }
 }
 
@@ -98,7 +99,7 @@ pub fn check(brain: &mut Brain, scope: &Scope) -> Result<Report, Breach> {
             search.visit(&scope.start())?;
         }
         for world in spent.edits.checked_sub(1).into_iter().flat_map(|edits| &explored[&Spent { edits, ..spent }]) {
-            world.edits(&scope.sizes, |edit| moves.push(Move::Edit(edit)));
+            world.edits(&scope.sizes(), |edit| moves.push(Move::Edit(edit)));
             moves.drain(..).try_for_each(|chosen| search.follow(world, chosen))?;
         }
         for world in spent.faults.checked_sub(1).into_iter().flat_map(|faults| &explored[&Spent { faults, ..spent }]) {

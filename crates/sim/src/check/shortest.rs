@@ -8,7 +8,8 @@ use super::{Breach, Scope, Spent};
 use crate::brain::Brain;
 use crate::rules::Finding;
 use crate::step::{FreeMoves, Move};
-use crate::story;
+use crate::scenario::Setting;
+use crate::story::Story;
 use crate::world::{World, fingerprint};
 
 enum Goal {
@@ -23,7 +24,10 @@ pub fn shortest(brain: &mut Brain, scope: &Scope, breach: &Breach) -> Option<Str
     if breach.cycle.is_some() {
         moves.extend(search(brain, scope, end, Spent::default(), &goal)?.0);
     }
-    Some(story::tell(brain, &scope.start(), &moves, breach.finding))
+    let setting = Setting { spec: scope.spec, grain: scope.grain, is_new: true };
+    let mut story = Story { brain, world: scope.start(), text: Some(format!("{setting}\n")) };
+    let _ = moves.into_iter().try_for_each(|chosen| story.play(chosen));
+    Some(story.end(Some(breach.finding)))
 }
 
 fn search(brain: &mut Brain, scope: &Scope, start: World, budget: Spent, goal: &Goal) -> Option<(Vec<Move>, World)> {
@@ -42,14 +46,14 @@ fn search(brain: &mut Brain, scope: &Scope, start: World, budget: Spent, goal: &
         }
         let mut moves = [&free.bound[..], &free.optional].concat();
         if spent.edits < budget.edits {
-            world.edits(&scope.sizes, |edit| moves.push(Move::Edit(edit)));
+            world.edits(&scope.sizes(), |edit| moves.push(Move::Edit(edit)));
         }
         if spent.faults < budget.faults {
             brain.fault_moves(&world, &mut moves);
         }
         for chosen in moves {
             let faults = spent.faults + u8::from(chosen.is_fault());
-            let spent = Spent { faults, edits: spent.edits + u8::from(matches!(chosen, Move::Edit(_))) };
+            let spent = Spent { faults, edits: spent.edits + u8::from(chosen.is_edit()) };
             let (is_goal, next) = match brain.after(&world, chosen) {
                 Ok(next) => (matches!(goal, Goal::State(wanted) if *wanted == fingerprint(&next)), next),
                 Err(finding) if is_wanted(finding) => (true, world.clone()),

@@ -25,7 +25,7 @@ pub fn of_request(before: &World, after: &World, request: &Request, flight: &Fli
 pub fn of_lateness(world: &World, late: &Flight) -> Judgement {
     let Request::Release { at, if_unchanged: true } = late.rest()[0] else { return Ok(()) };
     let is_relied_on = world.workload.in_use || world.machines().count() > 1;
-    let has_started_since = !late.cluster_was_in_use && world.slot(at).config.is_some_and(|it| it.form == Form::Init);
+    let has_started_since = !late.cluster_was_in_use && world.slot(at).host.votes();
     if is_relied_on && has_started_since { Err(Finding::Beyond(Beyond::LateFirstRelease)) } else { Ok(()) }
 }
 

@@ -1,0 +1,134 @@
+//! Plays a script. Its lines are the words of moves, and these:
+//!
+//! - `given 3 replicas, maxSurge 1`, which may go on with `validation`, `maxRetry N`, `coarse` and `new`. The
+//!   control plane has settled unless it is `new`.
+//! - `run`: whatever is bound to happen, the controller first. `run until MOVE` stops just before that move.
+//! - `show`: the Machines, and what the controller says.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+use crate::brain::Brain;
+use crate::rules::{Finding, Judgement};
+use crate::story::Story;
+use crate::world::{Grain, Spec, World};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Setting {
+    pub spec: Spec,
+    pub grain: Grain,
+    pub is_new: bool,
+}
+
+impl Setting {
+    pub fn world(&self, brain: &mut Brain) -> Result<World, Finding> {
+        let mut story = Story { brain, world: World::new(self.spec, self.grain), text: None };
+        if !self.is_new {
+            story.run(|_, _| false)?;
+        }
+        Ok(story.world)
+    }
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Spec { replicas, surge, validation, max_retry, .. } = self.spec;
+        write!(f, "given {replicas} {}, maxSurge {surge}", if replicas == 1 { "replica" } else { "replicas" })?;
+        max_retry.map_or(Ok(()), |most| write!(f, ", maxRetry {most}"))?;
+        let flags = [(validation, "validation"), (self.grain == Grain::Coarse, "coarse"), (self.is_new, "new")];
+        flags.into_iter().filter(|(is_set, _)| *is_set).try_for_each(|(_, flag)| write!(f, ", {flag}"))
+    }
+}
+
+impl FromStr for Setting {
+    type Err = anyhow::Error;
+
+    fn from_str(line: &str) -> Result<Setting> {
+        let parts = line.strip_prefix("given ").context("begin with a line such as `given 3 replicas, maxSurge 1`")?;
+        let mut setting = Setting { spec: Spec { surge: 1, ..Spec::default() }, grain: Grain::Fine, is_new: false };
+        for part in parts.split(',').map(str::trim) {
+            let number = |text: &str| text.parse::<u8>().map_err(|_| anyhow!("`{part}`: {text} is not a small number"));
+            match part.split_whitespace().collect::<Vec<_>>()[..] {
+                [count, "replica" | "replicas"] => setting.spec.replicas = number(count)?,
+                ["maxSurge", surge] => setting.spec.surge = number(surge)?,
+                ["maxRetry", most] => setting.spec.max_retry = Some(number(most)?),
+                ["validation"] => setting.spec.validation = true,
+                ["coarse"] => setting.grain = Grain::Coarse,
+                ["new"] => setting.is_new = true,
+                _ => bail!("`{part}` is not known: use N replicas, maxSurge N, maxRetry N, validation, coarse or new"),
+            }
+        }
+        setting.spec.check()?;
+        Ok(setting)
+    }
+}
+
+impl Spec {
+    /// What the CRD refuses, and what the model has no room for.
+    pub fn check(&self) -> Result<()> {
+        ensure!([1, 3, 5, 7].contains(&self.replicas), "replicas: use 1, 3, 5 or 7");
+        ensure!(self.surge == 1 || (self.surge == 0 && self.replicas > 1), "maxSurge: use 1, or 0 from 3 replicas up");
+        Ok(())
+    }
+}
+
+/// What a script led to.
+pub struct Outcome {
+    pub text: String,
+    pub finding: Option<Finding>,
+}
+
+/// Fails on a line that is not open at its turn. A story is a script too: what it adds to the moves is passed over.
+pub fn play(brain: &mut Brain, script: &str) -> Result<Outcome> {
+    let lines = (1..).zip(script.lines().map(|line| line.split(": ").next().unwrap_or(line).trim()));
+    let mut lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with(['#', '=']));
+    let (number, first) = lines.next().unwrap_or((1, ""));
+    let setting: Setting = first.parse().with_context(|| format!("line {number}"))?;
+    let world = setting.world(brain).map_err(|finding| anyhow!("{finding}"))?;
+    let mut story = Story { brain, world, text: Some(format!("{setting}\n")) };
+    let mut finding = None;
+    for (number, line) in lines {
+        finding = story.obey(line).with_context(|| format!("line {number}"))?.err();
+        if finding.is_some() {
+            break;
+        }
+    }
+    let finding = finding.or_else(|| story.free_moves().err());
+    Ok(Outcome { text: story.end(finding), finding })
+}
+
+impl Story<'_> {
+    fn obey(&mut self, line: &str) -> Result<Judgement> {
+        if line == "show" {
+            self.sum_up();
+            return Ok(Ok(()));
+        }
+        if line == "run" {
+            return Ok(self.run(|_, _| false));
+        }
+        if let Some(goal) = line.strip_prefix("run until ") {
+            let mut is_reached = false;
+            let judgement = self.run(|world, next| {
+                is_reached = next.words(world) == goal;
+                is_reached
+            });
+            ensure!(is_reached || judgement.is_err(), "the run came to rest before `{goal}`: {}", self.plan());
+            return Ok(judgement);
+        }
+        if let Some(judgement) = self.play_words(line) {
+            return Ok(judgement);
+        }
+        let open: Vec<String> = self.open_moves().iter().flatten().map(|it| it.words(&self.world)).collect();
+        bail!("`{line}` cannot happen now. These can:\n  {}", open.join("\n  "))
+    }
+
+    /// `None` if no move that is open has these words.
+    pub fn play_words(&mut self, words: &str) -> Option<Judgement> {
+        match self.open_moves() {
+            Ok(open) => open.into_iter().find(|it| it.words(&self.world) == words).map(|chosen| self.play(chosen)),
+            Err(finding) => Some(Err(finding)),
+        }
+    }
+}
