@@ -143,11 +143,14 @@ impl<'a> Situation<'a> {
 }
 
 fn is_initialized(objects: &Objects, health: &Health) -> bool {
+    if objects.recorded_as_initialized() {
+        return true;
+    }
     // A first Machine that was let go may finish `kubeadm init` before its host is off, to no purpose.
-    let is_let_go = |machine: &Machine| machine.is_deleting() && !machine.has_hook();
-    let is_lost = objects.machines.iter().all(|machine| is_let_go(machine) || !machine.may_have_booted());
+    let (let_go, kept): (Vec<_>, Vec<_>) = objects.machines.iter().partition(|it| it.is_deleting() && !it.has_hook());
+    let is_lost = kept.is_empty() || (!let_go.is_empty() && !kept.iter().any(|machine| machine.may_have_booted()));
     let has_config = matches!(health.kubeadm_config, KubeadmConfigMap::Found { .. } | KubeadmConfigMap::Malformed(_));
-    objects.recorded_as_initialized() || (has_config && !is_lost)
+    has_config && !is_lost
 }
 
 fn highest_served(objects: &Objects, health: &Health) -> Option<Version> {

@@ -94,6 +94,8 @@ impl Cluster {
         let (machine, before) = (line.machine.as_deref().unwrap_or_default(), self.world.clone());
         let is_allowed = match (line.event.as_str(), self.slot_of(machine)) {
             ("machine-created", None) => self.create(machine),
+            // The members of a cluster that has been deleted go with its last host.
+            ("member-removed", _) if self.world.voters() == 0 && self.labels.contains_key(machine) => true,
             ("upset", _) | ("fault" | "fault-cleared", None) => true,
             (_, None) => false,
             (_, Some(at)) => self.happens(line, at),
