@@ -15,6 +15,7 @@ pub mod text;
 pub mod upgrade;
 pub mod validation;
 pub mod version;
+pub mod yaml;
 
 /// Every CRD that Quorate ships.
 pub fn crds() -> Vec<serde_json::Value> {

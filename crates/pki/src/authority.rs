@@ -121,6 +121,7 @@ fn new_key(algorithm: KeyAlgorithm) -> Result<KeyPair, rcgen::Error> {
 fn params(subject: Subject, now: Timestamp, days: i64) -> Result<CertificateParams, Error> {
     let after = |offset: Duration| {
         let time = OffsetDateTime::from_unix_timestamp(now.as_second()).ok().and_then(|now| now.checked_add(offset));
+        let time = time.filter(|time| time.year() >= 0);
         time.ok_or_else(|| Error::Generation("its validity is out of range".to_owned()))
     };
     let mut params = CertificateParams::default();

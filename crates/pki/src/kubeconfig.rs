@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use quorate_api::kubeadm::KeyAlgorithm;
+use quorate_api::yaml;
 use serde_json::{Value, json};
 
 use crate::{Authority, Error, KeyMaterial, Subject, Validity};
@@ -39,8 +40,7 @@ pub fn issue(
 
 /// The same kubeconfig with a new certificate for each user that has one. Its server and all else stay.
 pub fn renew(kubeconfig: &str, ca: &KeyMaterial, algorithm: KeyAlgorithm, now: Timestamp) -> Result<String, Error> {
-    let mut config: Value =
-        serde_saphyr::from_str(kubeconfig).map_err(|_| Error::Generation("it is not a kubeconfig".to_owned()))?;
+    let mut config = yaml::read(kubeconfig).map_err(|_| Error::Generation("it is not a kubeconfig".to_owned()))?;
     let client = Authority::load(ca)?.issue(Subject::ADMIN, algorithm, now, VALIDITY_DAYS)?;
     let users = config.get_mut("users").and_then(Value::as_array_mut).into_iter().flatten();
     for user in users.filter_map(|user| user.get_mut("user")?.as_object_mut()) {
@@ -54,7 +54,7 @@ pub fn renew(kubeconfig: &str, ca: &KeyMaterial, algorithm: KeyAlgorithm, now: T
 
 /// When the first of its client certificates expires, if it has any.
 pub fn expiry(kubeconfig: &str) -> Option<Timestamp> {
-    let config: Value = serde_saphyr::from_str(kubeconfig).ok()?;
+    let config = yaml::read(kubeconfig).ok()?;
     let expiry = |user: &Value| {
         let pem = BASE64_STANDARD.decode(user.pointer("/user/client-certificate-data")?.as_str()?).ok()?;
         Some(Validity::of(str::from_utf8(&pem).ok()?).ok()?.not_after)
@@ -72,13 +72,13 @@ mod tests {
         let ca = KeyMaterial::new_authority(KeyAlgorithm::EcdsaP256, now, 3650).unwrap();
         let text = issue("on", "https://127.0.0.1:6443", &ca, KeyAlgorithm::EcdsaP256, now).unwrap();
         assert_eq!(expiry(&text).unwrap().as_second() - now.as_second(), 365 * 86_400);
-        let config: Value = serde_saphyr::from_str(&text).unwrap();
+        let config = yaml::read(&text).unwrap();
         assert_eq!(config["clusters"][0]["name"], "on");
         assert_eq!(config["current-context"], "on-admin@on");
 
         let later = now + jiff::SignedDuration::from_hours(24 * 200);
         let renewed = renew(&text, &ca, KeyAlgorithm::EcdsaP256, later).unwrap();
         assert_eq!(expiry(&renewed).unwrap().as_second() - later.as_second(), 365 * 86_400);
-        assert_eq!(serde_saphyr::from_str::<Value>(&renewed).unwrap()["clusters"], config["clusters"]);
+        assert_eq!(yaml::read(&renewed).unwrap()["clusters"], config["clusters"]);
     }
 }

@@ -5,6 +5,8 @@
 
 mod authority;
 pub mod kubeconfig;
+#[cfg(test)]
+mod properties;
 
 pub use authority::{Authority, KeyMaterial, Subject, Validity};
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use quorate_api::health::KubeadmConfigMap;
 use quorate_api::meta::Meta;
-use quorate_api::text;
+use quorate_api::{text, yaml};
 use quorate_transport::{Call, CallError};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -35,14 +35,14 @@ pub(super) async fn read(client: &kube::Client) -> KubeadmConfigMap {
     }
 }
 
-fn parse(yaml: &str) -> Result<Map<String, Value>, String> {
+fn parse(text: &str) -> Result<Map<String, Value>, String> {
     // The parser's own message quotes the text, and flags can hold secrets.
-    match serde_saphyr::from_str::<Option<Map<String, Value>>>(yaml) {
-        Ok(content) => Ok(content.unwrap_or_default()),
-        Err(error) => {
-            let line = error.location().map(|at| format!(" (line {})", at.line())).unwrap_or_default();
-            Err(format!("its {KEY} is not a valid YAML mapping{line}"))
-        }
+    let fault = |line: String| format!("its {KEY} is not a valid YAML mapping{line}");
+    match yaml::read(text) {
+        Ok(Value::Object(content)) => Ok(content),
+        Ok(Value::Null) => Ok(Map::new()),
+        Ok(_) => Err(fault(String::new())),
+        Err(error) => Err(fault(error.location().map(|at| format!(" (line {})", at.line())).unwrap_or_default())),
     }
 }
 
@@ -59,6 +59,11 @@ pub(super) async fn write(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_tag_that_looks_like_a_huge_number_is_text() {
+        assert_eq!(parse("imageTag: 12e45678").unwrap()["imageTag"], "12e45678");
+    }
 
     #[test]
     fn an_empty_document_is_empty_and_a_broken_one_is_not_quoted() {
