@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use quorate_api::health::KubeadmConfigMap;
 use quorate_api::version::Version;
 
-use super::{create, in_place, lifecycle, remediation, secrets};
+use super::{create, in_place, lifecycle, members, remediation, secrets};
 use crate::addons;
 use crate::objects::SecretKind;
 use crate::situation::{Replica, Situation};
@@ -38,9 +38,12 @@ fn restore_version(situation: &Situation) -> Option<Step> {
     let spec = situation.valid_spec.as_ref().ok()?;
     let KubeadmConfigMap::Found { cluster_configuration, .. } = &situation.health.kubeadm_config else { return None };
     let stored: Version = cluster_configuration.get("kubernetesVersion")?.as_str()?.parse().ok()?;
-    if stored.is_same_release(&spec.version) || situation.replicas.iter().any(Replica::is_outdated) {
+    let runs_spec = !situation.replicas.is_empty() && !situation.replicas.iter().any(Replica::is_outdated);
+    if stored.is_same_release(&spec.version) || !runs_spec {
         return None;
     }
+    // Under an alarm the write would be refused, pass after pass.
+    members::steady(situation).ok()?;
     Some(Action::Bookkeeping.by([create::sync_kubeadm_config(situation, spec).ok()??]))
 }
 

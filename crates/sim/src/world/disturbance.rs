@@ -181,11 +181,8 @@ impl World {
             Restore::WithoutSecrets => (self.books.authorities, self.books.kubeconfig) = (0, false),
         }
         self.lose_status();
-        for slot in &mut self.slots {
-            slot.host.exposed = false;
-            if let Some(machine) = &mut slot.machine {
-                (machine.created, machine.disowned) = (Age::Fresh, self.grain == Grain::Fine);
-            }
+        for machine in self.slots.iter_mut().filter_map(|slot| slot.machine.as_mut()) {
+            (machine.created, machine.disowned) = (Age::Fresh, self.grain == Grain::Fine);
         }
     }
 
