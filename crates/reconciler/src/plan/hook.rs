@@ -1,5 +1,7 @@
 //! The pre-terminate hook. Whoever deleted a Machine, its host stays up until its etcd member is gone.
 
+use std::cmp::Reverse;
+
 use quorate_api::cluster_api::Machine;
 use quorate_api::condition::ControlPlaneCondition;
 use quorate_api::etcd::{Claim, Member, Membership};
@@ -15,8 +17,12 @@ use crate::{preflight, quorum};
 
 pub(super) fn finish_deletions(situation: &Situation) -> Stage {
     let mut deleting: Vec<&Machine> = situation.machines().filter(|machine| machine.is_deleting()).collect();
-    // A failed member goes first, since that only adds to the margin.
-    deleting.sort_by_key(|machine| (situation.is_sound(machine), machine.metadata.deletion_timestamp));
+    // A failed member goes first, since that only adds to the margin. Then the last to have joined: its release may
+    // be on its way from before it had a member, so no other removal may count on its vote.
+    deleting.sort_by_key(|machine| {
+        let joined = machine.join_deadline().filter(|_| situation.is_young(machine));
+        (situation.is_sound(machine), Reverse(joined), machine.metadata.deletion_timestamp)
+    });
     let Some(first) = deleting.first() else { return GO_ON };
     if let Some(released) = deleting.iter().find(|machine| !machine.has_hook()) {
         return Stage::Break(after_release(situation, released));
