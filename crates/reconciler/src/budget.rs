@@ -35,5 +35,6 @@ pub fn admission<'a>(
     let is_ahead = |other: &ControlPlane| turn(other).is_some_and(|theirs| own.is_none_or(|own| theirs < own));
     let others = fleet.filter(|other| other.metadata.uid != asking.metadata.uid);
     let taken = others.filter(|other| holds_place(other) || is_granted(other) || is_ahead(other)).count();
-    if taken < limit { Admission::Granted } else { Admission::Queued { limit } }
+    // The status that says so may be stored already, if only the reply was lost.
+    if is_granted(asking) || taken < limit { Admission::Granted } else { Admission::Queued { limit } }
 }

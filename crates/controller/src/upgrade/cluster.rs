@@ -1,8 +1,9 @@
 //! Reads and writes for one started cluster's turn.
 
 use jiff::Timestamp;
+use quorate_api::meta::MetaOnly;
 use quorate_api::upgrade::{Progress, Upgrade};
-use quorate_api::validation::{Failure, Inventory};
+use quorate_api::validation::{Failure, Inventory, Scope};
 use quorate_reconciler::upgrade::{Count, Decision, Need, Stage, Subject, Turn, Write};
 use quorate_transport::{CallError, Gate};
 use quorate_workload_cluster::Survey;
@@ -18,6 +19,8 @@ pub(super) struct Memory {
     /// When the stage that was last looked at is due for another look.
     pub(super) next_look: Option<(Stage, Instant)>,
     pub(super) may_have_left_hooks: bool,
+    /// A version write that failed, and may have committed all the same.
+    pub(super) in_doubt: Option<(Subject, Scope)>,
     survey: Option<Survey>,
     count: Option<Count>,
 }
@@ -59,11 +62,11 @@ impl Driver<'_> {
                 Turn { inventory: inventory.as_ref(), failures: failures.as_deref(), now: Timestamp::now(), ..turn };
             match turn.decide() {
                 Ok(decision) => {
-                    return Ok(if self.write(&decision.writes).await? { decision } else { turn.withdrawn() });
+                    return Ok(if self.write(&turn, &decision.writes).await? { decision } else { turn.withdrawn() });
                 }
                 Err(Need::Inventory) => inventory = Some(self.inventory().await?),
                 Err(Need::Failures { writes, of }) => {
-                    self.write(&writes).await?;
+                    self.write(&turn, &writes).await?;
                     failures = Some(self.failures(&of).await);
                 }
             }
@@ -91,13 +94,17 @@ impl Driver<'_> {
     }
 
     /// Returns whether they were still wanted.
-    async fn write(&self, writes: &[Write]) -> Result<bool, CallError> {
+    async fn write(&mut self, turn: &Turn<'_>, writes: &[Write]) -> Result<bool, CallError> {
         let (management, own) = (self.management, &self.upgrade.metadata);
         for write in writes {
             match write {
                 Write::Confirm => {
-                    let live = Resource::upgrades().object(&Key::of(own)).find::<Upgrade>(&management.client).await?;
-                    if live.is_none_or(|it| (&it.metadata.uid, it.metadata.generation) != (&own.uid, own.generation)) {
+                    let (upgrade, cluster) = tokio::try_join!(
+                        Resource::upgrades().object(&Key::of(own)).find::<MetaOnly>(&management.client),
+                        Resource::clusters().object(&self.key()).find::<MetaOnly>(&management.client),
+                    )?;
+                    if upgrade.zip(cluster).is_none_or(|(it, cluster)| !turn.rests_on(&it.metadata, &cluster.metadata))
+                    {
                         return Ok(false);
                     }
                 }
@@ -107,7 +114,11 @@ impl Driver<'_> {
                     tracing::info!("Let Machine {} go", machine.name());
                 }
                 Write::Version(change) => {
-                    write::version(management, self.subject, change).await?;
+                    // The cluster may be out of our hands before any pass has seen this roll.
+                    self.memory.may_have_left_hooks = true;
+                    let written = write::version(management, self.subject, change).await;
+                    written
+                        .inspect_err(|_| self.memory.in_doubt = Some((self.subject.clone(), change.scope.clone())))?;
                     tracing::info!("Set {} to {}", change.scope, change.to);
                 }
             }

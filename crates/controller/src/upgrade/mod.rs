@@ -31,6 +31,7 @@ type GroupKinds = Vec<(fn(String) -> Scope, Arc<Watched<WorkerGroup>>)>;
 
 #[derive(Default)]
 struct Memory {
+    /// By UID: a survey's credentials fit no later cluster of the same name.
     clusters: BTreeMap<String, cluster::Memory>,
     /// The MachineDeployments whose hooks were left standing at the last sweep.
     served: Option<Vec<String>>,
@@ -127,6 +128,13 @@ impl Pass<'_> {
         if let Some(status) = self.memory.unwritten.clone() {
             self.publish(status).await?;
         }
+        // On a cache's word, the hooks of a roll that has begun would be swept away.
+        for cluster in self.memory.clusters.values_mut() {
+            if let Some((subject, scope)) = &cluster.in_doubt {
+                write::read_back(self.management, subject, scope).await?;
+                cluster.in_doubt = None;
+            }
+        }
 
         let (upgrade, subjects) = (self.upgrade.clone(), self.subjects()?);
         let rivals = self
@@ -159,7 +167,7 @@ impl Pass<'_> {
         let mut drives = Vec::new();
         for (subject, record, stage) in &mut roster.started {
             let (Some(stage), subject) = (stage.as_ref(), *subject) else { continue };
-            let mut memory = memories.remove(subject.name()).unwrap_or_default();
+            let mut memory = memories.remove(&subject.cluster.metadata.uid).unwrap_or_default();
             let soak = fleet.soak(subject);
             let (management, gate, upgrade) = (self.management, self.gate, &upgrade);
             let drive = async move {
@@ -175,7 +183,7 @@ impl Pass<'_> {
                 tracing::info!(cluster = subject.name(), "The cluster has reached the target");
                 roster.finish(subject);
             } else {
-                self.memory.clusters.insert(subject.name().to_owned(), memory);
+                self.memory.clusters.insert(subject.cluster.metadata.uid.clone(), memory);
             }
         }
         self.memory.unwritten = Some(fleet.status(&roster));

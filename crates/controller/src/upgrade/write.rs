@@ -10,14 +10,24 @@ use serde_json::{Value, json};
 
 use crate::management::{Key, Management, Resource};
 
+/// The object that holds a part's version.
+fn locate(subject: &Subject, scope: &Scope) -> (Resource, Key) {
+    let control_plane = subject.control_plane.as_ref().map(|it| it.metadata.name.as_str()).unwrap_or_default();
+    let (resource, name) = match scope {
+        Scope::Cluster => (Resource::clusters(), subject.name()),
+        Scope::ControlPlane => (Resource::control_planes(), control_plane),
+        Scope::MachineDeployment(name) => (Resource::machine_deployments(), name.as_str()),
+        Scope::MachinePool(name) => (Resource::machine_pools(), name.as_str()),
+    };
+    (resource, Key::new(&subject.cluster.metadata.namespace, name))
+}
+
 /// The reply goes into the cache, where the old version would look as if someone had set it back.
 pub(super) async fn version(management: &Management, subject: &Subject, change: &Change) -> Result<(), CallError> {
-    let control_plane = subject.control_plane.as_ref().map(|it| it.metadata.name.as_str()).unwrap_or_default();
-    let (resource, name, spec, template) = match &change.scope {
-        Scope::Cluster => (Resource::clusters(), subject.name(), "/spec/topology", ""),
-        Scope::ControlPlane => (Resource::control_planes(), control_plane, "/spec", "/machineTemplate/spec"),
-        Scope::MachineDeployment(name) => (Resource::machine_deployments(), name.as_str(), "/spec/template/spec", ""),
-        Scope::MachinePool(name) => (Resource::machine_pools(), name.as_str(), "/spec/template/spec", ""),
+    let (spec, template) = match &change.scope {
+        Scope::Cluster => ("/spec/topology", ""),
+        Scope::ControlPlane => ("/spec", "/machineTemplate/spec"),
+        Scope::MachineDeployment(_) | Scope::MachinePool(_) => ("/spec/template/spec", ""),
     };
     let mut operations = vec![
         json!({"op": "test", "path": format!("{spec}/version"), "value": change.from}),
@@ -25,12 +35,23 @@ pub(super) async fn version(management: &Management, subject: &Subject, change: 
     ];
     let path = format!("{spec}{template}/infrastructureRef/name");
     operations.extend(change.template.as_ref().map(|new| json!({"op": "replace", "path": path, "value": new.name})));
-    let call = resource.object(&Key::new(&subject.cluster.metadata.namespace, name)).json_patch(&operations.into());
-    let reply: Value = call.send(&management.client).await?;
-    match change.scope {
-        Scope::Cluster => management.clusters.absorb_merged(&reply, |_, _| false),
-        Scope::ControlPlane => management.control_planes.absorb_merged(&reply, |_, _| false),
-        _ => management.worker_kind(&resource.0.kind).await?.into_iter().for_each(|groups| groups.absorb(&reply)),
+    let (resource, key) = locate(subject, &change.scope);
+    let reply = resource.object(&key).json_patch(&operations.into()).send(&management.client).await?;
+    absorb(management, &resource, &change.scope, &reply).await
+}
+
+/// Brings the cache up to date for a part whose write went unanswered.
+pub(super) async fn read_back(management: &Management, subject: &Subject, scope: &Scope) -> Result<(), CallError> {
+    let (resource, key) = locate(subject, scope);
+    let Some(live) = resource.object(&key).find(&management.client).await? else { return Ok(()) };
+    absorb(management, &resource, scope, &live).await
+}
+
+async fn absorb(management: &Management, resource: &Resource, scope: &Scope, live: &Value) -> Result<(), CallError> {
+    match scope {
+        Scope::Cluster => management.clusters.absorb_merged(live, |_, _| false),
+        Scope::ControlPlane => management.control_planes.absorb_merged(live, |_, _| false),
+        _ => management.worker_kind(&resource.0.kind).await?.into_iter().for_each(|groups| groups.absorb(live)),
     }
     Ok(())
 }

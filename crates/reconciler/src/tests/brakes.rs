@@ -124,7 +124,7 @@ fn the_oldest_change_goes_first_and_one_that_cannot_start_lets_others_by() {
             .collect()
     };
     assert_eq!(admitted(&fleet, ""), [true, true, false]);
-    assert_eq!(admitted(&fleet, "a"), [true, false, false]);
+    assert_eq!(admitted(&fleet, "a"), [true, false, true], "a place that was given is not taken back");
     fleet[0].status.conditions.0.iter_mut().find(|it| it.kind == "Settled").unwrap().reason = "Paused".to_owned();
     assert_eq!(admitted(&fleet, ""), [false, true, true]);
 }

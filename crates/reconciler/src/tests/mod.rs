@@ -12,6 +12,7 @@ mod scaling;
 mod setup;
 mod status;
 mod upgrade;
+mod upgrade_record;
 mod upgrade_turn;
 mod upkeep;
 mod world;

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use quorate_api::meta::Meta;
 use quorate_api::names::{annotation, label};
 use quorate_api::upgrade::{Phase, Progress, Upgrade};
-use quorate_api::validation::{Failure, FailureKind, Inventory, Scope};
+use quorate_api::validation::{Failure, FailureKind, Group, Inventory, Scope};
 use serde_json::{Value, from_value, json};
 
 use super::upgrade::{fleet, subject, upgrade, version};
@@ -144,6 +145,42 @@ fn a_blocked_group_lets_another_by_which_counts_afresh() {
 }
 
 #[test]
+fn a_group_that_flaps_does_not_get_its_turn_back() {
+    let mut case = Case::new(33, [32; 2]);
+    case.fail("a");
+    case.at(0);
+    case.fail("");
+    assert_eq!(case.at(10), "look, confirm, x-b=v1.33.0, rest 4");
+}
+
+#[test]
+fn a_count_that_is_broken_off_again_and_again_times_out() {
+    let mut case = Case::new(33, [32; 2]);
+    let turns = [(0, "a"), (99, "b"), (100, "a")].map(|(time, sick)| {
+        case.fail(sick);
+        case.at(time)
+    });
+    assert_eq!(turns, ["look, watch 10", "look, watch 10", "look, watch 10, failed"]);
+}
+
+#[test]
+fn a_group_that_is_on_record_only_as_due_holds_no_other() {
+    let mut case = Case::new(33, [32; 2]);
+    case.record.written = from_value(json!([{"part": "MachineDeployment x-a", "version": version(32)}])).unwrap();
+    case.fail("a");
+    assert_eq!([0, 10].map(|time| case.at(time)), ["look, watch 10", "look, confirm, x-b=v1.33.0, rest 4"]);
+}
+
+#[test]
+fn a_topology_waits_for_every_group_that_it_will_roll() {
+    let mut case = Case::new(32, [32; 2]);
+    Arc::make_mut(&mut case.subject.cluster).spec.topology = from_value(json!({"version": version(32)})).unwrap();
+    case.inventory.groups.push(Group { scope: case.subject.groups[0].0.clone(), desired: 0, nodes: Vec::new() });
+    case.fail("a");
+    assert_eq!([0, 10].map(|time| case.at(time)), ["look, watch 10"; 2]);
+}
+
+#[test]
 fn a_cluster_that_has_timed_out_stays_failed_until_it_has_passed() {
     let mut case = Case::new(33, [32; 2]);
     case.fail("ab");
@@ -187,7 +224,7 @@ fn a_machine_that_lags_holds_the_next_version() {
 #[test]
 fn a_healthy_worker_goes_after_the_streak_and_a_sick_one_at_once() {
     let mut case = Case::rolling().machine("a1", 32, "hooked deleting");
-    assert_eq!([0, 10].map(|time| case.at(time)), ["look, watch 10", "look, release a1, rest 4"]);
+    assert_eq!([0, 10].map(|time| case.at(time)), ["look, watch 10", "look, confirm, release a1, rest 4"]);
 
     let mut case = case.machine("a2", 32, "").machine("a3", 33, "hooked").machine("b1", 32, "");
     assert_eq!(case.at(20), "release a3, hook a2, look, watch 10");
@@ -259,4 +296,15 @@ fn hooks_stay_only_in_a_rolling_group_of_a_cluster_that_we_drive() {
     assert_eq!(stays.collect::<Vec<_>>(), [true, false, false]);
     roster.started[0].2 = None;
     assert_eq!(roster.served(), [""; 0]);
+}
+
+#[test]
+fn a_turn_is_withdrawn_if_the_upgrade_or_the_cluster_has_changed() {
+    let case = Case::new(32, [32; 2]);
+    let (upgrade, cluster) = (&case.upgrade.metadata, &case.subject.cluster.metadata);
+    let holds = |upgrade: &Meta, cluster: &Meta| case.with_turn(0, |turn| turn.rests_on(upgrade, cluster));
+    assert!(holds(upgrade, &Meta { resource_version: "2".to_owned(), ..cluster.clone() }));
+    assert!(!holds(&Meta { generation: 2, ..upgrade.clone() }, cluster));
+    assert!(!holds(upgrade, &Meta { uid: "new".to_owned(), ..cluster.clone() }));
+    assert!(!holds(upgrade, &Meta { labels: [].into(), ..cluster.clone() }));
 }

@@ -107,8 +107,9 @@ impl Concern {
         // kubeadm cannot join a control plane of a newer minor.
         let is_starved = change.scope.group_name().is_some()
             && change.from.parse::<Version>().is_ok_and(|from| from.minor() < change.to.minor());
+        let of_topology = inventory.groups.iter().map(|group| &group.scope).filter(|_| change.scope == Scope::Cluster);
         Concern {
-            groups: previous.iter().chain([&change.scope]).cloned().collect(),
+            groups: previous.iter().chain([&change.scope]).chain(of_topology).cloned().collect(),
             going: inventory.machines.iter().filter(is_first).map(|machine| machine.name().to_owned()).collect(),
             starved: is_starved.then(|| change.scope.clone()),
         }

@@ -12,6 +12,7 @@ use quorate_api::condition::{Conditions, Reason, Verdict};
 use quorate_api::text;
 use quorate_api::upgrade::{Phase, Progress, QuorateUpgradeStatus, Upgrade, Written};
 use quorate_api::validation::Scope;
+use quorate_api::version::Version;
 
 pub use self::stage::{Change, Path, Stage, Subject};
 pub use self::turn::{Count, Decision, Need, Turn, Write};
@@ -64,6 +65,11 @@ impl<'a> Fleet<'a> {
         let status = &self.upgrade.status;
         let records: BTreeMap<&str, &Progress> =
             status.clusters.iter().map(|record| (record.name.as_str(), record)).collect();
+        // A record that is older than its cluster is that of an earlier one with the same name.
+        let record_of = |subject: &Subject| {
+            let created = subject.cluster.metadata.creation_timestamp;
+            records.get(subject.name()).filter(|record| created <= Some(record.since))
+        };
         let marks = status.finished.as_bytes().chunks(8).map(|mark| String::from_utf8_lossy(mark).into_owned());
         let mut roster = Roster {
             started: Vec::new(),
@@ -76,12 +82,14 @@ impl<'a> Fleet<'a> {
         let path = match Path::of(&self.upgrade.spec) {
             Ok(path) => path,
             Err(fault) => {
-                roster.started = self
-                    .subjects
-                    .iter()
-                    .filter_map(|it| Some((it, (*records.get(it.name())?).clone(), None)))
-                    .collect();
-                roster.waiting = self.subjects.iter().filter(|it| !records.contains_key(it.name())).collect();
+                for subject in self.subjects {
+                    let Some(&record) = record_of(subject) else {
+                        roster.waiting.push(subject);
+                        continue;
+                    };
+                    let stage = subject.group_roll().filter(|_| record.phase != Phase::SetBack);
+                    roster.started.push((subject, record.clone(), stage));
+                }
                 return Roster { validity: Verdict::no(Reason::InvalidPath, fault), ..roster };
             }
         };
@@ -90,11 +98,17 @@ impl<'a> Fleet<'a> {
         roster.finished.retain(|_| is_same_job);
         let (mut unfit, mut ready) = (Vec::new(), Vec::new());
         for subject in self.subjects {
-            let record = records.get(subject.name()).filter(|record| is_same_job || record.phase != Phase::SetBack);
+            let record = record_of(subject).filter(|record| is_same_job || record.phase != Phase::SetBack);
             let (stage, was_done) = (path.stage(subject), roster.finished.contains(&mark(subject)));
             let is_behind =
                 subject.scopes().any(|scope| subject.version_of(&scope).is_some_and(|own| own < path.target));
-            let is_on_its_way = matches!(&stage, Stage::Rolling(scope, version) if path.contains(version) && subject.is_between_versions(scope));
+            // Workers may have to catch up with a control plane that is still below the path.
+            let is_ours = |scope: &Scope, version: &Version| {
+                path.contains(version)
+                    || scope.group_name().is_some()
+                        && subject.version_of(&Scope::ControlPlane).as_ref() == Some(version)
+            };
+            let is_on_its_way = matches!(&stage, Stage::Rolling(scope, version) if is_ours(scope, version) && subject.is_between_versions());
             if was_done && !is_behind
                 || record.is_none()
                     && stage == Stage::AtTarget
@@ -109,9 +123,9 @@ impl<'a> Fleet<'a> {
                     Progress { phase: Phase::SetBack, message, ..self.record(subject, record.copied()) },
                     None,
                 ));
-            } else if let Some(record) = record {
+            } else if let Some(record) = record.and_then(|record| self.kept(subject, record, &stage, is_same_job)) {
                 let lack = self.missing_template(subject, &path).filter(|_| matches!(stage, Stage::Due(_)));
-                roster.started.push(resume(subject, (*record).clone(), lack.map_or(stage, Stage::Unfit)));
+                roster.started.push(resume(subject, record, lack.map_or(stage, Stage::Unfit)));
             } else if let Some(fault) = self.fault(subject, &path, &stage) {
                 unfit.push(format!("Cluster {}: {fault}", subject.name()));
                 roster.waiting.push(subject);
@@ -122,16 +136,26 @@ impl<'a> Fleet<'a> {
             }
         }
         roster.validity = self.validity(&unfit);
-        ready.sort_by_key(|(subject, _)| !self.is_canary(subject));
+        ready.sort_by_key(|(subject, _)| (!self.is_canary(subject), record_of(subject).is_none()));
         for (subject, stage) in ready {
             let can_start = !matches!(stage, Stage::Rolling(..)) && !subject.cluster.spec.paused;
             if can_start && self.obstacle(&roster, self.is_canary(subject)).is_none() {
-                roster.started.push((subject, self.record(subject, None), Some(stage)));
+                roster.started.push(resume(subject, self.record(subject, None), stage));
             } else {
                 roster.waiting.push(subject);
             }
         }
         roster
+    }
+
+    /// A cluster that was found rolling is seen through that roll, and must then queue like any other: it has no
+    /// version on record. So must one that would go to a new target ahead of the canaries.
+    fn kept(&self, subject: &Subject, stored: &Progress, stage: &Stage, is_same_job: bool) -> Option<Progress> {
+        let mut record = stored.clone();
+        if !is_same_job && self.upgrade.spec.canary.is_some() && !self.is_canary(subject) {
+            record.written.clear();
+        }
+        (!record.written.is_empty() || !matches!(stage, Stage::Due(_))).then_some(record)
     }
 
     fn record(&self, subject: &Subject, stored: Option<&Progress>) -> Progress {
@@ -206,7 +230,8 @@ impl<'a> Fleet<'a> {
     /// Why no further cluster may start.
     fn obstacle(&self, roster: &Roster, for_canary: bool) -> Option<(Reason, String)> {
         let spec = &self.upgrade.spec;
-        let under_way = roster.started.iter().filter(|(_, record, _)| record.phase != Phase::SetBack).count();
+        // One that was set back on its way goes on when that is undone, so it keeps its place.
+        let under_way = roster.started.iter().filter(|(subject, ..)| !roster.finished.contains(&mark(subject))).count();
         let mut unfinished = roster.started.iter().map(|(subject, ..)| *subject).chain(roster.waiting.iter().copied());
         if !roster.validity.is_true() {
             Some((Reason::Halted, format!("No cluster is started: {}", roster.validity.message)))
@@ -214,14 +239,9 @@ impl<'a> Fleet<'a> {
             Some((Reason::Paused, "spec.paused to be false".to_owned()))
         } else if roster.failed() >= spec.max_failed as usize {
             Some((Reason::Halted, format!("failed clusters to recover, since spec.maxFailed is {}", spec.max_failed)))
-        } else if self
-            .subjects
-            .iter()
-            .filter_map(|it| it.control_plane.as_ref())
-            .any(|it| it.status.observed_generation.is_none())
-        {
+        } else if self.subjects.iter().any(Subject::lacks_status) {
             // As after a move: any of them may turn out to be rolling.
-            Some((Reason::InProgress, "every control plane to have a status".to_owned()))
+            Some((Reason::InProgress, "every control plane and worker group to have a status".to_owned()))
         } else if !for_canary && unfinished.any(|subject| self.is_canary(subject)) {
             Some((Reason::InProgress, "the canaries".to_owned()))
         } else {
@@ -265,7 +285,7 @@ impl<'a> Fleet<'a> {
 }
 
 /// We never fight: a cluster on which any version of ours has been taken back is left alone until it is restored.
-fn resume(subject: &Subject, record: Progress, stage: Stage) -> (&Subject, Progress, Option<Stage>) {
+fn resume(subject: &Subject, mut record: Progress, stage: Stage) -> (&Subject, Progress, Option<Stage>) {
     let undone = subject.scopes().find_map(|scope| {
         let written = record.written.iter().find(|written| written.part == scope.to_string())?;
         let now = subject.version_of(&scope).filter(|now| written.version.parse().is_ok_and(|ours| *now < ours))?;
@@ -273,8 +293,35 @@ fn resume(subject: &Subject, record: Progress, stage: Stage) -> (&Subject, Progr
     });
     match (undone, stage) {
         (Some(message), _) => (subject, Progress { phase: Phase::SetBack, message, ..record }, None),
-        (None, Stage::Unfit(message)) => (subject, Progress { phase: Phase::Failed, message, ..record }, None),
-        (None, stage) => (subject, record, Some(stage)),
+        (None, Stage::Unfit(message)) => match subject.group_roll() {
+            None => (subject, Progress { phase: Phase::Failed, message, ..record }, None),
+            roll => (subject, record, roll),
+        },
+        (None, stage) => {
+            note_versions(&mut record, subject, &stage);
+            (subject, record, Some(stage))
+        }
+    }
+}
+
+/// A part's version is on record before we raise it, so a write is known later even if its reply or our status was not.
+fn note_versions(record: &mut Progress, subject: &Subject, stage: &Stage) {
+    let on_record = |record: &Progress, scope: &Scope| {
+        let part = scope.to_string();
+        record.written.iter().find(|written| written.part == part)?.version.parse::<Version>().ok()
+    };
+    for scope in subject.scopes() {
+        if let Some((_, now)) =
+            on_record(record, &scope).zip(subject.version_of(&scope)).filter(|(then, now)| then < now)
+        {
+            note_raised(record, &scope, &now);
+        }
+    }
+    let Stage::Due(changes) = stage else { return };
+    for change in changes {
+        if on_record(record, &change.scope).is_none() {
+            record.written.insert(0, Written { part: change.scope.to_string(), version: change.from.clone() });
+        }
     }
 }
 
@@ -289,7 +336,10 @@ impl<'a> Roster<'a> {
     /// The MachineDeployments whose hooks we answer for. Any other hook of ours must go.
     pub fn served(&self) -> Vec<String> {
         let driven = self.started.iter().filter(|(_, _, stage)| stage.is_some());
-        driven.flat_map(|(subject, ..)| subject.rolling_groups()).map(str::to_owned).collect()
+        // Any of these may turn out to be in the middle of a roll of ours.
+        let unknown = self.waiting.iter().filter(|subject| subject.lacks_status());
+        let subjects = driven.map(|(subject, ..)| subject).chain(unknown);
+        subjects.flat_map(|subject| subject.rolling_groups()).map(str::to_owned).collect()
     }
 
     fn failed(&self) -> usize {
@@ -320,9 +370,13 @@ fn note_pause(record: &mut Progress, whose: &str, now: Timestamp) {
 }
 
 pub fn note_written(record: &mut Progress, change: &Change) {
-    let part = change.scope.to_string();
+    note_raised(record, &change.scope, &change.to);
+}
+
+fn note_raised(record: &mut Progress, scope: &Scope, version: &Version) {
+    let part = scope.to_string();
     record.written.retain(|written| written.part != part);
-    record.written.push(Written { part, version: change.to.to_string() });
+    record.written.push(Written { part, version: version.to_string() });
 }
 
 /// The parts that were rolled last, which must be sound before anything follows. A topology rolls them all.
@@ -330,6 +384,9 @@ fn previous(subject: &Subject, record: &Progress) -> Vec<Scope> {
     match subject.scopes().find(|scope| record.written.last().is_some_and(|written| written.part == scope.to_string()))
     {
         Some(Scope::Cluster) => subject.scopes().collect(),
-        last => Vec::from_iter(last),
+        // A group that is behind is on record only because it is due.
+        last => {
+            Vec::from_iter(last.filter(|last| subject.version_of(last) >= subject.version_of(&Scope::ControlPlane)))
+        }
     }
 }

@@ -209,14 +209,16 @@ impl Subject {
         names.into_iter().any(|name| self.takes_hooks(&Scope::MachineDeployment(name)))
     }
 
-    /// Whether that part still runs a version below the one that its spec asks for.
-    pub(super) fn is_between_versions(&self, scope: &Scope) -> bool {
-        let running = match scope {
-            Scope::Cluster | Scope::ControlPlane => self.control_plane.as_ref().map(|it| &it.status.versions),
-            group => self.group(group).map(|it| &it.status.versions),
+    /// Whether some part still runs a version below the one that is asked of it. The one that a stage names may be empty.
+    pub(super) fn is_between_versions(&self) -> bool {
+        let topology = self.version_of(&Scope::Cluster);
+        let lags = |scope: &Scope, running: &[VersionCount], follows_topology: bool| {
+            let Some(own) = self.version_of(scope) else { return false };
+            let is_due = follows_topology && topology.as_ref().is_some_and(|topology| own < *topology);
+            is_due || (!running.is_empty() && !all_run(running, &own))
         };
-        let wanted = self.version_of(&Scope::Cluster).or_else(|| self.version_of(scope));
-        running.zip(wanted).is_some_and(|(running, wanted)| !running.is_empty() && !all_run(running, &wanted))
+        self.control_plane.as_ref().is_some_and(|it| lags(&Scope::ControlPlane, &it.status.versions, true))
+            || self.groups.iter().any(|(scope, it)| lags(scope, &it.status.versions, !is_ours_to_move(it, true)))
     }
 
     /// Whether it is a MachineDeployment that we, and no topology, see through its rolls.
@@ -228,10 +230,26 @@ impl Subject {
 
     /// The MachineDeployments that are in the middle of a roll.
     pub fn rolling_groups(&self) -> impl Iterator<Item = &str> {
-        let is_rolling = |(scope, group): &&(Scope, Arc<WorkerGroup>)| {
-            self.takes_hooks(scope) && self.version_of(scope).is_some_and(|own| !has_rolled(group, &own))
-        };
-        self.groups.iter().filter(is_rolling).filter_map(|(scope, _)| scope.group_name())
+        self.hooked_rolls().filter_map(|(scope, _)| scope.group_name())
+    }
+
+    /// The first of those. It needs no path, so a bad edit of the path lets no worker go without validation.
+    pub(super) fn group_roll(&self) -> Option<Stage> {
+        self.hooked_rolls().next().map(|(scope, version)| Stage::Rolling(scope.clone(), version))
+    }
+
+    fn hooked_rolls(&self) -> impl Iterator<Item = (&Scope, Version)> {
+        self.groups
+            .iter()
+            .filter(|(scope, _)| self.takes_hooks(scope))
+            .filter_map(|(scope, group)| Some((scope, self.version_of(scope).filter(|own| !has_rolled(group, own))?)))
+    }
+
+    /// Whether some part has yet to say what it runs, as after a move.
+    pub(super) fn lacks_status(&self) -> bool {
+        let is_blank = |group: &WorkerGroup| group.status.observed_generation == 0 && group.status.versions.is_empty();
+        self.control_plane.as_ref().is_some_and(|it| it.status.observed_generation.is_none())
+            || self.groups.iter().any(|(_, group)| is_blank(group))
     }
 
     pub fn scopes(&self) -> impl Iterator<Item = Scope> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use quorate_api::cluster_api::Machine;
 use quorate_api::condition::{Condition, ControlPlaneCondition, Status};
+use quorate_api::meta::Meta;
 use quorate_api::upgrade::{Phase, Progress, Upgrade};
 use quorate_api::validation::{Failure, Inventory, Scope, Streak};
 use quorate_api::version::Version;
@@ -48,7 +49,8 @@ pub enum Need {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Write {
-    /// Reads the QuorateUpgrade without the cache. If it has changed, the turn is [`Turn::withdrawn`].
+    /// Reads the QuorateUpgrade and the Cluster without the cache. Unless [`Turn::rests_on`] them, the turn is
+    /// [`Turn::withdrawn`].
     Confirm,
     Hook(Arc<Machine>),
     Release(Arc<Machine>),
@@ -79,6 +81,12 @@ impl Turn<'_> {
             Stage::AtTarget => self.take_step(&[]),
             Stage::Unfit(_) => Ok(self.withdrawn()),
         }
+    }
+
+    /// Whether these have the spec and the labels that the turn was decided for.
+    pub fn rests_on(&self, upgrade: &Meta, cluster: &Meta) -> bool {
+        let is_same = |a: &Meta, b: &Meta| (&a.uid, a.generation, &a.labels) == (&b.uid, b.generation, &b.labels);
+        is_same(upgrade, &self.upgrade.metadata) && is_same(cluster, &self.subject.cluster.metadata)
     }
 
     /// Nothing has come of the turn.
@@ -134,8 +142,10 @@ impl Turn<'_> {
     /// The wait for validation. `None` if it has passed.
     fn hold(&self, failures: &[Failure], concern: Concern, stage: String, soak: u32) -> Option<Decision> {
         let settings = &self.upgrade.spec.validation;
-        let streak = self.count.filter(|(same, _)| *same == concern).map(|(_, streak)| *streak);
-        let (outcome, streak) = gate::judge(failures, &concern, streak.unwrap_or_default(), settings, soak, self.now);
+        let patience = settings.timeout_seconds.saturating_add(soak);
+        let streak_before = self.count.filter(|(same, _)| *same == concern).map(|(_, streak)| *streak);
+        let (outcome, streak) =
+            gate::judge(failures, &concern, streak_before.unwrap_or_default(), settings, soak, self.now);
         let interval = Duration::from_secs(settings.interval_seconds.into()).max(LOOK_PERIOD);
         let (look_in, message, timeout) = match outcome {
             Outcome::Passed => return None,
@@ -143,9 +153,11 @@ impl Turn<'_> {
                 let left = Duration::try_from(self.now.duration_until(until)).unwrap_or_default();
                 // It stays failed until it has passed, or a flapping cluster would let others start.
                 let has_failed = self.record.phase == Phase::Failed && self.record.stage == stage;
-                (left.min(interval), message, has_failed.then_some(0))
+                // A Node that flaps can change what counts with every look, and so never fail one.
+                let was_broken_off = self.count.is_some() && streak_before.is_none();
+                (left.min(interval), message, has_failed.then_some(0).or(was_broken_off.then_some(patience)))
             }
-            Outcome::Failing(message) => (interval, message, Some(settings.timeout_seconds.saturating_add(soak))),
+            Outcome::Failing(message) => (interval, message, Some(patience)),
         };
         Some(Decision { count: Some((concern, streak)), look_in, ..self.wait(stage, &message, timeout) })
     }
@@ -162,10 +174,12 @@ impl Turn<'_> {
         let failures = self.failures.ok_or_else(|| Need::Failures { writes: Vec::new(), of: inventory.clone() })?;
         let previous = previous(self.subject, self.record);
         let concern = |change| Concern::for_change(change, &previous, inventory);
-        // A group that is blocked lets the others go first.
-        let Some(change) =
-            changes.iter().min_by_key(|change| failures.iter().any(|failure| concern(change).blocked_by(failure)))
-        else {
+        // A group that is blocked lets another go first, and does not get its turn back by recovering: it may flap.
+        let rank = |concern: Concern| {
+            let is_counted = self.count.is_some_and(|(counted, _)| *counted == concern);
+            (failures.iter().any(|failure| concern.blocked_by(failure)), !is_counted)
+        };
+        let Some(change) = changes.iter().min_by_key(|change| rank(concern(change))) else {
             // A canary must be sound in every part, and so must a cluster whose last step we do not know.
             let groups =
                 if self.soak.is_some() || previous.is_empty() { self.subject.scopes().collect() } else { previous };
@@ -211,7 +225,7 @@ impl Turn<'_> {
             self.failures.ok_or_else(|| Need::Failures { writes, of: gate::with_held_staying(inventory) })?;
         let stage = format!("validation before Machine {} is drained", next.name());
         Ok(self.hold(failures, Concern::for_drain(next, version, inventory), stage, 0).unwrap_or_else(|| Decision {
-            writes: vec![Write::Release(next.clone())],
+            writes: vec![Write::Confirm, Write::Release(next.clone())],
             ..self.rest(format!("Machine {} to go", next.name()), "", None)
         }))
     }
