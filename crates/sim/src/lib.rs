@@ -11,6 +11,7 @@
 
 pub mod brain;
 pub mod check;
+pub mod fleet;
 pub mod replay;
 pub mod rules;
 pub mod scenario;

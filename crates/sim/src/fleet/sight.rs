@@ -1,0 +1,64 @@
+//! What a look at a cluster shows.
+
+use quorate_api::control_plane::Validation;
+use quorate_api::validation::{self, Failure, Inventory};
+use quorate_workload_cluster::validation::{SickPod, Sighting, validate};
+
+use super::setup::{Kind, flag};
+use super::site::{Ailment, Site};
+
+/// The watches of one cluster's Nodes and pods.
+pub struct Survey {
+    /// Its credentials fit no other cluster of that name.
+    uid: String,
+    last_look: i64,
+}
+
+impl Site {
+    pub fn inventory(&self) -> Inventory {
+        let groups = self.groups.iter().map(|group| validation::Group {
+            scope: group.scope(),
+            desired: group.replicas,
+            nodes: group.object.status.node_refs.iter().map(|node| node.name.clone()).collect(),
+        });
+        let hosts = self.groups.iter().filter(|group| group.kind != Kind::Pool).flat_map(|group| &group.hosts);
+        Inventory { groups: groups.collect(), machines: hosts.map(|host| host.object.clone()).collect() }
+    }
+}
+
+impl Survey {
+    pub fn start(site: &Site, now: i64) -> Survey {
+        Survey { uid: site.cluster.metadata.uid.clone(), last_look: now }
+    }
+
+    /// What is wrong now, and what has come and gone since the last look.
+    pub fn failures(&mut self, site: &Site, inventory: &Inventory, settings: &Validation, now: i64) -> Vec<Failure> {
+        let last_look = std::mem::replace(&mut self.last_look, now);
+        let shows = |ailment: &Ailment| ailment.is_on || ailment.began > last_look;
+        if shows(&site.link) || self.uid != site.cluster.metadata.uid {
+            return validate(inventory, Err("no answer"), &settings.ignore);
+        }
+        let mut seen = Sighting::default();
+        let mut sick = |name: String, node: Option<&str>, label| {
+            let (is_cluster_critical, node) = (node.is_none(), node.map(str::to_owned));
+            let pod = SickPod { is_cluster_critical, node, labels: flag(label), trouble: "is pending" };
+            seen.sick_pods.insert(("kube-system".to_owned(), name), pod);
+        };
+        for (ailment, name) in [(&site.pod, "dns"), (&site.known_pod, "known")] {
+            if shows(ailment) {
+                sick(name.to_owned(), None, name);
+            }
+        }
+        for host in site.groups.iter().flat_map(|group| &group.hosts).filter(|host| host.has_joined) {
+            if shows(&host.pod) {
+                sick(format!("cni-{}", host.name()), Some(host.name()), "cni");
+            }
+            seen.nodes.insert(host.name().to_owned(), !shows(&host.node));
+        }
+        for host in site.groups[0].hosts.iter().filter(|host| host.has_joined) {
+            let pods = ["kube-apiserver-", "kube-controller-manager-", "kube-scheduler-"];
+            seen.static_pods.extend(pods.map(|pod| [pod, host.name()].concat()));
+        }
+        validate(inventory, Ok(&seen), &settings.ignore)
+    }
+}
