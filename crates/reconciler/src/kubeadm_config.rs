@@ -139,6 +139,14 @@ mod tests {
     }
 
     #[test]
+    fn a_setting_that_has_left_the_spec_goes_unless_it_is_kubeadms_default() {
+        for (stored, expected) in [("RSA-2048", json!("RSA-2048")), ("ECDSA-P256", Value::Null)] {
+            let updated = update(&json!({"encryptionAlgorithm": stored}), &json!({}), "v1.34.3");
+            assert_eq!(updated["encryptionAlgorithm"], expected);
+        }
+    }
+
+    #[test]
     fn before_1_31_flags_are_a_map_and_newer_fields_are_left_out() {
         let settings = json!({
             "etcd": {"local": {"extraArgs": [{"name": "a", "value": "1"}], "extraEnvs": [{"name": "E"}]}},

@@ -55,7 +55,11 @@ pub fn replay(history: &str) -> Result<Tally> {
     if let Some(line) = waiting.front() {
         let (machine, cluster) = (line.machine.as_deref().unwrap_or_default(), cluster_of(&mut clusters, line));
         let state = cluster.slot_of(machine).map(|at| cluster.world.slot(at).host);
-        bail!("line {}: the model does not allow {} of {machine}, whose host it has as {state:?}", line.number, line.event);
+        bail!(
+            "line {}: the model does not allow {} of {machine}, whose host it has as {state:?}",
+            line.number,
+            line.event
+        );
     }
     tally.retain(|event, _| !matches!(event.as_str(), "upset" | "fault" | "fault-cleared"));
     Ok(tally)
@@ -65,7 +69,9 @@ pub fn replay(history: &str) -> Result<Tally> {
 fn delay_faults(lines: &mut Vec<Line>) {
     let is_brief = |line: &Line| {
         let later = lines.iter().filter(|other| (line.at..line.at + FAULT_DELAY).contains(&other.at));
-        later.into_iter().any(|it| it.event == "fault-cleared" && (&it.machine, &it.fault) == (&line.machine, &line.fault))
+        later
+            .into_iter()
+            .any(|it| it.event == "fault-cleared" && (&it.machine, &it.fault) == (&line.machine, &line.fault))
     };
     let brief: Vec<usize> = lines.iter().filter(|it| it.event == "fault" && is_brief(it)).map(|it| it.number).collect();
     lines.retain(|line| !brief.contains(&line.number));
@@ -78,7 +84,8 @@ fn cluster_of<'a>(clusters: &'a mut BTreeMap<String, Cluster>, line: &Line) -> &
     let name = line.machine.as_deref().and_then(|name| name.rsplit_once('-')).map_or("", |(cluster, _)| cluster);
     clusters.entry(name.to_owned()).or_insert_with(|| {
         let mut world = World::new(Spec::default(), Grain::Fine);
-        (world.books.authorities, world.books.kubeconfig, world.books.status.initialized) = (ALL_AUTHORITIES, true, true);
+        (world.books.authorities, world.books.kubeconfig, world.books.status.initialized) =
+            (ALL_AUTHORITIES, true, true);
         Cluster { world, labels: BTreeMap::new() }
     })
 }

@@ -46,7 +46,9 @@ impl Simulator {
 
     /// The history as a script. If it has a finding, without the moves that are not needed for that.
     pub fn tell(&mut self, history: &History) -> String {
-        let Ok(start) = self.start(history.setting) else { return format!("{}\n= It never settles\n", history.setting) };
+        let Ok(start) = self.start(history.setting) else {
+            return format!("{}\n= It never settles\n", history.setting);
+        };
         let mut story = Story { brain: &mut self.brain, world: start.clone(), text: None };
         let mut lines = Vec::new();
         for chosen in &history.moves {
@@ -112,7 +114,9 @@ impl Run<'_> {
         if self.dice.u8(..10) < if is_first { 7 } else { 3 } {
             let (replicas, may_end) = (world.books.spec.replicas, self.dice.u8(..8) == 0);
             let sizes = [replicas.max(3) - 2, replicas.min(5) + 2];
-            world.edits(&sizes, |edit| open.extend((may_end || edit != Edit::DeleteControlPlane).then_some(Move::Edit(edit))));
+            world.edits(&sizes, |edit| {
+                open.extend((may_end || edit != Edit::DeleteControlPlane).then_some(Move::Edit(edit)))
+            });
         } else {
             self.story.brain.fault_moves(world, &mut open);
             // There are many ways for a host to fail, which would crowd out the controller's own faults.

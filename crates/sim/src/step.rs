@@ -49,7 +49,8 @@ impl Brain {
         moves.optional.clear();
         moves.optional.extend(world.late.is_some().then_some(Move::Land));
         let look = matches!(world.pass, Pass::Idle).then(|| world.look());
-        let decision = look.as_ref().filter(|_| world.books.spec.life != Life::Gone).map(|look| self.decide(world, look));
+        let decision =
+            look.as_ref().filter(|_| world.books.spec.life != Life::Gone).map(|look| self.decide(world, look));
         match &decision {
             _ if look.is_none() => moves.bound.push(Move::Proceed),
             Some(decision) if has_effect(world, decision) => moves.bound.push(Move::Pass),

@@ -3,6 +3,8 @@
 mod corefile;
 mod image;
 
+use std::cmp::Ordering;
+
 use quorate_api::addons::{Addon, AddonState};
 use quorate_api::condition::{Reason, Status, Verdict};
 use quorate_api::health::KubeadmConfigMap;
@@ -189,11 +191,10 @@ fn migration(stored: &Stored, from: &str, to: &str) -> Result<Option<Write>, Str
     let release =
         |tag: &str| image::release(tag).ok_or_else(|| format!("the tag {:?} is no version", text::printable(tag, 60)));
     let (old, new) = (release(from)?, release(to)?);
-    if old == new {
-        return Ok(None);
-    }
-    if new < old {
-        return Err(format!("dns.imageTag {to} is older than the {from} that runs"));
+    match new.cmp(&old) {
+        Ordering::Less => return Err(format!("dns.imageTag {to} is older than the {from} that runs")),
+        Ordering::Equal => return Ok(None),
+        Ordering::Greater => {}
     }
     if let Some((_, tag)) = [(old, from), (new, to)].into_iter().find(|(release, _)| !corefile::is_covered(*release)) {
         return Err(format!("no migration rule covers {tag}"));

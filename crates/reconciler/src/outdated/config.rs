@@ -55,7 +55,11 @@ impl<'a> ConfigStandard<'a> {
     }
 
     fn wanted(&self, form: Form) -> &Wanted {
-        if form == Form::Init { &self.init } else { &self.join }.get_or_init(|| {
+        let cell = match form {
+            Form::Init => &self.init,
+            Form::Join => &self.join,
+        };
+        cell.get_or_init(|| {
             let written = normalise(&desired::kubeadm_spec(&self.objects.control_plane.spec, form), form);
             let defaulted = self.accepted(form).map_or_else(|| written.clone(), |spec| normalise(spec, form));
             Wanted { written, defaulted }

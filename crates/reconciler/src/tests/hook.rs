@@ -172,7 +172,7 @@ fn a_first_machine_with_bootstrap_data_is_held_if_the_status_may_have_been_lost(
 #[test]
 fn leadership_passes_over_a_machine_that_is_leaving_or_outdated() {
     let five = || World::settled("a1 b1 c1 a2 b2").deleted("a1").later(1);
-    assert_eq!(five().deleted("b2").writes()[0], "move etcd's leadership from a1 to 4");
+    assert_eq!(five().deleted("b2").later(20).writes()[0], "move etcd's leadership from a1 to 4");
     let newest_outdated = five().change(|world| world.machine("b2").spec.version = Some("v1.33.0".to_owned()));
     assert_eq!(newest_outdated.writes()[0], "move etcd's leadership from a1 to 4");
 }

@@ -176,3 +176,11 @@ fn a_value_is_shown_unless_it_is_a_whole_list_or_a_url_with_a_login() {
     }
     assert_eq!(differences(&edited(&json!({"ntp": 1}), &json!({"ntp": [1]})), "b1"), ["ntp: 1 -> (changed)"]);
 }
+
+#[test]
+fn a_list_that_the_server_adds_is_no_difference_when_its_items_gain_a_field() {
+    let mut world = edited(&json!({"future": [{"path": "/a"}]}), &json!({}));
+    let DryRun::Accepted { join, .. } = &mut world.objects.dry_run else { panic!() };
+    patch(Arc::make_mut(join), &json!({"future": [{"path": "/a", "mode": "auto"}]}));
+    assert_eq!(differences(&world, "b1"), [""; 0]);
+}

@@ -264,3 +264,9 @@ fn a_mark_says_whether_the_machine_is_going_or_cannot_go() {
     let (spent, name) = World::settled("a1 b1 c1").edit(limits).dead("a1").replaced_in_vain("a1");
     assert_eq!(spent.owner_remediated(&name), "CannotBeRemediated");
 }
+
+#[test]
+fn no_machine_is_deleted_while_too_few_voters_work_to_remove_its_member() {
+    let world = World::settled("a1 b1 c1").dead("a1").etcd_down("b1");
+    world.expect("RemediationBlocked", "Removing Machine a1 could leave 1 of 3");
+}

@@ -264,3 +264,17 @@ fn a_leftover_of_another_name_or_template_is_not_used() {
     let larger = json!({"machineTemplate": {"spec": {"infrastructureRef": {"name": "large"}}}});
     assert_eq!(world.parts(&name, Form::Join).edit(larger).writes(), [format!("delete Host {name}")]);
 }
+
+#[test]
+fn a_leftover_that_is_being_deleted_is_waited_for_and_not_used() {
+    let world = replicas(three(), 5);
+    let name = world.next_name();
+    let going = |world: &mut World| world.config(&name).metadata.deletion_timestamp = Some(world.now);
+    world.parts(&name, Form::Join).change(going).expect("LeftoverDeleting", &name);
+}
+
+#[test]
+fn a_machine_that_waits_for_its_bootstrap_data_is_left_to_boot() {
+    let world = replicas(three(), 5).booting("a2", None);
+    world.change(|world| world.machine("a2").spec.bootstrap.data_secret_name = None).expect("MachineJoining", "a2");
+}

@@ -226,3 +226,16 @@ fn a_refusal_and_a_kind_that_is_no_template_make_the_spec_invalid() {
         .edit(json!({"machineTemplate": {"spec": {"infrastructureRef": {"kind": "Host"}}}}))
         .expect("SpecNotValid", "name a HostTemplate");
 }
+
+#[test]
+fn a_kubeadm_config_shows_a_start_unless_only_a_machine_that_was_let_go_could_have_made_it() {
+    let is_started = |world: World| world.situation().latched_status().is_initialized();
+    let unbooted = |world: World| {
+        world.booting("b1", None).change(|world| world.machine("b1").spec.bootstrap.data_secret_name = None)
+    };
+    let (first, let_go) = (|| World::empty(3).with("a1"), || World::empty(3).with("a1").deleted("a1").released("a1"));
+    let started =
+        [first().deleted("a1"), first().released("a1"), let_go().booting("b1", None), unbooted(first().gone("a1"))];
+    assert_eq!(started.map(is_started), [true; 4]);
+    assert_eq!([first().gone("a1"), let_go(), unbooted(let_go())].map(is_started), [false; 3]);
+}

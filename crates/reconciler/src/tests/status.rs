@@ -120,7 +120,7 @@ fn figures_give_the_wait_the_margin_and_the_member_nearest_its_own_quota() {
         .edit(serde_json::json!({"replicas": 3, "kubeadmConfigSpec": {"clusterConfiguration": quota}}))
         .with("c1")
         .etcd_down("a1");
-    for (node, size) in [("b1", 5000), ("c1", 900)] {
+    for (node, size) in [("b1", 5000), ("c1", 900), ("d1", 800)] {
         world.health.etcd_storage.insert(node.to_owned(), Storage { size, quota: None });
     }
     let figures = world.situation().figures(&world.plan(), &world.publication());

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use quorate_api::cluster_api::WorkerGroup;
 use quorate_api::upgrade::{Phase, Upgrade};
 use quorate_api::validation::Scope;
 use serde_json::{Value, from_value, json};
@@ -55,6 +56,7 @@ fn steps(upgrade: &Upgrade, mut minors: [u32; 3]) -> String {
             .unwrap();
         minors[part] = changes[0].to.minor().1.try_into().unwrap();
         assert!(minors[1..].iter().all(|worker| (0..=3).contains(&(minors[0] - worker))), "{minors:?}");
+        assert!(steps.len() < 20, "it goes round in circles: {steps:?}");
         steps.push(format!("{}{}", ["c", "a", "b"][part], minors[part]));
     }
     steps.join(" ")
@@ -132,6 +134,7 @@ fn a_cluster_that_is_set_back_is_left_alone_whether_or_not_it_was_done() {
     for upgrade in [under_way, done] {
         let roster = fleet(&upgrade, &old).roster();
         assert_eq!((roster.started[0].1.phase, &roster.started[0].2), (Phase::SetBack, &None));
+        assert!(roster.started[0].1.message.ends_with("is left alone"));
     }
 }
 
@@ -253,8 +256,7 @@ fn the_status_counts_the_clusters_and_says_what_the_rest_wait_for() {
     assert!(complete(&upgrade, &subjects).starts_with("[1, 0, 1, 1] Halted"));
     upgrade.spec.path.clear();
     assert!(
-        complete(&upgrade, &subjects[1..])
-            .starts_with("[0, 0, 1, 1] Halted: No cluster is started: spec.path is empty")
+        complete(&upgrade, &subjects).starts_with("[0, 0, 2, 1] Halted: No cluster is started: spec.path is empty")
     );
 }
 
@@ -290,6 +292,7 @@ fn a_cluster_is_left_to_a_rival_that_has_started_it_unless_it_was_set_back() {
     rival.metadata.name = "younger".to_owned();
     rival.status = fleet(&rival, &subjects).status(&fleet(&rival, &subjects).roster());
     assert_eq!(ours_with(&rival), "");
+    assert_eq!(started(&Fleet { rivals: vec![&rival], ..fleet(&ours, &[subject("w", 32, [32; 2])]) }), "w");
     rival.status.clusters[0].phase = Phase::SetBack;
     assert_eq!(ours_with(&rival), "x");
 
@@ -352,6 +355,11 @@ fn a_topologys_own_groups_are_waited_for_and_others_are_moved() {
     assert!(matches!(stage(&subject), Stage::Due(changes) if changes.len() == 2 && changes[0].from == version(32)));
     Arc::make_mut(&mut subject.cluster).spec.topology = from_value(json!({"version": version(33)})).unwrap();
     assert_eq!(stage(&subject), Stage::Rolling(subject.groups[0].0.clone(), version(33).parse().unwrap()));
+    subject.groups[0].1 = Arc::new(WorkerGroup {
+        metadata: subject.groups[0].1.metadata.clone(),
+        ..WorkerGroup::clone(&self::subject("x", 33, [33; 2]).groups[0].1)
+    });
+    assert!(matches!(stage(&subject), Stage::Due(changes) if changes.len() == 1));
     Arc::make_mut(&mut subject.cluster).spec.topology = from_value(json!({"version": version(32)})).unwrap();
     assert!(matches!(
         Path::of(&upgrade(&[33], &json!({})).spec).unwrap().stage(&subject),
@@ -370,4 +378,28 @@ fn a_part_needs_the_templates_only_of_versions_above_its_own() {
     assert_eq!(names(&subject), ["w32", "w33", "w33", "c33"]);
     Arc::make_mut(&mut subject.cluster).spec.topology = from_value(json!({"version": version(32)})).unwrap();
     assert_eq!(names(&subject), ["w32", "w33", "w33"]);
+}
+
+#[test]
+fn a_canary_that_has_finished_is_not_taken_up_again() {
+    let (subjects, mut upgrade) =
+        ([subject("x", 33, [33; 2])], upgrade(&[33], &json!({"canary": {"clusterSelector": {}}})));
+    let mut roster = fleet(&upgrade, &subjects).roster();
+    roster.finish(&subjects[0]);
+    upgrade.status = fleet(&upgrade, &subjects).status(&roster);
+    assert!(complete(&upgrade, &subjects).starts_with("[1, 0, 0, 0] Complete"));
+}
+
+#[test]
+fn a_started_cluster_fails_when_the_path_no_longer_fits_it() {
+    let (old, mut upgrade) = ([subject("x", 32, [32; 2])], upgrade(&[33], &json!({})));
+    upgrade.status = fleet(&upgrade, &old).status(&fleet(&upgrade, &old).roster());
+    let ahead = [subject("x", 34, [32; 2])];
+    let (_, record, stage) = &fleet(&upgrade, &ahead).roster().started[0];
+    assert!(record.phase == Phase::Failed && record.message.contains("a downgrade") && stage.is_none(), "{record:?}");
+}
+
+#[test]
+fn workers_do_not_follow_to_a_version_that_is_not_on_the_path() {
+    assert_eq!(steps(&upgrade(&[33], &json!({})), [32, 31, 31]), "c33 a33 b33");
 }

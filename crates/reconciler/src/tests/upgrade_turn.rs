@@ -308,3 +308,17 @@ fn a_turn_is_withdrawn_if_the_upgrade_or_the_cluster_has_changed() {
     assert!(!holds(upgrade, &Meta { uid: "new".to_owned(), ..cluster.clone() }));
     assert!(!holds(upgrade, &Meta { labels: [].into(), ..cluster.clone() }));
 }
+
+#[test]
+fn a_sick_machine_holds_its_groups_step_unless_it_is_marked_to_go_first() {
+    for (name, is_marked, passes) in [("a1", true, true), ("a1", false, false), ("b1", true, false)] {
+        let mut case = Case::new(33, [32, 33]).machine(name, if name == "a1" { 32 } else { 33 }, "");
+        let mark = is_marked.then(|| (annotation::DELETE_MACHINE.to_owned(), String::new()));
+        Arc::make_mut(&mut case.inventory.machines[0]).metadata.annotations.extend(mark);
+        case.fail("a");
+        case.failures[0].machine = Some(name.to_owned());
+        case.at(0);
+        assert_eq!(case.at(10).contains("x-a=v1.33.0"), passes, "{name} {is_marked}");
+        assert_eq!(case.record.message.ends_with("mend or delete a broken one"), !passes);
+    }
+}

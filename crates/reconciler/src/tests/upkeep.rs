@@ -67,12 +67,12 @@ fn an_expiry_is_recorded_once_and_replaces_a_machine_when_it_is_near() {
 
 #[test]
 fn only_our_own_kubeconfig_is_renewed_and_only_in_its_second_half() {
-    for (days, is_ours, reason) in
-        [(183, true, "Settled"), (182, true, "RenewKubeconfig"), (-1, true, "RenewKubeconfig"), (1, false, "Settled")]
+    for (hours, is_ours, reason) in
+        [(4380, true, "Settled"), (4379, true, "RenewKubeconfig"), (-1, true, "RenewKubeconfig"), (1, false, "Settled")]
     {
         let mut world = World::settled("a1");
         let secret = world.objects.secrets.get_mut(&SecretKind::Kubeconfig).unwrap();
-        (secret.expires, secret.managed) = (Some(world.now + SignedDuration::from_hours(24 * days)), is_ours);
+        (secret.expires, secret.managed) = (Some(world.now + SignedDuration::from_hours(hours)), is_ours);
         secret.metadata.owner_references.retain(|_| is_ours);
         world.expect(reason, "");
     }
@@ -154,4 +154,11 @@ fn an_infra_machine_loses_a_label_only_if_its_template_is_known_to_lack_it() {
     assert_eq!(patches(&world), [json!({"metadata": {"labels": {"old": null}}, "spec": {}})]);
     let larger = json!({"machineTemplate": {"spec": {"infrastructureRef": {"name": "large"}}}});
     world.edit(larger).etcd_down("a1").expect("MachineNotHealthy", "");
+}
+
+#[test]
+fn a_taint_of_the_same_key_and_effect_is_changed_and_not_added() {
+    let mut world = World::settled("a1").edit(json!({"machineTemplate": {"spec": {"taints": [taint("k")]}}}));
+    world.machine("a1").spec.taints = vec![json!({"key": "k", "effect": "NoSchedule", "value": "old"})];
+    assert_eq!(patches(&world), [json!({"metadata": {}, "spec": {"taints": [taint("k")]}})]);
 }

@@ -42,7 +42,11 @@ pub struct NewName {
 pub enum Verdict {
     Step,
     /// `cause` differs from `reason` where a remediation is blocked by another wait.
-    Wait { reason: WaitReason, cause: WaitReason, about: Option<At> },
+    Wait {
+        reason: WaitReason,
+        cause: WaitReason,
+        about: Option<At>,
+    },
     Settled,
 }
 

@@ -13,7 +13,9 @@ use quorate_api::control_plane::{ControlPlane, LastRemediation, RemediationRecor
 use quorate_api::kubeadm::{Form, KubeadmConfigSpec};
 use quorate_api::meta::Meta;
 use quorate_api::names::{self as api_names, annotation};
-use quorate_reconciler::{DryRun, Objects, Secret, SecretKind, Situation, Template, Workers, desired, next_machine_name};
+use quorate_reconciler::{
+    DryRun, Objects, Secret, SecretKind, Situation, Template, Workers, desired, next_machine_name,
+};
 use quorate_workload_cluster::{Observation, assess};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

@@ -34,7 +34,9 @@ pub fn of(look: &Look) -> Observation {
         let name = names::node(at);
         if let Some(probe) = probe(look, at, host) {
             seen.probes.insert(name.clone(), probe);
-            for (component, is_ready) in COMPONENTS.into_iter().zip([host.api_server_ready, true, true, host.etcd_ready]) {
+            for (component, is_ready) in
+                COMPONENTS.into_iter().zip([host.api_server_ready, true, true, host.etcd_ready])
+            {
                 let pod = if is_ready { Pod::Ready } else { Pod::Failed("is not ready".to_owned()) };
                 seen.pods.insert([component, &name].concat(), pod);
             }

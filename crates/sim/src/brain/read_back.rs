@@ -69,7 +69,9 @@ impl Reader<'_> {
             Write::SetOwners(target, _) if target.kind == Kind::Machine => Request::Adopt(self.target(target)),
             Write::ReleaseHook(target) => Request::Release { at: self.target(target), if_unchanged: false },
             Write::ReleaseHookIfUnchanged(target) => Request::Release { at: self.target(target), if_unchanged: true },
-            Write::RecordRemediations(_, records) => Request::Record(records.iter().map(|it| self.record(it)).collect()),
+            Write::RecordRemediations(_, records) => {
+                Request::Record(records.iter().map(|it| self.record(it)).collect())
+            }
             Write::RemoveCondition(target, _) => Request::ClearMark(self.target(target)),
             Write::RecordExpiry(target, _) => Request::RecordExpiry(self.target(target)),
             Write::Create(kind, object) => self.create(kind, object),
@@ -154,7 +156,8 @@ impl Reader<'_> {
         let highest_served = new.highest_served_version.as_deref().map(|it| position(&VERSIONS, Some(it)));
         let seed = self.names.chain.iter().position(|link| Some(&link.seed) == new.machine_name_seed.as_ref());
         let passed = if old.written { small(seed.expect("a seed of the chain")) } else { 0 };
-        let is_news = !old.written || passed > 0 || (initialized, highest_served) != (old.initialized, old.highest_served);
+        let is_news =
+            !old.written || passed > 0 || (initialized, highest_served) != (old.initialized, old.highest_served);
         is_news.then_some(Request::Publish { initialized, highest_served, passed })
     }
 }

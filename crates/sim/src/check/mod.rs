@@ -128,14 +128,22 @@ impl Search<'_> {
         let budgets = self.seen.entry(state).or_default();
         if *budgets & self.covered_by != 0 {
             let is_cycle = *budgets & self.spent.bit() != 0 && self.path.contains(&state);
-            return if is_cycle { Err(Breach { finding: ENDLESS, spent: self.spent, cycle: Some(state) }) } else { Ok(()) };
+            return if is_cycle {
+                Err(Breach { finding: ENDLESS, spent: self.spent, cycle: Some(state) })
+            } else {
+                Ok(())
+            };
         }
         let is_new = *budgets == 0;
         *budgets |= self.spent.bit();
         self.kept.iter_mut().for_each(|kept| kept.push(world.clone()));
 
         let mut moves = self.spare.pop().unwrap_or_default();
-        self.brain.free_moves(world, &mut moves).map_err(|finding| Breach { finding, spent: self.spent, cycle: None })?;
+        self.brain.free_moves(world, &mut moves).map_err(|finding| Breach {
+            finding,
+            spent: self.spent,
+            cycle: None,
+        })?;
         self.report.rests += u64::from(is_new && moves.bound.is_empty());
         self.path.push(state);
         moves.bound.iter().chain(&moves.optional).try_for_each(|chosen| self.follow(world, *chosen))?;

@@ -7,8 +7,8 @@ use foldhash::fast::FixedState;
 use super::{Breach, Scope, Spent};
 use crate::brain::Brain;
 use crate::rules::Finding;
-use crate::step::{FreeMoves, Move};
 use crate::scenario::Setting;
+use crate::step::{FreeMoves, Move};
 use crate::story::Story;
 use crate::world::{World, fingerprint};
 

@@ -14,7 +14,9 @@ pub fn judge(world: &World, decision: &Decision) -> Judgement {
         let creates = requests.iter().any(|request| matches!(request, Request::CreateMachine { .. }));
         return require(!creates, 7, "a Machine is made for a control plane that is being deleted");
     }
-    if let Verdict::Wait { reason: WaitReason::WaitingForValidation | WaitReason::ValidationTimedOut, .. } = decision.verdict {
+    if let Verdict::Wait { reason: WaitReason::WaitingForValidation | WaitReason::ValidationTimedOut, .. } =
+        decision.verdict
+    {
         return require(spec.validation && is_between_replacements(world), 8, "a brake holds more than a start");
     }
     let disruptive = requests.iter().filter(|request| {
@@ -64,7 +66,8 @@ fn creation(world: &World, version: u8, zone: u8, earlier: &[Request]) -> Judgem
         return Ok(());
     }
     require(world.machines().all(|other| version <= other.version + 1), 6, "a minor is skipped")?;
-    let is_announced = world.workload.config_version == Some(version) || earlier.contains(&Request::SetConfigVersion(version));
+    let is_announced =
+        world.workload.config_version == Some(version) || earlier.contains(&Request::SetConfigVersion(version));
     require(is_announced, 6, "a Machine would join with another version's kubeadm-config")?;
     require(!world.hosts().any(Host::learns), 2, "a Machine is made while a learner is joining")?;
     require(world.workload.alarm.is_none(), 2, "a Machine is made under an alarm")?;
@@ -120,7 +123,8 @@ fn removal(world: &World, at: At, via: At, previous: Option<&Request>) -> Judgem
 fn release(world: &World, at: At, earlier: &[Request]) -> Judgement {
     let slot = world.slot(at);
     require(slot.machine.is_some_and(|it| it.deleted != Age::Never), 1, "the hook is taken off a Machine that stays")?;
-    let is_removed = earlier.iter().any(|request| matches!(request, Request::ConfirmGone { at: gone, .. } if *gone == at));
+    let is_removed =
+        earlier.iter().any(|request| matches!(request, Request::ConfirmGone { at: gone, .. } if *gone == at));
     let is_needed = world.workload.in_use && slot.host.votes() && !is_removed && world.voters() == 1;
     require(!is_needed, 1, "the last voter's Machine is released")
 }

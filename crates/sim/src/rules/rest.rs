@@ -65,9 +65,10 @@ fn is_so(world: &World, cause: WaitReason, about: Option<At>) -> bool {
             let carries_on = |slot: &Slot| slot.machine.is_some() && slot.is_healthy() && !is_unlinked(slot);
             world.places().all(|(at, slot)| Some(at) == about || !carries_on(slot))
         }
-        WaitReason::MemberOwnerUnclear => {
-            world.slots.iter().any(|slot| slot.host.member != Member::None && (slot.machine.is_none() || is_unlinked(slot)))
-        }
+        WaitReason::MemberOwnerUnclear => world
+            .slots
+            .iter()
+            .any(|slot| slot.host.member != Member::None && (slot.machine.is_none() || is_unlinked(slot))),
         WaitReason::MemberWithoutMachine => world.slots.iter().any(is_live_stray),
         WaitReason::RemediationRetriesSpent => books.spec.max_retry.is_some() && subject.is_some_and(Slot::is_marked),
         WaitReason::WaitingForValidation | WaitReason::ValidationTimedOut => {
@@ -86,10 +87,14 @@ fn is_unlinked(slot: &Slot) -> bool {
 
 /// One Machine is marked, two or more others are healthy, and nothing else is wrong.
 fn could_repair(world: &World, cause: WaitReason) -> bool {
-    let (marked, mut others) = (world.slots.iter().filter(|it| it.is_marked()), world.slots.iter().filter(|it| !it.is_marked()));
+    let (marked, mut others) =
+        (world.slots.iter().filter(|it| it.is_marked()), world.slots.iter().filter(|it| !it.is_marked()));
     let stands_in_the_way = matches!(
         cause,
-        WaitReason::Paused | WaitReason::SpecNotValid | WaitReason::CertificatesNotAvailable | WaitReason::RemediationRetriesSpent
+        WaitReason::Paused
+            | WaitReason::SpecNotValid
+            | WaitReason::CertificatesNotAvailable
+            | WaitReason::RemediationRetriesSpent
     );
     marked.count() == 1
         && others.clone().count() >= 2

@@ -65,7 +65,9 @@ impl World {
 
     /// The wait that would change something. It comes only when nothing else is bound to.
     pub fn long_wait(&self) -> Option<Course> {
-        let is_fresh = |machine: &Machine| [machine.created, machine.data, machine.reported, machine.deleted].contains(&Age::Fresh);
+        let is_fresh = |machine: &Machine| {
+            [machine.created, machine.data, machine.reported, machine.deleted].contains(&Age::Fresh)
+        };
         if self.machines().any(is_fresh) || self.late.is_some() || self.hosts().any(|it| it.phase == Phase::Joining) {
             return Some(Course::TenMinutes);
         }
@@ -81,7 +83,11 @@ impl World {
         if machine.data == Age::Never && slot.config.is_some_and(|config| self.can_bootstrap(config.form)) {
             offer(Course::Bootstrap(at), true);
         }
-        if machine.data != Age::Never && slot.infra.is_some() && host.phase == Phase::Unborn && !host.has(Ailment::NoCapacity) {
+        if machine.data != Age::Never
+            && slot.infra.is_some()
+            && host.phase == Phase::Unborn
+            && !host.has(Ailment::NoCapacity)
+        {
             offer(Course::Boot(at), true);
             offer(Course::BootUnreported(at), true);
         }
@@ -251,7 +257,10 @@ impl World {
     fn grow_old(&mut self) {
         self.late = None;
         for slot in &mut self.slots {
-            let ages = slot.machine.iter_mut().flat_map(|it| [&mut it.created, &mut it.data, &mut it.reported, &mut it.deleted]);
+            let ages = slot
+                .machine
+                .iter_mut()
+                .flat_map(|it| [&mut it.created, &mut it.data, &mut it.reported, &mut it.deleted]);
             ages.filter(|age| **age == Age::Fresh).for_each(|age| *age = Age::Old);
             slot.host.give_up();
         }

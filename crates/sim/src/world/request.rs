@@ -10,26 +10,56 @@ use super::{Age, At, Config, Host, Life, Machine, Mark, Member, Pass, Phase, Rec
 pub enum Request {
     CreateAuthority(u8),
     CreateKubeconfig,
-    CreateInfra { at: At, template: u8 },
-    CreateConfig { at: At, form: Form },
-    CreateMachine { at: At, version: u8, zone: u8 },
+    CreateInfra {
+        at: At,
+        template: u8,
+    },
+    CreateConfig {
+        at: At,
+        form: Form,
+    },
+    CreateMachine {
+        at: At,
+        version: u8,
+        zone: u8,
+    },
     DeleteInfra(At),
     DeleteConfig(At),
     DeleteMachine(At),
     Adopt(At),
     ClearMark(At),
     RecordExpiry(At),
-    Release { at: At, if_unchanged: bool },
+    Release {
+        at: At,
+        if_unchanged: bool,
+    },
     Record(Vec<Record>),
     /// `passed` is how many names the seed moves on.
-    Publish { initialized: bool, highest_served: Option<u8>, passed: u8 },
+    Publish {
+        initialized: bool,
+        highest_served: Option<u8>,
+        passed: u8,
+    },
     DropFinalizer,
     SetConfigVersion(u8),
-    MoveLeader { from: At, to: At },
+    MoveLeader {
+        from: At,
+        to: At,
+    },
     /// Sets of slots, a bit for each.
-    Confirm { voters: u16, learners: u16, asked: u16 },
-    RemoveMember { at: At, via: At },
-    ConfirmGone { at: At, via: At },
+    Confirm {
+        voters: u16,
+        learners: u16,
+        asked: u16,
+    },
+    RemoveMember {
+        at: At,
+        via: At,
+    },
+    ConfirmGone {
+        at: At,
+        via: At,
+    },
 }
 
 /// The requests of one step that have yet to arrive.
