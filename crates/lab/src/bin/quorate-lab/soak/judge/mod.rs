@@ -6,7 +6,7 @@ mod quorum;
 mod tests;
 mod usage;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use quorate_lab::Object;
@@ -52,9 +52,14 @@ fn listed(counts: &BTreeMap<String, usize>) -> String {
 fn course(lines: &[Line]) -> Verdict {
     let (mut verdict, mut faults, mut upsets) = (Verdict::on("the run"), BTreeMap::new(), BTreeMap::new());
     let count = |is: fn(&Entry) -> bool| lines.iter().filter(|it| is(&it.entry)).count();
+    // A round may choose the same fault twice, and the second does nothing.
+    let mut in_effect = BTreeSet::new();
     for line in lines {
         match &line.entry {
-            Entry::Fault { fault, .. } => *faults.entry(json!(fault).text().to_owned()).or_default() += 1,
+            Entry::Fault { machine, fault } if in_effect.insert((machine, fault)) => {
+                *faults.entry(json!(fault).text().to_owned()).or_default() += 1;
+            }
+            Entry::FaultCleared { machine, fault } => drop(in_effect.remove(&(machine, fault))),
             Entry::Upset { upset, .. } => *upsets.entry(upset.clone()).or_default() += 1,
             Entry::ControllerCrashed { status } => verdict.fail_at(line, format!("the controller ended: {status}")),
             _ => {}

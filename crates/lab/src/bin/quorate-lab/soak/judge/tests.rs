@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::*;
 
 /// Each event comes `gap` seconds after the last, or 10. Text stands for an event, a Machine and perhaps a fault.
-fn failed(events: impl IntoIterator<Item = Value>) -> Vec<&'static str> {
+fn verdicts(events: impl IntoIterator<Item = Value>) -> Vec<Verdict> {
     let mut at = 0.0;
     let lines = events.into_iter().map(|mut event| {
         if let Some(text) = event.as_str() {
@@ -16,7 +16,11 @@ fn failed(events: impl IntoIterator<Item = Value>) -> Vec<&'static str> {
         event["at"] = at.into();
         serde_json::from_value(event).unwrap()
     });
-    judge(&lines.collect::<Vec<_>>()).into_iter().filter(|it| !it.failures.is_empty()).map(|it| it.subject).collect()
+    judge(&lines.collect::<Vec<_>>())
+}
+
+fn failed(events: impl IntoIterator<Item = Value>) -> Vec<&'static str> {
+    verdicts(events).into_iter().filter(|it| !it.failures.is_empty()).map(|it| it.subject).collect()
 }
 
 fn ending() -> Vec<Value> {
@@ -61,6 +65,12 @@ fn each_part_of_the_ending_is_needed() {
         assert_eq!(failed(events), expected);
     }
     assert_eq!(after([json!({"event": "controller-crashed", "status": "101"})]), ["the run"]);
+}
+
+#[test]
+fn a_fault_that_is_in_effect_is_not_counted_again() {
+    let events = ["fault a partition", "fault a partition", "fault-cleared a partition", "fault a partition"];
+    assert_eq!(verdicts(events.map(Value::from))[0].figures[1], "2 faults of hosts: partition 2");
 }
 
 #[test]
