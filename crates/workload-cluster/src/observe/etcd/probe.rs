@@ -16,12 +16,13 @@ use crate::observe::hedge;
 
 /// Longer than an election, so that one is ridden out.
 const QUORUM_READ_DEADLINE: Duration = Duration::from_secs(3);
+/// A join changes the list three times in quick succession: the member is added, named and promoted.
+const MOST_ROUNDS: usize = 4;
 
 impl Members {
     pub(in crate::observe) async fn probe_all(&self, nodes: &[&str]) -> BTreeMap<String, Probe> {
         self.clients.lock().retain(|node, _| nodes.contains(&node.as_str()));
-        let probes = self.probe_each(nodes).await;
-        if lists_agree(&probes) { probes } else { self.probe_each(nodes).await }
+        until_steady(|| self.probe_each(nodes)).await
     }
 
     async fn probe_each(&self, nodes: &[&str]) -> BTreeMap<String, Probe> {
@@ -81,6 +82,18 @@ impl Members {
     }
 }
 
+/// Lists differ when a change falls between two answers. Only a difference that stays the same is the members' own.
+async fn until_steady<F: Future<Output = BTreeMap<String, Probe>>>(round: impl Fn() -> F) -> BTreeMap<String, Probe> {
+    let (mut probes, mut earlier) = (round().await, BTreeMap::<String, Probe>::new());
+    for _ in 1..MOST_ROUNDS {
+        if lists_agree(&probes) || probes.values().map(Probe::members).eq(earlier.values().map(Probe::members)) {
+            break;
+        }
+        earlier = std::mem::replace(&mut probes, round().await);
+    }
+    probes
+}
+
 async fn report(client: &mut Client) -> Result<Report, Error> {
     let status = client.status().await?;
     let known = |id: u64| (id != 0).then_some(MemberId(id));
@@ -135,4 +148,49 @@ pub(super) async fn list(client: &mut Client) -> Result<Vec<ListedMember>, Error
     let mut members: Vec<_> = client.member_list().await?.members().iter().map(listed).collect();
     members.sort_by_key(|member| member.id);
     Ok(members)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    /// Each word is a round, and each digit the version of the list that one member gives. Returns the rounds made,
+    /// and whether the last agreed.
+    async fn outcome(rounds: &str) -> (usize, bool) {
+        let answer = |version: char| {
+            let listed =
+                ListedMember { id: MemberId(version.into()), name: None, role: Role::Voter, peer_hosts: vec![] };
+            Probe::Answered(Report {
+                id: None,
+                leader: None,
+                committed_index: 0,
+                applied_index: 0,
+                alarm: None,
+                storage: Storage { size: 0, quota: None },
+                standing: Standing::Quorate(vec![listed]),
+            })
+        };
+        let made = Cell::new(0);
+        let round = || {
+            let versions = rounds.split(' ').nth(made.replace(made.get() + 1)).unwrap().char_indices();
+            std::future::ready(versions.map(|(node, version)| (node.to_string(), answer(version))).collect())
+        };
+        let probes = until_steady(round).await;
+        (made.get(), lists_agree(&probes))
+    }
+
+    #[tokio::test]
+    async fn a_join_between_two_answers_is_no_disagreement() {
+        assert_eq!(outcome("00").await, (1, true));
+        assert_eq!(outcome("01 11").await, (2, true));
+        assert_eq!(outcome("01 12 23 33").await, (4, true));
+    }
+
+    #[tokio::test]
+    async fn a_disagreement_that_lasts_or_never_rests_is_reported() {
+        assert_eq!(outcome("01 01").await, (2, false));
+        assert_eq!(outcome("01 12 23 34").await, (4, false));
+    }
 }
