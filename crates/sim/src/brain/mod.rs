@@ -60,7 +60,7 @@ pub struct Brain {
     decisions: Vec<Rc<Decision>>,
     numbers: HashMap<Rc<Decision>, u32, FixedState>,
     quiet: HashMap<u64, bool, FixedState>,
-    pub sabotage: Option<Sabotage>,
+    sabotage: Option<Sabotage>,
     /// How often the shipped code has run.
     pub plans: u64,
 }
@@ -73,6 +73,10 @@ struct Thought {
 }
 
 impl Brain {
+    pub fn sabotaged(sabotage: Sabotage) -> Brain {
+        Brain { sabotage: Some(sabotage), ..Brain::default() }
+    }
+
     pub fn decide(&mut self, world: &World, look: &Look) -> Rc<Decision> {
         let sight = sight(world, look);
         let number = self.sights.get(&sight).copied().unwrap_or_else(|| {

@@ -1,0 +1,156 @@
+//! The checks can fail: each test spoils the shipped decisions in one way, and the checker must say how.
+
+use quorate_reconciler::WaitReason;
+use quorate_sim::brain::{Brain, Decision, NewName, Sabotage, Verdict};
+use quorate_sim::check::{self, Scope, Spent};
+use quorate_sim::rules::Finding;
+use quorate_sim::scenario;
+use quorate_sim::simulate::Simulator;
+use quorate_sim::world::{At, Grain, Request, Slot, Spec, World};
+
+/// The counterexample, which must also lead to the same finding when it is played as a script.
+#[track_caller]
+fn caught(replicas: u8, (faults, edits): (u8, u8), breach: &str, sabotage: Sabotage) -> String {
+    let spec = Spec { replicas, surge: 1, ..Spec::default() };
+    let scope = Scope { spec, grain: Grain::Coarse, budget: Spent { faults, edits } };
+    let mut brain = Brain::sabotaged(sabotage);
+    let found = check::check(&mut brain, &scope).err();
+    let story = found.as_ref().and_then(|found| check::shortest(&mut brain, &scope, found)).unwrap_or_default();
+    assert!(story.ends_with(&format!("{breach}\n")), "wanted {breach:?}, got {found:?}\n{story}");
+    if let Some(found) = found.filter(|found| found.cycle.is_none()) {
+        assert_eq!(scenario::play(&mut brain, &story).ok().and_then(|it| it.finding), Some(found.finding));
+    }
+    story
+}
+
+fn without(decision: &mut Decision, is_left_out: fn(&Request) -> bool) {
+    decision.requests = decision.requests.iter().filter(|request| !is_left_out(request)).cloned().collect();
+}
+
+fn instead(decision: &mut Decision, request: Request) {
+    (decision.verdict, decision.requests) = (Verdict::Step, [request].into());
+}
+
+fn waits_for(decision: &Decision, wanted: WaitReason) -> Option<At> {
+    match decision.verdict {
+        Verdict::Wait { reason, about, .. } if reason == wanted => about,
+        _ => None,
+    }
+}
+
+fn first(world: &World, is_it: fn(&Slot) -> bool) -> Option<At> {
+    world.places().find(|(_, slot)| is_it(slot)).map(|(at, _)| at)
+}
+
+#[test]
+fn a_joining_machine_that_is_released_costs_quorum() {
+    let story = caught(3, (0, 1), "Rule 1 is broken: etcd loses quorum", |_, decision| {
+        if let Some(at) = waits_for(decision, WaitReason::JoinMayBeRunning) {
+            instead(decision, Request::Release { at, if_unchanged: false });
+        }
+    });
+    assert!(story.contains("the user deletes m2\n") && story.contains("m2 gets its vote\nm2 is switched off\n"), "{story}");
+}
+
+#[test]
+fn a_removal_needs_its_probe() {
+    caught(3, (0, 1), "a removal is not preceded by a probe of the voters that stay", |_, decision| {
+        without(decision, |request| matches!(request, Request::Confirm { .. }));
+    });
+}
+
+#[test]
+fn a_name_that_does_not_collide_makes_an_extra_machine() {
+    caught(1, (1, 0), "Rule 9 is broken: a first Machine is made beside another", |world, decision| {
+        // As if names were random, and nothing were cleaned up.
+        if world.slots.iter().all(Slot::has_leftovers) && world.has_all_secrets() && world.slots.len() < 3 {
+            let (at, form) = (At::try_from(world.slots.len()).unwrap_or_default(), quorate_api::kubeadm::Form::Init);
+            let (infra, config) = (Request::CreateInfra { at, template: 0 }, Request::CreateConfig { at, form });
+            decision.requests = [infra, config, Request::CreateMachine { at, version: 0, zone: 0 }].into();
+            decision.opens = Some(NewName { link: None });
+        }
+    });
+}
+
+#[test]
+fn a_rollout_may_not_pass_an_unhealthy_machine() {
+    caught(3, (0, 1), "Rule 3 is broken: a Machine is deleted beside an unhealthy one", |world, decision| {
+        if waits_for(decision, WaitReason::MachineJoining).is_some() && world.machines().count() == 4 {
+            instead(decision, Request::DeleteMachine(0));
+        }
+    });
+}
+
+#[test]
+fn parts_that_are_never_cleaned_up_are_a_leak() {
+    caught(1, (1, 1), "Rule 5 is broken: a part without a Machine is left", |world, decision| {
+        if matches!(decision.requests.first(), Some(Request::DeleteInfra(_) | Request::DeleteConfig(_)))
+            && world.machines().count() == usize::from(world.books.spec.replicas)
+            && world.slots.iter().all(|slot| slot.machine.is_none() || (slot.stays() && slot.is_healthy() && !world.is_outdated(slot)))
+        {
+            (decision.verdict, decision.requests) = (Verdict::Settled, [].into());
+        }
+    });
+}
+
+#[test]
+fn a_machine_is_not_replaced_for_nothing() {
+    caught(3, (0, 0), "Rule 6 is broken: a Machine is deleted for no difference", |_, decision| {
+        if decision.verdict == Verdict::Settled {
+            instead(decision, Request::DeleteMachine(0));
+        }
+    });
+}
+
+#[test]
+fn a_wait_must_have_a_true_cause() {
+    caught(1, (0, 0), "Rule 7 is broken: the wait's cause is not so", |_, decision| {
+        if decision.verdict == Verdict::Settled {
+            decision.verdict = Verdict::Wait { reason: WaitReason::EtcdAlarm, cause: WaitReason::EtcdAlarm, about: None };
+        }
+    });
+}
+
+#[test]
+fn writes_that_undo_each_other_are_a_cycle() {
+    let story = caught(1, (0, 0), "Rule 7 is broken: it goes on for ever", |world, decision| {
+        if decision.verdict == Verdict::Settled && world.workload.in_use {
+            instead(decision, Request::SetConfigVersion(1));
+        }
+    });
+    assert!(story.contains("a pass: Update finalizers"), "{story}");
+}
+
+#[test]
+fn a_repair_may_not_be_withheld() {
+    caught(3, (1, 0), "Rule 8 is broken: a repair is withheld", |world, decision| {
+        let reason = WaitReason::MachineNotHealthy;
+        if let Some(at) = first(world, |slot| slot.stays() && slot.is_marked() && slot.host.ailments != 0) {
+            (decision.verdict, decision.requests) = (Verdict::Wait { reason, cause: reason, about: Some(at) }, [].into());
+            decision.opens = None;
+        }
+    });
+}
+
+#[test]
+fn a_lost_authority_is_not_made_again() {
+    caught(1, (1, 0), "Rule 9 is broken: an authority is made again", |world, decision| {
+        if world.books.authorities == 0 && world.machines().count() > 0 {
+            instead(decision, Request::CreateAuthority(1));
+        }
+    });
+}
+
+#[test]
+fn the_simulator_shrinks_what_it_finds() {
+    let mut simulator = Simulator::default();
+    simulator.brain = Brain::sabotaged(|_, decision| without(decision, |it| matches!(it, Request::Confirm { .. })));
+    let is_long_failure = |it: &quorate_sim::simulate::History| {
+        matches!(it.finding, Some(Finding::Violation(1, _))) && it.moves.iter().filter(|it| it.is_fault() || it.is_edit()).count() > 3
+    };
+    let history = (0..200).map(|seed| simulator.history(seed)).find(is_long_failure).unwrap();
+    let story = simulator.tell(&history);
+    let outcome = scenario::play(&mut simulator.brain, &story).unwrap();
+    assert_eq!(outcome.finding, history.finding, "{story}");
+    assert!(story.lines().count() < history.moves.len() + 4, "{story}");
+}
