@@ -13,7 +13,7 @@ use quorate_sim::check::{self, Breach, Scope, Spent};
 use quorate_sim::rules::Finding;
 use quorate_sim::simulate::Simulator;
 use quorate_sim::world::{Grain, Spec};
-use quorate_sim::{replay, scenario};
+use quorate_sim::{fleet, replay, scenario};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -85,8 +85,7 @@ fn main() -> ExitCode {
 
 fn check(options: &Check) -> Result<()> {
     let Check { replicas, surge, faults, edits, fine, validation, examples } = *options;
-    let (spec, grain) =
-        (Spec { replicas, surge, validation, ..Spec::default() }, if fine { Grain::Fine } else { Grain::Coarse });
+    let (spec, grain) = (Spec { replicas, surge, validation, ..Spec::default() }, if fine { Grain::Fine } else { Grain::Coarse });
     spec.check()?;
     let scope = Scope { spec, grain, budget: Spent { faults, edits } };
     let (mut brain, started) = (Brain::default(), Instant::now());
@@ -145,7 +144,16 @@ fn simulate(seeds: &Seeds) -> Result<()> {
 
 fn simulate_fleets(seeds: &Seeds) -> Result<()> {
     let started = Instant::now();
-    seeds.report(started);
+    for seed in seeds.all() {
+        if let Err(story) = fleet::run(seed) {
+            bail!("# --seed {seed} --histories 1\n{story}");
+        }
+    }
+    if seeds.histories == 1 {
+        println!("{}", fleet::story(seeds.seed.into()).trim_end());
+    } else {
+        seeds.report(started);
+    }
     Ok(())
 }
 
