@@ -322,3 +322,12 @@ fn a_sick_machine_holds_its_groups_step_unless_it_is_marked_to_go_first() {
         assert_eq!(case.record.message.ends_with("mend or delete a broken one"), !passes);
     }
 }
+
+#[test]
+fn a_group_that_the_cache_lacks_holds_the_next_version() {
+    for (desired, turn) in [(1, "rest 4"), (0, "look, watch 10")] {
+        let mut case = Case::new(32, [32; 2]);
+        case.inventory.groups.push(Group { scope: Scope::MachinePool("p".to_owned()), desired, nodes: Vec::new() });
+        assert_eq!(case.at(0), turn);
+    }
+}

@@ -74,6 +74,12 @@ pub fn straggler<'a>(subject: &Subject, inventory: &'a Inventory) -> Option<&'a 
     inventory.machines.iter().map(AsRef::as_ref).find(lags)
 }
 
+/// A group that the subject lacks, since it comes from a cache. One that is being deleted wants no machines.
+pub fn unseen_group<'a>(subject: &Subject, inventory: &'a Inventory) -> Option<&'a Scope> {
+    let wanted = inventory.groups.iter().filter(|group| group.desired > 0).map(|group| &group.scope);
+    wanted.filter(|scope| scope.group_name().is_some()).find(|scope| subject.group(scope).is_none())
+}
+
 /// A Machine of no group that this change would leave beyond the kubelet skew policy.
 pub fn left_behind<'a>(change: &Change, inventory: &'a Inventory) -> Option<&'a Machine> {
     let is_too_old = |machine: &&Machine| machine.version().is_some_and(|own| is_beyond_skew(&own, &change.to));

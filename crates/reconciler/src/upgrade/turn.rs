@@ -165,6 +165,10 @@ impl Turn<'_> {
     /// With no `changes`, the step is the last validation.
     fn take_step(&self, changes: &[Change]) -> Result<Decision, Need> {
         let inventory = self.inventory.ok_or(Need::Inventory)?;
+        if let Some(group) = gate::unseen_group(self.subject, inventory) {
+            let timeout = Some(self.upgrade.spec.roll_timeout_seconds);
+            return Ok(self.rest(format!("the watch to show {group}"), "", timeout));
+        }
         if let Some(machine) =
             gate::straggler(self.subject, inventory).or_else(|| gate::left_behind(changes.first()?, inventory))
         {

@@ -107,8 +107,7 @@ impl World {
                 let mut site = Site::new(*index, shape, self.now);
                 site.dossier.is_newcomer = true;
                 site.dossier.was_changed_unseen = self.caches_lag();
-                // Until the Cluster is seen to be new, its parts look as if they had been set back.
-                site.dossier.was_lowered = self.caches_lag();
+                site.dossier.may_pass_for_namesake = self.caches_lag() && self.has_cached(*index);
                 let old = self.sites[*index].replace(site);
                 Some(format!("Cluster c{index} is {}created: {shape}", old.map_or("", |_| "deleted and ")))
             }

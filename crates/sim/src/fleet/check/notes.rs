@@ -45,6 +45,9 @@ pub struct Dossier {
     pub is_newcomer: bool,
     /// Someone has edited it, and a stalled watch may hide that.
     pub was_changed_unseen: bool,
+    /// A stalled watch still showed a deleted cluster of its name. Records and groups are matched by name, so it may
+    /// inherit that one's place, versions on record and MachinePools. This is a known gap.
+    pub may_pass_for_namesake: bool,
     pub(super) last: Last,
     /// When the upgrade last wrote a version, or rightly let a worker go.
     pub(super) last_step: i64,
@@ -52,7 +55,7 @@ pub struct Dossier {
     arrived: Option<(Release, i64)>,
     pub(super) proven: Vec<Release>,
     /// Someone has lowered one of its versions.
-    pub was_lowered: bool,
+    pub(super) was_lowered: bool,
     /// The versions that the status knew of when someone took them back.
     pub(super) undone: Vec<(Part, Release)>,
     /// Its control plane has started a replacement, and has not been whole and well since.

@@ -116,7 +116,7 @@ impl World {
         let detail =
             || format!("{} is {:?} and waits for {}: {}", record.name, record.phase, record.stage, record.message);
         if record.phase == Phase::SetBack {
-            return demand(site.dossier.was_lowered, CAUSE, detail);
+            return demand(site.dossier.was_lowered || site.dossier.may_pass_for_namesake, CAUSE, detail);
         } else if self.order.is_paused || site.is_paused() {
             return Ok(());
         }
@@ -154,7 +154,8 @@ impl World {
             site.workers().into_iter().filter(must_follow).map(|it| (Part::Group(it), lead)).collect();
         steps.extend(next.filter(|_| steps.is_empty()).map(|next| (site.lead(), next)));
         let is_troubled = |groups: &[usize], starved| {
-            let groups = if last == Last::Unknown { &site.workers() } else { groups };
+            let is_unknown = last == Last::Unknown || site.dossier.may_pass_for_namesake;
+            let groups = if is_unknown { &site.workers() } else { groups };
             Question { starved, ..Question::about(order.rules, groups) }.trouble(site, self.now - LATELY).is_some()
         };
         if steps.is_empty() {

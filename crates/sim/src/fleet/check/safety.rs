@@ -51,7 +51,8 @@ impl World {
         }
         demand(release.minor() <= serving.minor() + 1, "No minor is skipped", || format!("it runs {serving}"))?;
         demand(self.order.path.contains(&release), "Only versions of the path are written", String::new)?;
-        let oldest = site.groups.iter().flat_map(|group| &group.hosts).map(|host| host.release).min().unwrap();
+        let known = site.groups.iter().filter(|it| it.kind != Kind::Pool || !site.dossier.may_pass_for_namesake);
+        let oldest = known.flat_map(|group| &group.hosts).map(|host| host.release).min().unwrap();
         demand(oldest.minor() + 3 >= release.minor(), "No kubelet falls over three minors behind", || {
             format!("one runs {oldest}")
         })
@@ -68,7 +69,7 @@ impl World {
         })?;
         demand(site.is_selected() && !site.is_paused(), "A paused or unselected cluster is left alone", String::new)?;
         // The versions of its parts are read from the caches.
-        if site.dossier.was_changed_unseen {
+        if site.dossier.was_changed_unseen || site.dossier.may_pass_for_namesake {
             return Ok(());
         }
         let mut canaries = others.filter(|it| order.soak.is_some() && it.is_canary() && !it.dossier.is_newcomer);

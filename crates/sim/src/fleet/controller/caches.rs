@@ -53,6 +53,11 @@ impl World {
         self.caches.ticks != [0; 4]
     }
 
+    pub fn has_cached(&self, index: usize) -> bool {
+        let Caches { clusters, control_planes, groups, .. } = &self.caches;
+        clusters[index].is_some() || control_planes[index].is_some() || !groups[index].is_empty()
+    }
+
     pub fn stall(&mut self, watch: Watch, ticks: u8) {
         self.say(|| format!("The watch of {watch:?} stalls for {ticks} ticks"));
         match watch {
