@@ -6,6 +6,7 @@
 #   install_tool NAME VERSION    # one conda-forge package, into $QUORATE_CACHE/NAME-VERSION
 #   install_promtool             # puts promtool on PATH, or fails
 #   install_container_runtime    # containerd, runc and CNI plugins, into $QUORATE_CACHE/container-runtime
+#   install_cargo_mutants        # builds cargo-mutants and puts it on PATH
 #   lint_python                  # ruff and mypy on hack/*.py
 #   workspace_version            # prints the version in Cargo.toml
 #
@@ -56,6 +57,13 @@ install_container_runtime() {
     command -v apt-get >/dev/null && _install_once "$QUORATE_CACHE/container-runtime" _fetch_container_runtime
 }
 
+# conda-forge has no cargo-mutants, so it is built from source.
+install_cargo_mutants() {
+    local version=27.1.0
+    _install_once "$QUORATE_CACHE/cargo-mutants-$version" _fetch_crate cargo-mutants "$version" || return
+    export PATH=$QUORATE_CACHE/cargo-mutants-$version/bin:$PATH
+}
+
 workspace_version() {
     sed -n '/^\[workspace.package\]/,/^$/s/^version = "\(.*\)"$/\1/p' "$_hack/../Cargo.toml"
 }
@@ -96,6 +104,11 @@ _fetch_rattler() {
 
 _fetch_package() {
     PYTHONPATH=$_rattler python3 "$_hack/conda_install.py" "$QUORATE_CACHE/downloads" "$@"
+}
+
+# Not optimised: that would take far longer than it saves.
+_fetch_crate() {
+    CARGO_PROFILE_DEV_DEBUG=false CARGO_INCREMENTAL=0 cargo install --quiet --locked --debug --root "$3" "$1@$2"
 }
 
 _fetch_promtool() (

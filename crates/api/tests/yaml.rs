@@ -90,7 +90,7 @@ proptest! {
 
     #[test]
     fn any_text_is_refused_or_survives_being_written_and_read_again(
-        text in r##"(a: |- |\? |\n| |&a |\*a|!!str |\||---|[\[\]{},"'#]|on|1e999|0\.5|é){0,8}"##,
+        text in r#"(a: |- |\? |\n| |&a |\*a|!!str |\||---|[\[\]{},"'#]|on|1e999|0\.5|é){0,8}"#,
     ) {
         if let Ok(value) = yaml::read(&text) {
             prop_assert_eq!(yaml::read(&text::yaml(&value).unwrap()).unwrap(), value);
