@@ -163,8 +163,9 @@ fn new_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
+/// X25519 alone: given the choice, etcd 3.4 and its relay settle on a curve that etcd has no fast code for.
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(aws_lc_rs::default_provider())
+    Arc::new(CryptoProvider { kx_groups: vec![aws_lc_rs::kx_group::X25519], ..aws_lc_rs::default_provider() })
 }
 
 fn parameters(common_name: &str, hosts: Vec<String>) -> Result<CertificateParams> {
