@@ -144,7 +144,7 @@ pub struct Progress {
     /// When that stage began.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub since: Timestamp,
-    /// The latest version written to each part of the cluster, the most recent last.
+    /// The version that each part of the cluster was last given, or had when its turn came; the most recent last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub written: Vec<Written>,
 }

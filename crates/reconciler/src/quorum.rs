@@ -63,6 +63,13 @@ pub fn allows_power_off(membership: &Membership, members: &[MemberId], may_join:
     Tally { working, voters: Tally::of(membership).voters + usize::from(may_join) }.holds()
 }
 
+/// The membership once `member` is removed, if quorum allows that.
+pub(crate) fn after_removal(membership: &Membership, member: MemberId) -> Option<Membership> {
+    allows_removal(membership, member).ok()?;
+    let members = membership.members.iter().filter(|other| other.id != member).cloned().collect();
+    Some(Membership { members, ..*membership })
+}
+
 #[cfg(test)]
 mod tests {
     use quorate_api::etcd::{Claim, Role};

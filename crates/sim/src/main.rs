@@ -85,7 +85,8 @@ fn main() -> ExitCode {
 
 fn check(options: &Check) -> Result<()> {
     let Check { replicas, surge, faults, edits, fine, validation, examples } = *options;
-    let (spec, grain) = (Spec { replicas, surge, validation, ..Spec::default() }, if fine { Grain::Fine } else { Grain::Coarse });
+    let (spec, grain) =
+        (Spec { replicas, surge, validation, ..Spec::default() }, if fine { Grain::Fine } else { Grain::Coarse });
     spec.check()?;
     let scope = Scope { spec, grain, budget: Spent { faults, edits } };
     let (mut brain, started) = (Brain::default(), Instant::now());

@@ -49,7 +49,10 @@ fn a_joining_machine_that_is_released_costs_quorum() {
             instead(decision, Request::Release { at, if_unchanged: false });
         }
     });
-    assert!(story.contains("the user deletes m2\n") && story.contains("m2 gets its vote\nm2 is switched off\n"), "{story}");
+    assert!(
+        story.contains("the user deletes m2\n") && story.contains("m2 gets its vote\nm2 is switched off\n"),
+        "{story}"
+    );
 }
 
 #[test]
@@ -86,7 +89,10 @@ fn parts_that_are_never_cleaned_up_are_a_leak() {
     caught(1, (1, 1), "Rule 5 is broken: a part without a Machine is left", |world, decision| {
         if matches!(decision.requests.first(), Some(Request::DeleteInfra(_) | Request::DeleteConfig(_)))
             && world.machines().count() == usize::from(world.books.spec.replicas)
-            && world.slots.iter().all(|slot| slot.machine.is_none() || (slot.stays() && slot.is_healthy() && !world.is_outdated(slot)))
+            && world
+                .slots
+                .iter()
+                .all(|slot| slot.machine.is_none() || (slot.stays() && slot.is_healthy() && !world.is_outdated(slot)))
         {
             (decision.verdict, decision.requests) = (Verdict::Settled, [].into());
         }
@@ -106,7 +112,8 @@ fn a_machine_is_not_replaced_for_nothing() {
 fn a_wait_must_have_a_true_cause() {
     caught(1, (0, 0), "Rule 7 is broken: the wait's cause is not so", |_, decision| {
         if decision.verdict == Verdict::Settled {
-            decision.verdict = Verdict::Wait { reason: WaitReason::EtcdAlarm, cause: WaitReason::EtcdAlarm, about: None };
+            decision.verdict =
+                Verdict::Wait { reason: WaitReason::EtcdAlarm, cause: WaitReason::EtcdAlarm, about: None };
         }
     });
 }
@@ -126,7 +133,8 @@ fn a_repair_may_not_be_withheld() {
     caught(3, (1, 0), "Rule 8 is broken: a repair is withheld", |world, decision| {
         let reason = WaitReason::MachineNotHealthy;
         if let Some(at) = first(world, |slot| slot.stays() && slot.is_marked() && slot.host.ailments != 0) {
-            (decision.verdict, decision.requests) = (Verdict::Wait { reason, cause: reason, about: Some(at) }, [].into());
+            (decision.verdict, decision.requests) =
+                (Verdict::Wait { reason, cause: reason, about: Some(at) }, [].into());
             decision.opens = None;
         }
     });
@@ -146,7 +154,8 @@ fn the_simulator_shrinks_what_it_finds() {
     let mut simulator = Simulator::default();
     simulator.brain = Brain::sabotaged(|_, decision| without(decision, |it| matches!(it, Request::Confirm { .. })));
     let is_long_failure = |it: &quorate_sim::simulate::History| {
-        matches!(it.finding, Some(Finding::Violation(1, _))) && it.moves.iter().filter(|it| it.is_fault() || it.is_edit()).count() > 3
+        matches!(it.finding, Some(Finding::Violation(1, _)))
+            && it.moves.iter().filter(|it| it.is_fault() || it.is_edit()).count() > 3
     };
     let history = (0..200).map(|seed| simulator.history(seed)).find(is_long_failure).unwrap();
     let story = simulator.tell(&history);

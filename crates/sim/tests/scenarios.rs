@@ -18,7 +18,12 @@ fn scenarios_print_what_is_checked_in() {
         let outcome = scenario::play(&mut brain, &fs::read_to_string(&script).unwrap()).unwrap();
         assert_eq!(outcome.finding, None, "{}\n{}", script.display(), outcome.text);
         let expected = fs::read_to_string(script.with_extension("out")).unwrap_or_default();
-        assert!(outcome.text == expected, "{} prints this now. If that is right, run hack/generate\n{}", script.display(), outcome.text);
+        assert!(
+            outcome.text == expected,
+            "{} prints this now. If that is right, run hack/generate\n{}",
+            script.display(),
+            outcome.text
+        );
     }
 }
 
@@ -43,7 +48,9 @@ fn the_model_allows_a_recorded_soak_and_not_what_cannot_happen() {
     let tally = replay::replay(&history).unwrap();
     assert_eq!(tally["member-removed"], history.matches("member-removed").count());
 
-    for (left_out, refused) in [("hook-released", "host-off"), ("host-on", "member-added"), ("member-added", "member-promoted")] {
+    for (left_out, refused) in
+        [("hook-released", "host-off"), ("host-on", "member-added"), ("member-added", "member-promoted")]
+    {
         let kept: Vec<&str> = history.lines().filter(|line| !line.contains(left_out)).collect();
         let error = replay::replay(&kept.join("\n")).unwrap_err().to_string();
         assert!(error.contains(&format!("does not allow {refused}")), "{error}");

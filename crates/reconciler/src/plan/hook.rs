@@ -160,7 +160,11 @@ fn without_member(situation: &Situation, membership: &Membership, machine: &Mach
     let ids: Vec<_> = possible.iter().map(|member| member.id).collect();
     let may_join = machine.may_have_booted() && situation.may_still_join(machine)
         || possible.iter().any(|member| !member.is_voter());
-    if let Err(tally) = quorum::allows_power_off(membership, &ids, may_join) {
+    // A deposed leader's removal of another deleted Machine's member may still land, so that vote is not counted on.
+    let leaving = situation.machines().filter(|other| other.is_deleting() && (may_join || !ids.is_empty()));
+    let shrunk = leaving.filter_map(|other| quorum::after_removal(membership, situation.member_of(other)?.id));
+    let mut outlooks = [membership.clone()].into_iter().chain(shrunk);
+    if let Err(tally) = outlooks.try_for_each(|outlook| quorum::allows_power_off(&outlook, &ids, may_join)) {
         return Err(match possible.first() {
             Some(member) => Wait::MemberOwnerUnclear { machine: name(), member: member.to_string() },
             None if may_join => Wait::JoinMayBeRunning { machine: name(), until: machine.join_deadline() },
