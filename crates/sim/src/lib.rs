@@ -8,6 +8,7 @@
     clippy::missing_panics_doc,
     reason = "not shipped: a fault in the model must stop the run"
 )]
+#![allow(clippy::struct_excessive_bools, reason = "a state is made of facts that vary apart")]
 
 pub mod brain;
 pub mod check;

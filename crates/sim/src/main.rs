@@ -128,7 +128,10 @@ fn simulate(seeds: &Seeds) -> Result<()> {
         let history = simulator.history(seed);
         match history.finding {
             Some(Finding::Violation(..)) => bail!("# --seed {seed} --histories 1\n{}", simulator.tell(&history)),
-            _ if seeds.histories == 1 => return Ok(print!("{}", simulator.tell(&history))),
+            _ if seeds.histories == 1 => {
+                print!("{}", simulator.tell(&history));
+                return Ok(());
+            }
             Some(Finding::Beyond(class)) => *beyond.entry(class).or_default() += 1,
             None => {}
         }

@@ -98,7 +98,9 @@ impl Story<'_> {
     pub fn end(mut self, finding: Option<Finding>) -> String {
         if self.text.is_some() {
             self.sum_up();
-            finding.into_iter().for_each(|finding| self.say(format!("= {finding}")));
+        }
+        if let Some(finding) = finding {
+            self.say(format!("= {finding}"));
         }
         self.text.unwrap_or_default()
     }

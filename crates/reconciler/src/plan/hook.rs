@@ -146,7 +146,8 @@ fn with_member(
     members::may_spare(situation, machine)?;
     if member.working {
         members::no_learner(membership)?;
-        if let Some(joiner) = situation.staying().find(|replica| situation.may_still_join(replica.machine)) {
+        // Deleted Machines too: a release that is on its way was judged with this vote in place.
+        if let Some(joiner) = situation.machines().find(|other| situation.may_still_join(other)) {
             return Err(Wait::MemberJoining { member: format!("Machine {}", joiner.name()) });
         }
     }

@@ -7,7 +7,7 @@ use quorate_api::etcd::MemberId;
 
 use crate::world::{At, Label, SLOTS, World};
 
-const FIRST_MEMBER: u64 = 0xfeed00;
+const FIRST_MEMBER: u64 = 0x00fe_ed00;
 
 /// One step of the chain that the shipped code derives names from.
 pub struct Link {

@@ -32,7 +32,7 @@ pub fn of(look: &Look) -> Observation {
     let mut seen = Seen { nodes, pods, probes, kubeadm_config: kubeadm_config(look), extras: Extras::default() };
     for (at, host) in hosts(look).filter(|(_, host)| host.has_node) {
         let name = names::node(at);
-        if let Some(probe) = probe(look, at, host) {
+        if let Some(probe) = probe(look, at, *host) {
             seen.probes.insert(name.clone(), probe);
             for (component, is_ready) in
                 COMPONENTS.into_iter().zip([host.api_server_ready, true, true, host.etcd_ready])
@@ -68,7 +68,7 @@ fn kubeadm_config(look: &Look) -> KubeadmConfigMap {
     KubeadmConfigMap::Found { resource_version: String::new(), cluster_configuration }
 }
 
-fn probe(look: &Look, at: At, host: &HostLook) -> Option<Probe> {
+fn probe(look: &Look, at: At, host: HostLook) -> Option<Probe> {
     let standing = match host.answer {
         Answer::NoPod => return None,
         Answer::Unreachable => return Some(Probe::Unreachable(NO_ANSWER.to_owned())),

@@ -3,7 +3,7 @@
 use quorate_api::kubeadm::Form;
 
 use super::{Beyond, Finding, Judgement, require};
-use crate::world::{Age, At, Flight, Life, Request, World};
+use crate::world::{Age, At, Flight, Host, Life, Request, World};
 
 pub fn can_harm(request: &Request) -> bool {
     matches!(request, Request::RemoveMember { .. } | Request::CreateMachine { .. } | Request::CreateAuthority(_))
@@ -69,7 +69,7 @@ fn creation(before: &World, after: &World, at: At, flight: &Flight) -> Judgement
 }
 
 fn starts_nothing_twice(world: &World, flight: &Flight, breach: &'static str) -> Judgement {
-    let has_run = world.hosts().any(|host| host.exists()) || world.machines().any(|machine| machine.data != Age::Never);
+    let has_run = world.hosts().any(Host::exists) || world.machines().any(|machine| machine.data != Age::Never);
     if !has_run && !world.workload.in_use {
         return Ok(());
     }

@@ -51,11 +51,10 @@ fn is_so(world: &World, cause: WaitReason, about: Option<At>) -> bool {
         WaitReason::MachinesLost => {
             world.machines().next().is_none() && (workload.in_use || world.hosts().any(Host::exists))
         }
-        WaitReason::Initializing => is_blind || workload.config_version.is_none(),
+        WaitReason::Initializing | WaitReason::KubeadmConfigUnusable => is_blind || workload.config_version.is_none(),
         WaitReason::MachineJoining | WaitReason::MachineNotHealthy => {
             workload.alarm.is_some() || subject.is_some_and(|slot| !slot.is_healthy() || is_unlinked(slot))
         }
-        WaitReason::KubeadmConfigUnusable => is_blind || workload.config_version.is_none(),
         WaitReason::ClusterUnreachable => is_blind,
         WaitReason::EtcdUnknown => is_blind || !world.hosts().any(|host| host.acknowledges() && host.takes_tunnels()),
         WaitReason::EtcdAlarm => workload.alarm.is_some(),

@@ -251,7 +251,9 @@ impl World {
         (slot.machine, slot.config, slot.infra) = (None, None, None);
         let records = &mut self.books.status.records;
         records.retain(|record| record.replacement != Some(at));
-        records.iter_mut().for_each(|record| record.removed = record.removed.filter(|removed| *removed != at));
+        for record in records {
+            record.removed = record.removed.filter(|removed| *removed != at);
+        }
     }
 
     fn grow_old(&mut self) {

@@ -113,7 +113,9 @@ impl World {
             Fault::Zone(zone) => {
                 let hit: Vec<At> =
                     self.places().filter(|(_, it)| it.host.runs() && it.host.zone == zone).map(|(at, _)| at).collect();
-                hit.into_iter().for_each(|at| self.afflict(at, Ailment::Dead));
+                for at in hit {
+                    self.afflict(at, Ailment::Dead);
+                }
             }
             Fault::Election(at) => self.elect(at),
             Fault::Alarm(alarm) => self.workload.alarm = Some(alarm),
