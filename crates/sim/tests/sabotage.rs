@@ -86,7 +86,7 @@ fn a_rollout_may_not_pass_an_unhealthy_machine() {
 
 #[test]
 fn parts_that_are_never_cleaned_up_are_a_leak() {
-    caught(1, (1, 1), "Rule 5 is broken: a part without a Machine is left", |world, decision| {
+    caught(3, (1, 1), "Rule 5 is broken: a part without a Machine is left", |world, decision| {
         if matches!(decision.requests.first(), Some(Request::DeleteInfra(_) | Request::DeleteConfig(_)))
             && world.machines().count() == usize::from(world.books.spec.replicas)
             && world
