@@ -45,13 +45,13 @@ pub(super) fn is_covered([major, minor, patch]: [u32; 3]) -> bool {
 
 /// Comments and layout stay. The error says what is malformed, or what the rules do not cover.
 pub(super) fn migrate(corefile: &str) -> Result<String, String> {
-    let (mut depth, mut plugin, mut servers, mut awaits_block) = (0_usize, "", 0, false);
+    let (mut depth, mut plugin, mut has_server, mut awaits_block) = (0_usize, "", false, false);
     let mut cuts = Vec::new();
     for statement in statements(corefile)? {
         let word = |index: usize| statement.get(index).and_then(|span| corefile.get(span.clone())).unwrap_or_default();
         let uncovered = |what: &str| format!("no migration rule covers {what} {:?}", text::printable(word(0), 40));
         match (word(0), depth) {
-            ("{", 0) if awaits_block => (depth, servers, awaits_block) = (1, servers + 1, false),
+            ("{", 0) if awaits_block => (depth, has_server, awaits_block) = (1, true, false),
             ("{", 1) if !plugin.is_empty() => depth = 2,
             ("}", 1..) => (depth, plugin) = (depth - 1, ""),
             ("{" | "}", _) => return Err(format!("it cannot be parsed: a {} is out of place", word(0))),
@@ -66,7 +66,7 @@ pub(super) fn migrate(corefile: &str) -> Result<String, String> {
             _ => {}
         }
     }
-    if depth > 0 || awaits_block || servers == 0 {
+    if depth > 0 || awaits_block || !has_server {
         return Err("it cannot be parsed: a server block is missing or not closed".to_owned());
     }
     let mut migrated = corefile.to_owned();

@@ -178,3 +178,8 @@ fn a_place_in_the_queue_is_kept_through_another_wait_but_not_taken_in_one() {
     let holds = |world: World| world.publication().holds_place_in_budget(&world.objects.control_plane);
     assert_eq!([queued.clone(), queued.admission(Admission::Granted)].map(holds), [false, true]);
 }
+
+#[test]
+fn without_a_budget_a_rollout_has_no_condition_of_admission() {
+    assert_eq!(World::settled("a1").upgrade().admitted(), None);
+}

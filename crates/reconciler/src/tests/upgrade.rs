@@ -403,3 +403,41 @@ fn a_started_cluster_fails_when_the_path_no_longer_fits_it() {
 fn workers_do_not_follow_to_a_version_that_is_not_on_the_path() {
     assert_eq!(steps(&upgrade(&[33], &json!({})), [32, 31, 31]), "c33 a33 b33");
 }
+
+#[test]
+fn a_roll_is_taken_up_out_of_turn_only_if_it_is_a_step_of_the_path() {
+    let paused = upgrade(&[33, 34], &json!({"paused": true}));
+    let is_taken_up = |subject: Subject| started(&fleet(&paused, &[subject])) == "x";
+    let workers_to = |minor| {
+        let mut subject = subject("x", 32, [30; 2]);
+        Arc::make_mut(&mut subject.groups[0].1).spec.template.spec.version = Some(version(minor));
+        subject
+    };
+    assert_eq!([32, 31].map(workers_to).map(is_taken_up), [true, false]);
+
+    // Its topology is at v1.33, and its control plane is short of a Machine.
+    let control_plane_at = |minor| {
+        let mut subject = subject("x", minor, [32; 2]);
+        Arc::make_mut(&mut subject.cluster).spec.topology = from_value(json!({"version": version(33)})).unwrap();
+        Arc::make_mut(subject.control_plane.as_mut().unwrap()).status.replicas = Some(0);
+        subject
+    };
+    assert_eq!([32, 33].map(control_plane_at).map(is_taken_up), [true, false]);
+}
+
+#[test]
+fn the_record_keeps_the_order_in_which_the_parts_were_raised() {
+    let (old, mut upgrade) = ([subject("x", 32, [32; 2])], upgrade(&[33], &json!({})));
+    upgrade.status = fleet(&upgrade, &old).status(&fleet(&upgrade, &old).roster());
+    let written =
+        ["b", "a"].map(|group| json!({"part": format!("MachineDeployment x-{group}"), "version": version(33)}));
+    upgrade.status.clusters[0].written = from_value(json!(written)).unwrap();
+    assert_eq!(json!(fleet(&upgrade, &[subject("x", 33, [33; 2])]).roster().started[0].1.written), json!(written));
+}
+
+#[test]
+fn a_record_dates_from_the_whole_second_in_which_its_cluster_started() {
+    let (subjects, upgrade) = ([subject("x", 32, [32; 2])], upgrade(&[33], &json!({})));
+    let fleet = Fleet { now: Timestamp::from_millisecond(7500).unwrap(), ..fleet(&upgrade, &subjects) };
+    assert_eq!(fleet.roster().started[0].1.since.as_millisecond(), 7000);
+}

@@ -97,6 +97,7 @@ impl Case {
                     Err(Need::Inventory) => turn.inventory = Some(&self.inventory),
                     Err(Need::Failures { writes, of }) => {
                         assert!(of.machines.iter().all(|it| !it.is_deleting()), "a held Machine still counts");
+                        assert_eq!(of.machines.len(), self.inventory.machines.len());
                         said.extend(writes.iter().map(words).chain(["look".to_owned()]));
                         turn.failures = Some(&self.failures);
                     }
@@ -330,4 +331,11 @@ fn a_group_that_the_cache_lacks_holds_the_next_version() {
         case.inventory.groups.push(Group { scope: Scope::MachinePool("p".to_owned()), desired, nodes: Vec::new() });
         assert_eq!(case.at(0), turn);
     }
+}
+
+#[test]
+fn a_count_that_is_never_broken_off_may_outlast_the_timeout() {
+    let mut case = Case::new(32, [32; 2]);
+    case.upgrade.spec.validation.success_count = 21;
+    assert_eq!([0, 150].map(|time| case.at(time)), ["look, watch 10"; 2]);
 }
