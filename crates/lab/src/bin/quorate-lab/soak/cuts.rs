@@ -103,7 +103,11 @@ impl Cutter<'_> {
     }
 
     async fn end(&self, rests: impl Fn() -> bool) -> Result<()> {
-        let rested = self.trial.rest(STAGE_DEADLINE, || self.note_writes().is_ok() && rests()).await?;
+        // A Machine's expiry may be recorded after the control plane has settled. That write must not drift into the
+        // next stage, where no other run would find it.
+        let is_dated =
+            || self.trial.watcher.machines().iter().all(|it| it["status"]["certificatesExpiryDate"].is_string());
+        let rested = self.trial.rest(STAGE_DEADLINE, || self.note_writes().is_ok() && rests() && is_dated()).await?;
         ensure!(rested, "the cluster did not converge: {}", self.trial.state());
         Ok(())
     }
