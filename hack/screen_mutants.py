@@ -1,4 +1,6 @@
-"""Prints the mutants that the tests catch, from one build for all: cargo mutants --list --json | screen_mutants.py.
+"""Prints the mutants that the tests catch, from one build for all.
+
+    cargo mutants --list --json | screen_mutants.py [FILE_OF_NAMES_TO_SKIP...]
 
 Each function's body becomes a `match` on an environment variable, with an arm for each of its mutants. Only a failed
 test is a verdict here: a mutant that passes, hangs or does not compile in this form is left to cargo-mutants.
@@ -53,7 +55,8 @@ def in_bodies(listed: list[dict[str, Any]], file: Path, text: str) -> list[Mutan
     )
     mutants = []
     for item, (start, end) in spans:
-        if body := next((body for body in bodies if body[0] <= start and end <= body[1]), None):
+        body = next((body for body in bodies if body[0] <= start and end <= body[1]), None)
+        if body and not item["skip"]:
             mutated = f"{text[body[0] : start]}{item['replacement']} {text[end : body[1]]}"
             mutants.append(Mutant(item["number"], item["name"], file, body, mutated))
     return mutants
@@ -130,11 +133,13 @@ def screen(package: str, listed: list[dict[str, Any]]) -> None:
 
 
 def main() -> None:
+    skipped = {name for file in sys.argv[1:] for name in Path(file).read_text().splitlines()}
     packages = defaultdict(list)
     for number, item in enumerate(json.loads(sys.stdin.read() or "[]"), start=1):
-        packages[item["package"]].append({**item, "number": number})
+        packages[item["package"]].append({**item, "number": number, "skip": item["name"] in skipped})
     for package, listed in packages.items():
-        screen(package, listed)
+        if not all(item["skip"] for item in listed):
+            screen(package, listed)
 
 
 if __name__ == "__main__":

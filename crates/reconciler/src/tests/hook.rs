@@ -234,3 +234,13 @@ fn a_failed_member_goes_before_any_replacement_is_made() {
     short.expect("CreateMachine", "");
     short.etcd_down("a1").expect("ReleaseMachine", "a1");
 }
+
+#[test]
+fn a_release_does_not_count_on_the_vote_of_another_machine_that_is_leaving() {
+    let with_joiner = |world: World| world.booting("a2", None).deleted("a2").deleted("b1");
+    with_joiner(World::settled("a1 b1")).expect("JoinMayBeRunning", "a2");
+    with_joiner(three()).expect("ReleaseMachine", "a2, which has no etcd member");
+    let may_hold_a_vote =
+        with_joiner(World::settled("a1 b1")).later(20).member(Some("x"), Role::Voter, possibly(&["a2"]));
+    may_hold_a_vote.expect("ReleaseMachine", "release Machine b1");
+}
