@@ -36,7 +36,7 @@ struct Cluster {
 
 pub fn replay(history: &str) -> Result<Tally> {
     let mut lines = Vec::new();
-    for (number, text) in (1..).zip(history.lines()) {
+    for (number, text) in (1..).zip(history.lines()).filter(|(_, text)| !text.trim().is_empty()) {
         let line: Line = serde_json::from_str(text).with_context(|| format!("line {number} is not from a history"))?;
         lines.extend(line.machine.is_some().then_some(Line { number, ..line }));
     }
