@@ -132,6 +132,7 @@ impl Brain {
             next: 0,
             stale: 0,
             most_machines: world.most_machines(),
+            is_late: false,
             cluster_answered: look.answered,
             cluster_was_in_use: world.workload.in_use,
             struck_since_look: struck,
@@ -170,7 +171,7 @@ impl Brain {
         }
         if matches!(chosen, Move::Late(_)) {
             let (requests, stale) = (Rc::from(&flight.rest()[..1]), flight.next_is_stale().into());
-            world.late = Some(Flight { requests, next: 0, stale, ..flight });
+            world.late = Some(Flight { requests, next: 0, stale, is_late: true, ..flight });
         }
         Ok(())
     }

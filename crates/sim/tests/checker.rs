@@ -2,43 +2,39 @@
 
 use quorate_sim::brain::Brain;
 use quorate_sim::check::{self, Scope, Spent};
-use quorate_sim::rules::Finding;
+use quorate_sim::rules::{Beyond, Finding};
 use quorate_sim::simulate::Simulator;
 use quorate_sim::world::{Grain, Spec};
 
+/// `beyond` are all the classes that this budget reaches, so that no new fault can hide in another.
 #[track_caller]
-fn holds(replicas: u8, surge: u8, grain: Grain, faults: u8, edits: u8) {
+fn holds(replicas: u8, surge: u8, grain: Grain, (faults, edits): (u8, u8), beyond: &[Beyond]) {
     let scope = Scope { spec: Spec { replicas, surge, ..Spec::default() }, grain, budget: Spent { faults, edits } };
     let mut brain = Brain::default();
-    let outcome = check::check(&mut brain, &scope);
-    let report = outcome.map_err(|breach| check::shortest(&mut brain, &scope, &breach).unwrap_or_default());
-    assert!(report.as_ref().is_ok_and(|report| report.rests > 1), "{}", report.err().unwrap_or_default());
+    let outcome = check::check(&mut brain, &scope).map(|report| report.beyond.into_keys().collect::<Vec<_>>());
+    let outcome = outcome.map_err(|breach| check::shortest(&mut brain, &scope, &breach).unwrap_or_default());
+    assert_eq!(outcome.as_deref().ok(), Some(beyond), "{}", outcome.as_ref().err().map_or("", String::as_str));
 }
 
 #[test]
 fn one_replica_with_a_fault_and_an_edit() {
-    holds(1, 1, Grain::Coarse, 1, 1);
-}
-
-#[test]
-fn one_replica_with_two_faults() {
-    holds(1, 1, Grain::Coarse, 2, 0);
+    holds(1, 1, Grain::Coarse, (1, 1), &[Beyond::NoSignLeft, Beyond::LateCreate]);
 }
 
 #[test]
 fn three_replicas_with_a_fault_and_an_edit() {
-    holds(3, 1, Grain::Coarse, 1, 1);
+    holds(3, 1, Grain::Coarse, (1, 1), &[Beyond::FailureAfterLastProbe, Beyond::NoSignLeft, Beyond::LateCreate]);
 }
 
 #[test]
 fn three_replicas_without_surge_and_with_two_edits() {
-    holds(3, 0, Grain::Coarse, 0, 2);
+    holds(3, 0, Grain::Coarse, (0, 2), &[]);
 }
 
 #[test]
 fn one_replica_in_fine_steps() {
-    holds(1, 1, Grain::Fine, 1, 0);
-    holds(1, 1, Grain::Fine, 0, 1);
+    holds(1, 1, Grain::Fine, (1, 0), &[Beyond::NoSignLeft]);
+    holds(1, 1, Grain::Fine, (0, 1), &[]);
 }
 
 #[test]

@@ -68,7 +68,7 @@ fn replace(situation: &Situation) -> Plan {
 /// The host is about to go. It has a member only if someone else took the hook off, or it joined at the last moment.
 fn after_release(situation: &Situation, machine: &Machine) -> Plan {
     let membership = members::steady(situation).ok().flatten();
-    let unremoved = membership.and_then(|membership| Some((membership, own_member(membership, machine)?)));
+    let unremoved = membership.and_then(|membership| Some((membership, own_member(situation, membership, machine)?)));
     let removal = unremoved
         .and_then(|(membership, member)| Some((member.id, members::removal(situation, membership, member).ok()?)));
     let machine = machine.name().to_owned();
@@ -98,7 +98,7 @@ fn serve(situation: &Situation, machine: &Machine) -> Result<Step, Wait> {
         members::may_spare(situation, machine)?;
         return Ok(release(None, Vec::new(), Write::ReleaseHook(target())));
     };
-    let Some(member) = own_member(membership, machine) else {
+    let Some(member) = own_member(situation, membership, machine) else {
         let writes = without_member(situation, membership, machine)?;
         return Ok(release(None, writes, Write::ReleaseHookIfUnchanged(target())));
     };
@@ -122,15 +122,19 @@ pub(super) fn never_started(situation: &Situation, machine: &Machine) -> bool {
         situation.objects.control_plane.status.conditions.get(ControlPlaneCondition::Initialized.as_str());
     let since = initialized.and_then(|condition| condition.last_transition_time);
     let watched_from_birth = since.is_some_and(|since| Some(since) <= machine.metadata.creation_timestamp);
-    let always_silent =
-        !health.api_answered && machine.node_name().is_none() && (watched_from_birth || !machine.may_have_booted());
+    let got_no_host = !machine.may_have_booted() || !(machine.has_host() || situation.is_young(machine));
+    let always_silent = !health.api_answered && machine.node_name().is_none() && (watched_from_birth || got_no_host);
     let shows_no_cluster = health.kubeadm_config == KubeadmConfigMap::Absent || always_silent;
     !situation.is_initialized() && situation.replicas.len() == 1 && !has_history && shows_no_cluster
 }
 
-/// Its member; or one that nobody else could own, which would be a stray as soon as the Machine is gone.
-fn own_member<'a>(membership: &'a Membership, machine: &'a Machine) -> Option<&'a Member> {
-    let no_one_elses = |member: &&Member| matches!(&member.claim, Claim::Possibly(names) if names.len() == 1);
+/// Its member; or one that would be a stray as soon as this Machine is gone; or a learner that only deleted Machines
+/// could own, for which they and any deleted voter would otherwise wait for ever.
+fn own_member<'a>(situation: &Situation, membership: &'a Membership, machine: &'a Machine) -> Option<&'a Member> {
+    let is_unwanted = |member: &Member, owners: &[String]| {
+        !member.is_voter() && situation.staying().all(|replica| owners.iter().all(|owner| owner != replica.name()))
+    };
+    let no_one_elses = |member: &&Member| matches!(&member.claim, Claim::Possibly(owners) if owners.len() == 1 || is_unwanted(member, owners));
     let shows_no_life = |member: &&Member| !member.is_voter() || !(member.working || member.node_ready);
     membership
         .of_machine(machine.name())

@@ -107,13 +107,15 @@ fn may_go(situation: &Situation, machine: &Machine) -> Result<(), Wait> {
     if is_last { Err(Wait::LastMachine { machine: machine.name().to_owned() }) } else { Ok(()) }
 }
 
-/// etcd refuses a join while a voter is down. To replace a Machine that was kept out by that would never end.
+/// etcd refuses a join while a voter is down. To replace a Machine that was kept out by that would never end,
+/// unless a person has to ask each time.
 fn no_voter_bars_joins(situation: &Situation, machine: &Machine) -> Result<(), Wait> {
     let stays_down = |replica: &&Replica| {
         !is_marked(replica.machine)
             && situation.member_of(replica.machine).is_some_and(|member| member.is_voter() && !member.working)
     };
-    let down = situation.staying().find(stays_down).filter(|_| !situation.has_joined(machine));
+    let down =
+        situation.staying().find(stays_down).filter(|_| !situation.has_joined(machine) && !is_annotated(machine));
     match down.and_then(|replica| Some((replica, preflight::blocker(situation, replica)?))) {
         Some((replica, (condition, verdict))) => {
             Err(Wait::MachineNotHealthy { machine: replica.name().to_owned(), condition, verdict })

@@ -19,7 +19,7 @@ pub(super) fn next(situation: &Situation) -> Option<Step> {
         && !situation.objects.control_plane.metadata.is_deleting()
         && lifecycle::attach(situation).is_continue();
     let chores =
-        [renew_kubeconfig, remediation::clear_marks, record_expiries, restore_version, in_place::update, addons::next];
+        [renew_kubeconfig, remediation::clear_marks, record_expiries, in_place::update, restore_version, addons::next];
     chores.into_iter().filter(|_| is_in_charge).find_map(|chore| chore(situation))
 }
 

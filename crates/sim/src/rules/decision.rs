@@ -114,7 +114,11 @@ fn removal(world: &World, at: At, via: At, previous: Option<&Request>) -> Judgem
     match slot.machine {
         Some(machine) => {
             require(machine.is_deleting(), 5, "the member of a Machine that stays is removed")?;
-            require(machine.drained || machine.released, 1, "a member is removed before its Node is drained")
+            require(
+                machine.drained || machine.released || !host.votes(),
+                1,
+                "a voter is removed before its Node is drained",
+            )
         }
         None => require(!(host.votes() && slot.is_healthy()), 5, "a healthy voter without a Machine is removed"),
     }

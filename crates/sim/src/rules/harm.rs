@@ -42,22 +42,23 @@ fn keeps_service(before: &World, after: &World, quorum_excused: bool, api_excuse
     if !before.workload.in_use || before.books.spec.life != Life::Live {
         return Ok(());
     }
-    let (is_excused, breach) = if before.has_quorum() && !after.has_quorum() {
-        (quorum_excused, "etcd loses quorum")
-    } else if before.api_works() && !after.api_works() {
-        (api_excused, "the last working API server is lost")
-    } else if before.voters() > 0 && after.voters() == 0 {
-        (false, "the last copy of etcd's data is lost")
-    } else {
-        return Ok(());
-    };
+    let (is_excused, breach) =
+        if before.has_quorum() && !after.has_quorum() || before.can_regain_quorum() && !after.can_regain_quorum() {
+            (quorum_excused, "etcd loses quorum")
+        } else if before.api_works() && !after.api_works() {
+            (api_excused, "the last working API server is lost")
+        } else if before.voters() > 0 && after.voters() == 0 {
+            (false, "the last copy of etcd's data is lost")
+        } else {
+            return Ok(());
+        };
     Err(if is_excused { Finding::Beyond(Beyond::FailureAfterLastProbe) } else { Finding::Violation(1, breach) })
 }
 
 fn creation(before: &World, after: &World, at: At, flight: &Flight) -> Judgement {
     let config = after.slot(at).config;
     let is_too_many = after.machines().count() > flight.most_machines.max(after.most_machines()).into();
-    if before.books.spec.life == Life::Gone || (is_too_many && config.is_none()) {
+    if flight.is_late && (before.books.spec.life == Life::Gone || (is_too_many && config.is_none())) {
         return Err(Finding::Beyond(Beyond::LateCreate));
     }
     require(!is_too_many, 2, "a create takes the count above replicas + maxSurge")?;

@@ -13,6 +13,7 @@ pub fn judge(world: &World, verdict: Verdict) -> Judgement {
         Verdict::Wait { cause, about, .. } => {
             require(is_so(world, cause, about), 7, "the wait's cause is not so")?;
             require(world.books.spec.paused || world.books.spec.life == Life::Live, 7, "a deletion does not end")?;
+            require(!could_let_go(world), 7, "a deleted Machine is held for nothing")?;
             require(!could_repair(world, cause), 8, "a repair is withheld")
         }
     }
@@ -82,6 +83,18 @@ fn is_so(world: &World, cause: WaitReason, about: Option<At>) -> bool {
 /// Its provider never reported the host, so nothing ties the Machine to its Node.
 fn is_unlinked(slot: &Slot) -> bool {
     slot.host.is_shy && slot.host.phase == Phase::Failed
+}
+
+/// A Machine is being deleted, and either every voter works and one of them stays, or no host has ever come.
+fn could_let_go(world: &World) -> bool {
+    let is_sound = |slot: &Slot| slot.machine.is_some() && slot.is_healthy() && !is_unlinked(slot);
+    let voters_are_sound = world.slots.iter().all(|slot| !slot.host.votes() || is_sound(slot))
+        && world.slots.iter().any(|slot| slot.stays() && is_sound(slot))
+        && world.slots.iter().all(|slot| !slot.stays() || is_sound(slot))
+        && world.is_reachable()
+        && world.workload.alarm.is_none();
+    let is_unborn = !world.workload.in_use && world.slots.len() == 1 && world.slot(0).host.phase == Phase::Unborn;
+    !world.books.spec.paused && world.slots.iter().any(Slot::leaves) && (voters_are_sound || is_unborn)
 }
 
 /// One Machine is marked, two or more others are healthy, and nothing else is wrong.

@@ -142,6 +142,13 @@ impl World {
             host.ailments = Ailment::Dead as u8;
             host.give_up();
         }
+        if !matches!(ailment, Ailment::NoCapacity | Ailment::Lagging | Ailment::KubeletDown) {
+            self.expose();
+        }
+    }
+
+    /// A member or an API server has stopped working since whatever is under way was judged.
+    fn expose(&mut self) {
         for slot in &mut self.slots {
             slot.host.exposed |= slot.host.exists() && slot.machine.is_some_and(|machine| machine.released);
         }

@@ -71,6 +71,7 @@ pub struct Flight {
     pub stale: u16,
     /// replicas + maxSurge, as it was read.
     pub most_machines: u8,
+    pub is_late: bool,
     pub cluster_answered: bool,
     pub cluster_was_in_use: bool,
     pub struck_since_look: bool,
@@ -204,7 +205,10 @@ impl World {
             Request::Adopt(at) => self.machine(at).disowned = false,
             Request::ClearMark(at) => self.machine(at).mark = Mark::None,
             Request::RecordExpiry(at) => self.slot_mut(at).config.iter_mut().for_each(|it| it.has_expiry = true),
-            Request::Release { at, .. } => self.machine(at).released = true,
+            Request::Release { at, .. } => {
+                self.machine(at).released = true;
+                self.host(at).came_late &= self.machine(at).reported == Age::Never;
+            }
             Request::Record(ref records) => self.books.status.records.clone_from(records),
             Request::Publish { initialized, highest_served, passed } => {
                 let status = &mut self.books.status;

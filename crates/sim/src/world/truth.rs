@@ -96,6 +96,11 @@ impl World {
         voters.map(|host| if host.reaches_peers() { 1 } else { -1 }).sum::<i32>() > 0
     }
 
+    /// It would have quorum if every failure healed.
+    pub fn can_regain_quorum(&self) -> bool {
+        self.hosts().filter(|host| host.votes() && host.exists()).count() * 2 > self.voters()
+    }
+
     pub fn api_works(&self) -> bool {
         self.hosts().any(|host| host.acknowledges() && !host.has(Ailment::ApiServerDown))
             && self.has_quorum()
