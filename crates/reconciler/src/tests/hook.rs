@@ -223,8 +223,9 @@ fn a_member_that_may_be_its_own_is_removed_only_if_it_shows_no_life() {
 #[test]
 fn a_machine_with_no_member_is_held_for_a_learner_that_may_be_its_own_and_for_quorum() {
     let late = |world: World| world.booting("a2", None).deleted("a2").later(20);
-    let learner = late(World::settled("a1")).member(None, Role::Learner, possibly(&["a2", "b2"]));
+    let learner = late(World::settled("a1").booting("b2", None)).member(None, Role::Learner, possibly(&["a2", "b2"]));
     learner.expect("MemberOwnerUnclear", "2 (never started)");
+    learner.deleted("b2").expect("RemoveStrayMember", "2 (never started)");
     late(three().etcd_down("a1").etcd_down("b1")).expect("QuorumAtRisk", "Releasing Machine a2 could leave 1 of 3");
 }
 

@@ -219,7 +219,7 @@ impl World {
             self.workload.config_version = Some(self.slot(at).machine.map_or(0, |machine| machine.version));
         }
         let host = self.host(at);
-        *host = Host { phase: Phase::Joined, has_node: true, founds: false, is_shy: false, came_late: false, ..*host };
+        *host = Host { phase: Phase::Joined, has_node: true, founds: false, is_shy: false, ..*host };
     }
 
     fn power_off(&mut self, at: At) {
