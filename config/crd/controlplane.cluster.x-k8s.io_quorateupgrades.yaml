@@ -305,7 +305,7 @@ spec:
                       description: What it waits for.
                       type: string
                     written:
-                      description: The latest version written to each part of the cluster, the most recent last.
+                      description: The version that each part of the cluster was last given, or had when its turn came; the most recent last.
                       items:
                         description: A version that was written.
                         properties:

@@ -154,6 +154,10 @@ fn with_member(
         if let Some(joiner) = situation.machines().find(|other| situation.may_still_join(other)) {
             return Err(Wait::MemberJoining { member: format!("Machine {}", joiner.name()) });
         }
+        // With two voters, the other removal would have been sent to this one.
+        for outlook in after_late_removals(situation, membership).filter(|outlook| outlook.voters().count() > 1) {
+            members::keeps_quorum(&outlook, member)?;
+        }
     }
     members::removal(situation, membership, member)
 }
@@ -165,9 +169,7 @@ fn without_member(situation: &Situation, membership: &Membership, machine: &Mach
     let ids: Vec<_> = possible.iter().map(|member| member.id).collect();
     let may_join = machine.may_have_booted() && situation.may_still_join(machine)
         || possible.iter().any(|member| !member.is_voter());
-    // A deposed leader's removal of another deleted Machine's member may still land, so that vote is not counted on.
-    let leaving = situation.machines().filter(|other| other.is_deleting() && (may_join || !ids.is_empty()));
-    let shrunk = leaving.filter_map(|other| quorum::after_removal(membership, situation.member_of(other)?.id));
+    let shrunk = after_late_removals(situation, membership).filter(|_| may_join || !ids.is_empty());
     let mut outlooks = [membership.clone()].into_iter().chain(shrunk);
     if let Err(tally) = outlooks.try_for_each(|outlook| quorum::allows_power_off(&outlook, &ids, may_join)) {
         return Err(match possible.first() {
@@ -177,4 +179,10 @@ fn without_member(situation: &Situation, membership: &Membership, machine: &Mach
         });
     }
     Ok(vec![members::confirmation(situation, membership, None)])
+}
+
+/// What etcd would be if a deposed leader's removal of a deleted Machine's member were still to land.
+fn after_late_removals(situation: &Situation, membership: &Membership) -> impl Iterator<Item = Membership> {
+    let leaving = situation.machines().filter(|machine| machine.is_deleting());
+    leaving.filter_map(|machine| quorum::after_removal(membership, situation.member_of(machine)?.id))
 }

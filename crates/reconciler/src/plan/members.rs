@@ -49,7 +49,7 @@ pub(super) fn may_spare(situation: &Situation, machine: &Machine) -> Result<(), 
     }
 }
 
-fn keeps_quorum(membership: &Membership, member: &Member) -> Result<(), Wait> {
+pub(super) fn keeps_quorum(membership: &Membership, member: &Member) -> Result<(), Wait> {
     let change = member
         .machine()
         .map_or_else(|| format!("Removing etcd member {member}"), |machine| format!("Removing Machine {machine}"));

@@ -223,7 +223,8 @@ fn a_member_that_may_be_its_own_is_removed_only_if_it_shows_no_life() {
 #[test]
 fn a_machine_with_no_member_is_held_for_a_learner_that_may_be_its_own_and_for_quorum() {
     let late = |world: World| world.booting("a2", None).deleted("a2").later(20);
-    let learner = late(World::settled("a1").booting("b2", None)).member(None, Role::Learner, possibly(&["a2", "b2"]));
+    let growing = World::settled("a1").edit(json!({"replicas": 3})).booting("b2", None);
+    let learner = late(growing).member(None, Role::Learner, possibly(&["a2", "b2"]));
     learner.expect("MemberOwnerUnclear", "2 (never started)");
     learner.deleted("b2").expect("RemoveStrayMember", "2 (never started)");
     late(three().etcd_down("a1").etcd_down("b1")).expect("QuorumAtRisk", "Releasing Machine a2 could leave 1 of 3");
@@ -244,4 +245,13 @@ fn a_release_does_not_count_on_the_vote_of_another_machine_that_is_leaving() {
     let may_hold_a_vote =
         with_joiner(World::settled("a1 b1")).later(20).member(Some("x"), Role::Voter, possibly(&["a2"]));
     may_hold_a_vote.expect("ReleaseMachine", "release Machine b1");
+}
+
+#[test]
+fn a_removal_does_not_count_on_the_vote_of_another_machine_that_is_leaving() {
+    let four = World::settled("a1 b1 c1 a2").edit(json!({"replicas": 3})).deleted("a2");
+    four.clone().deleted("c1").expect("ReleaseMachine", "");
+    four.clone().etcd_down("a1").expect("ReleaseMachine", "a2");
+    four.etcd_down("a1").deleted("c1").expect("QuorumAtRisk", "could leave 1 of 2");
+    World::settled("a1 b1").edit(json!({"replicas": 1})).deleted("a1").deleted("b1").expect("ReleaseMachine", "");
 }
