@@ -4,7 +4,7 @@ use quorate_reconciler::WaitReason;
 
 use super::{Judgement, require};
 use crate::brain::{Decision, Verdict};
-use crate::world::{Age, At, Host, Life, Phase, Request, Slot, Streak, World};
+use crate::world::{At, Host, Life, Phase, Request, Slot, Streak, World};
 
 /// `world` has the slot that the decision opens.
 pub fn judge(world: &World, decision: &Decision) -> Judgement {
@@ -126,7 +126,7 @@ fn removal(world: &World, at: At, via: At, previous: Option<&Request>) -> Judgem
 
 fn release(world: &World, at: At, earlier: &[Request]) -> Judgement {
     let slot = world.slot(at);
-    require(slot.machine.is_some_and(|it| it.deleted != Age::Never), 1, "the hook is taken off a Machine that stays")?;
+    require(slot.leaves(), 1, "the hook is taken off a Machine that stays")?;
     let is_removed =
         earlier.iter().any(|request| matches!(request, Request::ConfirmGone { at: gone, .. } if *gone == at));
     let is_needed = world.workload.in_use && slot.host.votes() && !is_removed && world.voters() == 1;

@@ -61,10 +61,7 @@ fn is_so(world: &World, cause: WaitReason, about: Option<At>) -> bool {
         WaitReason::EtcdAlarm => workload.alarm.is_some(),
         WaitReason::MemberJoining => world.hosts().any(Host::learns),
         WaitReason::QuorumAtRisk => has_weak_voter,
-        WaitReason::LastMachine => {
-            let carries_on = |slot: &Slot| slot.machine.is_some() && slot.is_healthy() && !is_unlinked(slot);
-            world.places().all(|(at, slot)| Some(at) == about || !carries_on(slot))
-        }
+        WaitReason::LastMachine => world.places().all(|(at, slot)| Some(at) == about || !is_sound(slot)),
         WaitReason::MemberOwnerUnclear => world
             .slots
             .iter()
@@ -85,9 +82,12 @@ fn is_unlinked(slot: &Slot) -> bool {
     slot.host.is_shy && slot.host.phase == Phase::Failed
 }
 
+fn is_sound(slot: &Slot) -> bool {
+    slot.machine.is_some() && slot.is_healthy() && !is_unlinked(slot)
+}
+
 /// A Machine is being deleted, and either every voter works and one of them stays, or no host has ever come.
 fn could_let_go(world: &World) -> bool {
-    let is_sound = |slot: &Slot| slot.machine.is_some() && slot.is_healthy() && !is_unlinked(slot);
     let voters_are_sound = world.slots.iter().all(|slot| !slot.host.votes() || is_sound(slot))
         && world.slots.iter().any(|slot| slot.stays() && is_sound(slot))
         && world.slots.iter().all(|slot| !slot.stays() || is_sound(slot))
@@ -110,7 +110,7 @@ fn could_repair(world: &World, cause: WaitReason) -> bool {
     );
     marked.count() == 1
         && others.clone().count() >= 2
-        && others.all(|slot| slot.stays() && slot.is_healthy() && !is_unlinked(slot))
+        && others.all(|slot| slot.stays() && is_sound(slot))
         && world.workload.alarm.is_none()
         && world.is_reachable()
         && !stands_in_the_way
