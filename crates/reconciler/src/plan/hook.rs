@@ -166,6 +166,9 @@ fn with_member(
 fn without_member(situation: &Situation, membership: &Membership, machine: &Machine) -> Result<Vec<Write>, Wait> {
     let name = || machine.name().to_owned();
     let possible: Vec<&Member> = membership.possibly_of(machine.name()).collect();
+    if possible.iter().any(|member| member.is_voter()) {
+        members::may_spare(situation, machine)?;
+    }
     let ids: Vec<_> = possible.iter().map(|member| member.id).collect();
     let may_join = machine.may_have_booted() && situation.may_still_join(machine)
         || possible.iter().any(|member| !member.is_voter());

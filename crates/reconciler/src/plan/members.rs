@@ -6,10 +6,10 @@ use quorate_api::cluster_api::Machine;
 use quorate_api::etcd::{Etcd, Member, MemberId, Membership};
 
 use super::{GO_ON, Stage, wait};
-use crate::quorum;
 use crate::situation::Situation;
 use crate::step::{Action, Step, Write};
 use crate::wait::Wait;
+use crate::{preflight, quorum};
 
 /// The membership, if it is known and no alarm forbids a change. `None` when etcd is external.
 pub(super) fn steady<'a>(situation: &Situation<'a>) -> Result<Option<&'a Membership>, Wait> {
@@ -28,19 +28,17 @@ pub(super) fn no_learner(membership: &Membership) -> Result<(), Wait> {
     }
 }
 
+/// The Machines that serve the API from a working member, and whose hosts stay up.
+fn servers<'a>(situation: &Situation<'a>) -> impl Iterator<Item = &'a Machine> {
+    situation.machines().filter(|machine| {
+        let stays_up = !machine.is_deleting() || machine.has_hook();
+        stays_up && situation.health.serving.contains(machine.name()) && situation.is_sound(machine)
+    })
+}
+
 /// Whether the cluster keeps quorum and an API server without this Machine.
 pub(super) fn may_spare(situation: &Situation, machine: &Machine) -> Result<(), Wait> {
-    let has_sound_etcd = |other: &Machine| {
-        !situation.spec().has_stacked_etcd() || situation.member_of(other).is_some_and(|member| member.working)
-    };
-    let carries_on = |other: &Machine| {
-        let stays_up = !other.is_deleting() || other.has_hook();
-        other.name() != machine.name()
-            && stays_up
-            && situation.health.serving.contains(other.name())
-            && has_sound_etcd(other)
-    };
-    if !situation.machines().any(carries_on) {
+    if servers(situation).all(|server| server.name() == machine.name()) {
         return Err(Wait::LastMachine { machine: machine.name().to_owned() });
     }
     match (situation.membership(), situation.member_of(machine)) {
@@ -111,5 +109,10 @@ pub(super) fn remove_strays(situation: &Situation) -> Stage {
 
 fn remove_stray(situation: &Situation, membership: &Membership, stray: &Member) -> Result<Step, Wait> {
     steady(situation)?;
+    // Some API server answers us. If it is no Machine's, it may be this member's, behind a silent kubelet.
+    if stray.is_voter() && servers(situation).next().is_none() {
+        preflight::check(situation, None)?;
+        return Err(Wait::LastMachine { machine: stray.to_string() });
+    }
     Ok(Action::RemoveStrayMember { member: stray.to_string() }.by(removal(situation, membership, stray)?))
 }

@@ -255,3 +255,13 @@ fn a_removal_does_not_count_on_the_vote_of_another_machine_that_is_leaving() {
     four.etcd_down("a1").deleted("c1").expect("QuorumAtRisk", "could leave 1 of 2");
     World::settled("a1 b1").edit(json!({"replicas": 1})).deleted("a1").deleted("b1").expect("ReleaseMachine", "");
 }
+
+#[test]
+fn a_machine_that_may_have_a_voter_may_also_have_the_last_api_server() {
+    let api_down = |world: World, name| world.condition(name, MachineCondition::APIServerPodHealthy, Status::False);
+    let unlinked = World::settled("a1 b1 c1").booting("a2", Some("a")).later(20);
+    let unlinked = unlinked.member(Some("x"), Role::Voter, Claim::Possibly(vec!["a2".to_owned()])).deleted("a2");
+    let one_serves = ["a1", "b1"].into_iter().fold(unlinked, api_down);
+    one_serves.expect("ReleaseMachine", "a2");
+    api_down(one_serves, "c1").expect("MachineNotHealthy", "a1");
+}

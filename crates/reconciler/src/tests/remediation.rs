@@ -186,6 +186,8 @@ fn a_machine_that_a_failed_voter_keeps_out_is_not_replaced_again_and_again() {
     world.expect("RemediateMachine", "a2");
     world.clone().etcd_down("b1").expect("RemediationBlocked", "a2 stays. Machine b1 is not healthy");
     world.dead("b1").expect("RemediateMachine", "a2");
+    let asked = World::settled("a1 b1 c1").upgrade().booting("a2", Some("a")).later(20).etcd_down("b1");
+    asked.annotated("a2", annotation::REMEDIATE_MACHINE).expect("RemediateMachine", "a2");
 }
 
 #[test]

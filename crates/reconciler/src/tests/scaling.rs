@@ -196,6 +196,15 @@ fn a_machine_that_may_own_a_voter_is_not_withdrawn_as_one_that_never_joined() {
 }
 
 #[test]
+fn a_stray_voter_stays_while_no_machine_serves_the_api() {
+    let api_down = |world: World, name| world.condition(name, APIServerPodHealthy, Status::False);
+    let stray = |role| ["a1", "b1"].into_iter().fold(three().member(None, role, Claim::Stray), api_down);
+    stray(Role::Voter).expect("RemoveStrayMember", "");
+    api_down(stray(Role::Voter), "c1").expect("MachineNotHealthy", "a1");
+    api_down(stray(Role::Learner), "c1").expect("RemoveStrayMember", "");
+}
+
+#[test]
 fn a_stray_shows_life_by_a_vote_with_an_answer_or_a_ready_node() {
     for (role, working, node_ready, reason) in
         [(Role::Voter, true, false, "MemberWithoutMachine"), (Role::Learner, false, true, "RemoveStrayMember")]
