@@ -68,6 +68,8 @@ def tar(tree: Tree, epoch: int) -> bytes:
             file = tree.get(name, File(b"", 0o755))
             entry = tarfile.TarInfo(name)
             entry.type = tarfile.DIRTYPE if name in folders else tarfile.REGTYPE
+            if file.link:
+                entry.type, entry.linkname = tarfile.SYMTYPE, file.link
             entry.mode, entry.size, entry.mtime = file.mode, len(file.content), epoch
             archive.addfile(entry, io.BytesIO(file.content))
     return buffer.getvalue()
@@ -96,7 +98,7 @@ def crate_notices() -> File:
 
 
 def tarball(binary: Path, folder: str, epoch: int) -> bytes:
-    tree = {"quorate": program(binary), "THIRD-PARTY": crate_notices()}
+    tree = {"quorate": program(binary), "kubectl-quorate": File(b"", 0o777, "quorate"), "THIRD-PARTY": crate_notices()}
     tree |= {name: File((ROOT / name).read_bytes()) for name in ("LICENSE", "README.md")}
     tree |= {f"config/rbac/{path.name}": File(path.read_bytes()) for path in (ROOT / "config/rbac").iterdir()}
     for shell, name in COMPLETIONS.items():

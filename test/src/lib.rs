@@ -4,10 +4,12 @@
 #![allow(clippy::indexing_slicing, reason = "reading a missing JSON field gives null; it does not panic")]
 #![allow(clippy::missing_panics_doc, reason = "a test may panic")]
 
+pub mod handover;
 pub mod parity;
 pub mod whole_upgrade;
 
 mod cluster_api;
+mod command;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -18,6 +20,7 @@ use quorate_lab::{ClusterApiCrds, Kind, Management, Object, Options};
 use serde_json::{Value, json};
 
 pub use self::cluster_api::real_cluster_api;
+pub use self::command::{Ran, command, quorate, quorate_reading};
 
 /// Far longer than anything takes. It only ends a test that has failed.
 pub const DEADLINE: Duration = Duration::from_mins(3);
@@ -57,6 +60,18 @@ pub async fn until<T>(what: &str, mut found: impl AsyncFnMut() -> Result<Option<
         }
     };
     tokio::time::timeout(DEADLINE, asking).await.with_context(|| format!("waited in vain for {what}"))?
+}
+
+/// Waits until a KubeadmControlPlane has just the Machines that its spec asks for, all of them available.
+pub async fn kcp_settles(management: &Management, name: &str, deadline: Duration) -> Result<Value> {
+    let is_settled = |it: &Value| {
+        let (status, counters) = (&it["status"], ["replicas", "availableReplicas", "upToDateReplicas"]);
+        let is_current = it.condition("MachinesUpToDate")["observedGeneration"] == it["metadata"]["generation"];
+        is_current
+            && ["MachinesUpToDate", "EtcdClusterHealthy", "Available"].iter().all(|kind| it.is_true(kind))
+            && counters.iter().all(|name| status[name] == it["spec"]["replicas"])
+    };
+    management.objects(Kind::KCP).wait_for_one(name, "KubeadmControlPlane to settle", deadline, is_settled).await
 }
 
 /// One control plane, as its operator sees it.

@@ -26,6 +26,10 @@ macro_rules! named_enum {
             pub fn as_str(self) -> &'static str {
                 match self { $($name::$variant => stringify!($variant)),+ }
             }
+
+            pub fn parse(text: &str) -> Option<$name> {
+                $name::ALL.iter().copied().find(|variant| variant.as_str() == text)
+            }
         }
 
         impl ::std::fmt::Display for $name {

@@ -11,6 +11,7 @@ pub mod kubeadm;
 pub mod meta;
 pub mod names;
 pub mod owned;
+pub mod provider;
 pub mod text;
 pub mod upgrade;
 pub mod validation;

@@ -19,6 +19,18 @@ pub const FIELD_MANAGER: &str = "capi-kubeadmcontrolplane";
 /// The readiness gate of Quorate's own Pods.
 pub const LEADER_ELECTED_GATE: &str = "controlplane.cluster.x-k8s.io/quorate-leader-elected";
 
+/// Upstream's KubeadmControlPlane.
+pub mod kcp {
+    pub const KIND: &str = "KubeadmControlPlane";
+    pub const API_VERSION: &str = "controlplane.cluster.x-k8s.io/v1beta2";
+    pub const OLD_API_VERSION: &str = "controlplane.cluster.x-k8s.io/v1beta1";
+    pub const FINALIZER: &str = "kubeadm.controlplane.cluster.x-k8s.io";
+    pub const CONVERSION_DATA: &str = "cluster.x-k8s.io/conversion-data";
+    pub const REMEDIATION_IN_PROGRESS: &str = "controlplane.cluster.x-k8s.io/remediation-in-progress";
+    /// On a Machine.
+    pub const UPDATE_IN_PROGRESS: &str = "in-place-updates.internal.cluster.x-k8s.io/update-in-progress";
+}
+
 pub mod label {
     pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
     pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";

@@ -5,7 +5,8 @@ use std::fmt::Display;
 
 /// Text from a cluster or a user, made fit for a message: one line, no control characters, at most `limit` long.
 pub fn printable(text: &str, limit: usize) -> String {
-    let mut clean = text.chars().map(|c| if c.is_control() { ' ' } else { c });
+    let turns_text_round = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut clean = text.chars().map(|c| if c.is_control() || turns_text_round(c) { ' ' } else { c });
     let mut line: String = clean.by_ref().take(limit).collect();
     if clean.next().is_some() {
         line.push('…');
@@ -22,6 +23,11 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> 
         0 => shown.join(separator),
         more => format!("{} and {more} more", shown.join(separator)),
     }
+}
+
+/// `1 Machine`, `2 Machines`
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// The innermost cause: the layers of a network error say little, and the last says it all.
@@ -44,6 +50,7 @@ mod tests {
     #[test]
     fn control_characters_and_excess_are_dropped() {
         assert_eq!(printable("a\u{1b}[31m\nb", 20), "a [31m b");
+        assert_eq!(printable("a\u{9b}b\u{202e}c", 20), "a b c");
         assert_eq!(printable("ééé", 2), "éé…");
         assert_eq!(printable("ééé", 3), "ééé");
     }

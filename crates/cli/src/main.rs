@@ -1,22 +1,36 @@
 //! The `quorate` command.
 
 mod controller;
+mod convert;
+mod file;
+mod find;
+mod flags;
+mod handover;
 mod kubeconfig;
+mod output;
+mod page;
+mod plan;
+mod status;
 mod validate;
 mod values;
 
-use std::io::Write;
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
+use quorate_api::provider::Provider;
 use quorate_api::text;
 
 const EXAMPLES: &str = "\
 Examples:
+  quorate status -A
+  quorate plan demo --version v1.34.3
+  quorate adopt demo
   quorate crds | kubectl apply --server-side -f -
   quorate controller --kubeconfig management.kubeconfig
-  quorate validate demo --wait 10m
   source <(quorate completion bash)";
 
 /// A Cluster API control-plane provider that never loses etcd quorum.
@@ -29,6 +43,16 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show a control plane and what it waits for, or list them all
+    Status(status::Options),
+    /// Show what an edit would do, and exit with 2 if Machines would come or go
+    Plan(plan::Options),
+    /// Turn the KubeadmControlPlanes of a manifest into Quorate's
+    Convert(convert::Options),
+    /// Take a running cluster over from KubeadmControlPlane, replacing no Machine
+    Adopt(handover::Options),
+    /// Hand a cluster back to KubeadmControlPlane, even with Quorate's controller down
+    Release(handover::Options),
     /// Reconcile the QuorateControlPlanes of a management cluster
     Controller(Box<controller::Options>),
     /// Check a whole cluster as a roll would, and exit with 0 if it passes or 2 if it does not
@@ -40,9 +64,14 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Cli::try_parse().map(|cli| cli.command) {
+    let outcome = match Cli::try_parse_from(arguments(std::env::args_os().collect())).map(|cli| cli.command) {
+        Ok(Command::Status(options)) => block_on(status::run(options)),
+        Ok(Command::Plan(options)) => block_on(plan::run(options)),
+        Ok(Command::Convert(options)) => convert::run(&options),
+        Ok(Command::Adopt(options)) => block_on(handover::run(options, Provider::Quorate)),
+        Ok(Command::Release(options)) => block_on(handover::run(options, Provider::Kubeadm)),
         Ok(Command::Controller(options)) => controller::run(&options),
-        Ok(Command::Validate(options)) => validate::run(options),
+        Ok(Command::Validate(options)) => block_on(validate::run(options)),
         Ok(Command::Crds) => print_crds(),
         Ok(Command::Completion { shell }) => print_completion(shell),
         Err(help) if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
@@ -59,6 +88,26 @@ fn main() -> ExitCode {
     }
 }
 
+/// kubectl runs a plugin as `kubectl-quorate`, and its users put flags before the command too.
+fn arguments(mut words: Vec<OsString>) -> Vec<OsString> {
+    if let Some(program) = words.first_mut().filter(|it| Path::new(it).ends_with("kubectl-quorate")) {
+        *program = "kubectl quorate".into();
+    }
+    let mut command = 1;
+    while let Some(word) = words.get(command).and_then(|word| word.to_str()).filter(|word| word.starts_with('-')) {
+        command += if flags::WITH_VALUE.contains(&word) { 2 } else { 1 };
+    }
+    if let Some(leading) = words.get_mut(1..=command) {
+        leading.rotate_right(1);
+    }
+    words
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.context("the runtime cannot start")?.block_on(Box::pin(command))
+}
+
 /// A Pod's last log line is often all that its operator sees.
 fn in_one_line(mistake: &clap::Error) -> String {
     let rendered = mistake.to_string();
@@ -69,19 +118,30 @@ fn in_one_line(mistake: &clap::Error) -> String {
 
 fn print_crds() -> anyhow::Result<ExitCode> {
     let documents: Result<Vec<_>, _> = quorate_api::crds().iter().map(text::yaml).collect();
-    print(documents.map_err(anyhow::Error::msg)?.join("---\n").as_bytes())
+    output::print(documents.map_err(anyhow::Error::msg)?.join("---\n").as_bytes())?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn print_completion(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "quorate", &mut script);
-    print(&script)
+    output::print(&script)?;
+    Ok(ExitCode::SUCCESS)
 }
 
-/// A reader that has seen enough is no error.
-fn print(output: &[u8]) -> anyhow::Result<ExitCode> {
-    match std::io::stdout().write_all(output) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_may_come_before_the_command() {
+        let moved = |line: &str| arguments(line.split(' ').map(OsString::from).collect()).join(" ".as_ref());
+        assert_eq!(
+            moved("/bin/kubectl-quorate -n plan -A -ojson status a"),
+            "kubectl quorate status -n plan -A -ojson a"
+        );
+        for line in ["quorate", "quorate --help", "quorate -n", "quorate plan -n a"] {
+            assert_eq!(moved(line), line);
+        }
     }
 }

@@ -1,19 +1,19 @@
 //! `quorate validate`
 
 use std::fmt::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use jiff::Timestamp;
 use quorate_api::control_plane::Validation;
 use quorate_api::text;
 use quorate_api::validation::{Failure, Streak};
 use quorate_controller::validation::Validator;
-use quorate_transport::Gate;
 
-use crate::values::{duration, namespace, object_name};
+use crate::find;
+use crate::flags::Flags;
+use crate::values::{duration, object_name};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -33,24 +33,8 @@ pub struct Options {
     /// Keep trying for this long, until successCount passes in a row [default: look once]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     wait: Option<Duration>,
-    /// How to print the result
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Output,
-    /// The Cluster's namespace [default: the context's]
-    #[arg(short, long, value_name = "NAME", value_parser = namespace)]
-    namespace: Option<String>,
-    /// The management cluster's kubeconfig [default: $KUBECONFIG, then ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
-    Text,
-    Json,
+    #[command(flatten)]
+    flags: Flags,
 }
 
 struct Outcome {
@@ -59,31 +43,24 @@ struct Outcome {
     ignored: Vec<Failure>,
 }
 
-pub fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().context("the runtime cannot start")?;
-    let (outcome, group) = runtime.block_on(Box::pin(async {
-        let config = crate::kubeconfig::load(options.kubeconfig.as_deref(), options.context).await?;
-        let namespace = options.namespace.unwrap_or_else(|| config.default_namespace.clone());
-        let client = quorate_transport::client(config, &Gate::open()).context("the kubeconfig cannot be used")?;
-        let mut validator = Validator::open(client, &namespace, &options.name, options.group.as_deref()).await?;
-        let Validation { success_count, interval_seconds, .. } = validator.settings;
-        let least = u64::from(success_count.saturating_sub(1)) * u64::from(interval_seconds);
-        ensure!(
-            options.wait.is_none_or(|wait| wait > Duration::from_secs(least)),
-            "--wait is too short for {success_count} passes, {interval_seconds} s apart: give more than {least}s, or leave it out"
-        );
-        anyhow::Ok((judge(&mut validator, options.wait).await, validator.group))
-    }))?;
-    let Outcome { passed, blocking, ignored } = &outcome;
-    let report = match options.output {
-        Output::Json => format!(
-            "{:#}\n",
-            serde_json::json!({"passed": passed, "group": group, "blocking": blocking, "ignored": ignored})
-        ),
-        Output::Text => format!("{}{} for a roll of {group}\n", table(&outcome), summary(&outcome)),
+pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
+    let site = options.flags.connect().await?;
+    let namespace = match &site.namespace {
+        Some(namespace) => namespace.clone(),
+        None => find::cluster(&site, &options.name).await?.namespace,
     };
-    crate::print(report.as_bytes())?;
+    let mut validator = Validator::open(site.client, &namespace, &options.name, options.group.as_deref()).await?;
+    let Validation { success_count, interval_seconds, .. } = validator.settings;
+    let least = u64::from(success_count.saturating_sub(1)) * u64::from(interval_seconds);
+    ensure!(
+        options.wait.is_none_or(|wait| wait > Duration::from_secs(least)),
+        "--wait is too short for {success_count} passes, {interval_seconds} s apart: give more than {least}s, or leave it out"
+    );
+    let (outcome, group) = (judge(&mut validator, options.wait).await, validator.group);
+    let Outcome { passed, blocking, ignored } = &outcome;
+    let data = serde_json::json!({"passed": passed, "group": group, "blocking": blocking, "ignored": ignored});
+    let text = || format!("{}{} for a roll of {group}\n", table(&outcome), summary(&outcome));
+    options.flags.output.print(&data, text)?;
     Ok(if *passed { ExitCode::SUCCESS } else { ExitCode::from(2) })
 }
 

@@ -5,6 +5,7 @@
 mod budget;
 pub mod election;
 pub mod endpoints;
+pub mod inspect;
 mod management;
 mod metrics;
 mod pass;
@@ -15,6 +16,7 @@ mod upgrade;
 pub mod validation;
 mod workers;
 
+pub use management::{Key, ReadError, Resource};
 pub use metrics::Metrics;
 pub use run::{Settings, run};
 pub use shard::Shard;

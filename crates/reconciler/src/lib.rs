@@ -8,6 +8,7 @@ mod addons;
 mod brakes;
 pub mod budget;
 pub mod desired;
+mod forecast;
 mod kubeadm_config;
 mod naming;
 mod objects;
@@ -27,6 +28,7 @@ mod wait;
 mod write;
 
 pub use brakes::{Admission, Brakes, Findings};
+pub use forecast::{Forecast, Foreseen, Obstacle};
 pub use naming::next_machine_name;
 pub use objects::{DryRun, Objects, Refusal, Secret, SecretKind, Template, Workers};
 pub use outdated::Difference;

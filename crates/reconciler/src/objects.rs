@@ -161,6 +161,11 @@ impl Objects {
         }
     }
 
+    /// What to look for on behalf of a [`Forecast`](crate::Forecast), which needs the add-ons before they are due.
+    pub fn lookout_ahead(&self) -> Lookout<'_> {
+        Lookout { addons: crate::addons::managed(self), certificates: Vec::new(), ..self.lookout() }
+    }
+
     pub(crate) fn config_without_expiry(&self, machine: &Machine) -> Option<&KubeadmConfig> {
         let config = self.config_of(machine).filter(|_| !machine.is_deleting());
         config.filter(|config| !config.metadata.has_annotation(annotation::CERTIFICATES_EXPIRY))

@@ -70,7 +70,7 @@ pub(crate) fn blocker(situation: &Situation, replica: &Replica) -> Option<(Machi
 }
 
 /// Chooses the wording alone: either wait blocks the same.
-fn is_joining(situation: &Situation, replica: &Replica) -> bool {
+pub(crate) fn is_joining(situation: &Situation, replica: &Replica) -> bool {
     let is_newest = situation.replicas.last().is_some_and(|newest| newest.name() == replica.name());
     let is_new = replica.machine.node_name().is_none() || !situation.was_settled();
     is_newest && !replica.is_outdated() && situation.is_young(replica.machine) && is_new

@@ -110,10 +110,30 @@ fn template(objects: &Objects) -> Result<&InfraTemplate, Verdict> {
     }
 }
 
+impl Refusal {
+    /// Of a control plane itself.
+    pub fn without_secrets(&self) -> String {
+        let unknown = self.unknown_fields().map(|field| format!("{field}: unknown field: check its spelling"));
+        let named = self.causes.iter().filter(|(field, _)| field.starts_with("spec") || field.starts_with("metadata."));
+        let faults: Vec<String> = unknown
+            .chain(named.map(|(field, fault)| {
+                let is_open =
+                    field.strip_prefix("spec.kubeadmConfigSpec.").is_none_or(may_show) && !fault.contains("\":");
+                format!("{field}: {}", if is_open { text::printable(fault, 300) } else { without_value(fault) })
+            }))
+            .collect();
+        if faults.is_empty() { without_value(&self.message) } else { text::list(faults, "; ") }
+    }
+
+    fn unknown_fields(&self) -> impl Iterator<Item = &str> {
+        self.message.split("unknown field \"").skip(1).filter_map(|rest| rest.split('"').next())
+    }
+}
+
 /// The refusal in terms of our own fields, without the values that may be secret.
 fn explain(refusal: &Refusal) -> String {
-    let quoted = refusal.message.split("unknown field \"").skip(1).filter_map(|rest| rest.split('"').next());
-    let mut faults: Vec<String> = quoted
+    let mut faults: Vec<String> = refusal
+        .unknown_fields()
         .map(|field| {
             format!(
                 "{}: unknown field: check its spelling with `kubectl explain kubeadmconfig.spec --recursive`",

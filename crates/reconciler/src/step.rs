@@ -111,6 +111,32 @@ impl Action {
         }
     }
 
+    /// Whether it adds or takes away a Machine or an etcd member.
+    pub fn is_disruptive(&self) -> bool {
+        matches!(
+            self,
+            Action::CreateMachine { .. }
+                | Action::DeleteMachine { .. }
+                | Action::RemediateMachine { .. }
+                | Action::ReleaseMachine { .. }
+                | Action::RemoveStrayMember { .. }
+                | Action::DeleteAllMachines { .. }
+        )
+    }
+
+    /// The one Machine that it is about.
+    pub(crate) fn machine_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Action::AdoptMachine { machine }
+            | Action::CreateMachine { machine, .. }
+            | Action::DeleteMachine { machine, .. }
+            | Action::RemediateMachine { machine, .. }
+            | Action::UpdateMachine { machine }
+            | Action::ReleaseMachine { machine, .. } => Some(machine),
+            _ => None,
+        }
+    }
+
     pub(crate) fn by(self, writes: impl IntoIterator<Item = Write>) -> Step {
         Step { action: self, writes: writes.into_iter().collect() }
     }

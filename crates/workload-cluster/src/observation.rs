@@ -93,6 +93,18 @@ pub struct ListedMember {
     pub peer_hosts: Vec<String>,
 }
 
+impl Seen {
+    /// How many entries a member has yet to apply, of those that any member with quorum has committed.
+    pub fn lag(&self, report: &Report) -> u64 {
+        let newest = self.quorate_reports().map(|report| report.committed_index).max();
+        newest.unwrap_or_default().saturating_sub(report.applied_index)
+    }
+
+    pub(crate) fn quorate_reports(&self) -> impl Iterator<Item = &Report> {
+        self.probes.values().filter(|probe| probe.members().is_some()).filter_map(Probe::report)
+    }
+}
+
 impl Probe {
     pub fn report(&self) -> Option<&Report> {
         match self {

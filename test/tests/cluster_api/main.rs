@@ -3,6 +3,7 @@
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test may panic")]
 
 mod fleet;
+mod handover;
 mod health_check;
 mod in_memory;
 mod lifecycle;

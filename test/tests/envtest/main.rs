@@ -4,9 +4,11 @@
 
 mod admission;
 mod certificates;
+mod commands;
 mod controller;
 mod crd;
 mod election;
+mod handover;
 mod manifests;
 mod process;
 mod staleness;
@@ -53,6 +55,17 @@ async fn create_cluster<'a>(management: &'a Management, name: &'a str, spec: Val
     let metadata = json!({"name": name, "ownerReferences": [owner]});
     management.objects(Kind::CONTROL_PLANE).create(json!({"metadata": metadata, "spec": spec})).await?;
     Ok(Subject { management, name })
+}
+
+/// As [`create_cluster`], with a first Machine that has started the cluster, and can no longer be reached.
+async fn started_cluster(management: &Management, name: &str, spec: Value, port: u16) -> Result<()> {
+    let subject = create_cluster(management, name, spec, port).await?;
+    subject.reaches("Settled", "Initializing").await?;
+    let machine = subject.names(Kind::MACHINE).await?.remove(0);
+    management.objects(Kind::MACHINE).patch_status(&machine, json!({"status": {"nodeRef": {"name": machine}}})).await?;
+    let started = json!({"status": {"initialization": {"controlPlaneInitialized": true}}});
+    management.objects(Kind::CLUSTER).patch_status(name, started).await?;
+    subject.reaches("Settled", "ClusterUnreachable").await.map(drop)
 }
 
 /// An endpoint with no API server behind it: it hangs up on everyone.

@@ -2,12 +2,29 @@
 
 use anyhow::Result;
 use quorate_lab::{ControllerOptions, Kind, Management, Object};
-use quorate_test::{read_yaml, reference_input, strictest_crds};
+use quorate_test::{quorate_reading, read_yaml, reference_input, strictest_crds};
+use serde_json::{Value, json};
 
 use crate::{create_cluster, create_template, dead_endpoint, template_ref};
 
+/// Those of KubeadmControlPlane's webhook.
+fn with_defaults(mut spec: Value) -> Value {
+    let defaults = [
+        ("/rollout/strategy/type", json!("RollingUpdate")),
+        ("/rollout/strategy/rollingUpdate/maxSurge", json!(1)),
+        ("/replicas", json!(1)),
+    ];
+    for (path, default) in defaults {
+        let field = path.split('/').skip(1).fold(&mut spec, |parent, key| &mut parent[key]);
+        if field.is_null() {
+            *field = default;
+        }
+    }
+    spec
+}
+
 #[tokio::test]
-async fn providers_manifests_apply_and_give_machines_after_a_change_of_kind_alone() -> Result<()> {
+async fn providers_manifests_convert_as_upstream_would_and_give_machines() -> Result<()> {
     let Some(folder) = reference_input("manifests") else { return Ok(()) };
     let management = Management::start(strictest_crds()).await?;
     let _controller = management.start_controller(ControllerOptions::default()).await?;
@@ -15,21 +32,18 @@ async fn providers_manifests_apply_and_give_machines_after_a_change_of_kind_alon
     let port = dead_endpoint().await?;
 
     let mut tried = 0;
-    for file in std::fs::read_dir(folder)? {
+    for file in std::fs::read_dir(&folder)? {
         let path = file?.path();
-        let text = std::fs::read_to_string(&path).unwrap_or_default();
-        if !text.contains("apiVersion: controlplane.cluster.x-k8s.io/v1beta2") {
+        if path.extension().is_none_or(|extension| extension != "yaml") {
             continue;
         }
-        let ours = text
-            .replace("kind: KubeadmControlPlane", "kind: QuorateControlPlane")
-            .replace("controlplane.cluster.x-k8s.io/v1beta2", "controlplane.cluster.x-k8s.io/v1alpha1");
-        let stored = management
-            .kubectl(&["apply", "--validate=strict", "--dry-run=server", "-o", "json", "-f", "-"], &ours)
-            .await?
-            .ok()?;
-        let mut spec = serde_json::from_str::<serde_json::Value>(&stored)?["spec"].take();
-        assert_eq!(spec["kubeadmConfigSpec"], read_yaml(&path)?["spec"]["kubeadmConfigSpec"], "{}", path.display());
+        let ours = quorate_reading(&management, "convert -f -", &std::fs::read_to_string(&path)?).await?.with(0)?;
+        let apply = ["apply", "--validate=strict", "--dry-run=server", "-o", "json", "-f", "-"];
+        let stored = management.kubectl(&apply, &ours).await?.ok()?;
+        let mut spec = serde_json::from_str::<Value>(&stored)?["spec"].take();
+        let converted = folder.join("converted").join(path.file_name().unwrap());
+        let theirs = read_yaml(if converted.exists() { &converted } else { &path })?["spec"].take();
+        assert_eq!(with_defaults(spec.clone()), with_defaults(theirs), "{}", path.display());
 
         // Their infrastructure providers are not installed. Machines and configs are created under strict validation.
         spec["machineTemplate"]["spec"]["infrastructureRef"] = template_ref("small");
@@ -39,7 +53,7 @@ async fn providers_manifests_apply_and_give_machines_after_a_change_of_kind_alon
         assert!(subject.owned(Kind::MACHINE).await?[0].is_true("UpToDate"), "{name} was born outdated");
         tried += 1;
     }
-    assert_eq!(tried, 9);
+    assert_eq!(tried, 17);
     Ok(())
 }
 
@@ -47,8 +61,7 @@ async fn providers_manifests_apply_and_give_machines_after_a_change_of_kind_alon
 async fn the_recorded_machines_of_kubeadm_control_plane_are_what_we_would_write() -> Result<()> {
     let Some(folder) = reference_input("recorded") else { return Ok(()) };
     let management = Management::start(strictest_crds()).await?;
-    let recorded: Vec<serde_json::Value> =
-        serde_saphyr::from_multiple(&std::fs::read_to_string(folder.join("settled.yaml"))?)?;
+    let recorded: Vec<Value> = serde_saphyr::from_multiple(&std::fs::read_to_string(folder.join("settled.yaml"))?)?;
     assert_eq!(quorate_test::parity::check(&management, &recorded).await?, 3);
     Ok(())
 }

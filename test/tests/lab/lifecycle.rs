@@ -13,16 +13,17 @@ use crate::{Bench, NEW};
 async fn create_scale_upgrade_and_delete() -> Result<()> {
     let bench = Bench::start(1, strictest_crds()).await?;
     let writer = bench.lab.start_writer("demo").await?;
-    assert_eq!((bench.edit(json!({"replicas": 3})).await?, bench.zones()), ((2, 0), vec![1, 1, 1]));
-    assert_eq!((bench.edit(json!({"replicas": 5})).await?, bench.zones()), ((2, 0), vec![2, 2, 1]));
-    assert_eq!((bench.edit(json!({"replicas": 3})).await?, bench.zones()), ((0, 2), vec![1, 1, 1]));
+    assert_eq!((bench.edit_as_planned(json!({"replicas": 3})).await?, bench.zones()), ((2, 0), vec![1, 1, 1]));
+    assert_eq!((bench.edit_as_planned(json!({"replicas": 5})).await?, bench.zones()), ((2, 0), vec![2, 2, 1]));
+    assert_eq!((bench.edit_as_planned(json!({"replicas": 3})).await?, bench.zones()), ((0, 2), vec![1, 1, 1]));
+    bench.check_status().await?;
 
     bench.demo().edit(json!({"version": NEW})).await?;
     let upgrade = bench.settles().await?;
     assert_eq!((upgrade.created().len(), upgrade.fewest_machines, upgrade.most_machines), (3, 3, 4));
     assert_eq!(bench.zones(), [1, 1, 1]);
     assert_eq!(bench.lab.workload_client("demo").await?.apiserver_version().await?.git_version, NEW);
-    assert_eq!(bench.edit(json!({"replicas": 1})).await?, (0, 2));
+    assert_eq!(bench.edit_as_planned(json!({"replicas": 1})).await?, (0, 2));
     let writes = writer.finish().await?;
     assert!(writes.acknowledged > 0 && writes.lost == 0, "{writes:?}");
 
@@ -55,7 +56,7 @@ async fn each_kind_of_difference_rolls_every_machine_once_and_then_nothing_is_wr
         &|| json!({"rollout": {"after": soon()}}),
     ];
     for edit in edits {
-        assert_eq!((bench.edit(edit()).await?, bench.zones()), ((3, 3), vec![1, 1, 1]), "{}", edit());
+        assert_eq!((bench.edit_as_planned(edit()).await?, bench.zones()), ((3, 3), vec![1, 1, 1]), "{}", edit());
     }
     let stored = bench.cluster_configuration().await?;
     assert_eq!(

@@ -7,6 +7,7 @@ mod external_etcd;
 mod faults;
 mod handoff;
 mod lifecycle;
+mod plan;
 mod remediation;
 mod single_replica;
 mod upkeep;

@@ -43,7 +43,7 @@ where
 /// An object that does not fit its view. It is kept, since a Machine that we cannot read still counts.
 #[derive(Debug, thiserror::Error)]
 #[error("{kind} {} cannot be read: {cause}", metadata.name)]
-pub(crate) struct Malformed {
+pub struct Malformed {
     kind: String,
     metadata: Meta,
     cause: String,

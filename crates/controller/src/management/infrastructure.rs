@@ -19,21 +19,23 @@ const CONTRACT_LABELS: [&str; 2] = ["cluster.x-k8s.io/v1beta2", "cluster.x-k8s.i
 
 struct Running<V> {
     watched: Arc<Watched<V>>,
-    _watch: AbortOnDropHandle<()>,
+    _watch: Option<AbortOnDropHandle<()>>,
 }
 
-/// The kinds that are being watched.
-pub(crate) struct Kinds<V>(Mutex<HashMap<GroupKind, Running<V>>>);
-
-impl<V> Default for Kinds<V> {
-    fn default() -> Self {
-        Kinds(Mutex::default())
-    }
+/// The kinds that have been found.
+pub(crate) struct Kinds<V> {
+    found: Mutex<HashMap<GroupKind, Running<V>>>,
+    /// Whether each is watched from then on.
+    follows: bool,
 }
 
 impl<V: View> Kinds<V> {
+    pub(crate) fn new(follows: bool) -> Self {
+        Kinds { found: Mutex::default(), follows }
+    }
+
     pub(crate) fn known(&self, kind: &GroupKind) -> Option<Arc<Watched<V>>> {
-        self.0.lock().get(kind).map(|running| running.watched.clone())
+        self.found.lock().get(kind).map(|running| running.watched.clone())
     }
 
     /// Starts to watch a kind that is new to us. `None` if it is not installed.
@@ -47,18 +49,19 @@ impl<V: View> Kinds<V> {
             return Ok(Some(watched));
         }
         let Some(resource) = discover(client, kind).await? else { return Ok(None) };
-        let mut kinds = self.0.lock();
+        let mut kinds = self.found.lock();
         let running = kinds.entry(kind.clone()).or_insert_with(|| {
             let watched = Arc::new(new(resource));
             let own = watched.clone();
-            Running { watched, _watch: AbortOnDropHandle::new(tokio::spawn(async move { own.watch().await })) }
+            let follow = || AbortOnDropHandle::new(tokio::spawn(async move { own.watch().await }));
+            Running { watched, _watch: self.follows.then(follow) }
         });
         Ok(Some(running.watched.clone()))
     }
 
     /// For when a provider's upgrade has taken away the version that we watch.
     pub(crate) fn forget(&self, kind: &GroupKind) {
-        self.0.lock().remove(kind);
+        self.found.lock().remove(kind);
     }
 }
 

@@ -18,9 +18,10 @@ use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 
 use self::infrastructure::Kinds;
-pub(crate) use self::resource::{Key, Resource};
+pub use self::resource::{Key, Resource};
+pub use self::watched::ReadError;
 use self::watched::Scope;
-pub(crate) use self::watched::{ReadError, Source, WATCH_SECONDS, Watched};
+pub(crate) use self::watched::{Source, WATCH_SECONDS, Watched};
 use crate::Shard;
 
 impl Shard {
@@ -79,32 +80,7 @@ impl Management {
         shard: Shard,
         wake: UnboundedSender<Key>,
     ) -> (Arc<Management>, impl Future<Output = ()>) {
-        let management = Arc::new_cyclic(|itself| {
-            let part_changed = || calling(itself, Management::part_changed);
-            let own_change = calling(itself, |management, changed| management.wake(Key::of(changed)));
-            let cluster_changed = calling(itself, |management, changed| management.wake_cluster(&Key::of(changed)));
-            Management {
-                control_planes: Watched::new(&client, Resource::control_planes(), shard.control_planes(), own_change),
-                clusters: Watched::new(&client, Resource::clusters(), shard.everything(), cluster_changed),
-                machines: Watched::new(&client, Resource::machines(), shard.parts(), part_changed()),
-                configs: Watched::new(&client, Resource::configs(), shard.parts(), part_changed()),
-                secrets: Watched::new(&client, Resource::secrets(), shard.secrets(), part_changed()),
-                infra_machines: Kinds::default(),
-                templates: Kinds::default(),
-                upgrades: Watched::new(
-                    &client,
-                    Resource::upgrades(),
-                    shard.control_planes(),
-                    calling(itself, Management::note_fleet_change),
-                ),
-                worker_groups: Kinds::default(),
-                fleet_changed: Notify::new(),
-                client,
-                shard,
-                wake,
-                itself: itself.clone(),
-            }
-        });
+        let management = Management::new(client, shard, wake, true);
         let own = management.clone();
         let watches = async move {
             tokio::select! {
@@ -117,6 +93,40 @@ impl Management {
             }
         };
         (management, watches)
+    }
+
+    /// Watches nothing, so that every read is live.
+    pub(crate) fn unwatched(client: kube::Client) -> Arc<Management> {
+        Management::new(client, Shard::default(), tokio::sync::mpsc::unbounded_channel().0, false)
+    }
+
+    fn new(client: kube::Client, shard: Shard, wake: UnboundedSender<Key>, follows: bool) -> Arc<Management> {
+        Arc::new_cyclic(|itself| {
+            let part_changed = || calling(itself, Management::part_changed);
+            let own_change = calling(itself, |management, changed| management.wake(Key::of(changed)));
+            let cluster_changed = calling(itself, |management, changed| management.wake_cluster(&Key::of(changed)));
+            Management {
+                control_planes: Watched::new(&client, Resource::control_planes(), shard.control_planes(), own_change),
+                clusters: Watched::new(&client, Resource::clusters(), shard.everything(), cluster_changed),
+                machines: Watched::new(&client, Resource::machines(), shard.parts(), part_changed()),
+                configs: Watched::new(&client, Resource::configs(), shard.parts(), part_changed()),
+                secrets: Watched::new(&client, Resource::secrets(), shard.secrets(), part_changed()),
+                infra_machines: Kinds::new(follows),
+                templates: Kinds::new(follows),
+                upgrades: Watched::new(
+                    &client,
+                    Resource::upgrades(),
+                    shard.control_planes(),
+                    calling(itself, Management::note_fleet_change),
+                ),
+                worker_groups: Kinds::new(follows),
+                fleet_changed: Notify::new(),
+                client,
+                shard,
+                wake,
+                itself: itself.clone(),
+            }
+        })
     }
 
     pub(crate) async fn synced(&self) {

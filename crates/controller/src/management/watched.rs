@@ -28,7 +28,7 @@ pub(crate) enum Source {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum ReadError {
+pub enum ReadError {
     #[error("{kind} cannot be read: {cause}{}", if cause.code() == Some(403) { "; grant that, as config/rbac does" } else { "" })]
     Call { kind: String, cause: CallError },
     #[error(transparent)]

@@ -75,7 +75,7 @@ impl StoredSecret {
 }
 
 #[derive(Default)]
-pub(super) struct Access {
+pub(crate) struct Access {
     summaries: BTreeMap<SecretKind, Secret>,
     /// The content of the Secrets that a connection is made from.
     kubeconfig: Option<String>,
@@ -85,7 +85,7 @@ pub(super) struct Access {
 }
 
 impl Access {
-    pub(super) fn connection(&self) -> Option<&Connection> {
+    pub(crate) fn connection(&self) -> Option<&Connection> {
         self.connection.as_ref().map(|(connection, _)| connection)
     }
 
@@ -94,7 +94,7 @@ impl Access {
     }
 
     /// Reads the Secrets that have changed, or that no watch covers, and connects again if it must.
-    pub(super) async fn refresh(
+    pub(crate) async fn refresh(
         &mut self,
         management: &Management,
         gate: &Gate,

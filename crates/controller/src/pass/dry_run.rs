@@ -16,7 +16,7 @@ use serde_json::Value;
 use crate::management::{Management, Resource};
 
 #[derive(Default)]
-pub(super) struct DryRuns(Option<Tried>);
+pub(crate) struct DryRuns(Option<Tried>);
 
 struct Tried {
     fingerprint: u64,
@@ -41,7 +41,7 @@ impl DryRuns {
         self.0 = None;
     }
 
-    pub(super) async fn verdict(&mut self, management: &Management, control_plane: &ControlPlane) -> DryRun {
+    pub(crate) async fn verdict(&mut self, management: &Management, control_plane: &ControlPlane) -> DryRun {
         let trials = [Form::Init, Form::Join].map(|form| desired::trial_config(control_plane, form));
         let mut hasher = DefaultHasher::new();
         let machine = desired::trial_machine(control_plane);
@@ -69,15 +69,18 @@ impl DryRuns {
 }
 
 fn failure(error: CallError) -> DryRun {
+    refusal(&error).map_or_else(|| DryRun::Failed(error.to_string()), DryRun::Refused)
+}
+
+/// If the error is the server's verdict on the object that was sent.
+pub fn refusal(error: &CallError) -> Option<Refusal> {
     match error {
         // An admission policy chooses its own code.
         CallError::Refused(status) if matches!(status.code, 400 | 422) || status.message.contains(" denied ") => {
-            let causes = status.details.into_iter().flat_map(|details| details.causes);
-            DryRun::Refused(Refusal {
-                message: status.message,
-                causes: causes.map(|cause| (cause.field, cause.message)).collect(),
-            })
+            let causes = status.details.iter().flat_map(|details| &details.causes);
+            let causes = causes.map(|cause| (cause.field.clone(), cause.message.clone())).collect();
+            Some(Refusal { message: status.message.clone(), causes })
         }
-        other => DryRun::Failed(other.to_string()),
+        _ => None,
     }
 }

@@ -16,11 +16,13 @@ use quorate_reconciler::{Objects, Plan, Situation, Write};
 use quorate_transport::Gate;
 use quorate_workload_cluster::{Observation, assess};
 
-use self::access::Access;
+pub(crate) use self::access::Access;
 use self::brakes::Validating;
-use self::dry_run::DryRuns;
+pub(crate) use self::dry_run::DryRuns;
+pub use self::dry_run::refusal;
 use self::execute::Executor;
 use self::pace::Pace;
+pub(crate) use self::read::gather;
 use crate::Metrics;
 use crate::budget::Budget;
 use crate::management::{Key, Management, ReadError, Source};

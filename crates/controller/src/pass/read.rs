@@ -1,6 +1,7 @@
 //! Gathers a control plane's objects, from the caches or live.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use quorate_api::cluster_api::{GroupKind, InfraMachine, Machine};
 use quorate_api::control_plane::ControlPlane;
@@ -47,48 +48,56 @@ impl Pass<'_> {
         let Some(control_plane) = control_plane.filter(|it| management.shard.holds(&it.metadata)) else {
             return Ok(None);
         };
-        let mut objects = Objects {
-            control_plane: control_plane.clone(),
-            cluster: None,
-            machines: Vec::new(),
-            configs: Vec::new(),
-            infra_machines: Vec::new(),
-            template: template(management, &control_plane).await,
-            secrets: BTreeMap::new(),
-            dry_run: DryRun::Failed("the control plane is paused".to_owned()),
-            workers: Workers::default(),
-        };
-        if let Some(cluster) = control_plane.cluster_name().map(|name| Key::new(&self.key.namespace, name)) {
-            (objects.cluster, objects.machines) = tokio::try_join!(
-                management.clusters.get(&cluster, source),
-                management.machines.of_cluster(&cluster, source)
-            )?;
-            let in_use: BTreeSet<_> =
-                objects.machines.iter().map(|machine| machine.spec.infrastructure_ref.group_kind()).collect();
-            let next = control_plane.spec.infrastructure_ref().group_kind().instance();
-            let next = (objects.template != Template::KindUnknown && !in_use.contains(&next)).then_some(next);
-            (objects.configs, objects.infra_machines) = tokio::try_join!(
-                management.configs.of_cluster(&cluster, source),
-                infra_machines(management, in_use, &cluster, source),
-            )?;
-            // No Machine is of the template's kind yet, so trouble with that kind is the spec's alone.
-            match infra_machines(management, next.into_iter().collect(), &cluster, source).await {
-                Ok(leftovers) => objects.infra_machines.extend(leftovers),
-                Err(error) => objects.template = Template::Unreadable(error.to_string()),
-            }
-            add_unlabelled_parts(management, &mut objects).await?;
-            if Objects::needs_workers(&control_plane, &objects.machines) {
-                objects.workers = workers(management, &cluster).await?;
-            }
-            if source == Source::Live {
-                self.memory.caches_lag = caches_lag(management, &objects, &cluster);
-            }
+        let mut objects = gather(management, control_plane.clone(), source).await?;
+        if let Some(cluster) = control_plane.cluster_name().filter(|_| source == Source::Live) {
+            self.memory.caches_lag = caches_lag(management, &objects, &Key::new(&self.key.namespace, cluster));
         }
         if !objects.is_paused() {
             objects.dry_run = self.memory.dry_runs.verdict(management, &control_plane).await;
         }
         Ok(Some(objects))
     }
+}
+
+/// All but the Secrets and the dry run.
+pub(crate) async fn gather(
+    management: &Management,
+    control_plane: Arc<ControlPlane>,
+    source: Source,
+) -> Result<Objects, ReadError> {
+    let mut objects = Objects {
+        control_plane: control_plane.clone(),
+        cluster: None,
+        machines: Vec::new(),
+        configs: Vec::new(),
+        infra_machines: Vec::new(),
+        template: template(management, &control_plane).await,
+        secrets: BTreeMap::new(),
+        dry_run: DryRun::Failed("the control plane is paused".to_owned()),
+        workers: Workers::default(),
+    };
+    let Some(cluster) = control_plane.cluster_name() else { return Ok(objects) };
+    let cluster = Key::new(&control_plane.metadata.namespace, cluster);
+    (objects.cluster, objects.machines) =
+        tokio::try_join!(management.clusters.get(&cluster, source), management.machines.of_cluster(&cluster, source))?;
+    let in_use: BTreeSet<_> =
+        objects.machines.iter().map(|machine| machine.spec.infrastructure_ref.group_kind()).collect();
+    let next = control_plane.spec.infrastructure_ref().group_kind().instance();
+    let next = (objects.template != Template::KindUnknown && !in_use.contains(&next)).then_some(next);
+    (objects.configs, objects.infra_machines) = tokio::try_join!(
+        management.configs.of_cluster(&cluster, source),
+        infra_machines(management, in_use, &cluster, source),
+    )?;
+    // No Machine is of the template's kind yet, so trouble with that kind is the spec's alone.
+    match infra_machines(management, next.into_iter().collect(), &cluster, source).await {
+        Ok(leftovers) => objects.infra_machines.extend(leftovers),
+        Err(error) => objects.template = Template::Unreadable(error.to_string()),
+    }
+    add_unlabelled_parts(management, &mut objects).await?;
+    if Objects::needs_workers(&control_plane, &objects.machines) {
+        objects.workers = workers(management, &cluster).await?;
+    }
+    Ok(objects)
 }
 
 /// Whether a pass on the caches would publish an older state than this one does.

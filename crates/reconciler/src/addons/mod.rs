@@ -26,7 +26,7 @@ const NESTING_REPOSITORIES: [&str; 2] = ["registry.k8s.io", "k8s.gcr.io"];
 type Outcome = Result<Option<Step>, (Status, String)>;
 
 /// The add-ons that the spec has a say in.
-fn managed(objects: &Objects) -> Vec<Addon> {
+pub(crate) fn managed(objects: &Objects) -> Vec<Addon> {
     let is_skipped = |key| objects.control_plane.metadata.has_annotation(key);
     let names_dns_image = [&["imageRepository"][..], &["dns", "imageRepository"], &["dns", "imageTag"]]
         .iter()

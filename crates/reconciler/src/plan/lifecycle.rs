@@ -2,6 +2,7 @@
 
 use quorate_api::cluster_api::Cluster;
 use quorate_api::names;
+use quorate_api::provider::Provider;
 
 use super::{GO_ON, Stage, act, wait};
 use crate::situation::Situation;
@@ -30,6 +31,14 @@ pub(super) fn deletion(situation: &Situation) -> Stage {
         let others = own.finalizers.iter().filter(|name| *name != names::FINALIZER).cloned().collect();
         return act(Action::Bookkeeping.by([Write::SetFinalizers(Kind::ControlPlane.target(own), others)]));
     };
+    // Git has named another control plane and pruned this one. The cluster is meant to live on.
+    if let Some(cluster) = situation.objects.cluster.as_deref()
+        && !cluster.metadata.is_deleting()
+        && cluster.spec.control_plane_ref.is_some()
+        && !names_us(situation, cluster)
+    {
+        return wait(Wait::NotReferenced { cluster: cluster.metadata.name.clone() });
+    }
     if situation.objects.workers.count > 0 {
         return wait(Wait::WorkersRemain { count: situation.objects.workers.count });
     }
@@ -49,12 +58,7 @@ pub(super) fn attach<'a>(situation: &Situation<'a>) -> Stage<&'a Cluster> {
     let own = &situation.objects.control_plane.metadata;
     let owner = situation.objects.cluster.as_deref().filter(|_| own.owner(names::CLUSTER_GROUP, "Cluster").is_some());
     let Some(cluster) = owner else { return wait(Wait::WaitingForCluster) };
-    let names_us = cluster.spec.control_plane_ref.as_ref().is_some_and(|named| {
-        named.api_group == names::CONTROL_PLANE_GROUP
-            && named.kind == names::CONTROL_PLANE_KIND
-            && named.name == own.name
-    });
-    if !names_us {
+    if !names_us(situation, cluster) {
         return wait(Wait::NotReferenced { cluster: cluster.metadata.name.clone() });
     }
     if !own.has_finalizer(names::FINALIZER) {
@@ -62,4 +66,8 @@ pub(super) fn attach<'a>(situation: &Situation<'a>) -> Stage<&'a Cluster> {
         return act(Action::Bookkeeping.by([Write::SetFinalizers(Kind::ControlPlane.target(own), finalizers)]));
     }
     Stage::Continue(cluster)
+}
+
+fn names_us(situation: &Situation, cluster: &Cluster) -> bool {
+    cluster.spec.control_plane_ref == Some(Provider::Quorate.reference(&situation.objects.control_plane.metadata.name))
 }

@@ -4,6 +4,7 @@ mod addons;
 mod brakes;
 mod configs;
 mod controller;
+mod forecast;
 mod hook;
 mod outdated;
 mod properties;

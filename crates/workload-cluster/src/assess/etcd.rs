@@ -30,16 +30,12 @@ pub(super) fn membership(expected: &Expected, seen: &Seen) -> Etcd {
             .is_some_and(|node| node.ready == Status::True),
         claim,
     });
-    let newest = quorate_reports(seen).max_by_key(|report| report.committed_index);
+    let newest = seen.quorate_reports().max_by_key(|report| report.committed_index);
     Etcd::Known(Membership {
         members: members.collect(),
         leader: newest.and_then(|report| report.leader),
         alarm: alarm(seen),
     })
-}
-
-fn quorate_reports(seen: &Seen) -> impl Iterator<Item = &Report> {
-    seen.probes.values().filter(|probe| probe.members().is_some()).filter_map(Probe::report)
 }
 
 /// Any member's word is enough: under CORRUPT none can show that it has quorum.
@@ -54,12 +50,12 @@ fn report_of<'a>(id: MemberId, name: Option<&str>, seen: &'a Seen) -> Option<&'a
 
 /// Why a member that answered is not working.
 fn fault(report: &Report, seen: &Seen) -> Option<String> {
-    let newest = quorate_reports(seen).map(|report| report.committed_index).max().unwrap_or_default();
     match &report.standing {
         Standing::Learner => Some("the member is a learner, and has no vote yet".to_owned()),
         Standing::NoQuorum(cause) => Some(format!("the member has no quorum behind it: {cause}")),
-        Standing::Quorate(_) => (newest.saturating_sub(report.applied_index) > MAX_LAG)
-            .then(|| format!("the member is more than {MAX_LAG} entries behind")),
+        Standing::Quorate(_) => {
+            (seen.lag(report) > MAX_LAG).then(|| format!("the member is more than {MAX_LAG} entries behind"))
+        }
     }
 }
 

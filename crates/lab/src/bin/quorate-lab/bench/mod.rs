@@ -4,6 +4,7 @@ mod handoff;
 mod neighbours;
 mod rollout;
 mod silent_fleet;
+mod status;
 mod timeline;
 
 use std::io::{Write, stdout};
@@ -22,6 +23,9 @@ pub enum Bench {
     /// The same steps as in `rollout`, alone and beside clusters that never answer
     #[command(override_usage = "hack/bench neighbours [OPTIONS]")]
     Neighbours(neighbours::Args),
+    /// The time that `quorate status -A` takes over a fleet
+    #[command(override_usage = "hack/bench status [OPTIONS]")]
+    Status(status::Args),
 }
 
 pub async fn run(bench: Bench) -> Result<()> {
@@ -29,6 +33,7 @@ pub async fn run(bench: Bench) -> Result<()> {
         Bench::Rollout(args) => rollout::run(args).await,
         Bench::Handoff(args) => handoff::run(args).await,
         Bench::Neighbours(args) => neighbours::run(args).await,
+        Bench::Status(args) => status::run(args).await,
     }
 }
 

@@ -1,0 +1,149 @@
+//! From a name that a user typed to an object, or to the names that they may have meant.
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures::future::try_join_all;
+use quorate_api::cluster_api::Cluster;
+use quorate_api::control_plane::ControlPlane;
+use quorate_api::meta::{Meta, MetaOnly};
+use quorate_api::names::{self, label};
+use quorate_api::provider::Provider;
+use quorate_api::text;
+use quorate_controller::{Key, Resource};
+use quorate_transport::List;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::flags::Site;
+
+/// A control plane as it is stored.
+pub struct Found {
+    pub provider: Provider,
+    pub json: Value,
+}
+
+impl Found {
+    pub fn view(&self) -> Result<ControlPlane> {
+        ControlPlane::deserialize(&self.json).with_context(|| format!("the {} cannot be read", self.provider))
+    }
+}
+
+/// Nothing, if the kind is not installed.
+pub async fn list<T: DeserializeOwned>(
+    client: &kube::Client,
+    kind: &Resource,
+    namespace: Option<&str>,
+) -> Result<Vec<T>> {
+    let listed = kind.across(namespace).find::<List<T>>(client).await;
+    Ok(listed.with_context(|| format!("{} cannot be listed", kind.0.plural))?.map(List::into_items).unwrap_or_default())
+}
+
+/// `name` is its own, or its Cluster's. Where both kinds exist, the Cluster says which.
+pub async fn control_plane(site: &Site, name: &str) -> Result<Found> {
+    let key = place(site, name).await?;
+    let cluster = Resource::clusters().object(&key).find::<Cluster>(&site.client).await?;
+    let named = cluster.and_then(|cluster| cluster.spec.control_plane_ref);
+    if let Some(named) = &named {
+        let provider = Provider::of_kind(&named.kind)
+            .with_context(|| format!("Cluster {key} has a {}, which Quorate cannot read", named.kind))?;
+        if let Some(found) = get(&site.client, provider, &Key::new(&key.namespace, &named.name)).await? {
+            return Ok(found);
+        }
+    }
+    match (either(&site.client, &key).await?, named) {
+        (Some(found), _) => Ok(found),
+        (None, Some(named)) => bail!("Cluster {key} names {} {}, which does not exist", named.kind, named.name),
+        (None, None) => Err(unknown(site, name).await),
+    }
+}
+
+/// `name` is its own, or its control plane's.
+pub async fn cluster(site: &Site, name: &str) -> Result<Key> {
+    let key = place(site, name).await?;
+    if Resource::clusters().object(&key).metadata_only().find::<MetaOnly>(&site.client).await?.is_some() {
+        return Ok(key);
+    }
+    let Some(found) = either(&site.client, &key).await? else { return Err(unknown(site, name).await) };
+    let view = found.view()?;
+    let cluster = view.cluster_name().with_context(|| format!("{} {key} belongs to no Cluster yet", found.provider))?;
+    Ok(Key::new(&key.namespace, cluster))
+}
+
+pub async fn get(client: &kube::Client, provider: Provider, key: &Key) -> Result<Option<Found>> {
+    Ok(Resource::of(provider).object(key).find(client).await?.map(|json| Found { provider, json }))
+}
+
+async fn either(client: &kube::Client, key: &Key) -> Result<Option<Found>> {
+    match get(client, Provider::Quorate, key).await? {
+        None => get(client, Provider::Kubeadm, key).await,
+        found => Ok(found),
+    }
+}
+
+async fn place(site: &Site, name: &str) -> Result<Key> {
+    if let Some(namespace) = &site.namespace {
+        return Ok(Key::new(namespace, name));
+    }
+    let known = names(&site.client, None).await?;
+    match known.into_iter().filter(|key| key.name == name).collect::<Vec<_>>().as_slice() {
+        [] => Err(unknown(site, name).await),
+        [key] => Ok(key.clone()),
+        several => bail!("{name} could be {}: choose one with -n", text::list(several, " or ")),
+    }
+}
+
+/// Those of the control planes and of their Clusters.
+async fn names(client: &kube::Client, namespace: Option<&str>) -> Result<Vec<Key>> {
+    let calls =
+        Provider::ALL.map(|it| Resource::of(it).across(namespace).metadata_list().find::<List<MetaOnly>>(client));
+    let all = try_join_all(calls).await?.into_iter().flatten().flat_map(List::into_items);
+    let both = |own: Meta| {
+        let owner = own.owner(names::CLUSTER_GROUP, "Cluster").map(|owner| &owner.name);
+        let cluster = owner.or_else(|| own.labels.get(label::CLUSTER_NAME)).unwrap_or(&own.name);
+        [Key::of(&own), Key::new(&own.namespace, cluster)]
+    };
+    let mut keys: Vec<Key> = all.flat_map(|it| both(it.metadata)).collect();
+    keys.sort();
+    keys.dedup();
+    Ok(keys)
+}
+
+async fn unknown(site: &Site, name: &str) -> anyhow::Error {
+    let namespace = site.namespace.as_deref();
+    // Not everyone may list every namespace.
+    let known = match names(&site.client, None).await {
+        Ok(known) => known,
+        Err(_) => names(&site.client, namespace).await.unwrap_or_default(),
+    };
+    let place = namespace.map_or("any namespace".to_owned(), |namespace| format!("namespace {namespace}"));
+    let mend = match near(&known, name, namespace).as_slice() {
+        [] => "`quorate status -A` lists them".to_owned(),
+        near => format!("did you mean {}?", near.join(" or ")),
+    };
+    anyhow!("there is no Cluster or control plane {name} in {place}: {mend}")
+}
+
+fn near(known: &[Key], name: &str, namespace: Option<&str>) -> Vec<String> {
+    let is_elsewhere = |key: &Key| namespace.is_some_and(|own| own != key.namespace);
+    let distance = |key: &Key| strsim::osa_distance(&key.name, name);
+    let mut near: Vec<&Key> =
+        known.iter().filter(|key| distance(key) <= name.len().div_ceil(3) || key.name.starts_with(name)).collect();
+    near.sort_by_key(|key| (distance(key), is_elsewhere(key)));
+    let shown =
+        |key: &Key| if is_elsewhere(key) { format!("{} -n {}", key.name, key.namespace) } else { key.name.clone() };
+    near.into_iter().take(3).map(shown).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_nearest_names_come_first_and_say_where_they_are() {
+        let known =
+            [("a", "prod-eu"), ("a", "demo"), ("b", "dmeo"), ("a", "staging")].map(|(ns, name)| Key::new(ns, name));
+        assert_eq!(near(&known, "dmeo", Some("a")), ["dmeo -n b", "demo"]);
+        assert_eq!(near(&known, "prod", Some("a")), ["prod-eu"]);
+        assert_eq!(near(&known, "other", None), [""; 0]);
+    }
+}

@@ -1,0 +1,47 @@
+//! kubectl's flags, which every command that talks to a cluster takes.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use quorate_transport::Gate;
+
+use crate::output::Format;
+use crate::values::namespace;
+
+pub const WITH_VALUE: [&str; 6] = ["-n", "--namespace", "-o", "--output", "--kubeconfig", "--context"];
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "As in kubectl")]
+pub struct Flags {
+    /// How to print the result
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+    /// The namespace [default: the context's]
+    #[arg(short, long, value_name = "NAME", value_parser = namespace)]
+    pub namespace: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    /// The management cluster's kubeconfig [default: $KUBECONFIG, then ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+/// Where a command looks.
+pub struct Site {
+    pub client: kube::Client,
+    /// `None` for all.
+    pub namespace: Option<String>,
+}
+
+impl Flags {
+    pub async fn connect(&self) -> anyhow::Result<Site> {
+        let config = crate::kubeconfig::load(self.kubeconfig.as_deref(), self.context.clone()).await?;
+        let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        let client = quorate_transport::client(config, &Gate::open()).context("the kubeconfig cannot be used")?;
+        Ok(Site { client, namespace: Some(namespace).filter(|_| !self.all_namespaces) })
+    }
+}

@@ -1,0 +1,156 @@
+//! `quorate adopt` and `quorate release`
+
+mod providers;
+mod report;
+mod store;
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use quorate_api::provider::Provider;
+use quorate_controller::inspect::{Sight, refusal};
+use quorate_handover::{Findings, Scene, Task};
+
+use self::report::{Outcome, Report};
+use self::store::Store;
+use crate::flags::Flags;
+use crate::values::{duration, object_name};
+use crate::{find, output};
+
+const POLL: Duration = Duration::from_millis(200);
+/// The garbage collector learns of a new kind only every 30 seconds.
+const GIVE_UP: Duration = Duration::from_mins(2);
+
+#[derive(clap::Args)]
+#[command(after_help = "Without --yes it only checks, and shows its steps. After an interruption, run it again.")]
+pub struct Options {
+    /// A Cluster, or its control plane
+    #[arg(value_parser = object_name)]
+    name: String,
+    /// Carry it out
+    #[arg(short, long)]
+    yes: bool,
+    /// Say that Flux, Argo CD or Helm will leave the objects alone until the change is committed
+    #[arg(long)]
+    sync_suspended: bool,
+    /// How long to wait for each of the two controllers before taking it to be down
+    #[arg(long, value_name = "TIME", value_parser = duration, default_value = "15s")]
+    patience: Duration,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+pub async fn run(options: Options, to: Provider) -> Result<ExitCode> {
+    let site = options.flags.connect().await?;
+    let mut store = Store::new(site.client.clone(), find::cluster(&site, &options.name).await?, to);
+    let scene = store.read().await?;
+    let mut report = Report::new(&scene, check(&options, &mut store, &scene).await?);
+    let format = options.flags.output;
+    if report.outcome == Outcome::Refused && options.yes {
+        withdraw(&store, &scene).await?;
+    }
+    if report.outcome == Outcome::Ready && options.yes {
+        let is_text = format == output::Format::Text;
+        let say = |text: String| if is_text { format.print(&(), || text).map(drop) } else { Ok(()) };
+        say(report.preamble())?;
+        let outcome = carry_out(&options, &mut store, |step| say(report::step(&step))).await;
+        report.finish(outcome.with_context(|| format!("stopped; to go on, run `quorate {}` again", report.command()))?);
+    }
+    format.print(&report, || report.render())?;
+    ensure!(report.outcome != Outcome::Refused, "{}: {}", report.refusal(), report.objections.join("; "));
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn check(options: &Options, store: &mut Store, scene: &Scene) -> Result<Findings> {
+    let mut findings = Findings { objections: scene.impossibility().into_iter().collect(), warnings: Vec::new() };
+    if !findings.objections.is_empty() || scene.tasks().is_empty() {
+        return Ok(findings);
+    }
+    if !scene.has_begun() {
+        let named = scene.cluster.reference("/spec/controlPlaneRef").and_then(|it| Provider::of_kind(&it.kind));
+        let mut objects = store.inspector.read(scene.outcome()?, named.unwrap_or(scene.to)).await?;
+        findings = if scene.to == Provider::Quorate {
+            let sight = store.inspector.look(&mut objects).await?;
+            let mut findings = scene.findings(&objects, &sight.health, Timestamp::now());
+            providers::check(store, scene, &objects, &mut findings).await?;
+            findings
+        } else {
+            // The way out must not depend on the cluster answering.
+            scene.findings(&objects, &Sight::none(&objects, "not asked").health, Timestamp::now())
+        };
+        findings.objections.extend(admission(store, scene).await);
+    }
+    for syncer in scene.syncers().into_iter().filter(|_| !options.sync_suspended) {
+        let how = syncer.how_to_suspend();
+        findings.objections.push(format!("{syncer} keeps these objects: {how}, and then add --sync-suspended"));
+    }
+    Ok(findings)
+}
+
+/// Why the API server would not take the successor.
+async fn admission(store: &Store, scene: &Scene) -> Option<String> {
+    let error = store.send(&scene.request(&Task::CreateSuccessor)?, true).await.err()?;
+    let (from, to) = (scene.from(), scene.to);
+    Some(match refusal(&error) {
+        Some(refusal) => format!("A {to} would refuse this spec ({}): edit the {from}", refusal.without_secrets()),
+        None if error.code() == Some(404) => format!("{to} is not installed: install its provider"),
+        None => format!("A {to} cannot be created ({error}): check your rights, and that its provider runs"),
+    })
+}
+
+async fn withdraw(store: &Store, scene: &Scene) -> Result<()> {
+    let Some(request) = scene.withdrawal() else { return Ok(()) };
+    store.send(&request, false).await.with_context(|| format!("the {} cannot be unpaused", scene.from()))
+}
+
+/// Returns its warnings.
+async fn carry_out(options: &Options, store: &mut Store, say: impl Fn(String) -> Result<()>) -> Result<Vec<String>> {
+    let (mut warnings, mut current) = (Vec::new(), (String::new(), Instant::now()));
+    let (mut has_waited, mut is_checked) = (false, false);
+    loop {
+        let scene = store.read().await?;
+        let Some(task) = scene.tasks().into_iter().find(|task| !has_waited || *task != Task::AwaitPause) else { break };
+        // The source has been at work since the first check, and has only now stopped.
+        if !is_checked && !matches!(task, Task::PauseSource | Task::AwaitPause) {
+            if let Some(objection) = check(options, store, &scene).await?.objections.first() {
+                withdraw(store, &scene).await?;
+                bail!("the cluster has changed since it was checked: {objection}");
+            }
+            is_checked = true;
+        }
+        let step = scene.describe(&task);
+        if step != current.0 {
+            say(step.clone())?;
+            current = (step, Instant::now());
+        }
+        let (step, waited) = (&current.0, current.1.elapsed());
+        let outcome = match scene.request(&task) {
+            Some(request) => Some(store.send(&request, false).await),
+            None => None,
+        };
+        match outcome {
+            Some(Err(error)) if error.code() != Some(409) => bail!("{step}: {error}"),
+            _ if task == Task::AwaitPause && waited > options.patience => {
+                has_waited = true;
+                warnings.push(format!("The {}'s controller did not answer, and was taken to be down", scene.from()));
+            }
+            _ if task != Task::AwaitPause && waited > GIVE_UP => bail!("{step}: that has not happened in two minutes"),
+            Some(Ok(())) if waited < POLL => {}
+            _ => tokio::time::sleep(POLL).await,
+        }
+    }
+    let started = Instant::now();
+    loop {
+        let scene = store.read().await?;
+        if scene.is_taken_up() {
+            return Ok(warnings);
+        }
+        if started.elapsed() > options.patience {
+            warnings.push(format!("No controller has taken up the {} yet: until one does, nothing heals", scene.to));
+            return Ok(warnings);
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}

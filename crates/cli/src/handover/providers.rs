@@ -1,0 +1,105 @@
+//! Whether the other providers could build a Machine for a QuorateControlPlane. One that cannot would show it only at
+//! the next rollout or repair.
+
+use anyhow::Result;
+use quorate_api::names;
+use quorate_api::provider::Provider;
+use quorate_controller::{Key, Resource};
+use quorate_handover::{Findings, Scene, Stored};
+use quorate_reconciler::Objects;
+use quorate_transport::{Call, CallError, List};
+use serde_json::{Value, json};
+
+use super::store::Store;
+
+/// A provider: its label, and its usual namespace and ServiceAccount.
+struct Component(&'static str, &'static str, &'static str);
+
+const BOOTSTRAP: Component =
+    Component("bootstrap-kubeadm", "capi-kubeadm-bootstrap-system", "capi-kubeadm-bootstrap-manager");
+const METAL3: Component = Component("infrastructure-metal3", "capm3-system", "capm3-manager");
+const QUORATE: Component = Component("control-plane-quorate", "quorate-system", "quorate");
+
+pub async fn check(store: &Store, scene: &Scene, objects: &Objects, findings: &mut Findings) -> Result<()> {
+    let kind = objects.control_plane.spec.infrastructure_ref().group_kind().instance();
+    let read_us =
+        ("get", Resource::of(Provider::Quorate), "add it to the ClusterRoleBinding quorate-control-plane-reader");
+    let label = "label a ClusterRole that allows it quorate.controlplane.cluster.x-k8s.io/aggregate-to-manager=true";
+    let mut needs = vec![(BOOTSTRAP, read_us.clone(), "so no Machine would get bootstrap data")];
+    needs.extend((kind.kind == "Metal3Machine").then_some((METAL3, read_us, "so hosts would no longer be reused")));
+    needs.extend(
+        store
+            .inspector
+            .resource(&kind)
+            .await?
+            .map(|it| (QUORATE, ("create", it, label), "so no Machine could be made")),
+    );
+    for (component, (verb, resource, remedy), harm) in needs {
+        let account = account(&store.client, &component).await;
+        let plural = &resource.0.plural;
+        match may(&store.client, &account, verb, &resource, &scene.cluster.metadata.namespace).await {
+            Ok(true) => {}
+            Ok(false) => findings.objections.push(format!("{account} may not {verb} {plural}, {harm}: {remedy}")),
+            Err(error) => {
+                findings.warnings.push(format!("Whether {account} may {verb} {plural} is not known: {error}"))
+            }
+        }
+    }
+    // Its supervisor mode has another group, and no such demand.
+    if kind.to_string() == "VSphereMachine.infrastructure.cluster.x-k8s.io"
+        && uses_cluster_modules(store, scene).await?
+    {
+        findings.objections.push(
+            "With its NodeAntiAffinity gate on, the vSphere provider makes a VM only for a KubeadmControlPlane's \
+             Machine: set spec.disableClusterModule to true in the VSphereCluster"
+                .to_owned(),
+        );
+    }
+    Ok(())
+}
+
+/// `None` if there is none, or we may not look.
+async fn deployment(client: &kube::Client, label: &str) -> Option<Stored> {
+    let call = Call::to("/apis/apps/v1/deployments")
+        .with("labelSelector", &format!("{}/provider={label}", names::CLUSTER_GROUP));
+    Stored::new("Deployment", call.send::<List<Value>>(client).await.ok()?.into_items().pop()?).ok()
+}
+
+async fn account(client: &kube::Client, Component(label, namespace, name): &Component) -> String {
+    let found = deployment(client, label).await;
+    let (namespace, name) = found.as_ref().map_or((*namespace, *name), |it| {
+        (&it.metadata.namespace, it.at("/spec/template/spec/serviceAccountName").as_str().unwrap_or("default"))
+    });
+    format!("system:serviceaccount:{namespace}:{name}")
+}
+
+async fn may(
+    client: &kube::Client,
+    account: &str,
+    verb: &str,
+    resource: &Resource,
+    namespace: &str,
+) -> Result<bool, CallError> {
+    let own_group = format!("system:serviceaccounts:{}", account.split(':').nth(2).unwrap_or_default());
+    let review = json!({"spec": {
+        "user": account,
+        "groups": ["system:authenticated", "system:serviceaccounts", own_group],
+        "resourceAttributes": {"verb": verb, "group": resource.0.group, "resource": resource.0.plural, "namespace": namespace},
+    }});
+    let reply: Value =
+        Call::to("/apis/authorization.k8s.io/v1/subjectaccessreviews").create(&review).send(client).await?;
+    Ok(reply.pointer("/status/allowed") == Some(&Value::Bool(true)))
+}
+
+async fn uses_cluster_modules(store: &Store, scene: &Scene) -> Result<bool> {
+    let provider = deployment(&store.client, "infrastructure-vsphere").await;
+    if provider.is_some_and(|it| it.at("/spec/template/spec/containers").to_string().contains("NodeAntiAffinity=false"))
+    {
+        return Ok(false);
+    }
+    let Some(named) = scene.cluster.reference("/spec/infrastructureRef") else { return Ok(true) };
+    let Some(resource) = store.inspector.resource(&named.group_kind()).await? else { return Ok(true) };
+    let key = Key::new(&scene.cluster.metadata.namespace, &named.name);
+    let found = resource.object(&key).find::<Value>(&store.client).await?.unwrap_or_default();
+    Ok(found.pointer("/spec/disableClusterModule") != Some(&Value::Bool(true)))
+}

@@ -1,0 +1,110 @@
+//! Reads a scene from the management cluster, and sends its requests.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+use futures::future::try_join_all;
+use quorate_api::names::{self, label};
+use quorate_api::provider::Provider;
+use quorate_controller::inspect::Inspector;
+use quorate_controller::{Key, Resource};
+use quorate_handover::{Change, MANAGER, Request, Scene, Stored};
+use quorate_reconciler::SecretKind;
+use quorate_transport::{Call, CallError, List};
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+pub struct Store {
+    pub client: kube::Client,
+    pub inspector: Inspector,
+    cluster: Key,
+    to: Provider,
+    /// By kind.
+    resources: BTreeMap<String, Resource>,
+}
+
+impl Store {
+    pub fn new(client: kube::Client, cluster: Key, to: Provider) -> Store {
+        let known = [Resource::clusters(), Resource::machines(), Resource::configs(), Resource::secrets()];
+        let resources =
+            known.into_iter().chain(Provider::ALL.map(Resource::of)).map(|it| (it.0.kind.clone(), it)).collect();
+        Store { inspector: Inspector::new(client.clone()), client, cluster, to, resources }
+    }
+
+    /// The parts come last, so that none that the source made before its pause is missed.
+    pub async fn read(&mut self) -> Result<Scene> {
+        let cluster = Resource::clusters().object(&self.cluster).find(&self.client).await?;
+        let cluster =
+            Stored::new("Cluster", cluster.with_context(|| format!("there is no Cluster {}", self.cluster))?)?;
+        let (source, successor) =
+            tokio::try_join!(self.control_plane(self.to.other(), &cluster), self.control_plane(self.to, &cluster))?;
+
+        let (selector, name) = (names::control_plane_selector(&self.cluster.name), &self.cluster.name);
+        let hooked = format!("{}={name},{}", label::CLUSTER_NAME, label::UPGRADE);
+        let (mut parts, secrets, hooked) = tokio::try_join!(
+            self.list(Resource::machines(), |call| call.with("labelSelector", &selector)),
+            self.secrets(),
+            self.list(Resource::machines(), |call| call.with("labelSelector", &hooked).metadata_list()),
+        )?;
+        let next = source.iter().filter_map(|it| it.reference("/spec/machineTemplate/spec/infrastructureRef"));
+        let in_use = parts.iter().filter_map(|machine| machine.reference("/spec/infrastructureRef"));
+        let kinds: BTreeSet<_> = in_use.chain(next).map(|it| it.group_kind().instance()).collect();
+        let mut resources = vec![Resource::configs()];
+        for kind in &kinds {
+            resources.extend(self.inspector.resource(kind).await?);
+        }
+        parts.extend(secrets);
+        for resource in resources {
+            parts.extend(
+                self.list(resource.clone(), |call| call.with("labelSelector", &selector).metadata_list()).await?,
+            );
+            self.resources.insert(resource.0.kind.clone(), resource);
+        }
+        Ok(Scene { to: self.to, cluster, source, successor, parts, hooked })
+    }
+
+    async fn control_plane(&self, provider: Provider, cluster: &Stored) -> Result<Option<Stored>> {
+        let mut all = self.list(Resource::of(provider), Call::metadata_list).await?;
+        all.retain(|it| it.belongs_to(cluster));
+        ensure!(all.len() < 2, "Cluster {} has {} of the kind {provider}: keep one", self.cluster, all.len());
+        let Some(found) = all.pop() else { return Ok(None) };
+        let whole = Resource::of(provider).object(&Key::of(&found.metadata)).find(&self.client).await?;
+        Ok(whole.map(|json| Stored::new(provider.kind(), json)).transpose()?)
+    }
+
+    /// By name, since one that a user supplied may have no label. Their keys are not read.
+    async fn secrets(&self) -> Result<Vec<Stored>> {
+        let get = |kind: SecretKind| {
+            let key = Key::new(&self.cluster.namespace, &kind.name(&self.cluster.name));
+            Resource::secrets().object(&key).metadata_only().find::<Value>(&self.client)
+        };
+        let found = try_join_all(SecretKind::ALL.map(get)).await?.into_iter().flatten();
+        Ok(found.map(|json| Stored::new("Secret", json)).collect::<Result<_, _>>()?)
+    }
+
+    async fn list(&self, resource: Resource, narrow: impl FnOnce(Call) -> Call) -> Result<Vec<Stored>> {
+        let listed = narrow(resource.within(&self.cluster.namespace)).find::<List<Value>>(&self.client).await?;
+        let all = listed.into_iter().flat_map(List::into_items);
+        Ok(all.map(|json| Stored::new(&resource.0.kind, json)).collect::<Result<_, _>>()?)
+    }
+
+    pub async fn send(&self, request: &Request, is_dry_run: bool) -> Result<(), CallError> {
+        let resource = self.resources.get(&request.kind).ok_or_else(|| CallError::Unreadable(request.kind.clone()))?;
+        let object = || resource.object(&Key::new(&self.cluster.namespace, &request.name));
+        let call = match &request.change {
+            Change::Create(new) => {
+                resource.within(&self.cluster.namespace).create(new).with("fieldValidation", "Strict")
+            }
+            // The reply to a Secret's patch would hold its key.
+            Change::Patch(patch) => object().merge(patch).metadata_only(),
+            Change::PatchStatus(patch) => object().at("status").merge(patch),
+            Change::Delete(options) => object().delete(options),
+        };
+        let call = call.with("fieldManager", MANAGER);
+        match if is_dry_run { call.with("dryRun", "All") } else { call }.send::<IgnoredAny>(&self.client).await {
+            // A Machine that was being deleted has gone, which the next read will show.
+            Err(error) if error.code() == Some(404) && !matches!(request.change, Change::Create(_)) => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The control plane as it would be stored after an edit. The API server works that out, in a dry run.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use quorate_api::cluster_api::InfraTemplate;
+use quorate_api::control_plane::ControlPlane;
+use quorate_api::names::annotation;
+use quorate_api::provider::Provider;
+use quorate_api::text;
+use quorate_controller::inspect::refusal;
+use quorate_controller::{Key, Resource};
+use quorate_manifest::{Manifest, Object, Remark};
+use quorate_reconciler::{Objects, Template};
+use quorate_transport::Call;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::Options;
+use crate::file::File;
+use crate::find::{self, Found};
+use crate::flags::Site;
+
+pub struct Edit {
+    key: Key,
+    pub stored: Option<Found>,
+    /// What a file says, and where.
+    written: Option<(Found, String)>,
+    /// The fields of the spec that flags set.
+    overrides: Map<String, Value>,
+}
+
+pub async fn gather(options: &Options, site: &Site, files: &[File]) -> Result<Vec<Edit>> {
+    let overrides =
+        [("version", json!(options.version.as_ref().map(ToString::to_string))), ("replicas", json!(options.replicas))];
+    let overrides: Map<_, _> =
+        overrides.into_iter().filter(|(_, it)| !it.is_null()).map(|(key, it)| (key.into(), it)).collect();
+    let of_stored = |found: Found| {
+        anyhow::Ok(Edit {
+            key: Key::of(&found.view()?.metadata),
+            stored: Some(found),
+            written: None,
+            overrides: overrides.clone(),
+        })
+    };
+    let mut edits = Vec::new();
+    match &options.name {
+        _ if !files.is_empty() => {}
+        Some(name) => return Ok(vec![of_stored(find::control_plane(site, name).await?)?]),
+        None => {
+            for provider in Provider::ALL {
+                let all = find::list(&site.client, &Resource::of(provider), None).await?;
+                all.into_iter()
+                    .try_for_each(|json| of_stored(Found { provider, json }).map(|edit| edits.push(edit)))?;
+            }
+            return Ok(edits);
+        }
+    }
+    for file in files {
+        for object in file.manifest.objects() {
+            let Some(provider) = object.text("kind").and_then(Provider::of_kind) else { continue };
+            let key = key_of(&object, options, site).map_err(|fault| file.error(&fault))?;
+            let place = format!("{}:{}", file.name(), object.line());
+            ensure!(edits.iter().all(|it: &Edit| it.key != key), "{place}: {key} is given twice: keep one");
+            let json = object.current_value().map_err(|fault| file.error(&fault))?;
+            let stored = match find::get(&site.client, provider, &key).await? {
+                None => find::get(&site.client, provider.other(), &key).await?,
+                found => found,
+            };
+            edits.push(Edit {
+                key,
+                stored,
+                written: Some((Found { provider, json }, place)),
+                overrides: overrides.clone(),
+            });
+        }
+    }
+    let names = text::list(files.iter().map(File::name), ", ");
+    ensure!(
+        !edits.is_empty(),
+        "{names} has no QuorateControlPlane or KubeadmControlPlane: for a ClusterClass cluster, use `plan NAME --version V`"
+    );
+    if let Some(name) = &options.name {
+        let known = text::list(edits.iter().map(|edit| &edit.key.name), ", ");
+        let cluster = |edit: &Edit| Some(edit.stored.as_ref()?.view().ok()?.cluster_name()?.to_owned());
+        edits.retain(|edit| edit.key.name == *name || cluster(edit).as_ref() == Some(name));
+        ensure!(!edits.is_empty(), "{names} has no control plane {name}: choose from {known}");
+    }
+    Ok(edits)
+}
+
+fn key_of(object: &Object, options: &Options, site: &Site) -> Result<Key, Remark> {
+    let fault = |line, text: &str| Remark { line, text: text.to_owned() };
+    if let Some(line) = ["metadata.name", "metadata.namespace", "spec.version", "spec.replicas"]
+        .iter()
+        .find_map(|it| object.variable(it))
+    {
+        return Err(fault(
+            line,
+            "a ${VARIABLE} is not filled in: pipe the file through `clusterctl generate yaml` first",
+        ));
+    }
+    let name = object.text("metadata.name").ok_or_else(|| fault(object.line(), "metadata.name is missing"))?;
+    match (object.text("metadata.namespace"), &options.flags.namespace) {
+        (Some(own), Some(flag)) if own != flag => {
+            Err(fault(object.line(), "metadata.namespace differs from -n: leave out -n"))
+        }
+        (own, _) => Ok(Key::new(own.or(site.namespace.as_deref()).unwrap_or(site.client.default_namespace()), name)),
+    }
+}
+
+/// A new machine template comes in the same change as the edit that names it.
+pub fn template(files: &[File], objects: &Objects) -> Result<Option<InfraTemplate>> {
+    let wanted = objects.control_plane.spec.infrastructure_ref();
+    let is_it = |it: &&Object| it.text("kind") == Some(&wanted.kind) && it.text("metadata.name") == Some(&wanted.name);
+    for file in files.iter().filter(|_| objects.template == Template::Missing) {
+        if let Some(object) = file.manifest.objects().iter().find(is_it) {
+            let value = object.value().map_err(|fault| file.error(&fault))?;
+            return Ok(Some(
+                InfraTemplate::deserialize(value).with_context(|| format!("{}:{}", file.name(), object.line()))?,
+            ));
+        }
+    }
+    Ok(None)
+}
+
+impl Edit {
+    pub fn stored_kind(&self) -> Provider {
+        self.stored.as_ref().or(self.written_object()).map_or(Provider::Quorate, |it| it.provider)
+    }
+
+    /// Whether the file has one kind and the cluster the other.
+    pub fn changes_kind(&self) -> bool {
+        self.written_object().is_some_and(|written| written.provider != self.stored_kind())
+    }
+
+    pub fn changes_version(&self, outcome: &ControlPlane) -> bool {
+        self.stored.as_ref().is_some_and(|it| it.json.pointer("/spec/version") != Some(&json!(outcome.spec.version)))
+    }
+
+    fn written_object(&self) -> Option<&Found> {
+        self.written.as_ref().map(|(written, _)| written)
+    }
+
+    pub async fn outcome(&self, client: &kube::Client) -> Result<ControlPlane> {
+        let provider = self.stored_kind();
+        let Some(call) = self.call() else { return self.stored.as_ref().context("nothing to plan")?.view() };
+        let reply = call.with("dryRun", "All").with("fieldValidation", "Strict").send(client).await;
+        let place = self.written.as_ref().map(|(_, place)| format!("{place}: ")).unwrap_or_default();
+        let json = reply.map_err(|error| match refusal(&error) {
+            Some(refusal) => anyhow!("{place}{provider} {} would be refused: {}", self.key, refusal.without_secrets()),
+            None if error.code() == Some(404) => {
+                anyhow!("{place}{error}: create the namespace, and install {provider}")
+            }
+            None => anyhow!("{place}the edit cannot be tried as a dry run: {error}"),
+        })?;
+        Found { provider, json }.view()
+    }
+
+    /// What the tool that made the object would send. They differ in which fields they remove.
+    fn call(&self) -> Option<Call> {
+        let resource = Resource::of(self.stored_kind());
+        let Some(written) = self.written_object() else {
+            return (!self.overrides.is_empty())
+                .then(|| resource.object(&self.key).merge(&json!({"spec": self.overrides})));
+        };
+        let mut object = written.json.clone();
+        if let Some(Value::Object(spec)) = object.get_mut("spec") {
+            spec.extend(self.overrides.clone());
+        }
+        let Some(stored) = &self.stored else { return Some(resource.within(&self.key.namespace).create(&object)) };
+        if self.changes_kind() {
+            object = quorate_handover::recast(object, stored.provider);
+        }
+        let applied = last_applied(&stored.json);
+        if let Some(manager) = applier(&stored.json).filter(|_| applied.is_none()) {
+            return Some(resource.object(&self.key).apply(manager, &object));
+        }
+        let before = applied.unwrap_or_else(|| json!({"spec": stored.json.get("spec")}));
+        Some(resource.object(&self.key).merge(&with_removals(object, &before)))
+    }
+}
+
+fn last_applied(stored: &Value) -> Option<Value> {
+    let text = stored.pointer("/metadata/annotations")?.get(annotation::LAST_APPLIED)?.as_str()?;
+    Manifest::read(text.as_bytes()).ok()?.objects().first()?.current_value().ok()
+}
+
+/// Who has applied the spec on the server's side.
+fn applier(stored: &Value) -> Option<&str> {
+    let entries = stored.pointer("/metadata/managedFields")?.as_array()?.iter();
+    let mut applies = entries.filter(|it| it.get("operation").is_some_and(|operation| operation == "Apply"));
+    applies.find(|it| it.pointer("/fieldsV1/f:spec/f:machineTemplate").is_some())?.get("manager")?.as_str()
+}
+
+/// A merge patch that sets `new`, and removes what only `before` has.
+fn with_removals(mut new: Value, before: &Value) -> Value {
+    if let Value::Object(fields) = &mut new {
+        for (key, old) in before.as_object().into_iter().flatten() {
+            let field = fields.remove(key).map(|field| with_removals(field, old));
+            fields.insert(key.clone(), field.unwrap_or_default());
+        }
+    }
+    new
+}

@@ -1,0 +1,47 @@
+//! What an operator can do about each wait.
+
+use quorate_reconciler::WaitReason;
+
+pub const NO_CONTROLLER: &str = "If this stays, check that the controller runs and that its flags cover this cluster.";
+
+#[allow(clippy::enum_glob_use, reason = "a list of variants")]
+pub fn advice(reason: WaitReason) -> &'static str {
+    use WaitReason::*;
+    match reason {
+        Paused => "Remove the pause to go on. Until then nothing is repaired either.",
+        WaitingForCluster => "Create the Cluster, with spec.controlPlaneRef naming this control plane.",
+        NotReferenced => {
+            "To switch kinds, run `quorate adopt` or `quorate release`. Else put spec.controlPlaneRef back."
+        }
+        WaitingForInfrastructure | WaitingForEndpoint => {
+            "If it lasts, read the conditions of the Cluster's infrastructure."
+        }
+        ForeignMachine => "If a KubeadmControlPlane has it, run `quorate adopt`. Do not delete that object.",
+        SpecNotValid => "Mend that field of the spec. Until then nothing is repaired either.",
+        CertificatesNotAvailable => "Restore that Secret from a backup.",
+        MachinesLost => "Restore the Machines from a backup. To start afresh, delete the Cluster.",
+        WaitingForTopology => "If it lasts, read the Cluster's condition TopologyReconciled.",
+        Initializing | MachineJoining | MemberJoining | JoinMayBeRunning => {
+            "Nothing, unless it lasts: then read kubeadm's output on that host."
+        }
+        MachineNotHealthy => "Mend it, or have it replaced with the annotation cluster.x-k8s.io/remediate-machine.",
+        MachineNotReady => "If it lasts, read that Machine's condition Ready.",
+        MachineLeaving => "Nothing, unless it lasts: then read that Machine's condition Deleting.",
+        ForeignHook => "See to the controller that owns that hook, or remove the annotation.",
+        KubeadmConfigUnusable => "Mend or restore that ConfigMap.",
+        ClusterUnreachable => "Bring back the hosts, or the load balancer. Delete no Machine.",
+        EtcdUnknown | QuorumAtRisk | RemediationBlocked => "Bring back the members that are down. Delete no Machine.",
+        EtcdAlarm => "Clear the alarm's cause with etcdctl, and then disarm it.",
+        LastMachine => "Let a replacement join. Do not remove the hook.",
+        MemberOwnerUnclear => "Bring back that host, or remove the member with etcdctl once you know whose it is.",
+        MemberWithoutMachine => "Find out what runs that member before you stop it.",
+        RemediationRetryLater => "Wait, or lower spec.remediation.retryPeriodSeconds.",
+        RemediationRetriesSpent => "Find out why the replacements fail.",
+        WaitingForBudget | RecordingAdmission => "Nothing: `quorate status -A` shows which clusters are rolling.",
+        WaitingForValidation | ValidationTimedOut => {
+            "`quorate validate` lists what fails: mend that, or ignore it in the spec."
+        }
+        LeftoverDeleting | ForeignFinalizer => "If it lasts, see to the controller that owns the finalizer.",
+        WorkersRemain => "Delete the Cluster to remove them. To keep the cluster, run `quorate release`.",
+    }
+}

@@ -1,0 +1,111 @@
+//! `quorate status`
+
+mod advice;
+mod fleet;
+mod picture;
+mod state;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use quorate_controller::inspect::Inspector;
+use quorate_reconciler::quorum::Tally;
+use serde::Serialize;
+use serde_json::Value;
+
+pub use self::advice::advice;
+use self::picture::Picture;
+use crate::find;
+use crate::flags::{Flags, Site};
+use crate::output::{self, Format};
+use crate::values::object_name;
+
+const EXAMPLES: &str = "\
+Examples:
+  quorate status -A              every control plane, the troubled first
+  quorate status demo --watch
+  quorate status demo -o json";
+const WATCH_PERIOD: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &[u8] = b"\x1b[H\x1b[J";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Options {
+    /// A Cluster, or its control plane [default: list them all]
+    #[arg(value_parser = object_name)]
+    name: Option<String>,
+    /// Show it again whenever it changes
+    #[arg(short, long)]
+    watch: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct EtcdCount {
+    pub voters: usize,
+    pub working: usize,
+    /// How many more voters may fail. `None` without quorum.
+    pub margin: Option<usize>,
+}
+
+impl From<Tally> for EtcdCount {
+    fn from(tally: Tally) -> EtcdCount {
+        EtcdCount { voters: tally.voters, working: tally.working, margin: tally.margin() }
+    }
+}
+
+struct Frame {
+    data: Value,
+    text: String,
+    /// What it shows, less what changes all the time.
+    gist: Value,
+}
+
+pub async fn run(options: Options) -> Result<ExitCode> {
+    let (site, format) = (options.flags.connect().await?, options.flags.output);
+    let mut inspector = Inspector::new(site.client.clone());
+    let redraws = options.watch && format == Format::Text && std::io::stdout().is_terminal();
+    let mut shown: Option<Result<Value, String>> = None;
+    loop {
+        match frame(&site, options.name.as_deref(), &mut inspector).await {
+            Err(error) if shown.is_none() => return Err(error),
+            // A management cluster that runs itself is away for moments of its own rollout.
+            Err(error) => {
+                let text = format!("error: {error:#}");
+                if shown.replace(Err(text.clone())) != Some(Err(text.clone())) {
+                    output::tell(&text);
+                }
+            }
+            Ok(Frame { gist, .. }) if !redraws && shown == Some(Ok(gist.clone())) => {}
+            Ok(Frame { data, text, gist }) => {
+                let separator = match (format, shown.replace(Ok(gist))) {
+                    _ if redraws => CLEAR_SCREEN,
+                    (Format::Text, Some(_)) => b"\n",
+                    (Format::Yaml, Some(_)) => b"---\n",
+                    _ => b"",
+                };
+                if !(output::print(separator)? && format.print(&data, || text)? && options.watch) {
+                    return Ok(ExitCode::SUCCESS);
+                }
+            }
+        }
+        tokio::time::sleep(WATCH_PERIOD).await;
+    }
+}
+
+async fn frame(site: &Site, name: Option<&str>, inspector: &mut Inspector) -> Result<Frame> {
+    let Some(name) = name else {
+        let rows = fleet::rows(site).await?;
+        let data = serde_json::json!({"items": rows});
+        return Ok(Frame { gist: data.clone(), data, text: fleet::render(&rows, site.namespace.as_deref()) });
+    };
+    let picture = Picture::take(&find::control_plane(site, name).await?, inspector).await?;
+    Ok(Frame {
+        data: serde_json::to_value(&picture)?,
+        text: picture.render(),
+        gist: serde_json::to_value(picture.without_lag())?,
+    })
+}

@@ -1,0 +1,255 @@
+//! One control plane, Machine by Machine.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use quorate_api::cluster_api::Machine;
+use quorate_api::condition::{MachineCondition, Status};
+use quorate_api::etcd::{Member, Membership};
+use quorate_api::provider::Provider;
+use quorate_controller::inspect::{Inspector, Sight};
+use quorate_reconciler::quorum::Tally;
+use quorate_reconciler::{Objects, Situation};
+use quorate_workload_cluster::Observation;
+use serde::Serialize;
+
+use super::EtcdCount;
+use super::state::State;
+use crate::find::Found;
+use crate::page::{Cell, Page, Tone, cell};
+
+const BAR: usize = 12;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Picture {
+    kind: &'static str,
+    namespace: String,
+    name: String,
+    version: String,
+    replicas: usize,
+    up_to_date_replicas: usize,
+    zones: Vec<Zone>,
+    etcd: Option<EtcdCount>,
+    /// Those that belong to no Machine.
+    other_members: Vec<String>,
+    state: State,
+    /// Why the pods' states are the stored ones, and nothing is known of etcd.
+    not_seen: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Zone {
+    name: Option<String>,
+    machines: Vec<Host>,
+}
+
+#[derive(Serialize)]
+struct Host {
+    name: String,
+    version: Option<String>,
+    phase: &'static str,
+    pods: Pods,
+    member: Option<EtcdMember>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Pods {
+    api_server: Status,
+    controller_manager: Status,
+    scheduler: Status,
+    /// `None` if etcd is external.
+    etcd: Option<Status>,
+}
+
+#[derive(Serialize)]
+struct EtcdMember {
+    id: String,
+    role: &'static str,
+    working: bool,
+    lag: Option<u64>,
+}
+
+impl Picture {
+    pub async fn take(found: &Found, inspector: &mut Inspector) -> Result<Picture> {
+        let (provider, mut view) = (found.provider, found.view()?);
+        let stored = State::stored(provider, &view.status.conditions, view.metadata.generation);
+        // Or the planner would have nothing to say but that it is missing.
+        view.metadata.finalizers.push(Provider::Quorate.finalizer().to_owned());
+        let mut objects = inspector.read(view, provider).await?;
+        let sight =
+            inspector.look(&mut objects).await.unwrap_or_else(|error| Sight::none(&objects, &error.to_string()));
+        let situation = Situation::new(&objects, &sight.health, Timestamp::now());
+        let is_judged = situation.spec_fault().is_none_or(|fault| fault.status == Status::False);
+        let is_seen = sight.failure().is_none();
+
+        let outdated: Vec<String> = situation.outdated().into_iter().map(|(name, _)| name).collect();
+        let is_outdated = |machine: &Machine| {
+            let was =
+                !is_judged && machine.status.conditions.status(MachineCondition::UpToDate.as_str()) == Status::False;
+            was || outdated.iter().any(|name| name == machine.name())
+        };
+        let is_current =
+            |machine: &Machine| machine.node_name().is_some() && !machine.is_deleting() && !is_outdated(machine);
+        let membership = sight.health.etcd.membership();
+        let others = membership.into_iter().flat_map(|it| &it.members).filter(|member| member.machine().is_none());
+        let control_plane = &objects.control_plane;
+        Ok(Picture {
+            kind: provider.kind(),
+            namespace: control_plane.metadata.namespace.clone(),
+            name: control_plane.metadata.name.clone(),
+            version: control_plane.spec.version.clone(),
+            replicas: control_plane.spec.replicas(),
+            up_to_date_replicas: objects.machines.iter().filter(|it| is_current(it)).count(),
+            zones: zones(&objects, |machine| Host::new(machine, &objects, &sight, is_outdated(machine))),
+            etcd: membership.map(|it| Tally::of(it).into()),
+            other_members: others.map(ToString::to_string).collect(),
+            state: if is_seen && is_judged { stored.live(&situation.plan(), provider) } else { stored },
+            not_seen: sight.failure().map(str::to_owned),
+        })
+    }
+
+    pub fn without_lag(mut self) -> Picture {
+        let members = self.zones.iter_mut().flat_map(|zone| &mut zone.machines).filter_map(|it| it.member.as_mut());
+        members.for_each(|member| member.lag = None);
+        self
+    }
+
+    pub fn render(&self) -> String {
+        let mut page = Page::new();
+        page.line(Tone::Strong, format!("{}/{}  {}  {}", self.namespace, self.name, self.kind, self.version));
+        let done = (BAR * self.up_to_date_replicas).checked_div(self.replicas).unwrap_or_default().min(BAR);
+        let bar = format!("[{}{}]", "#".repeat(done), ".".repeat(BAR - done));
+        page.line(Tone::Plain, format!("{bar} {} of {} up to date", self.up_to_date_replicas, self.replicas));
+        page.gap();
+        let mut rows = Vec::new();
+        for zone in &self.zones {
+            let mut name = Some(cell(zone.name.as_ref()));
+            let mut lead = || name.take().unwrap_or_else(|| cell(Some("")));
+            rows.extend(zone.machines.iter().map(|host| [lead()].into_iter().chain(host.cells()).collect()));
+            rows.extend(zone.machines.is_empty().then(|| vec![lead(), cell(None::<u8>)]));
+        }
+        page.table(&["ZONE", "MACHINE", "VERSION", "API CM SCH ETCD", "MEMBER", "LAG", "STATE"], rows, &[1, 0]);
+        page.gap();
+        if let Some(EtcdCount { voters, working, margin }) = self.etcd {
+            let (tone, rest) = match margin {
+                None => (Tone::Bad, "so quorum is lost".to_owned()),
+                Some(0) => (Tone::Busy, "and none may fail".to_owned()),
+                Some(margin) => (Tone::Plain, format!("and {margin} may fail")),
+            };
+            page.line(tone, format!("etcd has {working} of {voters} voters working, {rest}."));
+        }
+        for member in &self.other_members {
+            page.line(Tone::Busy, format!("etcd member {member} is tied to no Machine."));
+        }
+        if let Some(cause) = &self.not_seen {
+            page.line(Tone::Busy, format!("Not seen from here ({cause}): this is what its controller last stored."));
+        }
+        let State { level, reason, message, advice } = &self.state;
+        page.line(
+            level.tone(),
+            format!("{}.", if message.is_empty() { reason } else { message }.trim_end_matches('.')),
+        );
+        advice.iter().for_each(|advice| page.item("To do: ", Tone::Plain, advice));
+        page.finish()
+    }
+}
+
+/// Every failure domain, even an empty one. Within each, the oldest Machine is first.
+fn zones(objects: &Objects, host: impl Fn(&Machine) -> Host) -> Vec<Zone> {
+    let mut machines: Vec<&Machine> = objects.machines.iter().map(AsRef::as_ref).collect();
+    machines.sort_by_key(|machine| machine.metadata.creation_timestamp);
+    let known = objects.cluster.iter().flat_map(|cluster| cluster.control_plane_domains()).map(Some);
+    let names: std::collections::BTreeSet<_> =
+        known.chain(machines.iter().map(|it| it.spec.failure_domain.as_deref())).collect();
+    let zone = |name: Option<&str>| {
+        let inside = machines.iter().filter(|machine| machine.spec.failure_domain.as_deref() == name);
+        Zone { name: name.map(str::to_owned), machines: inside.map(|machine| host(machine)).collect() }
+    };
+    names.into_iter().map(zone).collect()
+}
+
+impl Host {
+    fn new(machine: &Machine, objects: &Objects, sight: &Sight, is_outdated: bool) -> Host {
+        let status = |kind: MachineCondition| match sight.health.verdict(machine.name(), kind) {
+            // A condition says False of any Machine that is being deleted, whatever its pods do.
+            _ if machine.is_deleting() => Status::Unknown,
+            Some(verdict) if sight.failure().is_none() => verdict.status,
+            _ => machine.status.conditions.status(kind.as_str()),
+        };
+        let stacked = objects.control_plane.spec.has_stacked_etcd();
+        let mut health =
+            MachineCondition::health(stacked).filter(|it| *it != MachineCondition::NodeKubeadmLabelsAndTaintsSet);
+        let phases = [
+            (machine.is_deleting(), "deleting"),
+            (machine.node_name().is_none(), "joining"),
+            (!health.all(|kind| status(kind) == Status::True), "not ready"),
+            (is_outdated, "outdated"),
+        ];
+        let membership = sight.health.etcd.membership();
+        Host {
+            name: machine.name().to_owned(),
+            version: machine.spec.version.clone(),
+            phase: phases.into_iter().find_map(|(holds, phase)| holds.then_some(phase)).unwrap_or("ready"),
+            pods: Pods {
+                api_server: status(MachineCondition::APIServerPodHealthy),
+                controller_manager: status(MachineCondition::ControllerManagerPodHealthy),
+                scheduler: status(MachineCondition::SchedulerPodHealthy),
+                etcd: stacked.then(|| status(MachineCondition::EtcdPodHealthy)),
+            },
+            member: membership.and_then(|all| Some(EtcdMember::new(all.of_machine(machine.name())?, all, sight))),
+        }
+    }
+
+    fn cells(&self) -> [Cell; 6] {
+        let Pods { api_server, controller_manager, scheduler, etcd } = self.pods;
+        let pods = [Some(api_server), Some(controller_manager), Some(scheduler), etcd];
+        let [api, manager, scheduler, etcd] = pods.map(|status| match status {
+            Some(Status::True) => "ok",
+            Some(Status::False) => "NO",
+            Some(Status::Unknown) => "?",
+            None => "-",
+        });
+        let has = |status| pods.contains(&Some(status));
+        let tone = if has(Status::False) {
+            Tone::Bad
+        } else if has(Status::Unknown) {
+            Tone::Busy
+        } else {
+            Tone::Good
+        };
+        let member = self.member.as_ref().map(|it| match it.role {
+            "learner" => Tone::Busy.cell(it.role),
+            _ if !it.working => Tone::Bad.cell("down"),
+            role => Tone::Plain.cell(role),
+        });
+        [
+            cell(Some(&self.name)),
+            cell(self.version.as_ref()),
+            tone.cell(format!("{api:4}{manager:3}{scheduler:4}{etcd}")),
+            member.unwrap_or_else(|| cell(None::<u8>)),
+            cell(self.member.as_ref().and_then(|member| member.lag)),
+            match self.phase {
+                "ready" => Tone::Good,
+                "not ready" => Tone::Bad,
+                _ => Tone::Busy,
+            }
+            .cell(self.phase),
+        ]
+    }
+}
+
+impl EtcdMember {
+    fn new(member: &Member, membership: &Membership, sight: &Sight) -> EtcdMember {
+        let lag = match (&sight.observation, &member.name) {
+            (Observation::Seen(seen), Some(node)) => seen.probes.get(node).and_then(|it| Some(seen.lag(it.report()?))),
+            _ => None,
+        };
+        let role = match membership.leader {
+            Some(leader) if leader == member.id => "leader",
+            _ if member.is_voter() => "voter",
+            _ => "learner",
+        };
+        EtcdMember { id: member.id.to_string(), role, working: member.working, lag }
+    }
+}

@@ -1,0 +1,178 @@
+//! A control plane's state in a word and a sentence.
+
+use quorate_api::condition::{Conditions, ControlPlaneCondition, Reason, Status};
+use quorate_api::provider::Provider;
+use quorate_reconciler::{Plan, WaitReason};
+use serde::Serialize;
+
+use super::advice::{NO_CONTROLLER, advice};
+use crate::page::Tone;
+
+/// The worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Down,
+    Troubled,
+    Busy,
+    Settled,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct State {
+    pub level: Level,
+    pub reason: String,
+    pub message: String,
+    pub advice: Option<&'static str>,
+}
+
+impl Level {
+    pub fn tone(self) -> Tone {
+        match self {
+            Level::Down | Level::Troubled => Tone::Bad,
+            Level::Busy => Tone::Busy,
+            Level::Settled => Tone::Good,
+        }
+    }
+}
+
+impl State {
+    fn new(reason: &str, message: &str) -> State {
+        let wait = WaitReason::parse(reason);
+        let level = match wait {
+            _ if reason == Reason::Settled.as_str() => Level::Settled,
+            _ if reason == Reason::InternalError.as_str() || wait.is_some_and(WaitReason::needs_attention) => {
+                Level::Troubled
+            }
+            _ => Level::Busy,
+        };
+        State { level, reason: reason.to_owned(), message: message.to_owned(), advice: wait.map(advice) }
+    }
+
+    /// What its controller last said.
+    pub fn stored(provider: Provider, conditions: &Conditions, generation: i64) -> State {
+        let settled = conditions.get(ControlPlaneCondition::Settled.as_str());
+        let newest = conditions.0.iter().filter_map(|condition| condition.observed_generation).max();
+        let state = match settled {
+            _ if newest.is_none_or(|newest| newest < generation) => State {
+                advice: Some(NO_CONTROLLER),
+                ..State::new("NotObserved", "Its controller has not seen this spec yet")
+            },
+            Some(settled) if provider == Provider::Quorate => State::new(&settled.reason, &settled.message),
+            _ => State::of_kubeadm(conditions),
+        };
+        state.with_availability(conditions)
+    }
+
+    /// KubeadmControlPlane has no one condition that says it.
+    fn of_kubeadm(conditions: &Conditions) -> State {
+        #[allow(clippy::enum_glob_use, reason = "a list of variants")]
+        use ControlPlaneCondition::*;
+        let busy =
+            [Paused, Deleting, Remediating, RollingOut, ScalingUp, ScalingDown].map(|kind| (kind, Status::True, None));
+        let troubled = [
+            (CertificatesAvailable, "CertificatesNotAvailable"),
+            (EtcdClusterHealthy, "EtcdNotHealthy"),
+            (ControlPlaneComponentsHealthy, "ComponentsNotHealthy"),
+            (MachinesReady, "MachinesNotReady"),
+        ];
+        let signs = busy.into_iter().chain(troubled.map(|(kind, word)| (kind, Status::False, Some(word))));
+        let mut found = signs.filter_map(|(kind, status, word)| {
+            let condition = conditions.get(kind.as_str()).filter(|condition| condition.status == status)?;
+            let level = if word.is_some() || kind == Remediating { Level::Troubled } else { Level::Busy };
+            let message =
+                condition.message.split_whitespace().filter(|word| *word != "*").collect::<Vec<_>>().join(" ");
+            Some(State { level, ..State::new(word.unwrap_or(kind.as_str()), &message) })
+        });
+        found.next().unwrap_or_else(|| State::of_plan(&Plan::Settled))
+    }
+
+    fn of_plan(plan: &Plan) -> State {
+        State::new(plan.reason(), &plan.to_string())
+    }
+
+    fn with_availability(self, conditions: &Conditions) -> State {
+        let holds = |kind: ControlPlaneCondition| conditions.status(kind.as_str()) == Status::True;
+        let should_serve = holds(ControlPlaneCondition::Initialized) && !holds(ControlPlaneCondition::Deleting);
+        if should_serve && !holds(ControlPlaneCondition::Available) {
+            State { level: Level::Down, ..self }
+        } else {
+            self
+        }
+    }
+
+    /// The planner's word on what we have just seen, which holds with the controller down too. The controller alone
+    /// knows of the budget, of validation's count, and of why a step fails.
+    pub fn live(self, plan: &Plan, provider: Provider) -> State {
+        let is_braked = matches!(
+            WaitReason::parse(&self.reason),
+            Some(WaitReason::WaitingForBudget | WaitReason::WaitingForValidation | WaitReason::ValidationTimedOut)
+        );
+        let live = match plan {
+            Plan::Step(_) | Plan::Wait(quorate_reconciler::Wait::WaitingForValidation { .. }) if is_braked => {
+                return self;
+            }
+            Plan::Step(_) if self.reason == plan.reason() => return self,
+            Plan::Step(_) if provider == Provider::Kubeadm && self.level != Level::Settled => return self,
+            Plan::Step(step) if step.action.is_disruptive() => {
+                State { advice: Some(NO_CONTROLLER), ..State::new(plan.reason(), &format!("Next: {plan}")) }
+            }
+            Plan::Step(_) => return self,
+            Plan::Settled if self.advice == Some(NO_CONTROLLER) => return self,
+            Plan::Wait(_) | Plan::Settled => State::of_plan(plan),
+        };
+        if self.level == Level::Down && live.level != Level::Settled {
+            State { level: Level::Down, ..live }
+        } else {
+            live
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use quorate_reconciler::{Action, Step, Wait};
+    use serde_json::json;
+
+    use super::*;
+
+    /// Each is `Type=Status/Reason`.
+    fn stored(provider: Provider, conditions: &str) -> State {
+        let condition = |text: &str| {
+            let parts: Vec<_> = text.split(['=', '/']).collect();
+            json!({"type": parts[0], "status": parts[1], "reason": parts.get(2).unwrap_or(&""), "observedGeneration": 2})
+        };
+        State::stored(
+            provider,
+            &serde_json::from_value(conditions.split_whitespace().map(condition).collect()).unwrap(),
+            2,
+        )
+    }
+
+    #[test]
+    fn conditions_of_either_kind_come_to_one_word() {
+        for (provider, conditions, level, reason) in [
+            (Provider::Quorate, "Settled=True/Settled", Level::Settled, "Settled"),
+            (Provider::Quorate, "Settled=False/MachineJoining", Level::Busy, "MachineJoining"),
+            (Provider::Quorate, "Settled=False/EtcdAlarm", Level::Troubled, "EtcdAlarm"),
+            (Provider::Quorate, "Settled=False/EtcdAlarm Initialized=True Available=False", Level::Down, "EtcdAlarm"),
+            (Provider::Quorate, "", Level::Busy, "NotObserved"),
+            (Provider::Kubeadm, "RollingOut=False MachinesReady=True", Level::Settled, "Settled"),
+            (Provider::Kubeadm, "RollingOut=True MachinesReady=False", Level::Busy, "RollingOut"),
+            (Provider::Kubeadm, "EtcdClusterHealthy=False", Level::Troubled, "EtcdNotHealthy"),
+        ] {
+            let state = stored(provider, conditions);
+            assert_eq!((state.level, state.reason.as_str()), (level, reason), "{conditions}");
+        }
+    }
+
+    #[test]
+    fn a_live_look_overrules_the_status_except_on_what_only_the_controller_knows() {
+        let step = Plan::Step(Step { action: Action::DeleteAllMachines { count: 1 }, writes: Vec::new() });
+        let reason = |conditions, plan| stored(Provider::Quorate, conditions).live(plan, Provider::Quorate).reason;
+        assert_eq!(reason("Settled=True/Settled", &step), "DeleteAllMachines");
+        assert_eq!(reason("Settled=False/WaitingForBudget", &step), "WaitingForBudget");
+        assert_eq!(reason("Settled=True/Settled", &Plan::Wait(Wait::WaitingForEndpoint)), "WaitingForEndpoint");
+        assert_eq!(reason("", &Plan::Settled), "NotObserved");
+    }
+}

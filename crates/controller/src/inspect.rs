@@ -1,0 +1,94 @@
+//! The read, observe and assess of a pass, for the commands. It changes nothing.
+
+use std::sync::Arc;
+
+use quorate_api::cluster_api::GroupKind;
+use quorate_api::control_plane::ControlPlane;
+use quorate_api::health::Health;
+use quorate_api::provider::Provider;
+use quorate_api::validation::Streak;
+use quorate_reconciler::{Brakes, Findings, Objects};
+use quorate_transport::{CallError, Gate};
+use quorate_workload_cluster::{Observation, assess};
+
+use crate::management::{Key, Management, ReadError, Resource, Source};
+pub use crate::pass::refusal;
+use crate::pass::{Access, DryRuns, gather};
+use crate::validation;
+
+/// For one control plane. It keeps its connection from one look to the next.
+pub struct Inspector {
+    management: Arc<Management>,
+    access: Access,
+    dry_runs: DryRuns,
+}
+
+pub struct Sight {
+    pub observation: Observation,
+    pub health: Health,
+}
+
+impl Inspector {
+    pub fn new(client: kube::Client) -> Inspector {
+        Inspector { management: Management::unwatched(client), access: Access::default(), dry_runs: DryRuns::default() }
+    }
+
+    /// What a pass would read if `control_plane` were stored so, and were ours. Secrets come with [`Self::look`].
+    pub async fn read(&mut self, control_plane: ControlPlane, provider: Provider) -> Result<Objects, ReadError> {
+        let name = control_plane.metadata.name.clone();
+        let mut objects = gather(&self.management, Arc::new(control_plane), Source::Live).await?;
+        objects.dry_run = self.dry_runs.verdict(&self.management, &objects.control_plane).await;
+        if let Some(cluster) = objects.cluster.as_mut().map(Arc::make_mut)
+            && cluster.spec.control_plane_ref == Some(provider.reference(&name))
+        {
+            cluster.spec.control_plane_ref = Some(Provider::Quorate.reference(&name));
+        }
+        Ok(objects)
+    }
+
+    /// Adds the Secrets, and looks at the workload cluster. An error is about the Secrets.
+    pub async fn look(&mut self, objects: &mut Objects) -> Result<Sight, ReadError> {
+        if let Some(cluster) = objects.cluster.as_ref().map(|cluster| Key::of(&cluster.metadata)) {
+            objects.secrets =
+                self.access.refresh(&self.management, &Gate::open(), &objects.control_plane, &cluster).await?;
+        }
+        Ok(match self.access.connection() {
+            Some(connection) => Sight::of(objects, connection.observe(&objects.lookout_ahead()).await),
+            None => Sight::none(objects, "there is no usable kubeconfig"),
+        })
+    }
+
+    /// What validation finds, if the spec asks for it and the last look saw the cluster.
+    pub async fn brakes(&self, objects: &Objects, sight: &Sight) -> Brakes {
+        let control_plane = &objects.control_plane;
+        let connection = self.access.connection().filter(|_| sight.failure().is_none());
+        let Some((connection, settings)) = connection.zip(control_plane.spec.rollout.validation.as_ref()) else {
+            return Brakes::default();
+        };
+        let cluster = Key::new(&control_plane.metadata.namespace, control_plane.cluster_name().unwrap_or_default());
+        let inventory = validation::inventory(&self.management.client, &cluster, control_plane.spec.replicas()).await;
+        let failures = validation::failures(&mut connection.survey(), inventory.as_ref(), settings).await;
+        Brakes { validation: Some(Findings { failures, streak: Streak::default() }), ..Brakes::default() }
+    }
+
+    /// Where an infrastructure provider's kind is served. `None` if it is not installed.
+    pub async fn resource(&self, kind: &GroupKind) -> Result<Option<Resource>, CallError> {
+        Ok(self.management.infra_kind(kind).await?.map(|found| found.resource.clone()))
+    }
+}
+
+impl Sight {
+    fn of(objects: &Objects, observation: Observation) -> Sight {
+        Sight { health: assess(&objects.expected(), &observation), observation }
+    }
+
+    /// For when no look is made.
+    pub fn none(objects: &Objects, cause: &str) -> Sight {
+        Sight::of(objects, Observation::not_made(cause))
+    }
+
+    /// Why the workload cluster was not seen.
+    pub fn failure(&self) -> Option<&str> {
+        if let Observation::Failed { cause, .. } = &self.observation { Some(cause) } else { None }
+    }
+}

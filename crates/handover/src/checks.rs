@@ -1,0 +1,167 @@
+//! What forbids a hand-over. Each objection gives its remedy.
+
+use jiff::Timestamp;
+use quorate_api::cluster_api::Machine;
+use quorate_api::condition::{Reason, Status};
+use quorate_api::control_plane::ControlPlane;
+use quorate_api::health::Health;
+use quorate_api::names::{annotation, kcp};
+use quorate_api::provider::Provider;
+use quorate_api::text;
+use quorate_reconciler::{Brakes, Forecast, Objects, Situation, Wait};
+use serde::Deserialize;
+
+use crate::scene::Scene;
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub objections: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Scene {
+    /// What holds whether or not it has begun.
+    pub fn impossibility(&self) -> Option<String> {
+        let (cluster, from, to) = (&self.cluster, self.from(), self.to);
+        let name = &cluster.metadata.name;
+        if !cluster.at("/spec/topology").is_null() && self.source.is_some() {
+            return Some(format!(
+                "Cluster {name} is made from a ClusterClass, and Cluster API lets no such cluster change its control \
+                 plane's kind: make a new cluster from a class that names {to}Template"
+            ));
+        }
+        if cluster.metadata.is_deleting() {
+            return Some(format!("Cluster {name} is being deleted: let that finish"));
+        }
+        let other = if to == Provider::Quorate { "release" } else { "adopt" };
+        match &self.successor {
+            None if self.source.is_none() => {
+                Some(format!("Cluster {name} has neither a {from} nor a {to}: check the name"))
+            }
+            Some(successor) if successor.metadata.is_deleting() => {
+                Some(format!("Its {to} is being deleted, which cannot be undone: run `quorate {other} {name}` first"))
+            }
+            _ => None,
+        }
+    }
+
+    /// The successor as it will be once it has the source's Machines.
+    pub fn outcome(&self) -> Result<ControlPlane, serde_json::Error> {
+        let stored = self.successor.as_ref().map(|it| it.json.clone()).or_else(|| self.new_successor());
+        let mut outcome = ControlPlane::deserialize(stored.unwrap_or_default())?;
+        if self.tasks().contains(&crate::Task::ResumeSuccessor) {
+            outcome.metadata.annotations.remove(annotation::PAUSED);
+        }
+        if let Some(source) = &self.source {
+            outcome.metadata.uid.clone_from(&source.metadata.uid);
+            outcome.metadata.owner_references.clone_from(&source.metadata.owner_references);
+            outcome.status = Deserialize::deserialize(source.at("/status")).unwrap_or_default();
+        }
+        Ok(outcome)
+    }
+
+    /// `objects` are those of [`Scene::outcome`].
+    pub fn findings(&self, objects: &Objects, health: &Health, now: Timestamp) -> Findings {
+        let (mut findings, situation) = (Findings::default(), Situation::new(objects, health, now));
+        if self.is_rescue() {
+            let from = self.from();
+            findings.warnings.push(format!("The {from} is being deleted already, and the Machines would go with it"));
+        }
+        if self.to == Provider::Quorate {
+            self.judge_adoption(&situation, objects, &mut findings);
+            self.judge_forecast(&Forecast::of(objects, health, &Brakes::default(), now), health, &mut findings);
+        } else {
+            self.judge_release(&situation, objects, &mut findings);
+        }
+        findings
+    }
+
+    fn judge_adoption(&self, situation: &Situation, objects: &Objects, findings: &mut Findings) {
+        let remedy = if self.successor.is_some() {
+            "make the QuorateControlPlane's spec the KubeadmControlPlane's, and edit it afterwards"
+        } else {
+            "let KubeadmControlPlane finish, or undo the edit"
+        };
+        findings.objections.extend(situation.spec_fault().map(|fault| fault.message.clone()));
+        for (machine, differences) in situation.outdated() {
+            let differences = text::list(differences, "; ");
+            findings.objections.push(format!("Machine {machine} would be replaced ({differences}): {remedy}"));
+        }
+        let (count, replicas) = (objects.machines.len(), objects.control_plane.spec.replicas());
+        let is_repairing = self.source.iter().any(|it| it.metadata.has_annotation(kcp::REMEDIATION_IN_PROGRESS));
+        let mut unsteady = Vec::from_iter(is_repairing.then(|| "A remediation is under way".to_owned()));
+        unsteady.extend(objects.machines.iter().filter_map(|it| Some(format!("Machine {} {}", it.name(), flux(it)?))));
+        if self.is_rescue() && count <= replicas {
+            // To wait would be the greater risk.
+            return findings.warnings.extend(unsteady);
+        }
+        findings.objections.extend(unsteady.into_iter().map(|it| format!("{it}: let KubeadmControlPlane finish")));
+        if count != replicas {
+            findings
+                .objections
+                .push(format!("It has {} for {replicas} replicas: {remedy}", text::count(count, "Machine")));
+        }
+    }
+
+    fn judge_forecast(&self, forecast: &Forecast, health: &Health, findings: &mut Findings) {
+        let is_refused = !findings.objections.is_empty();
+        let step =
+            forecast.steps.iter().find(|step| step.action.is_disruptive()).filter(|_| forecast.not_before.is_none());
+        if let Some(step) = step.filter(|_| !is_refused) {
+            let (list, text) =
+                (if self.is_rescue() { &mut findings.warnings } else { &mut findings.objections }, &step.action);
+            list.push(format!(
+                "Quorate's first step would be this: {text}. Mend its cause, or let KubeadmControlPlane"
+            ));
+        }
+        for wait in forecast.obstacles.iter().map(|obstacle| &obstacle.wait).chain(&forecast.dead_end) {
+            match wait {
+                Wait::SpecNotValid { .. } => {}
+                Wait::CertificatesNotAvailable { .. } | Wait::ForeignMachine { .. } | Wait::MachinesLost { .. } => {
+                    findings.objections.push(wait.to_string())
+                }
+                _ if matches!(wait, Wait::Paused { .. }) || health.api_answered => {
+                    findings.warnings.push(format!("Quorate will report: {wait}"))
+                }
+                _ => findings
+                    .warnings
+                    .push("The cluster cannot be reached from here, so its health is not checked".into()),
+            }
+        }
+    }
+
+    fn judge_release(&self, situation: &Situation, objects: &Objects, findings: &mut Findings) {
+        let has_keeper = objects.machines.iter().any(|it| !it.is_deleting() && it.node_name().is_some());
+        if !has_keeper && objects.machines.iter().any(|it| it.is_deleting() && it.node_name().is_some()) {
+            findings.objections.push(
+                "Every Machine that has joined is being deleted, and KubeadmControlPlane would let the last one go, \
+                 with all of etcd: let Quorate add a replacement first"
+                    .to_owned(),
+            );
+        }
+        // KubeadmControlPlane checks a version only against the one before it, and a new object has none.
+        let unsafe_versions = [Reason::VersionGoesBack, Reason::VersionSkipsMinor].map(Reason::as_str);
+        match situation.spec_fault().filter(|fault| fault.status == Status::False) {
+            Some(fault) if unsafe_versions.contains(&fault.reason) => findings.objections.push(fault.message.clone()),
+            fault => findings.warnings.extend(fault.map(|fault| fault.message.clone())),
+        }
+        let outdated: Vec<String> = situation.outdated().into_iter().map(|(machine, _)| machine).collect();
+        if !outdated.is_empty() {
+            findings.warnings.push(format!("KubeadmControlPlane will go on to replace {}", text::list(outdated, ", ")));
+        }
+        let dropped = self.dropped_fields().into_iter();
+        findings
+            .warnings
+            .extend(dropped.map(|field| format!("KubeadmControlPlane has no {field}, so that is dropped")));
+    }
+}
+
+/// How a Machine is not at rest.
+fn flux(machine: &Machine) -> Option<&'static str> {
+    let states = [
+        (machine.is_deleting(), "is being deleted"),
+        (machine.node_name().is_none(), "has no Node yet"),
+        (machine.metadata.has_annotation(kcp::UPDATE_IN_PROGRESS), "is being updated in place"),
+    ];
+    states.into_iter().find_map(|(holds, state)| holds.then_some(state))
+}

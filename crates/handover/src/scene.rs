@@ -1,0 +1,114 @@
+//! The objects that a hand-over reads.
+
+use quorate_api::cluster_api::Reference;
+use quorate_api::meta::Meta;
+use quorate_api::names::{self, annotation, label};
+use quorate_api::provider::Provider;
+use serde::Deserialize;
+use serde_json::Value;
+
+/// Controllers look only at whether the pause annotation is there. Its value tells our pause from the user's.
+pub(crate) const OUR_PAUSE: &str = "by quorate adopt or release: run that again to finish";
+
+#[derive(Clone)]
+pub struct Stored {
+    pub kind: String,
+    pub metadata: Meta,
+    pub json: Value,
+}
+
+#[derive(Clone)]
+pub struct Scene {
+    pub to: Provider,
+    pub cluster: Stored,
+    pub source: Option<Stored>,
+    pub successor: Option<Stored>,
+    /// The control plane's Machines, their configs and InfraMachines, and the cluster's Secrets.
+    pub parts: Vec<Stored>,
+    /// The worker Machines that a QuorateUpgrade has hooked.
+    pub hooked: Vec<Stored>,
+}
+
+impl Stored {
+    pub fn new(kind: &str, json: Value) -> Result<Stored, serde_json::Error> {
+        let metadata = Meta::deserialize(json.get("metadata").unwrap_or(&Value::Null))?;
+        Ok(Stored { kind: kind.to_owned(), metadata, json })
+    }
+
+    /// Null if it is not there.
+    pub fn at(&self, pointer: &str) -> &Value {
+        self.json.pointer(pointer).unwrap_or(&Value::Null)
+    }
+
+    pub fn items(&self, pointer: &str) -> &[Value] {
+        self.at(pointer).as_array().map_or(&[], Vec::as_slice)
+    }
+
+    pub fn reference(&self, pointer: &str) -> Option<Reference> {
+        Reference::deserialize(self.at(pointer)).ok()
+    }
+
+    /// Whether this control plane is that Cluster's, or is about to be.
+    pub fn belongs_to(&self, cluster: &Stored) -> bool {
+        let own = &self.metadata;
+        let owner = own.owner(names::CLUSTER_GROUP, "Cluster").map(|owner| &owner.name);
+        match owner.or_else(|| own.labels.get(label::CLUSTER_NAME)) {
+            Some(name) => *name == cluster.metadata.name,
+            None => cluster.at("/spec/controlPlaneRef/name") == own.name.as_str(),
+        }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.metadata.has_annotation(annotation::PAUSED)
+    }
+
+    pub(crate) fn has_our_pause(&self) -> bool {
+        self.metadata.annotations.get(annotation::PAUSED).is_some_and(|value| value == OUR_PAUSE)
+    }
+
+    pub(crate) fn condition(&self, kind: &str) -> Option<&Value> {
+        self.items("/status/conditions").iter().find(|condition| condition.get("type").is_some_and(|it| it == kind))
+    }
+
+    pub(crate) fn is_true(&self, kind: &str) -> bool {
+        self.condition(kind).and_then(|condition| condition.get("status")).is_some_and(|status| status == "True")
+    }
+
+    pub(crate) fn is_owned_by_a(&self, provider: Provider) -> bool {
+        self.metadata.owner_references.iter().any(|owner| provider.is_kind_of(owner))
+    }
+}
+
+impl Scene {
+    pub fn from(&self) -> Provider {
+        self.to.other()
+    }
+
+    /// From here on there is no stopping, since both control planes are paused and neither heals.
+    pub fn has_begun(&self) -> bool {
+        let Some(successor) = &self.successor else { return false };
+        let has_machines = self.machines().any(|machine| machine.metadata.is_owned_by(&successor.metadata));
+        self.source.as_ref().is_none_or(|source| source.is_paused() && (successor.has_our_pause() || has_machines))
+    }
+
+    /// The source was deleted before anything was handed over, as when Git goes first.
+    pub fn is_rescue(&self) -> bool {
+        self.source.as_ref().is_some_and(|source| source.metadata.is_deleting()) && !self.has_begun()
+    }
+
+    /// Whether the successor's controller has made a pass, or has no reason to.
+    pub fn is_taken_up(&self) -> bool {
+        self.successor.as_ref().is_some_and(|it| {
+            let has_passed = it.at("/status/observedGeneration") == it.metadata.generation && !it.is_true("Paused");
+            has_passed || it.is_paused() || self.cluster.at("/spec/paused") == true
+        })
+    }
+
+    pub fn successor_name(&self) -> &str {
+        self.successor.as_ref().or(self.source.as_ref()).map_or("", |it| &it.metadata.name)
+    }
+
+    pub(crate) fn machines(&self) -> impl Iterator<Item = &Stored> {
+        self.parts.iter().filter(|part| part.kind == "Machine")
+    }
+}

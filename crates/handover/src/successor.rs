@@ -1,0 +1,93 @@
+//! The successor, made in the source's image.
+
+use quorate_api::names::{annotation, kcp};
+use quorate_api::provider::Provider;
+use serde_json::{Map, Value, json};
+
+use crate::gitops::ARGO_TRACKING;
+use crate::scene::{OUR_PAUSE, Scene, Stored};
+
+/// The rest of `spec.rollout` is Quorate's alone.
+const SHARED_ROLLOUT: [&str; 3] = ["after", "before", "strategy"];
+/// What Cluster API reads of a control plane. Without it, the Cluster would look down until the successor's first pass.
+const SEEDED_STATUS: [&str; 8] = [
+    "initialization",
+    "selector",
+    "version",
+    "versions",
+    "replicas",
+    "readyReplicas",
+    "availableReplicas",
+    "upToDateReplicas",
+];
+
+impl Scene {
+    /// What to create. `None` if it exists.
+    pub fn new_successor(&self) -> Option<Value> {
+        let source = self.source.as_ref().filter(|_| self.successor.is_none())?;
+        let own = &source.metadata;
+        let mut annotations = own.annotations.clone();
+        annotations.retain(|key, _| ![kcp::CONVERSION_DATA, kcp::REMEDIATION_IN_PROGRESS].contains(&key.as_str()));
+        annotations.entry(annotation::PAUSED.to_owned()).or_insert_with(|| OUR_PAUSE.to_owned());
+        if let Some(id) = annotations.get_mut(ARGO_TRACKING) {
+            *id = id.replace(&format!("/{}:", self.from()), &format!("/{}:", self.to));
+        }
+        // kubectl removes a field only if this says that it was applied.
+        let applied = annotations.remove(annotation::LAST_APPLIED).and_then(|text| serde_json::from_str(&text).ok());
+        let applied =
+            applied.filter(|it: &Value| it.get("apiVersion").is_some_and(|it| it == self.from().api_version()));
+        annotations.extend(applied.map(|it| (annotation::LAST_APPLIED.to_owned(), recast(it, self.to).to_string())));
+        let metadata = json!({
+            "name": own.name,
+            "namespace": own.namespace,
+            "labels": own.labels,
+            "annotations": annotations,
+            "ownerReferences": own.owner_references,
+        });
+        Some(recast(json!({"metadata": metadata, "spec": source.at("/spec")}), self.to))
+    }
+
+    /// The fields of the source's spec that the successor has no place for.
+    pub fn dropped_fields(&self) -> Vec<String> {
+        let rollout = self.source.as_ref().and_then(|source| source.at("/spec/rollout").as_object());
+        let keys = rollout.into_iter().flat_map(Map::keys).filter(|key| !SHARED_ROLLOUT.contains(&key.as_str()));
+        keys.map(|key| format!("spec.rollout.{key}")).collect()
+    }
+}
+
+/// A control plane as one of this kind.
+pub fn recast(mut object: Value, kind: Provider) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.insert("apiVersion".to_owned(), kind.api_version().into());
+        fields.insert("kind".to_owned(), kind.kind().into());
+    }
+    if let (Some(Value::Object(spec)), Provider::Kubeadm) = (object.get_mut("spec"), kind) {
+        if let Some(Value::Object(rollout)) = spec.get_mut("rollout") {
+            rollout.retain(|key, _| SHARED_ROLLOUT.contains(&key.as_str()));
+        }
+        drop_empty(spec);
+    }
+    object
+}
+
+/// KubeadmControlPlane refuses them. Inside `kubeadmConfigSpec`, so does the dry run of every Quorate spec.
+fn drop_empty(fields: &mut Map<String, Value>) {
+    fields.retain(|key, value| match value {
+        Value::Object(inner) => {
+            if key != "kubeadmConfigSpec" {
+                drop_empty(inner);
+            }
+            !inner.is_empty()
+        }
+        Value::Array(items) => !items.is_empty(),
+        _ => true,
+    });
+}
+
+pub(crate) fn seeded_status(source: &Stored, successor: &Stored) -> Value {
+    let fields = SEEDED_STATUS.into_iter().map(|key| (key.to_owned(), source.at(&format!("/status/{key}")).clone()));
+    let mut available = source.condition("Available").filter(|_| successor.condition("Available").is_none()).cloned();
+    available.as_mut().and_then(Value::as_object_mut).map(|it| it.remove("observedGeneration"));
+    let conditions = successor.items("/status/conditions").iter().cloned().chain(available).collect();
+    Value::Object(fields.chain([("conditions".to_owned(), conditions)]).collect())
+}

@@ -1,0 +1,205 @@
+//! What is left to do, and the request that does each part.
+
+use quorate_api::meta::Owner;
+use quorate_api::names::{annotation, label};
+use quorate_api::provider::Provider;
+use serde_json::{Value, json};
+
+use crate::scene::{OUR_PAUSE, Scene, Stored};
+use crate::{field_owners, successor};
+
+/// In the order in which they come.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Task {
+    PauseSource,
+    /// For the pass that its controller may be making.
+    AwaitPause,
+    CreateSuccessor,
+    PauseSuccessor,
+    CopyFieldOwners,
+    SeedStatus,
+    /// The position of a part.
+    Transfer(usize),
+    /// The position of a hooked worker.
+    Unhook(usize),
+    Repoint,
+    DeleteSource,
+    /// Before the source has gone, so that healing waits for no garbage collector.
+    ResumeSuccessor,
+    AwaitOrphaning,
+    RemoveFinalizer,
+}
+
+pub struct Request {
+    pub kind: String,
+    pub name: String,
+    pub change: Change,
+}
+
+/// All but a create fail if the object has changed since it was read.
+pub enum Change {
+    Create(Value),
+    Patch(Value),
+    PatchStatus(Value),
+    Delete(Value),
+}
+
+const ORPHAN: &str = "orphan";
+/// With it, the garbage collector deletes what the source owns before the source has gone.
+const FOREGROUND: &str = "foregroundDeletion";
+
+impl Scene {
+    /// Only the first may be carried out. Then the scene must be read again.
+    pub fn tasks(&self) -> Vec<Task> {
+        let (source, successor) = (self.source.as_ref(), self.successor.as_ref());
+        let transfers: Vec<Task> = (self.parts.iter().enumerate())
+            .filter(|(_, part)| part.is_owned_by_a(self.from()) || self.field_owners(part).is_some())
+            .map(|(position, _)| Task::Transfer(position))
+            .collect();
+        let is_live = source.is_some_and(|it| !it.metadata.is_deleting());
+        let must_pause = source.is_some() && !self.has_begun() && successor.is_some_and(|it| !it.is_paused());
+        let is_started = |it: &Stored| it.at("/status/initialization/controlPlaneInitialized") == true;
+        let named = self.cluster.reference("/spec/controlPlaneRef");
+        let has_finalizer = |name| source.is_some_and(|it| it.metadata.has_finalizer(name));
+        let before = [
+            (Task::PauseSource, source.is_some_and(|it| !it.is_paused())),
+            (Task::AwaitPause, source.is_some_and(|it| !it.is_true("Paused")) && !self.has_begun()),
+            (Task::CreateSuccessor, successor.is_none()),
+            (Task::PauseSuccessor, must_pause),
+            (Task::CopyFieldOwners, source.is_some() && successor.is_none_or(field_owners::is_ours)),
+            (Task::SeedStatus, source.is_some_and(is_started) && !successor.is_some_and(is_started)),
+        ];
+        let is_paused_by_us = |it: &Stored| it.has_our_pause() || !it.is_paused();
+        let after = [
+            (Task::Repoint, named != Some(self.to.reference(self.successor_name()))),
+            (Task::DeleteSource, is_live),
+            (
+                Task::ResumeSuccessor,
+                must_pause || successor.map_or(source.is_some_and(is_paused_by_us), Stored::has_our_pause),
+            ),
+            (Task::AwaitOrphaning, is_live || has_finalizer(ORPHAN)),
+            (Task::RemoveFinalizer, has_finalizer(self.from().finalizer()) || has_finalizer(FOREGROUND)),
+        ];
+        let due = |(task, is_due): (Task, bool)| is_due.then_some(task);
+        let unhooks = (0..self.hooked.len()).filter(|_| self.to == Provider::Kubeadm).map(Task::Unhook);
+        before
+            .into_iter()
+            .filter_map(due)
+            .chain(transfers)
+            .chain(unhooks)
+            .chain(after.into_iter().filter_map(due))
+            .collect()
+    }
+
+    /// `None` for a wait.
+    pub fn request(&self, task: &Task) -> Option<Request> {
+        let (source, successor) = (self.source.as_ref(), self.successor.as_ref());
+        Some(match task {
+            Task::AwaitPause | Task::AwaitOrphaning => return None,
+            Task::PauseSource => pause(source?, Some(OUR_PAUSE)),
+            Task::PauseSuccessor => pause(successor?, Some(OUR_PAUSE)),
+            Task::ResumeSuccessor => pause(successor?, None),
+            Task::CreateSuccessor => {
+                let (kind, name) = (self.to.kind().to_owned(), self.successor_name().to_owned());
+                Request { kind, name, change: Change::Create(self.new_successor()?) }
+            }
+            Task::CopyFieldOwners => {
+                patch_metadata(successor?, json!({"managedFields": field_owners::of_successor(source?, self.to)}))
+            }
+            Task::SeedStatus => {
+                let status = successor::seeded_status(source?, successor?);
+                to(
+                    successor?,
+                    Change::PatchStatus(json!({"metadata": unchanged(successor?, json!({})), "status": status})),
+                )
+            }
+            Task::Transfer(position) => self.transfer(self.parts.get(*position)?, successor?),
+            Task::Unhook(position) => patch_metadata(
+                self.hooked.get(*position)?,
+                json!({"labels": {label::UPGRADE: null}, "annotations": {annotation::PRE_DRAIN_HOOK: null}}),
+            ),
+            Task::Repoint => {
+                let spec = json!({"controlPlaneRef": self.to.reference(self.successor_name())});
+                to(&self.cluster, Change::Patch(json!({"metadata": unchanged(&self.cluster, json!({})), "spec": spec})))
+            }
+            Task::DeleteSource => {
+                let options = json!({"propagationPolicy": "Orphan", "preconditions": unchanged(source?, json!({}))});
+                to(source?, Change::Delete(options))
+            }
+            Task::RemoveFinalizer => {
+                let all = source?.metadata.finalizers.iter();
+                let others: Vec<_> =
+                    all.filter(|it| ![self.from().finalizer(), FOREGROUND].contains(&it.as_str())).collect();
+                patch_metadata(source?, json!({"finalizers": others}))
+            }
+        })
+    }
+
+    /// Lifts our pause again, when a hand-over is refused before it has begun. A deleted source must stay paused.
+    pub fn withdrawal(&self) -> Option<Request> {
+        let source = self.source.as_ref().filter(|it| it.has_our_pause() && !it.metadata.is_deleting());
+        source.filter(|_| !self.has_begun()).map(|source| pause(source, None))
+    }
+
+    pub fn describe(&self, task: &Task) -> String {
+        let source = self.source.as_ref().map(|it| format!("{} {}", it.kind, it.metadata.name)).unwrap_or_default();
+        let successor = format!("{} {}", self.to, self.successor_name());
+        let nth = |all: &[Stored], position: usize| {
+            all.get(position).map(|it| format!("{} {}", it.kind, it.metadata.name)).unwrap_or_default()
+        };
+        match task {
+            Task::PauseSource => format!("Pause {source}"),
+            Task::AwaitPause => "Wait for its controller to see the pause".to_owned(),
+            Task::CreateSuccessor => format!("Create {successor}, paused, with the same spec"),
+            Task::PauseSuccessor => format!("Pause {successor}"),
+            Task::CopyFieldOwners => "Copy the record of who applied each field".to_owned(),
+            Task::SeedStatus => "Copy the status".to_owned(),
+            Task::Transfer(position) => format!("Hand over {}", nth(&self.parts, *position)),
+            Task::Unhook(position) => format!("Take Quorate's hook off worker {}", nth(&self.hooked, *position)),
+            Task::Repoint => format!("Point Cluster {} at {successor}", self.cluster.metadata.name),
+            Task::DeleteSource => format!("Delete {source}, and nothing with it"),
+            Task::ResumeSuccessor => format!("Unpause {successor}"),
+            Task::AwaitOrphaning => "Wait for the garbage collector to let go of the rest".to_owned(),
+            Task::RemoveFinalizer => format!("Remove the finalizer of {source}"),
+        }
+    }
+
+    /// Only while a hand-over is under way: a cluster that was always KubeadmControlPlane's is left alone.
+    fn field_owners(&self, part: &Stored) -> Option<Value> {
+        let applies = self.to == Provider::Kubeadm && self.source.is_some() && part.kind != "Secret";
+        applies.then(|| field_owners::for_kubeadm(part))?
+    }
+
+    /// One patch, so that the part is never without its controller.
+    fn transfer(&self, part: &Stored, successor: &Stored) -> Request {
+        let new = successor.metadata.as_owner(self.to.api_version(), self.to.kind());
+        let (old, mut owners): (Vec<Owner>, Vec<Owner>) =
+            part.metadata.owner_references.iter().cloned().partition(|owner| self.from().is_kind_of(owner));
+        if !old.is_empty() {
+            owners.retain(|owner| owner.uid != new.uid);
+            owners.push(if old.iter().any(|owner| owner.controller) { new.controlling() } else { new });
+        }
+        let fields = [("ownerReferences", Some(json!(owners))), ("managedFields", self.field_owners(part))];
+        patch_metadata(part, fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
+    }
+}
+
+fn to(object: &Stored, change: Change) -> Request {
+    Request { kind: object.kind.clone(), name: object.metadata.name.clone(), change }
+}
+
+fn unchanged(object: &Stored, mut metadata: Value) -> Value {
+    if let Some(fields) = metadata.as_object_mut() {
+        fields.insert("uid".to_owned(), json!(object.metadata.uid));
+        fields.insert("resourceVersion".to_owned(), json!(object.metadata.resource_version));
+    }
+    metadata
+}
+
+fn patch_metadata(object: &Stored, metadata: Value) -> Request {
+    to(object, Change::Patch(json!({"metadata": unchanged(object, metadata)})))
+}
+
+fn pause(object: &Stored, value: Option<&str>) -> Request {
+    patch_metadata(object, json!({"annotations": {annotation::PAUSED: value}}))
+}

@@ -1,0 +1,130 @@
+//! The order of tasks is tested against a real API server, in `test`. These are the cases that it does not reach.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use quorate_api::etcd::Etcd;
+use quorate_api::health::{Health, KubeadmConfigMap};
+use quorate_api::names::annotation;
+use quorate_api::provider::Provider;
+use quorate_reconciler::{DryRun, Objects, Template, Workers};
+use serde_json::{Value, json};
+
+use crate::{Change, Scene, Stored, Task};
+
+fn stored(kind: &str, json: Value) -> Stored {
+    Stored::new(kind, json).unwrap()
+}
+
+fn scene(to: Provider, metadata: Value) -> Scene {
+    let from = to.other();
+    let mut source = json!({"metadata": metadata, "spec": {"version": "v1.34.3", "machineTemplate": {"metadata": {}, "spec": {
+        "infrastructureRef": {"apiGroup": "a", "kind": "ATemplate", "name": "a"},
+    }}}});
+    (source["metadata"]["name"], source["metadata"]["uid"]) = (json!("cp"), json!("old"));
+    let owner =
+        json!({"apiVersion": from.api_version(), "kind": from.kind(), "name": "cp", "uid": "old", "controller": true});
+    let machine = json!({"metadata": {"name": "m", "ownerReferences": [owner]}, "spec": {"version": "v1.34.3"}, "status": {"nodeRef": {"name": "m"}}});
+    Scene {
+        to,
+        cluster: stored(
+            "Cluster",
+            json!({"metadata": {"name": "c"}, "spec": {"controlPlaneRef": from.reference("cp")}}),
+        ),
+        source: Some(stored(from.kind(), source)),
+        successor: None,
+        parts: vec![stored("Machine", machine)],
+        hooked: vec![stored("Machine", json!({"metadata": {"name": "worker"}}))],
+    }
+}
+
+#[test]
+fn a_users_own_pause_is_carried_over_and_never_lifted() {
+    let paused = scene(Provider::Quorate, json!({"annotations": {annotation::PAUSED: "mine"}}));
+    assert_eq!(paused.new_successor().unwrap()["metadata"]["annotations"][annotation::PAUSED], "mine");
+    assert!(![Task::PauseSource, Task::ResumeSuccessor].iter().any(|task| paused.tasks().contains(task)));
+    assert!(paused.withdrawal().is_none());
+    let ours = scene(Provider::Quorate, json!({"annotations": {annotation::PAUSED: crate::scene::OUR_PAUSE}}));
+    assert!(ours.withdrawal().is_some() && ours.tasks().contains(&Task::ResumeSuccessor));
+}
+
+#[test]
+fn only_a_release_takes_our_hooks_off_workers_and_empty_fields_out_of_the_spec() {
+    let [adoption, release] = Provider::ALL.map(|to| scene(to, json!({})));
+    assert_eq!([&adoption, &release].map(|it| it.tasks().contains(&Task::Unhook(0))), [false, true]);
+    assert_eq!(release.new_successor().unwrap().pointer("/spec/machineTemplate/metadata"), None);
+}
+
+#[test]
+fn a_source_that_is_deleted_in_the_foreground_loses_that_finalizer_last() {
+    let finalizers = ["foregroundDeletion", "theirs", Provider::Kubeadm.finalizer()];
+    let rescue =
+        scene(Provider::Quorate, json!({"deletionTimestamp": "2027-01-01T00:00:00Z", "finalizers": finalizers}));
+    assert!(rescue.is_rescue() && !rescue.tasks().contains(&Task::DeleteSource));
+    let Change::Patch(patch) = rescue.request(rescue.tasks().last().unwrap()).unwrap().change else { panic!() };
+    assert_eq!(patch["metadata"]["finalizers"], json!(["theirs"]));
+}
+
+#[test]
+fn each_syncer_is_known_by_its_marks() {
+    let id = "apps:controlplane.cluster.x-k8s.io/KubeadmControlPlane:default/cp";
+    let instance = json!({"app.kubernetes.io/instance": "apps"});
+    for (metadata, expected) in [
+        (
+            json!({"labels": {"helm.toolkit.fluxcd.io/name": "a", "app.kubernetes.io/managed-by": "Helm"}}),
+            "Flux's HelmRelease a",
+        ),
+        (json!({"managedFields": [{"manager": "kustomize-controller"}]}), "Flux's Kustomization NAME"),
+        (json!({"annotations": {"argocd.argoproj.io/tracking-id": id}}), "Argo CD's Application apps"),
+        (
+            json!({"labels": instance, "managedFields": [{"manager": "argocd-controller"}]}),
+            "Argo CD's Application apps",
+        ),
+        (json!({"annotations": {"meta.helm.sh/release-name": "a"}}), "Helm's release a"),
+        (json!({"labels": instance}), ""),
+    ] {
+        assert_eq!(quorate_api::text::list(scene(Provider::Quorate, metadata).syncers(), ", "), expected);
+    }
+    let tracked = scene(Provider::Quorate, json!({"annotations": {"argocd.argoproj.io/tracking-id": id}}));
+    assert_eq!(
+        tracked.new_successor().unwrap()["metadata"]["annotations"]["argocd.argoproj.io/tracking-id"],
+        id.replace("Kubeadm", "Quorate")
+    );
+}
+
+#[test]
+fn a_release_is_refused_where_kcp_would_destroy_the_cluster() {
+    let objections = |change: fn(&mut Value)| {
+        let (scene, cause) = (scene(Provider::Kubeadm, json!({})), String::new);
+        let mut machine = scene.parts[0].json.clone();
+        change(&mut machine);
+        let objects = Objects {
+            control_plane: Arc::new(scene.outcome().unwrap()),
+            machines: vec![Arc::new(serde_json::from_value(machine).unwrap())],
+            cluster: None,
+            configs: Vec::new(),
+            infra_machines: Vec::new(),
+            template: Template::Missing,
+            secrets: [].into(),
+            dry_run: DryRun::Failed(cause()),
+            workers: Workers::default(),
+        };
+        let health = Health {
+            machines: [].into(),
+            control_plane: [].into(),
+            etcd: Etcd::Unknown(cause()),
+            etcd_storage: [].into(),
+            kubeadm_config: KubeadmConfigMap::Unread(cause()),
+            api_answered: false,
+            serving: [].into(),
+            extras: quorate_api::health::Extras::default(),
+        };
+        scene.findings(&objects, &health, Timestamp::UNIX_EPOCH).objections.concat()
+    };
+    assert_eq!(objections(|machine| machine["spec"]["version"] = json!("v1.33.4")), "");
+    assert!(objections(|machine| machine["spec"]["version"] = json!("v1.32.3")).contains("more than one minor"));
+    assert!(
+        objections(|machine| machine["metadata"]["deletionTimestamp"] = json!("2027-01-01T00:00:00Z"))
+            .contains("last one")
+    );
+}
