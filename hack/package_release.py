@@ -35,6 +35,7 @@ class PackageError(Exception):
 class File:
     content: bytes
     mode: int = 0o644
+    link: str = ""
 
 
 Tree = dict[str, File]

@@ -258,7 +258,7 @@ fn a_removal_does_not_count_on_the_vote_of_another_machine_that_is_leaving() {
 
 #[test]
 fn a_machine_that_may_have_a_voter_may_also_have_the_last_api_server() {
-    let api_down = |world: World, name| world.condition(name, MachineCondition::APIServerPodHealthy, Status::False);
+    let api_down = |world: World, name| world.condition(name, APIServerPodHealthy, Status::False);
     let unlinked = World::settled("a1 b1 c1").booting("a2", Some("a")).later(20);
     let unlinked = unlinked.member(Some("x"), Role::Voter, Claim::Possibly(vec!["a2".to_owned()])).deleted("a2");
     let one_serves = ["a1", "b1"].into_iter().fold(unlinked, api_down);
