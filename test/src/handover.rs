@@ -1,12 +1,13 @@
 //! `quorate adopt` and `quorate release`, whole and cut short.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use quorate_lab::{ControllerOptions, Cut, Kind, Management, Object, Proxy};
 use serde_json::{Value, json};
 
-use crate::{DEADLINE, command, quorate};
+use crate::{DEADLINE, command, quorate, read_yaml, until};
 
 /// What no hand-over may change: the UID of each Machine and of its config, and the content of each CA.
 pub async fn identity(management: &Management) -> Result<BTreeMap<String, Value>> {
@@ -50,6 +51,23 @@ pub async fn result(management: &Management, name: &str, kind: Kind) -> Result<V
     )
 }
 
+/// An administrator's kubeconfig with a token, since a client certificate does not get through the proxy.
+async fn token_kubeconfig(management: &Management) -> Result<PathBuf> {
+    let path = management.dir().join("operator.kubeconfig");
+    if !path.exists() {
+        let kubectl = async |line: &str| management.kubectl(&line.split(' ').collect::<Vec<_>>(), "").await;
+        kubectl("create serviceaccount operator").await?.ok()?;
+        let binding = "create clusterrolebinding operator --clusterrole=cluster-admin --serviceaccount=default:operator";
+        kubectl(binding).await?.ok()?;
+        let question = "auth can-i * * --as=system:serviceaccount:default:operator";
+        until("its rights", async || Ok(kubectl(question).await?.ok().ok())).await?;
+        let mut kubeconfig = read_yaml(management.kubeconfig())?;
+        kubeconfig["users"][0]["user"] = json!({"token": kubectl("create token operator").await?.ok()?.trim()});
+        std::fs::write(&path, kubeconfig.to_string())?;
+    }
+    Ok(path)
+}
+
 /// Kills a command once its `nth` write has been made, counting from 1. False if it ended before that.
 pub async fn kill_after_write(management: &Management, proxy: &Proxy, line: &str, nth: usize) -> Result<bool> {
     let mut count = 0;
@@ -58,7 +76,9 @@ pub async fn kill_after_write(management: &Management, proxy: &Proxy, line: &str
         count += 1;
         (count >= nth).then_some(Cut::ReplyDropped)
     });
-    let mut child = command(management, line)?.envs(proxy.route(ControllerOptions::default()).env).spawn()?;
+    let mut command = command(management, line)?;
+    command.env("KUBECONFIG", token_kubeconfig(management).await?);
+    let mut child = command.envs(proxy.route(ControllerOptions::default()).env).spawn()?;
     let was_cut = tokio::select! {
         () = proxy.cut_off() => true,
         _ = child.wait() => false,

@@ -39,7 +39,14 @@ fn length(text: &str) -> Option<usize> {
         depth += i32::from(byte == b'{') - i32::from(byte == b'}');
         depth == 0
     });
-    Some(end? + 1)
+    let variable = text.get(..=end?)?;
+    ['"', '\''].into_iter().all(|quote| keeps_inside(variable, quote)).then_some(variable.len())
+}
+
+/// A default may be quoted. Any other quote ends the string that an unclosed `${` stands in.
+fn keeps_inside(variable: &str, quote: char) -> bool {
+    let Some((before, _)) = variable.split_once(quote) else { return true };
+    before.contains(['=', '-']) && variable.matches(quote).count().is_multiple_of(2)
 }
 
 fn swap(text: &str, from: [char; 7], to: [char; 7]) -> impl Iterator<Item = char> {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use quorate_lab::{ClusterManifest, Kind, Object, Objects, Options};
-use quorate_test::{DEADLINE, real_cluster_api};
+use quorate_test::{DEADLINE, quorate, real_cluster_api};
 use serde_json::{Value, json};
 
 use crate::{NAME, NEW, OLD, Site, turnover};
@@ -33,6 +33,9 @@ async fn live_and_die(options: &Options, style: Style) -> Result<()> {
     site.create(if style == Style::Topology { manifest.with_cluster_class() } else { manifest }).await?;
     worker_runs(&site, OLD).await?;
     let writer = site.lab.start_writer(NAME).await?;
+    if style == Style::Topology {
+        quorate(&site.lab, "release demo --yes").await?.assert_fails_with("made from a ClusterClass");
+    }
 
     scale(&site, style, 3).await?;
     assert_eq!(turnover(&site.settles("scaled to 3", |spec| spec["replicas"] == 3).await?), (2, 0));

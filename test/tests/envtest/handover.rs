@@ -3,7 +3,7 @@
 use anyhow::Result;
 use quorate_lab::{Controller, ControllerOptions, Kind, Management, Object, Options};
 use quorate_test::handover::{cut_at_every_write, identity, kill_after_write, result};
-use quorate_test::{DEADLINE, quorate};
+use quorate_test::{DEADLINE, quorate, until};
 use serde_json::{Value, json};
 
 use crate::{create_template, dead_endpoint, spec, started_cluster};
@@ -66,54 +66,21 @@ async fn a_hand_over_is_checked_first_and_survives_a_kill_after_any_write() -> R
     patch(Kind::KCP, json!({"metadata": {"labels": null}})).await?;
 
     let refusals = [
-        (Kind::KCP, "version", json!("v1.34.3"), "would be replaced (spec.version: v1.33.4 -> v1.34.3)"),
-        (Kind::KCP, "replicas", json!(3), "1 Machine for 3 replicas"),
-        (
-            Kind::CLUSTER,
-            "topology",
-            json!({"version": "v1.33.4", "classRef": {"name": "a"}}),
-            "made from a ClusterClass",
-        ),
+        ("version", json!("v1.34.3"), "would be replaced (spec.version: v1.33.4 -> v1.34.3)"),
+        ("replicas", json!(3), "1 Machine for 3 replicas"),
     ];
-    for (kind, field, value, words) in refusals {
-        let old = management.objects(kind).get("demo").await?["spec"][field].take();
-        patch(kind, json!({"spec": {field: value}})).await?;
+    for (field, value, words) in refusals {
+        let old = theirs.get("demo").await?["spec"][field].take();
+        patch(Kind::KCP, json!({"spec": {field: value}})).await?;
         run(ADOPT).await?.assert_fails_with(words);
-        patch(kind, json!({"spec": {field: old}})).await?;
+        patch(Kind::KCP, json!({"spec": {field: old}})).await?;
     }
-    let binding = ["clusterrolebinding", "quorate-control-plane-reader"];
-    management
-        .kubectl(
-            &[
-                &["patch"],
-                &binding[..],
-                &["--type=json", "-p", r#"[{"op":"replace","path":"/subjects/0/name","value":"x"}]"#],
-            ]
-            .concat(),
-            "",
-        )
-        .await?
-        .ok()?;
-    quorate_test::until("a refusal", async || {
-        Ok(run("adopt demo").await?.stderr.contains("bootstrap data").then_some(()))
-    })
-    .await?;
-    management
-        .kubectl(
-            &[
-                "create",
-                "clusterrolebinding",
-                "again",
-                "--clusterrole",
-                binding[1],
-                "--serviceaccount",
-                "capi-kubeadm-bootstrap-system:capi-kubeadm-bootstrap-manager",
-            ],
-            "",
-        )
-        .await?
-        .ok()?;
-    quorate_test::until("the right", async || Ok((run("adopt demo").await?.code == Some(0)).then_some(()))).await?;
+    let reader = "quorate-control-plane-reader";
+    management.kubectl(&["delete", "clusterrolebinding", reader], "").await?.ok()?;
+    until("a refusal", async || Ok(run("adopt demo").await?.stderr.contains("bootstrap data").then_some(()))).await?;
+    let account = "--serviceaccount=capi-kubeadm-bootstrap-system:capi-kubeadm-bootstrap-manager";
+    management.kubectl(&["create", "clusterrolebinding", reader, "--clusterrole", reader, account], "").await?.ok()?;
+    until("the right", async || Ok((run("adopt demo").await?.code == Some(0)).then_some(()))).await?;
     assert!(ours.list().await?.is_empty() && identity(&management).await? == before);
 
     // Half an adoption can be turned round.
