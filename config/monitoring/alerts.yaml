@@ -53,7 +53,7 @@ groups:
             max by (cluster_namespace, cluster_name, control_plane) (quorate_control_plane_rollout_age_seconds) > 12 * 3600
           )
           unless on (cluster_namespace, cluster_name, control_plane)
-            max_over_time(quorate_control_plane_waiting{reason=~"Paused|WaitingForBudget"}[1h])
+            max_over_time(quorate_control_plane_waiting{reason=~"Paused|WaitingForBudget|RolloutPaused|OutsideWindow|Soaking"}[1h])
         for: 5m
         labels: {severity: warning}
         annotations:

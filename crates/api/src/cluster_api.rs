@@ -276,6 +276,11 @@ impl Machine {
         keys.filter(|key| key.starts_with(annotation::PRE_TERMINATE_PREFIX) && *key != annotation::HOOK)
     }
 
+    /// Whether its Node has been drained, and Cluster API waits for the pre-terminate hooks alone.
+    pub fn is_at_hooks(&self) -> bool {
+        self.deletion_stage() == Some("WaitingForPreTerminateHook")
+    }
+
     /// The stage that Cluster API's deletion has reached, such as `DrainingNode`.
     pub fn deletion_stage(&self) -> Option<&str> {
         let deleting = self.status.conditions.get("Deleting").filter(|deleting| deleting.status == Status::True);

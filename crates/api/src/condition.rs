@@ -44,7 +44,7 @@ named_enum! {
     /// The conditions that Quorate sets on a Machine. Preflight names the first that blocks, so causes come first.
     pub enum MachineCondition {
         EtcdMemberHealthy, EtcdPodHealthy, APIServerPodHealthy, ControllerManagerPodHealthy, SchedulerPodHealthy,
-        NodeKubeadmLabelsAndTaintsSet, UpToDate,
+        NodeKubeadmLabelsAndTaintsSet, UpToDate, StaticPodsReady,
     }
 }
 
@@ -52,8 +52,8 @@ named_enum! {
     /// The conditions of a QuorateControlPlane, in the order in which they are listed.
     pub enum ControlPlaneCondition {
         Available, Settled, SpecValid, CertificatesAvailable, Initialized, EtcdClusterHealthy,
-        ControlPlaneComponentsHealthy, RollingOut, RolloutAdmitted, ClusterValidated, Remediating, ScalingDown, ScalingUp, MachinesReady,
-        MachinesUpToDate, AddonsUpToDate, Paused, Deleting,
+        ControlPlaneComponentsHealthy, RollingOut, Progressing, RolloutAdmitted, ClusterValidated, Remediating,
+        ScalingDown, ScalingUp, MachinesReady, MachinesUpToDate, AddonsUpToDate, Paused, Deleting,
     }
 }
 
@@ -70,6 +70,7 @@ named_enum! {
         MachineTemplateMissing, NotValidated, Settled, InternalError,
         RemediationDeferred, CannotBeRemediated, MachineDeleting, UpdateRefused,
         Admitted, WaitingForBudget, Validated, Validating, ValidationFailed, ValidationTimedOut, NotNeeded,
+        InvalidWindow, Progressing, ProgressDeadlineExceeded, RolloutHeld,
         InvalidPath, NoClusters, UnfitCluster, Complete, InProgress, Halted,
     }
 }

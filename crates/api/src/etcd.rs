@@ -114,6 +114,8 @@ impl Membership {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Storage {
     pub size: u64,
+    /// What a defragmentation would leave of it.
+    pub in_use: u64,
     /// etcd reports it from 3.6 on.
     pub quota: Option<u64>,
 }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use crate::addons::{Addon, AddonState};
 use crate::cluster_api::Machine;
 use crate::condition::{ControlPlaneVerdicts, MachineCondition, MachineVerdicts, Verdict};
-use crate::etcd::{Etcd, Storage};
+use crate::etcd::{Alarm, Etcd, Storage};
 
 /// What the management cluster says should be there.
 pub struct Expected<'a> {
@@ -32,6 +32,8 @@ pub struct Lookout<'a> {
     pub addons: Vec<Addon>,
     /// The Nodes whose API server's certificate is wanted, each with its port.
     pub certificates: Vec<(&'a str, u16)>,
+    /// Further static pods of kube-system, by their full names.
+    pub pods: Vec<String>,
 }
 
 /// What was found of those things. It is passed on as it is, since only the spec can judge it.
@@ -40,6 +42,8 @@ pub struct Extras {
     pub addons: BTreeMap<Addon, AddonState>,
     /// When the API server's certificate expires, by Node.
     pub expiries: BTreeMap<String, Timestamp>,
+    /// Whether each further static pod is Ready.
+    pub pods: BTreeMap<String, Verdict>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -49,6 +53,8 @@ pub struct Health {
     /// `ControlPlaneComponentsHealthy` and, with stacked etcd, `EtcdClusterHealthy`.
     pub control_plane: ControlPlaneVerdicts,
     pub etcd: Etcd,
+    /// Known even when the members are not: under CORRUPT none can show that it has quorum.
+    pub etcd_alarm: Option<Alarm>,
     /// Of each member that answered, by the name of its Node.
     pub etcd_storage: BTreeMap<String, Storage>,
     pub kubeadm_config: KubeadmConfigMap,

@@ -55,6 +55,8 @@ pub mod annotation {
     pub const CERTIFICATES_EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
     pub const SKIP_COREDNS: &str = "controlplane.cluster.x-k8s.io/skip-coredns";
     pub const SKIP_KUBE_PROXY: &str = "controlplane.cluster.x-k8s.io/skip-kube-proxy";
+    /// On a control plane: the time until which its brakes are lifted.
+    pub const HURRY: &str = "controlplane.cluster.x-k8s.io/quorate-hurry-until";
     /// On a Cluster: the version that its topology's upgrade has reached.
     pub const UPGRADE_STEP: &str = "topology.internal.cluster.x-k8s.io/upgrade-step";
     /// kubectl's copy of a whole object, which is never cached.

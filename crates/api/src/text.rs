@@ -30,6 +30,15 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// `2.0 GiB`
+pub fn bytes(count: u64) -> String {
+    let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
+    units.into_iter().find(|(_, shift)| count >> shift > 0).map_or(format!("{count} B"), |(unit, shift)| {
+        let tenths = (u128::from(count) * 10) >> shift;
+        format!("{}.{} {unit}", tenths / 10, tenths % 10)
+    })
+}
+
 /// The innermost cause: the layers of a network error say little, and the last says it all.
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
@@ -63,6 +72,11 @@ mod tests {
             let written = yaml(&serde_json::json!({"key": text})).unwrap();
             assert!(written.starts_with("key: \"") || written.starts_with("key: '"), "{written}");
         }
+    }
+
+    #[test]
+    fn sizes_take_the_largest_unit_that_fits() {
+        assert_eq!([1023, 1536, 20 << 20, 8 << 30].map(bytes), ["1023 B", "1.5 KiB", "20.0 MiB", "8.0 GiB"]);
     }
 
     #[test]

@@ -14,19 +14,19 @@ pub const WITH_VALUE: [&str; 6] = ["-n", "--namespace", "-o", "--output", "--kub
 #[command(next_help_heading = "As in kubectl")]
 pub struct Flags {
     /// How to print the result
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    #[arg(global = true, short, long, value_name = "FORMAT", default_value = "text")]
     pub output: Format,
     /// The namespace [default: the context's]
-    #[arg(short, long, value_name = "NAME", value_parser = namespace)]
+    #[arg(global = true, short, long, value_name = "NAME", value_parser = namespace)]
     pub namespace: Option<String>,
     /// Look in every namespace
-    #[arg(short = 'A', long)]
+    #[arg(global = true, short = 'A', long)]
     pub all_namespaces: bool,
     /// The management cluster's kubeconfig [default: $KUBECONFIG, then ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
+    #[arg(global = true, long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context
-    #[arg(long, value_name = "NAME")]
+    #[arg(global = true, long, value_name = "NAME")]
     context: Option<String>,
 }
 

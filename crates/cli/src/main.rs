@@ -2,6 +2,7 @@
 
 mod controller;
 mod convert;
+mod etcd;
 mod file;
 mod find;
 mod flags;
@@ -10,6 +11,7 @@ mod kubeconfig;
 mod output;
 mod page;
 mod plan;
+mod rollout;
 mod status;
 mod validate;
 mod values;
@@ -28,6 +30,8 @@ const EXAMPLES: &str = "\
 Examples:
   quorate status -A
   quorate plan demo --version v1.34.3
+  quorate rollout pause demo
+  quorate etcd snapshot demo demo.db
   quorate adopt demo
   quorate crds | kubectl apply --server-side -f -
   quorate controller --kubeconfig management.kubeconfig
@@ -47,6 +51,10 @@ enum Command {
     Status(status::Options),
     /// Show what an edit would do, and exit with 2 if Machines would come or go
     Plan(plan::Options),
+    /// Pause, resume, restart, hurry or follow a rollout
+    Rollout(rollout::Options),
+    /// Inspect, save, defragment or disarm a cluster's etcd, with no SSH
+    Etcd(etcd::Options),
     /// Turn the KubeadmControlPlanes of a manifest into Quorate's
     Convert(convert::Options),
     /// Take a running cluster over from KubeadmControlPlane, replacing no Machine
@@ -67,6 +75,8 @@ fn main() -> ExitCode {
     let outcome = match Cli::try_parse_from(arguments(std::env::args_os().collect())).map(|cli| cli.command) {
         Ok(Command::Status(options)) => block_on(status::run(options)),
         Ok(Command::Plan(options)) => block_on(plan::run(options)),
+        Ok(Command::Rollout(options)) => block_on(rollout::run(options)),
+        Ok(Command::Etcd(options)) => block_on(etcd::run(options)),
         Ok(Command::Convert(options)) => convert::run(&options),
         Ok(Command::Adopt(options)) => block_on(handover::run(options, Provider::Quorate)),
         Ok(Command::Release(options)) => block_on(handover::run(options, Provider::Kubeadm)),

@@ -73,6 +73,12 @@ impl Page {
         self.item("", tone, sentence);
     }
 
+    pub fn items(&mut self, lead: &str, sentences: impl IntoIterator<Item = impl Display>) {
+        for sentence in sentences {
+            self.item(lead, Tone::Plain, sentence);
+        }
+    }
+
     pub fn gap(&mut self) {
         self.text.push('\n');
     }
@@ -93,7 +99,7 @@ impl Page {
         }
         for row in &rows {
             let mut padding = 0;
-            for (Cell { text, tone }, &width) in row.iter().zip(&widths).map(|(cell, width)| (cell, width)) {
+            for (Cell { text, tone }, &width) in row.iter().zip(&widths) {
                 let shown = shorten(text, width);
                 if !shown.is_empty() {
                     let _ = write!(self.text, "{:1$}{2}", "", std::mem::take(&mut padding), tone.paint(&shown));

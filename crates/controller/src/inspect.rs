@@ -9,7 +9,7 @@ use quorate_api::provider::Provider;
 use quorate_api::validation::Streak;
 use quorate_reconciler::{Brakes, Findings, Objects};
 use quorate_transport::{CallError, Gate};
-use quorate_workload_cluster::{Observation, assess};
+use quorate_workload_cluster::{Care, EtcdError, Observation, assess};
 
 use crate::management::{Key, Management, ReadError, Resource, Source};
 pub use crate::pass::refusal;
@@ -69,6 +69,11 @@ impl Inspector {
         let inventory = validation::inventory(&self.management.client, &cluster, control_plane.spec.replicas()).await;
         let failures = validation::failures(&mut connection.survey(), inventory.as_ref(), settings).await;
         Brakes { validation: Some(Findings { failures, streak: Streak::default() }), ..Brakes::default() }
+    }
+
+    /// The maintenance of the etcd member on this Node, which must have answered the last look.
+    pub fn etcd_care(&self, node: &str) -> Result<Care, EtcdError> {
+        self.access.connection().ok_or(EtcdError::Changed)?.etcd_care(node)
     }
 
     /// Where an infrastructure provider's kind is served. `None` if it is not installed.

@@ -82,7 +82,7 @@ impl Scene {
         } else {
             "let KubeadmControlPlane finish, or undo the edit"
         };
-        findings.objections.extend(situation.spec_fault().map(|fault| fault.message.clone()));
+        findings.objections.extend(situation.spec_fault().map(|fault| fault.message));
         for (machine, differences) in situation.outdated() {
             let differences = text::list(differences, "; ");
             findings.objections.push(format!("Machine {machine} would be replaced ({differences}): {remedy}"));
@@ -142,8 +142,8 @@ impl Scene {
         // KubeadmControlPlane checks a version only against the one before it, and a new object has none.
         let unsafe_versions = [Reason::VersionGoesBack, Reason::VersionSkipsMinor].map(Reason::as_str);
         match situation.spec_fault().filter(|fault| fault.status == Status::False) {
-            Some(fault) if unsafe_versions.contains(&fault.reason) => findings.objections.push(fault.message.clone()),
-            fault => findings.warnings.extend(fault.map(|fault| fault.message.clone())),
+            Some(fault) if unsafe_versions.contains(&fault.reason) => findings.objections.push(fault.message),
+            fault => findings.warnings.extend(fault.map(|fault| fault.message)),
         }
         let outdated: Vec<String> = situation.outdated().into_iter().map(|(machine, _)| machine).collect();
         if !outdated.is_empty() {

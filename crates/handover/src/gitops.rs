@@ -22,7 +22,7 @@ pub struct Syncer {
 }
 
 impl Syncer {
-    fn of(object: &Stored) -> Option<Syncer> {
+    pub fn of(object: &Stored) -> Option<Syncer> {
         let get = |key: &str| object.metadata.labels.get(key).or_else(|| object.metadata.annotations.get(key));
         let managers = || object.items("/metadata/managedFields").iter().filter_map(|it| it.get("manager")?.as_str());
         let found = |tool, is_seen: bool, name: &str, namespace: &str| {

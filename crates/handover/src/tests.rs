@@ -113,6 +113,7 @@ fn a_release_is_refused_where_kcp_would_destroy_the_cluster() {
             machines: [].into(),
             control_plane: [].into(),
             etcd: Etcd::Unknown(cause()),
+            etcd_alarm: None,
             etcd_storage: [].into(),
             kubeadm_config: KubeadmConfigMap::Unread(cause()),
             api_answered: false,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// In place of a Machine's name: the next one to boot.
 pub const NEXT_MACHINE: &str = "next";
 
-/// A fault lasts until it is cleared or its machine is deleted.
+/// A fault lasts until it is cleared or its machine is gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fault {
@@ -20,6 +20,10 @@ pub enum Fault {
     Partition,
     /// Every process is killed; the disk stays
     PowerOff,
+    /// It gets no host. Only for `next`; clear it by the name of the Machine that took it
+    NoCapacity,
+    /// Its host is not taken away when it is deleted
+    StuckDeletion,
 }
 
 impl Fault {

@@ -108,6 +108,11 @@ impl Lab {
         self.set_fault(machine, fault, false).await
     }
 
+    /// The endpoints of process nodes answer nothing for so long, as a floating address does while it moves.
+    pub fn darken_endpoints(&self, length: Duration) {
+        self.datacenter.darken(length);
+    }
+
     /// How to run etcdctl against a Machine's member.
     pub fn etcdctl(&self, machine: &str) -> Result<Etcdctl> {
         match &self.rack {

@@ -33,7 +33,9 @@ pub(crate) fn to_read_as(text: &str, document: &Document, wanted: &Node, warning
             vec![(document.span.clone(), format!("{lead}{}", emit::block(wanted, 0)))]
         });
     if own.contains("\r\n") {
-        edits.iter_mut().for_each(|(_, new)| *new = new.replace('\n', "\r\n"));
+        for (_, new) in &mut edits {
+            *new = new.replace('\n', "\r\n");
+        }
     }
     edits
 }

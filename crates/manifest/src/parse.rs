@@ -188,7 +188,7 @@ impl Builder {
             parent.children.push((node, end));
         } else {
             self.anchors.clear();
-            self.documents.extend((!node.is_null()).then(|| Document { root: node, span: self.document_start..end }));
+            self.documents.extend((!node.is_null()).then_some(Document { root: node, span: self.document_start..end }));
         }
     }
 }

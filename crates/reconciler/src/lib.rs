@@ -7,6 +7,7 @@
 mod addons;
 mod brakes;
 pub mod budget;
+pub mod care;
 pub mod desired;
 mod forecast;
 mod kubeadm_config;
@@ -21,13 +22,14 @@ mod situation;
 mod spec_check;
 mod status;
 mod step;
+mod stuck;
 #[cfg(test)]
 mod tests;
 pub mod upgrade;
 mod wait;
 mod write;
 
-pub use brakes::{Admission, Brakes, Findings};
+pub use brakes::{Admission, Brakes, Findings, WORKER_NOTICE, leave_to_start, windows};
 pub use forecast::{Forecast, Foreseen, Obstacle};
 pub use naming::next_machine_name;
 pub use objects::{DryRun, Objects, Refusal, Secret, SecretKind, Template, Workers};

@@ -154,10 +154,15 @@ impl Objects {
         let certificates = self.machines.iter().filter(serves).filter_map(|machine| {
             Some((machine.node_name()?, self.config_without_expiry(machine)?.spec.api_server_port()))
         });
+        let required = &self.control_plane.spec.rollout.required_static_pods;
+        let pods_of = |machine: &Arc<Machine>| {
+            required.iter().filter_map(|pod| crate::brakes::static_pods::full_name(pod, machine)).collect::<Vec<_>>()
+        };
         Lookout {
             nodes: self.machines.iter().filter_map(|machine| machine.node_name()).collect(),
             addons: crate::addons::to_look_at(self),
             certificates: certificates.collect(),
+            pods: self.machines.iter().flat_map(pods_of).collect(),
         }
     }
 

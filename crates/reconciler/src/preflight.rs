@@ -25,6 +25,10 @@ pub(crate) fn check(situation: &Situation, leaving: Option<&str>) -> Result<(), 
         let hosts_down = situation.machines().filter(is_down).map(|machine| machine.name().to_owned()).collect();
         return Err(Wait::ClusterUnreachable { cause: verdict.message, hosts_down });
     }
+    // That makes every member unhealthy, and none of them is to blame.
+    if let Some(alarm) = situation.health.etcd_alarm {
+        return Err(situation.wait_for_alarm(alarm));
+    }
     let machine = replica.name().to_owned();
     Err(if is_joining(situation, replica) {
         Wait::MachineJoining { machine, condition, verdict }

@@ -4,23 +4,27 @@ use jiff::Timestamp;
 use quorate_api::cluster_api::Machine;
 use quorate_api::condition::{ControlPlaneCondition, MachineCondition, Status, Verdict};
 use quorate_api::control_plane::QuorateControlPlaneSpec;
-use quorate_api::etcd::{Member, Membership};
+use quorate_api::etcd::{Alarm, Member, Membership};
 use quorate_api::health::{Health, KubeadmConfigMap};
 use quorate_api::version::Version;
 
 use crate::brakes::Brakes;
 use crate::objects::Objects;
 use crate::outdated::{self, Difference, Standard};
+use crate::placement::{failed_domains, spread};
 use crate::plan::remediation;
 use crate::spec_check::{self, ValidSpec};
-use crate::wait::WaitReason;
+use crate::stuck;
+use crate::wait::{Wait, WaitReason};
 
 pub struct Situation<'a> {
     pub(crate) objects: &'a Objects,
     pub(crate) health: &'a Health,
     pub(crate) now: Timestamp,
-    /// The Machines that this control plane controls, oldest first.
+    /// The Machines that this control plane controls, oldest first, but for those that are written off.
     pub(crate) replicas: Vec<Replica<'a>>,
+    /// See [`stuck`].
+    pub(crate) written_off: Vec<Replica<'a>>,
     pub(crate) brakes: Brakes,
     pub(crate) highest_served: Option<Version>,
     /// The error is the condition `SpecValid`.
@@ -43,6 +47,10 @@ impl Replica<'_> {
     pub(crate) fn is_outdated(&self) -> bool {
         !self.differences.is_empty()
     }
+
+    pub(crate) fn is_expiring(&self) -> bool {
+        self.differences.iter().any(|difference| matches!(difference, Difference::CertificatesExpire { .. }))
+    }
 }
 
 impl<'a> Situation<'a> {
@@ -57,7 +65,16 @@ impl<'a> Situation<'a> {
         replicas.sort_by_key(|replica| (replica.machine.metadata.creation_timestamp, replica.machine.name()));
         let highest_served = highest_served(objects, health);
         let valid_spec = spec_check::check(objects, highest_served.as_ref());
-        Situation { objects, health, now, replicas, brakes: Brakes::default(), highest_served, valid_spec }
+        let (written_off, brakes) = (Vec::new(), Brakes::default());
+        let mut situation =
+            Situation { objects, health, now, replicas, written_off, brakes, highest_served, valid_spec };
+
+        let spent = stuck::written_off(&situation);
+        situation.written_off =
+            situation.replicas.extract_if(.., |it| spent.iter().any(|name| name == it.name())).collect();
+        let mut misplaced = spread::misplaced(&situation);
+        situation.replicas.iter_mut().for_each(|it| it.differences.extend(misplaced.remove(it.machine.name())));
+        situation
     }
 
     /// Without this there is no budget, and a spec that asks for validation waits.
@@ -73,7 +90,9 @@ impl<'a> Situation<'a> {
         joins
             .chain(renewals)
             .chain(remediation::deadlines(self))
-            .chain(self.validation_deadlines())
+            .chain(self.brake_deadlines())
+            .chain(self.machines().filter_map(|machine| stuck::hangs_from(self, machine)))
+            .chain(failed_domains::recent(self).filter_map(failed_domains::end))
             .chain(self.spec().rollout.after)
             .filter(|time| *time > self.now)
             .min()
@@ -93,6 +112,16 @@ impl<'a> Situation<'a> {
         self.replicas.iter().map(|replica| replica.machine)
     }
 
+    /// With those that are written off.
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Replica<'a>> + Clone {
+        self.replicas.iter().chain(&self.written_off)
+    }
+
+    /// It follows from all Machines, so that a late create collides whichever are written off by then.
+    pub(crate) fn name_seed(&self) -> String {
+        crate::naming::next_seed(&self.objects.control_plane, &self.all().map(|replica| replica.machine))
+    }
+
     /// The replicas that are not being deleted.
     pub(crate) fn staying(&self) -> impl DoubleEndedIterator<Item = &Replica<'a>> + Clone {
         self.replicas.iter().filter(|replica| !replica.machine.is_deleting())
@@ -107,11 +136,15 @@ impl<'a> Situation<'a> {
         let control_plane = &self.objects.control_plane;
         control_plane.status.conditions.get(ControlPlaneCondition::Settled.as_str()).is_some_and(|settled| {
             settled.status == Status::True || settled.reason == WaitReason::MachineNotHealthy.as_str()
-        }) && control_plane.status.replicas.and_then(|count| usize::try_from(count).ok()) == Some(self.replicas.len())
+        }) && control_plane.status.replicas.and_then(|count| usize::try_from(count).ok()) == Some(self.all().count())
     }
 
     pub(crate) fn membership(&self) -> Option<&'a Membership> {
         self.health.etcd.membership()
+    }
+
+    pub(crate) fn wait_for_alarm(&self, alarm: Alarm) -> Wait {
+        Wait::EtcdAlarm { alarm, cluster: self.objects.control_plane.cluster_name().unwrap_or("NAME").to_owned() }
     }
 
     pub(crate) fn member_of(&self, machine: &Machine) -> Option<&'a Member> {

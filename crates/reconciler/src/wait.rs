@@ -3,10 +3,12 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use quorate_api::cluster_api::Machine;
 use quorate_api::condition::{MachineCondition, Verdict};
 use quorate_api::etcd::Alarm;
 use quorate_api::names::annotation;
 
+use crate::brakes::windows::Moment;
 use crate::quorum::Tally;
 
 /// Declares [`Wait`], and [`WaitReason`] with the same variants and no data.
@@ -48,12 +50,13 @@ waits! {
     /// Nothing is left to do, and Cluster API has yet to call this Machine Ready.
     MachineNotReady { machine: String, unreported_gate: Option<String> },
     MachineLeaving { machine: String, stage: Option<String> },
+    DeletionHangs { machine: String, stage: Option<String> },
     ForeignHook { machine: String, hook: String },
     KubeadmConfigUnusable { fault: String },
     /// `hosts_down` are the Machines whose infrastructure Cluster API calls not ready.
     ClusterUnreachable { cause: String, hosts_down: Vec<String> },
     EtcdUnknown { cause: String },
-    EtcdAlarm { alarm: Alarm },
+    EtcdAlarm { alarm: Alarm, cluster: String },
     /// One membership change at a time.
     MemberJoining { member: String },
     QuorumAtRisk { change: String, tally: Tally },
@@ -67,6 +70,10 @@ waits! {
     RemediationBlocked { machine: String, cause: Box<Wait> },
     RemediationRetryLater { machine: String, until: Timestamp },
     RemediationRetriesSpent { machine: String, retries: i32, until: Timestamp },
+    RolloutPaused,
+    OutsideWindow { opens: Moment },
+    StaticPodNotReady { machine: String, fault: String },
+    Soaking { machine: String, until: Timestamp },
     WaitingForBudget { limit: usize },
     RecordingAdmission,
     WaitingForValidation { verdict: Verdict },
@@ -99,11 +106,37 @@ impl WaitReason {
                 | RemediationBlocked
                 | RemediationRetriesSpent
                 | ValidationTimedOut
+                | DeletionHangs
+        )
+    }
+
+    /// Whether all is healthy, and the operator has said that nothing is to start now.
+    pub fn is_standstill(self) -> bool {
+        matches!(self, WaitReason::RolloutPaused | WaitReason::OutsideWindow)
+    }
+
+    /// Whether it is policy, which `quorate rollout hurry` lifts.
+    pub fn is_brake(self) -> bool {
+        #[allow(clippy::enum_glob_use, reason = "a list of variants")]
+        use WaitReason::*;
+        matches!(
+            self,
+            RolloutPaused
+                | OutsideWindow
+                | StaticPodNotReady
+                | Soaking
+                | WaitingForBudget
+                | WaitingForValidation
+                | ValidationTimedOut
         )
     }
 }
 
 impl Wait {
+    pub(crate) fn deletion_hangs(machine: &Machine) -> Wait {
+        Wait::DeletionHangs { machine: machine.name().to_owned(), stage: machine.deletion_stage().map(str::to_owned) }
+    }
+
     /// Whether it can end with no watched object changing: etcd and other Machines' deletion send us no events.
     pub fn needs_polling(&self) -> bool {
         #[allow(clippy::enum_glob_use, reason = "a list of variants")]
@@ -130,6 +163,8 @@ impl Wait {
                     | MemberOwnerUnclear
                     | MemberWithoutMachine
                     | RecordingAdmission
+                    | StaticPodNotReady
+                    | Soaking
                     | WorkersRemain
             ),
         }
@@ -198,13 +233,11 @@ impl fmt::Display for Wait {
                 }
             }
             Wait::EtcdUnknown { cause } => write!(f, "etcd's members are not known: {cause}"),
-            Wait::EtcdAlarm { alarm: Alarm::NoSpace } => {
-                write!(
-                    f,
-                    "etcd has raised the alarm NOSPACE: compact it, defragment each member, then disarm the alarm"
-                )
-            }
-            Wait::EtcdAlarm { alarm: Alarm::Corrupt } => {
+            Wait::EtcdAlarm { alarm: Alarm::NoSpace, cluster } => write!(
+                f,
+                "etcd has raised the alarm NOSPACE: run `quorate etcd defrag {cluster} --compact`, then `quorate etcd disarm {cluster}`"
+            ),
+            Wait::EtcdAlarm { alarm: Alarm::Corrupt, .. } => {
                 write!(
                     f,
                     "etcd has raised the alarm CORRUPT: its members stay as they are until a person has repaired it"
@@ -254,6 +287,16 @@ impl fmt::Display for Wait {
                 f,
                 "Unhealthy Machine {machine} stays until {until}, since {retries} retries have used up maxRetry: mend the cause, then delete it"
             ),
+            Wait::DeletionHangs { machine, stage } => {
+                let stage = stage.as_ref().map(|stage| format!(" ({stage})")).unwrap_or_default();
+                write!(f, "The deletion of Machine {machine} hangs{stage}")
+            }
+            Wait::RolloutPaused => write!(f, "No replacement starts while spec.rollout.paused is true"),
+            Wait::OutsideWindow { opens } => write!(f, "No replacement starts until a window opens, on {opens}"),
+            Wait::StaticPodNotReady { machine, fault } => {
+                write!(f, "Machine {machine} lacks one of spec.rollout.requiredStaticPods: {fault}")
+            }
+            Wait::Soaking { machine, until } => write!(f, "Machine {machine} must stay healthy until {until}"),
             Wait::WaitingForBudget { limit } => write!(
                 f,
                 "Waiting for its turn, since --max-concurrent-rollouts lets {limit} control planes roll at a time"

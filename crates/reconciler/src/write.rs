@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use quorate_api::addons::{Addon, RoleBinding};
 use quorate_api::cluster_api::GroupKind;
-use quorate_api::control_plane::RemediationRecord;
+use quorate_api::control_plane::{FailedDomain, RemediationRecord};
 use quorate_api::etcd::{MemberId, Membership};
 use quorate_api::kubeadm::KeyAlgorithm;
 use quorate_api::meta::{Meta, Owner};
@@ -49,6 +49,7 @@ pub enum Write {
     },
     /// The last of them is the latest.
     RecordRemediations(Target, Vec<RemediationRecord>),
+    RecordFailedDomains(Target, Vec<FailedDomain>),
     /// The condition at this position in the status.
     RemoveCondition(Target, usize),
     RecordExpiry(Target, Timestamp),
@@ -125,9 +126,10 @@ impl Write {
         )
     }
 
-    /// Whether the step goes on if this write fails. A leader that cannot hand over costs only an election.
+    /// Whether the step goes on if this write fails. A leader that cannot hand over costs only an election, and a
+    /// domain that is not avoided one more try.
     pub fn may_fail(&self) -> bool {
-        matches!(self, Write::MoveLeader { .. })
+        matches!(self, Write::MoveLeader { .. } | Write::RecordFailedDomains(..))
     }
 }
 
@@ -163,6 +165,7 @@ impl fmt::Display for Write {
             Write::Create(kind, object) => write!(f, "create {kind} {}", name(object.get("metadata"))),
             Write::Amend { target, .. } => write!(f, "amend {target}"),
             Write::RecordRemediations(..) => write!(f, "record the remediation"),
+            Write::RecordFailedDomains(..) => write!(f, "record the failed domain"),
             Write::RemoveCondition(target, _) => write!(f, "remove a condition of {target}"),
             Write::RecordExpiry(target, _) => write!(f, "record the certificates' expiry on {target}"),
             Write::RenewKubeconfig(target, _) => write!(f, "renew {target}"),

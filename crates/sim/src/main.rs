@@ -12,7 +12,7 @@ use quorate_sim::brain::Brain;
 use quorate_sim::check::{self, Breach, Scope, Spent};
 use quorate_sim::rules::Finding;
 use quorate_sim::simulate::Simulator;
-use quorate_sim::world::{Grain, Spec};
+use quorate_sim::world::{Brakes, Grain, Spec};
 use quorate_sim::{fleet, replay, scenario};
 
 #[global_allocator]
@@ -35,6 +35,7 @@ enum Command {
 }
 
 #[derive(Args)]
+#[allow(clippy::struct_excessive_bools, reason = "flags")]
 struct Check {
     /// The replica count to start from: 1, 3, 5 or 7
     #[arg(long, default_value_t = 3)]
@@ -54,6 +55,9 @@ struct Check {
     /// Sets spec.rollout.validation
     #[arg(long)]
     validation: bool,
+    /// Sets the other brakes and rebalance, and adds their faults and edits
+    #[arg(long)]
+    brakes: bool,
     /// Prints the shortest history of each class that is beyond the controller
     #[arg(long)]
     examples: bool,
@@ -84,9 +88,12 @@ fn main() -> ExitCode {
 }
 
 fn check(options: &Check) -> Result<()> {
-    let Check { replicas, surge, faults, edits, fine, validation, examples } = *options;
-    let (spec, grain) =
-        (Spec { replicas, surge, validation, ..Spec::default() }, if fine { Grain::Fine } else { Grain::Coarse });
+    let Check { replicas, surge, faults, edits, fine, validation, brakes, examples } = *options;
+    let brakes = brakes.then(Brakes::default);
+    let (spec, grain) = (
+        Spec { replicas, surge, validation, brakes, ..Spec::default() },
+        if fine { Grain::Fine } else { Grain::Coarse },
+    );
     spec.check()?;
     let scope = Scope { spec, grain, budget: Spent { faults, edits } };
     let (mut brain, started) = (Brain::default(), Instant::now());

@@ -1,6 +1,6 @@
 //! Plays a script. Its lines are the words of moves, and these:
 //!
-//! - `given 3 replicas, maxSurge 1`, which may go on with `validation`, `maxRetry N`, `coarse` and `new`. The
+//! - `given 3 replicas, maxSurge 1`, which may go on with `validation`, `brakes`, `maxRetry N`, `coarse` and `new`. The
 //!   control plane has settled unless it is `new`.
 //! - `run`: whatever is bound to happen, the controller first. `run until MOVE` stops just before that move.
 //! - `show`: the Machines, and what the controller says.
@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use crate::brain::Brain;
 use crate::rules::{Finding, Judgement};
 use crate::story::Story;
-use crate::world::{Grain, Spec, World};
+use crate::world::{Brakes, Grain, Spec, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Setting {
@@ -34,10 +34,15 @@ impl Setting {
 
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Spec { replicas, surge, validation, max_retry, .. } = self.spec;
+        let Spec { replicas, surge, validation, brakes, max_retry, .. } = self.spec;
         write!(f, "given {replicas} {}, maxSurge {surge}", if replicas == 1 { "replica" } else { "replicas" })?;
         max_retry.map_or(Ok(()), |most| write!(f, ", maxRetry {most}"))?;
-        let flags = [(validation, "validation"), (self.grain == Grain::Coarse, "coarse"), (self.is_new, "new")];
+        let flags = [
+            (validation, "validation"),
+            (brakes.is_some(), "brakes"),
+            (self.grain == Grain::Coarse, "coarse"),
+            (self.is_new, "new"),
+        ];
         flags.into_iter().filter(|(is_set, _)| *is_set).try_for_each(|(_, flag)| write!(f, ", {flag}"))
     }
 }
@@ -55,9 +60,12 @@ impl FromStr for Setting {
                 ["maxSurge", surge] => setting.spec.surge = number(surge)?,
                 ["maxRetry", most] => setting.spec.max_retry = Some(number(most)?),
                 ["validation"] => setting.spec.validation = true,
+                ["brakes"] => setting.spec.brakes = Some(Brakes::default()),
                 ["coarse"] => setting.grain = Grain::Coarse,
                 ["new"] => setting.is_new = true,
-                _ => bail!("`{part}` is not known: use N replicas, maxSurge N, maxRetry N, validation, coarse or new"),
+                _ => bail!(
+                    "`{part}` is not known: use N replicas, maxSurge N, maxRetry N, validation, brakes, coarse or new"
+                ),
             }
         }
         setting.spec.check()?;

@@ -10,7 +10,7 @@ use crate::scenario::Setting;
 use crate::shrink::shrink;
 use crate::step::Move;
 use crate::story::{ENDLESS, LONGEST_CALM, Story};
-use crate::world::{Edit, Grain, Life, Pass, SLOTS, Spec, World};
+use crate::world::{Brakes, Edit, Grain, Life, Pass, SLOTS, Spec, World};
 
 #[derive(Default)]
 pub struct Simulator {
@@ -83,6 +83,7 @@ fn draw_setting(dice: &mut Rng) -> Setting {
         surge: (replicas == 1 || dice.bool()).into(),
         validation: dice.u8(..4) == 0,
         max_retry: (dice.u8(..4) == 0).then(|| dice.u8(..3)),
+        brakes: (dice.u8(..4) == 0).then(Brakes::default),
         ..Spec::default()
     };
     Setting { spec, grain: Grain::Fine, is_new: dice.u8(..8) == 0 }

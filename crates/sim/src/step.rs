@@ -191,7 +191,7 @@ fn has_effect(world: &World, decision: &Decision) -> bool {
             if fingerprint(tried) != fingerprint(world) {
                 return true;
             }
-        } else if !is_accepted && !matches!(request, Request::MoveLeader { .. }) {
+        } else if !is_accepted && !request.may_fail() {
             break;
         }
     }
@@ -204,7 +204,7 @@ fn send(world: &mut World, flight: &mut Flight) -> Result<bool, Finding> {
     let request = &requests[usize::from(flight.next)];
     flight.next += 1;
     if is_stale || !world.accepts(request) {
-        return Ok(matches!(request, Request::MoveLeader { .. }));
+        return Ok(request.may_fail());
     }
     let before = rules::harm::can_harm(request).then(|| world.clone());
     world.commit(request);

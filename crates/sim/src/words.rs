@@ -1,7 +1,7 @@
 //! Moves in words. Counterexamples are printed in them, and scenarios are written in them.
 
 use crate::step::Move;
-use crate::world::{Ailment, At, Course, Edit, Fault, Request, Restore, VERSIONS, World, ZONES};
+use crate::world::{Ailment, At, Course, Edit, Fault, Hold, Request, Restore, VERSIONS, World, ZONES};
 
 impl Move {
     /// Among the moves open in `world`, no two have the same words.
@@ -43,6 +43,11 @@ fn of_course(course: Course, world: &World) -> String {
         Course::Heal(at) => (at, "_ recovers"),
         Course::Mark(at) => (at, "the health check marks _"),
         Course::Unmark(at) => (at, "the health check clears _"),
+        Course::Hang(at) => (at, "the deletion of _ has taken a minute"),
+        Course::Mend(at) => (at, "_ is mended"),
+        Course::Soak => return "the soak time passes".to_owned(),
+        Course::Lift => return "the rollout may go on".to_owned(),
+        Course::AddZone => return "zone c is listed again".to_owned(),
         Course::SyncCluster => return "Cluster API updates the Cluster".to_owned(),
         Course::HealCluster => return "the cluster is mended".to_owned(),
         Course::Resume => return "the user resumes".to_owned(),
@@ -63,6 +68,9 @@ fn of_fault(fault: Fault, world: &World) -> String {
         Fault::Host(at, Ailment::Lagging) => (at, "_ falls behind"),
         Fault::Host(at, Ailment::NoCapacity) => (at, "_ gets no host"),
         Fault::JoinFails(at) => (at, "kubeadm fails on _"),
+        Fault::StuckDeletion(at) => (at, "_ cannot be switched off"),
+        Fault::PodFails(at) => (at, "_ loses its static pod"),
+        Fault::Expires(at) => (at, "the certificates of _ near their end"),
         Fault::Election(at) => (at, "_ is elected"),
         Fault::BareConfig(at) => (at, "the config of _ loses its join section"),
         Fault::Restore(Restore::Without(at)) => (at, "a restore lacks _"),
@@ -89,6 +97,10 @@ fn of_edit(edit: Edit, world: &World) -> String {
         Edit::Scale(replicas) => format!("scales to {replicas}"),
         Edit::Surge(surge) => format!("sets maxSurge {surge}"),
         Edit::Pause => "pauses".to_owned(),
+        Edit::Hold(Hold::Paused) => "pauses the rollout".to_owned(),
+        Edit::Hold(Hold::Closed) => return "the window closes".to_owned(),
+        Edit::Hurry => "hurries".to_owned(),
+        Edit::DropZone => "takes zone c off the list".to_owned(),
         Edit::DeleteMachine(at) => about(at, world, "deletes _"),
         Edit::Remediate(at) => about(at, world, "asks to remediate _"),
         Edit::DeleteControlPlane => "deletes the control plane".to_owned(),
@@ -114,7 +126,9 @@ impl Request {
             Request::ConfirmGone { at, .. } => (at, "confirm that the member of _ is gone"),
             Request::Confirm { .. } => return "probe the voters that stay".to_owned(),
             Request::CreateAuthority(_) | Request::CreateKubeconfig => return "create a Secret".to_owned(),
-            Request::Record(_) | Request::Publish { .. } => return "write the status".to_owned(),
+            Request::Record(_) | Request::RecordZone(_) | Request::Publish { .. } => {
+                return "write the status".to_owned();
+            }
             Request::DropFinalizer => return "drop the finalizer".to_owned(),
             Request::SetConfigVersion(_) => return "update kubeadm-config".to_owned(),
         };

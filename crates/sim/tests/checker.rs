@@ -4,12 +4,17 @@ use quorate_sim::brain::Brain;
 use quorate_sim::check::{self, Scope, Spent};
 use quorate_sim::rules::{Beyond, Finding};
 use quorate_sim::simulate::Simulator;
-use quorate_sim::world::{Grain, Spec};
+use quorate_sim::world::{Brakes, Grain, Spec};
 
 /// `beyond` are all the classes that this budget reaches, so that no new fault can hide in another.
 #[track_caller]
 fn holds(replicas: u8, surge: u8, grain: Grain, (faults, edits): (u8, u8), beyond: &[Beyond]) {
-    let scope = Scope { spec: Spec { replicas, surge, ..Spec::default() }, grain, budget: Spent { faults, edits } };
+    holds_for(Spec { replicas, surge, ..Spec::default() }, grain, (faults, edits), beyond);
+}
+
+#[track_caller]
+fn holds_for(spec: Spec, grain: Grain, (faults, edits): (u8, u8), beyond: &[Beyond]) {
+    let scope = Scope { spec, grain, budget: Spent { faults, edits } };
     let mut brain = Brain::default();
     let outcome = check::check(&mut brain, &scope).map(|report| report.beyond.into_keys().collect::<Vec<_>>());
     let outcome = outcome.map_err(|breach| check::shortest(&mut brain, &scope, &breach).unwrap_or_default());
@@ -29,6 +34,16 @@ fn three_replicas_with_a_fault_and_an_edit() {
 #[test]
 fn three_replicas_without_surge_and_with_two_edits() {
     holds(3, 0, Grain::Coarse, (0, 2), &[]);
+}
+
+#[test]
+fn one_replica_with_brakes_and_two_edits() {
+    holds_for(
+        Spec { replicas: 1, surge: 1, brakes: Some(Brakes::default()), ..Spec::default() },
+        Grain::Coarse,
+        (0, 2),
+        &[],
+    );
 }
 
 #[test]

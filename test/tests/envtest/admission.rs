@@ -14,6 +14,12 @@ fn surge(replicas: u32, surge: &Value) -> Value {
     json!({"replicas": replicas, "rollout": {"strategy": {"rollingUpdate": {"maxSurge": surge}}}})
 }
 
+fn window(fields: &Value) -> Value {
+    let mut window = json!({"start": "22:00", "end": "04:00", "timeZone": "UTC"});
+    fields.as_object().unwrap().iter().for_each(|(key, value)| window[key] = value.clone());
+    json!({"rollout": {"windows": [window]}})
+}
+
 #[track_caller]
 fn assert_verdict(case: &Value, outcome: Result<Value>, refusal: &str) {
     match outcome {
@@ -77,6 +83,16 @@ async fn new_specs(management: &Management) {
         (json!({"rollout": {"before": {"certificatesExpiryDays": 365}}}), "spec.rollout.before.certificatesExpiryDays"),
         (json!({"rollout": {"after": "tomorrow"}}), "spec.rollout.after"),
         (json!({"machineNaming": {"template": "fixed"}}), "spec.machineNaming.template"),
+        (window(&json!({"days": ["Sat"], "end": "24:00"})), ""),
+        (window(&json!({"end": "22:00"})), "the window is empty"),
+        (window(&json!({"days": []})), "spec.rollout.windows[0].days"),
+        (window(&json!({"days": ["Saturday"]})), "supported values: \"Mon\""),
+        (window(&json!({"start": "9:00"})), "as HH:MM"),
+        (window(&json!({"timeZone": null})), "spec.rollout.windows[0].timeZone"),
+        (json!({"rollout": {"windows": []}}), "spec.rollout.windows"),
+        (json!({"rollout": {"soakSeconds": 59, "progressDeadlineSeconds": 60}}), ""),
+        (json!({"rollout": {"soakSeconds": 61, "progressDeadlineSeconds": 60}}), "spec.rollout.soakSeconds"),
+        (json!({"rollout": {"requiredStaticPods": ["../nodes"]}}), "spec.rollout.requiredStaticPods[0]"),
     ];
     for (number, (fields, refusal)) in cases.into_iter().enumerate() {
         let object = json!({"metadata": {"name": format!("new-{number}")}, "spec": spec(&fields)});

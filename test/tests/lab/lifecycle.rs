@@ -1,7 +1,5 @@
 //! A control plane's life when nothing goes wrong.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use quorate_lab::{Kind, Options};
 use quorate_test::{DEADLINE, strictest_crds};
@@ -64,9 +62,6 @@ async fn each_kind_of_difference_rolls_every_machine_once_and_then_nothing_is_wr
         (&flags["apiServer"]["extraArgs"], &json!(NEW))
     );
 
-    // An absence cannot be waited for. A minute spans at least one idle pass.
-    let before = bench.lab.controller_writes()?.len();
-    tokio::time::sleep(Duration::from_mins(1)).await;
-    assert_eq!(bench.lab.controller_writes()?[before..].iter().map(|write| &write.uri).collect::<Vec<_>>(), [""; 0]);
+    bench.writes_nothing().await?;
     bench.finish().await
 }

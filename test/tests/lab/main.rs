@@ -2,7 +2,10 @@
 
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test may panic")]
 
+mod brakes;
 mod connections;
+mod dead_hardware;
+mod etcd_care;
 mod external_etcd;
 mod faults;
 mod handoff;
@@ -137,6 +140,19 @@ impl Bench {
         self.demo().edit(spec).await?;
         let history = self.settles().await?;
         Ok((history.created().len(), history.deleted().len()))
+    }
+
+    /// The output of a command that must end with this status.
+    async fn run(&self, line: &str, code: i32) -> Result<String> {
+        quorate_test::quorate(&self.lab, line).await?.with(code)
+    }
+
+    /// An absence cannot be waited for. A minute spans at least one idle pass.
+    async fn writes_nothing(&self) -> Result<()> {
+        let before = self.lab.controller_writes()?.len();
+        tokio::time::sleep(std::time::Duration::from_mins(1)).await;
+        assert_eq!(self.lab.controller_writes()?[before..].iter().map(|write| &write.uri).collect::<Vec<_>>(), [""; 0]);
+        Ok(())
     }
 
     fn zones(&self) -> Vec<usize> {

@@ -1,6 +1,6 @@
 //! What `quorate plan` and `quorate status` say, against what the controller then does.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use quorate_lab::{Fault, Kind, Object, Options};
 use quorate_test::{quorate, quorate_reading, until};
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ impl Bench {
         act: impl Future<Output = Result<()>>,
     ) -> Result<(usize, usize)> {
         let (ran, earlier) = (quorate_reading(&self.lab, line, file).await?, self.steps().await?.len());
-        let plan: Value = serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:#?}"));
+        let plan: Value = serde_json::from_str(&ran.stdout).with_context(|| format!("{ran:#?}"))?;
         let planned: Vec<_> = plan["plans"][0]["steps"].items().iter().map(|step| step["message"].text()).collect();
         act.await?;
         let all_taken = async || Ok((self.steps().await?.len() >= earlier + planned.len()).then_some(()));
@@ -33,7 +33,7 @@ impl Bench {
 
         let mut taken = self.steps().await?.split_off(earlier);
         for (number, name) in (1..).zip(history.created()) {
-            taken.iter_mut().for_each(|step| *step = step.replace(name, &format!("new-{number}")));
+            taken = taken.iter().map(|step| step.replace(name, &format!("new-{number}"))).collect();
         }
         assert_eq!(taken, planned);
         let turnover = (history.created().len(), history.deleted().len());
@@ -63,7 +63,7 @@ impl Bench {
 }
 
 #[tokio::test]
-#[ignore = "makes 26 Machines, which takes about 7 minutes"]
+#[ignore = "long"]
 async fn twenty_edits_take_the_steps_that_were_planned() -> Result<()> {
     let bench = Bench::start(1, Options::default()).await?;
     let template = json!({"metadata": {"name": "large"}, "spec": {"template": {"spec": {}}}});

@@ -11,8 +11,7 @@ use crate::{Bench, REMEDIATE};
 async fn unhealthy_machines_are_replaced_within_the_limits_of_retries_and_quorum() -> Result<()> {
     let bench = Bench::start(3, Options::default()).await?;
     bench.demo().edit(json!({"remediation": {"maxRetry": 1}})).await?;
-    let silent = json!({"type": "Ready", "status": "Unknown", "timeoutSeconds": 1});
-    bench.check_health("cluster.x-k8s.io/control-plane", json!({"unhealthyNodeConditions": [silent]})).await?;
+    bench.replace_silent_nodes().await?;
 
     a_dead_leader_is_replaced_until_the_retries_are_spent(&bench).await?;
     a_machine_is_replaced_on_request(&bench).await?;
@@ -88,6 +87,11 @@ async fn nothing_is_deleted_while_two_of_three_are_off(bench: &Bench) -> Result<
 
 /// What these tests need of a MachineHealthCheck.
 impl Bench {
+    pub async fn replace_silent_nodes(&self) -> Result<()> {
+        let silent = json!({"type": "Ready", "status": "Unknown", "timeoutSeconds": 1});
+        self.check_health("cluster.x-k8s.io/control-plane", json!({"unhealthyNodeConditions": [silent]})).await
+    }
+
     /// Checks the Machines that have this label. There is no start-up timeout unless `checks` has one.
     async fn check_health(&self, label: &str, mut checks: Value) -> Result<()> {
         checks["nodeStartupTimeoutSeconds"] = checks["nodeStartupTimeoutSeconds"].as_u64().unwrap_or(0).into();

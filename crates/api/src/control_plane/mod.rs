@@ -3,18 +3,24 @@
 #![allow(clippy::doc_markdown, reason = "backticks would show in kubectl explain")]
 
 mod crd;
+mod rollout;
 mod spec;
 mod status;
 mod template;
 mod validation;
+mod window;
 
 pub(crate) use crd::finished;
 pub use crd::{crd, template_crd};
+pub use rollout::*;
 pub(crate) use spec::VERSION;
 pub use spec::*;
 pub use status::*;
 pub use template::*;
 pub use validation::*;
+pub use window::*;
+
+use jiff::Timestamp;
 
 use crate::meta::{Object, Owner};
 use crate::names;
@@ -25,6 +31,11 @@ pub type ControlPlane = Object<QuorateControlPlaneSpec, QuorateControlPlaneStatu
 impl ControlPlane {
     pub fn as_owner(&self) -> Owner {
         self.metadata.as_owner(names::CONTROL_PLANE_API_VERSION, names::CONTROL_PLANE_KIND)
+    }
+
+    /// Until when its brakes are lifted, if they are at `now`. An annotation that is no time lifts nothing.
+    pub fn hurried_until(&self, now: Timestamp) -> Option<Timestamp> {
+        self.metadata.annotations.get(names::annotation::HURRY)?.parse().ok().filter(|until| now < *until)
     }
 
     /// The name of its Cluster, once Cluster API has tied the two together.

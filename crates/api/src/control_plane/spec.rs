@@ -1,9 +1,8 @@
-use jiff::Timestamp;
 use kube_derive::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{QuorateControlPlaneStatus, Validation};
+use super::{MaxSurge, QuorateControlPlaneStatus, Rollout};
 use crate::cluster_api::{Reference, TemplateMeta};
 use crate::kubeadm::KubeadmConfigSpec;
 
@@ -174,84 +173,6 @@ pub struct DeletionTimeouts {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub node_deletion_timeout_seconds: Option<i32>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct Rollout {
-    /// Once this time has passed, every Machine created before it is replaced. RFC 3339, such as
-    /// 2027-01-31T22:00:00Z.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
-    pub after: Option<Timestamp>,
-    /// Replaces Machines ahead of an event.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub before: RolloutBefore,
-    /// The order in which Machines come and go.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub strategy: Option<Strategy>,
-    /// If set, each replacement waits until the whole cluster is sound: its Nodes, and its critical pods. Failures
-    /// of a worker group do not count. {} gives the defaults. Repair never waits for it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub validation: Option<Validation>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct RolloutBefore {
-    /// Replaces a Machine whose certificates expire within this many days. At least 7.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 7))]
-    pub certificates_expiry_days: Option<i32>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Strategy {
-    /// RollingUpdate, the only strategy and the default.
-    #[serde(default, rename = "type")]
-    pub kind: StrategyKind,
-    /// The settings of a rolling update.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub rolling_update: RollingUpdate,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub enum StrategyKind {
-    #[default]
-    RollingUpdate,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct RollingUpdate {
-    /// 1, the default, adds a new Machine before it removes an old one. 0 removes first, for when there is no spare
-    /// host; it needs at least 3 replicas.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_surge: Option<MaxSurge>,
-}
-
-/// KubeadmControlPlane takes a number or a string here.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(untagged)]
-pub enum MaxSurge {
-    Number(i64),
-    Text(String),
-}
-
-impl JsonSchema for MaxSurge {
-    fn schema_name() -> std::borrow::Cow<'static, str> {
-        "MaxSurge".into()
-    }
-
-    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        schemars::json_schema!({
-            "x-kubernetes-int-or-string": true,
-            "x-kubernetes-validations": [{
-                "rule": "type(self) == int ? self == 0 || self == 1 : self == '0' || self == '1'",
-                "message": "must be 0 or 1",
-            }],
-        })
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -56,6 +56,16 @@ pub struct QuorateControlPlaneStatus {
     /// spec.remediation are counted from these.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub remediations: Vec<RemediationRecord>,
+    /// When the next of spec.rollout.windows opens. Set only while a Machine is outdated and none is open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub next_window: Option<Timestamp>,
+    /// How far a rollout has come, while spec.rollout.progressDeadlineSeconds is running.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<RolloutProgress>,
+    /// The failure domains where a Machine has lately failed to come up, the latest last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed_domains: Vec<FailedDomain>,
     /// Fields of earlier API versions of KubeadmControlPlane. Quorate accepts them and sets none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deprecated: Option<Deprecated>,
@@ -94,6 +104,28 @@ pub struct LastRemediation {
     pub time: Timestamp,
     /// How many replacements in a row had failed before it.
     pub retry_count: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct RolloutProgress {
+    /// How many Machines are outdated.
+    pub outdated: i32,
+    /// The most Machines that have been up to date and healthy at one time, since that count last changed.
+    pub replaced: i32,
+    /// When either count last changed.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub time: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct FailedDomain {
+    /// The failure domain.
+    pub name: String,
+    /// When its Machine was given up. The domain is avoided for an hour from then.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub time: Timestamp,
+    /// The metadata.generation at that time. After an edit, which may have mended the cause, it is tried again.
+    pub generation: i64,
 }
 
 /// The removal of one unhealthy Machine.

@@ -4,7 +4,7 @@ use quorate_api::condition::{ControlPlaneCondition, Status};
 use quorate_api::provider::Provider;
 use quorate_api::text;
 use quorate_controller::inspect::Sight;
-use quorate_reconciler::{Action, Forecast, Foreseen, Objects, Wait, WaitReason};
+use quorate_reconciler::{Action, Forecast, Foreseen, Objects, WORKER_NOTICE, Wait, WaitReason};
 use serde::Serialize;
 
 use super::edit::Edit;
@@ -169,7 +169,7 @@ impl Report {
         if self.blockers.iter().all(|it| it.after_step > 0) && !self.steps.is_empty() && self.dead_end.is_none() {
             page.line(Tone::Plain, "Nothing blocks it now.");
         }
-        self.notes.iter().for_each(|note| page.item("Note: ", Tone::Plain, note));
+        page.items("Note: ", &self.notes);
         page.finish()
     }
 
@@ -197,7 +197,13 @@ fn notes(edit: &Edit, objects: &Objects, unseen: Option<&str>, forecast: &Foreca
     let command = if kind == Provider::Kubeadm { "adopt" } else { "release" };
     let is_validated = objects.control_plane.spec.rollout.validation.is_some() && !forecast.outdated.is_empty();
     let has_topology = objects.cluster.as_ref().is_some_and(|cluster| cluster.spec.topology.is_some());
+    let (rollout, wanted) = (&objects.control_plane.spec.rollout, objects.control_plane.spec.version.parse().ok());
+    let is_braked = forecast.obstacles.iter().any(|it| it.wait.reason().is_brake()) || !rollout.windows.is_empty();
+    let holds_version = is_braked && objects.machines.iter().any(|machine| machine.version() != wanted);
+    let soak = rollout.soak_seconds.filter(|seconds| *seconds > 0 && !forecast.outdated.is_empty());
     let notes = [
+        holds_version.then(|| format!("{WORKER_NOTICE}.")),
+        soak.map(|seconds| format!("Each new Machine must stay healthy for {seconds} s.")),
         edit.changes_kind().then(|| {
             format!("The cluster has a {kind}. This plan holds only if you run `quorate {command}` before you apply the file.")
         }),

@@ -31,7 +31,14 @@ pub fn advice(reason: WaitReason) -> &'static str {
         KubeadmConfigUnusable => "Mend or restore that ConfigMap.",
         ClusterUnreachable => "Bring back the hosts, or the load balancer. Delete no Machine.",
         EtcdUnknown | QuorumAtRisk | RemediationBlocked => "Bring back the members that are down. Delete no Machine.",
-        EtcdAlarm => "Clear the alarm's cause with etcdctl, and then disarm it.",
+        EtcdAlarm => {
+            "For NOSPACE, `quorate etcd defrag NAME --compact` and then `quorate etcd disarm NAME`. For CORRUPT, \
+             follow etcd's own procedure."
+        }
+        DeletionHangs => "See to its host and its InfraMachine. Its etcd member is not needed.",
+        RolloutPaused => "`quorate rollout resume` goes on. Repair does meanwhile.",
+        OutsideWindow | Soaking => "Nothing, unless it is urgent: then `quorate rollout hurry`.",
+        StaticPodNotReady => "Read that pod's Events and log. If an edit broke it, undo the edit.",
         LastMachine => "Let a replacement join. Do not remove the hook.",
         MemberOwnerUnclear => "Bring back that host, or remove the member with etcdctl once you know whose it is.",
         MemberWithoutMachine => "Find out what runs that member before you stop it.",

@@ -1,6 +1,7 @@
 //! `quorate status`
 
 mod advice;
+mod etcd;
 mod fleet;
 mod picture;
 mod state;
@@ -11,12 +12,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use quorate_controller::inspect::Inspector;
-use quorate_reconciler::quorum::Tally;
-use serde::Serialize;
 use serde_json::Value;
 
 pub use self::advice::advice;
+pub use self::etcd::{EtcdCount, EtcdMember};
 use self::picture::Picture;
+pub use self::state::{Level, State};
 use crate::find;
 use crate::flags::{Flags, Site};
 use crate::output::{self, Format};
@@ -41,20 +42,6 @@ pub struct Options {
     watch: bool,
     #[command(flatten)]
     flags: Flags,
-}
-
-#[derive(Clone, Copy, Serialize)]
-pub struct EtcdCount {
-    pub voters: usize,
-    pub working: usize,
-    /// How many more voters may fail. `None` without quorum.
-    pub margin: Option<usize>,
-}
-
-impl From<Tally> for EtcdCount {
-    fn from(tally: Tally) -> EtcdCount {
-        EtcdCount { voters: tally.voters, working: tally.working, margin: tally.margin() }
-    }
 }
 
 struct Frame {

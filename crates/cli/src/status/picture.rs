@@ -3,17 +3,15 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use quorate_api::cluster_api::Machine;
-use quorate_api::condition::{MachineCondition, Status};
-use quorate_api::etcd::{Member, Membership};
+use quorate_api::condition::{ControlPlaneCondition, MachineCondition, Status};
 use quorate_api::provider::Provider;
 use quorate_controller::inspect::{Inspector, Sight};
 use quorate_reconciler::quorum::Tally;
-use quorate_reconciler::{Objects, Situation};
-use quorate_workload_cluster::Observation;
+use quorate_reconciler::{Objects, Plan, Situation};
 use serde::Serialize;
 
-use super::EtcdCount;
 use super::state::State;
+use super::{EtcdCount, EtcdMember};
 use crate::find::Found;
 use crate::page::{Cell, Page, Tone, cell};
 
@@ -35,6 +33,7 @@ pub struct Picture {
     state: State,
     /// Why the pods' states are the stored ones, and nothing is known of etcd.
     not_seen: Option<String>,
+    notes: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -62,14 +61,6 @@ struct Pods {
     etcd: Option<Status>,
 }
 
-#[derive(Serialize)]
-struct EtcdMember {
-    id: String,
-    role: &'static str,
-    working: bool,
-    lag: Option<u64>,
-}
-
 impl Picture {
     pub async fn take(found: &Found, inspector: &mut Inspector) -> Result<Picture> {
         let (provider, mut view) = (found.provider, found.view()?);
@@ -93,7 +84,14 @@ impl Picture {
             |machine: &Machine| machine.node_name().is_some() && !machine.is_deleting() && !is_outdated(machine);
         let membership = sight.health.etcd.membership();
         let others = membership.into_iter().flat_map(|it| &it.members).filter(|member| member.machine().is_none());
-        let control_plane = &objects.control_plane;
+        let (control_plane, plan) = (&objects.control_plane, situation.plan());
+        let stalled = control_plane.status.conditions.get(ControlPlaneCondition::Progressing.as_str());
+        let notes = [
+            stalled.filter(|it| it.status == Status::False).map(|_| "It has missed its progress deadline".to_owned()),
+            control_plane.hurried_until(Timestamp::now()).map(|time| format!("The brakes are lifted until {time}")),
+            if let Plan::Wait(wait) = &plan { situation.worker_notice(wait).map(str::to_owned) } else { None },
+        ];
+        let state = if is_seen && is_judged { stored.live(&plan, provider) } else { stored };
         Ok(Picture {
             kind: provider.kind(),
             namespace: control_plane.metadata.namespace.clone(),
@@ -104,7 +102,8 @@ impl Picture {
             zones: zones(&objects, |machine| Host::new(machine, &objects, &sight, is_outdated(machine))),
             etcd: membership.map(|it| Tally::of(it).into()),
             other_members: others.map(ToString::to_string).collect(),
-            state: if is_seen && is_judged { stored.live(&situation.plan(), provider) } else { stored },
+            notes: notes.into_iter().flatten().filter(|note| !state.message.contains(note)).collect(),
+            state,
             not_seen: sight.failure().map(str::to_owned),
         })
     }
@@ -131,14 +130,7 @@ impl Picture {
         }
         page.table(&["ZONE", "MACHINE", "VERSION", "API CM SCH ETCD", "MEMBER", "LAG", "STATE"], rows, &[1, 0]);
         page.gap();
-        if let Some(EtcdCount { voters, working, margin }) = self.etcd {
-            let (tone, rest) = match margin {
-                None => (Tone::Bad, "so quorum is lost".to_owned()),
-                Some(0) => (Tone::Busy, "and none may fail".to_owned()),
-                Some(margin) => (Tone::Plain, format!("and {margin} may fail")),
-            };
-            page.line(tone, format!("etcd has {working} of {voters} voters working, {rest}."));
-        }
+        self.etcd.iter().for_each(|count| count.render(&mut page));
         for member in &self.other_members {
             page.line(Tone::Busy, format!("etcd member {member} is tied to no Machine."));
         }
@@ -150,7 +142,8 @@ impl Picture {
             level.tone(),
             format!("{}.", if message.is_empty() { reason } else { message }.trim_end_matches('.')),
         );
-        advice.iter().for_each(|advice| page.item("To do: ", Tone::Plain, advice));
+        page.items("To do: ", advice);
+        page.items("Note: ", self.notes.iter().map(|note| format!("{note}.")));
         page.finish()
     }
 }
@@ -218,16 +211,11 @@ impl Host {
         } else {
             Tone::Good
         };
-        let member = self.member.as_ref().map(|it| match it.role {
-            "learner" => Tone::Busy.cell(it.role),
-            _ if !it.working => Tone::Bad.cell("down"),
-            role => Tone::Plain.cell(role),
-        });
         [
             cell(Some(&self.name)),
             cell(self.version.as_ref()),
             tone.cell(format!("{api:4}{manager:3}{scheduler:4}{etcd}")),
-            member.unwrap_or_else(|| cell(None::<u8>)),
+            self.member.as_ref().map_or_else(|| cell(None::<u8>), EtcdMember::cell),
             cell(self.member.as_ref().and_then(|member| member.lag)),
             match self.phase {
                 "ready" => Tone::Good,
@@ -236,20 +224,5 @@ impl Host {
             }
             .cell(self.phase),
         ]
-    }
-}
-
-impl EtcdMember {
-    fn new(member: &Member, membership: &Membership, sight: &Sight) -> EtcdMember {
-        let lag = match (&sight.observation, &member.name) {
-            (Observation::Seen(seen), Some(node)) => seen.probes.get(node).and_then(|it| Some(seen.lag(it.report()?))),
-            _ => None,
-        };
-        let role = match membership.leader {
-            Some(leader) if leader == member.id => "leader",
-            _ if member.is_voter() => "voter",
-            _ => "learner",
-        };
-        EtcdMember { id: member.id.to_string(), role, working: member.working, lag }
     }
 }

@@ -60,7 +60,7 @@ impl DryRuns {
             machine.map(|trial| attempt(&Resource::machines(), &trial).send::<IgnoredAny>(&management.client)),
         );
         let verdict = match tokio::join!(init, join, machine) {
-            (Err(error), ..) | (_, Err(error), _) | (.., Some(Err(error))) => failure(error),
+            (Err(error), ..) | (_, Err(error), _) | (.., Some(Err(error))) => failure(&error),
             (Ok(init), Ok(join), _) => DryRun::Accepted { init: Arc::new(init.spec), join: Arc::new(join.spec) },
         };
         self.0 = Some(Tried { fingerprint, at: Instant::now(), verdict: verdict.clone() });
@@ -68,8 +68,8 @@ impl DryRuns {
     }
 }
 
-fn failure(error: CallError) -> DryRun {
-    refusal(&error).map_or_else(|| DryRun::Failed(error.to_string()), DryRun::Refused)
+fn failure(error: &CallError) -> DryRun {
+    refusal(error).map_or_else(|| DryRun::Failed(error.to_string()), DryRun::Refused)
 }
 
 /// If the error is the server's verdict on the object that was sent.

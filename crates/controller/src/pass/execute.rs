@@ -87,8 +87,10 @@ impl Executor<'_> {
             Write::RecordRemediations(target, records) => {
                 let status =
                     json!({"remediations": records, "lastRemediation": records.last().map(|last| &last.removal)});
-                let patch = json!({"metadata": unchanged(target, json!({})), "status": status});
-                self.send(&target.kind, self.object(target)?.at("status").merge(&patch)).await
+                self.patch_status(target, status).await
+            }
+            Write::RecordFailedDomains(target, domains) => {
+                self.patch_status(target, json!({"failedDomains": domains})).await
             }
             Write::RemoveCondition(target, position) => {
                 // A resource version that is set, and not tested, makes a change since then an ordinary conflict.
@@ -156,6 +158,11 @@ impl Executor<'_> {
 
     async fn patch(&self, target: &Target, metadata: Value) -> Result<(), Cause> {
         self.send(&target.kind, self.object(target)?.merge(&json!({"metadata": unchanged(target, metadata)}))).await
+    }
+
+    async fn patch_status(&self, target: &Target, status: Value) -> Result<(), Cause> {
+        let patch = json!({"metadata": unchanged(target, json!({})), "status": status});
+        self.send(&target.kind, self.object(target)?.at("status").merge(&patch)).await
     }
 
     async fn release_hook(&self, target: &Target, metadata: Value) -> Result<(), Cause> {

@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use quorate_api::cluster_api::Machine;
-use quorate_api::condition::{Condition, ControlPlaneCondition, MachineCondition};
+use quorate_api::condition::{Condition, ControlPlaneCondition, MachineCondition, Status};
 use quorate_api::control_plane::{ControlPlane, QuorateControlPlaneStatus};
 use quorate_api::meta::{Object, Unread};
 use quorate_api::{names, text};
@@ -120,6 +120,7 @@ pub(super) async fn announce(
     plan: &Plan,
     publication: &Publication,
 ) {
+    announce_missed_deadline(management, control_plane, publication).await;
     let settled = ControlPlaneCondition::Settled.as_str();
     let Some(new) = publication.status.as_ref().and_then(|status| status.conditions.get(settled)) else { return };
     let old = control_plane.status.conditions.get(settled);
@@ -137,6 +138,16 @@ pub(super) async fn announce(
     tracing::warn!(state = new.reason, "{}", new.message);
     if old.is_none_or(|old| old.reason != new.reason) {
         event(management, control_plane, "Warning", &new.reason, &new.message).await;
+    }
+}
+
+async fn announce_missed_deadline(management: &Management, control_plane: &ControlPlane, publication: &Publication) {
+    let kind = ControlPlaneCondition::Progressing.as_str();
+    let new = publication.status.as_ref().and_then(|status| status.conditions.get(kind));
+    let was_missed = control_plane.status.conditions.status(kind) == Status::False;
+    if let Some(missed) = new.filter(|new| new.status == Status::False && !was_missed) {
+        tracing::warn!(state = missed.reason, "{}", missed.message);
+        event(management, control_plane, "Warning", &missed.reason, &missed.message).await;
     }
 }
 

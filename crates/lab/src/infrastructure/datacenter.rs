@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
@@ -47,6 +48,8 @@ pub(crate) struct Datacenter {
     /// By that of their LabMachine.
     nodes: Mutex<BTreeMap<String, Arc<Node>>>,
     faults_of_next: Mutex<BTreeSet<Fault>>,
+    /// The names of the Machines that get no host.
+    without_capacity: Mutex<BTreeSet<String>>,
 }
 
 impl Datacenter {
@@ -60,7 +63,18 @@ impl Datacenter {
             load_balancers: Mutex::default(),
             nodes: Mutex::default(),
             faults_of_next: Mutex::default(),
+            without_capacity: Mutex::default(),
         }
+    }
+
+    pub fn has_capacity_for(&self, machine: &str) -> bool {
+        let mut refused = self.without_capacity.lock();
+        refused.extend(self.faults_of_next.lock().take(&Fault::NoCapacity).map(|_| machine.to_owned()));
+        !refused.contains(machine)
+    }
+
+    pub fn darken(&self, length: Duration) {
+        self.load_balancers.lock().values().for_each(|it| it.darken(length));
     }
 
     pub async fn boot(self: &Arc<Self>, id: &str, spec: NodeSpec) -> Result<Arc<Node>> {
@@ -111,13 +125,18 @@ impl Datacenter {
     }
 
     pub async fn set_fault(&self, machine: &str, fault: Fault, present: bool) -> Result<()> {
-        if machine != NEXT_MACHINE {
-            self.node_of_machine(machine)?.set_fault(fault, present, &self.partitions).await;
-        } else if present {
-            self.faults_of_next.lock().insert(fault);
-        } else {
-            self.faults_of_next.lock().remove(&fault);
+        match (machine, fault, present) {
+            (NEXT_MACHINE, _, true) => drop(self.faults_of_next.lock().insert(fault)),
+            (NEXT_MACHINE, Fault::NoCapacity, false) => {
+                self.faults_of_next.lock().remove(&fault);
+                self.without_capacity.lock().clear();
+            }
+            (NEXT_MACHINE, _, false) => drop(self.faults_of_next.lock().remove(&fault)),
+            (_, Fault::NoCapacity, true) => bail!("MACHINE: no-capacity strikes before a boot; use {NEXT_MACHINE}"),
+            (_, Fault::NoCapacity, false) if self.without_capacity.lock().remove(machine) => {}
+            _ => self.node_of_machine(machine)?.set_fault(fault, present, &self.partitions).await,
         }
+        self.changed.send_replace(());
         Ok(())
     }
 }

@@ -31,6 +31,9 @@ impl Reconciler for LabMachines {
     async fn reconcile(&self, cache: &Cache, mut edit: Edit<'_>) -> Result<()> {
         let lab_machine = edit.object.clone();
         if lab_machine.is_deleting() {
+            if self.datacenter.node(&id_of(&lab_machine)).is_some_and(|node| node.state().has(Fault::StuckDeletion)) {
+                return edit.report(json!({}), vec![condition("Ready", false, "DeletionStuck", "No answer")]).await;
+            }
             self.datacenter.switch_off(&id_of(&lab_machine)).await;
             return edit.set_finalizer(FINALIZER, false).await;
         }
@@ -46,6 +49,9 @@ impl Reconciler for LabMachines {
             return Ok(());
         }
         edit.set_finalizer(FINALIZER, true).await?;
+        if !self.datacenter.has_capacity_for(machine.name()) {
+            return edit.report(json!({}), vec![condition("Ready", false, "NoCapacity", "No host is free")]).await;
+        }
 
         let failure = self.failures.lock().get(lab_machine.uid()).cloned();
         if let Some((_, cause)) = failure.filter(|(at, _)| at.elapsed() < BOOT_RETRY_DELAY) {

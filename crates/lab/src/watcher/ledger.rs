@@ -12,6 +12,8 @@ use crate::{Member, Object};
 
 /// How long a create that was decided before an edit may take to arrive.
 const IN_FLIGHT: Duration = Duration::from_secs(2);
+/// After this long, a released Machine no longer counts against the surge. Stored times are rounded down.
+const HANGS_AFTER: Duration = Duration::from_secs(58);
 const HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
 
 #[derive(Default)]
@@ -27,6 +29,7 @@ pub(super) struct Ledger {
     pub applied: u64,
     /// The Machines that have had a nodeRef, which goes for a moment when their status is lost.
     joined: BTreeSet<String>,
+    released: BTreeMap<String, Instant>,
     /// Each member's Machine, which may go before it.
     owners: BTreeMap<u64, String>,
     quorum: QuorumJudge,
@@ -85,8 +88,9 @@ impl Ledger {
         }
         if is_release {
             self.history.record(Event::HookReleased(name.clone()));
+            self.released.insert(name.clone(), Instant::now());
         }
-        let count = self.machines.len();
+        let count = self.machines.len() - self.released.values().filter(|it| it.elapsed() > HANGS_AFTER).count();
         self.history.most_machines = self.history.most_machines.max(count);
         let former = self.former_limit.filter(|(_, until)| Instant::now() < *until).map_or(0, |(limit, _)| limit);
         let limit = self.control_plane.as_ref().map_or(0, limit).max(former);
@@ -99,6 +103,7 @@ impl Ledger {
             self.history.record(Event::MachineDeleting(name.into()));
         }
         self.joined.remove(name);
+        self.released.remove(name);
         self.history.record(Event::MachineGone(name.into()));
         self.history.fewest_machines = self.history.fewest_machines.min(self.machines.len());
     }

@@ -1,5 +1,7 @@
 //! The steps that the planner will take if all goes well: it is asked again and again about a world that obeys it.
 
+#![allow(clippy::redundant_closure_for_method_calls, reason = "a method is not generic over its lifetime")]
+
 mod world;
 
 use jiff::Timestamp;
@@ -7,6 +9,7 @@ use quorate_api::condition::{Reason, Verdict};
 use quorate_api::health::Health;
 
 use self::world::World;
+use crate::brakes::windows::Schedule;
 use crate::quorum::Tally;
 use crate::{Action, Brakes, Difference, Objects, Plan, Situation, Wait, preflight};
 
@@ -102,6 +105,7 @@ impl Wait {
                     | Wait::MemberJoining { .. }
                     | Wait::JoinMayBeRunning { .. }
                     | Wait::LeftoverDeleting { .. }
+                    | Wait::Soaking { .. }
             ),
         }
     }
@@ -119,7 +123,8 @@ impl Situation<'_> {
     }
 
     /// Why nothing would roll for this spec.
-    pub fn spec_fault(&self) -> Option<&Verdict> {
-        self.valid_spec.as_ref().err()
+    pub fn spec_fault(&self) -> Option<Verdict> {
+        // A faulty window is kept apart, since it must hold no repair.
+        self.valid_spec.as_ref().err().cloned().or_else(|| Schedule::of(&self.spec().rollout.windows).err())
     }
 }

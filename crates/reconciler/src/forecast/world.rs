@@ -7,6 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use quorate_api::addons::AddonState;
 use quorate_api::cluster_api::{Cluster, InfraMachine, KubeadmConfig, Machine, NodeRef};
 use quorate_api::condition::{Condition, MachineCondition, Reason, Status, Verdict};
+use quorate_api::control_plane::Rollout;
 use quorate_api::etcd::{Claim, Etcd, Member, MemberId, Membership, Role};
 use quorate_api::health::{Health, KubeadmConfigMap};
 use quorate_api::meta::Meta;
@@ -87,6 +88,9 @@ impl World {
             Write::Amend { target, metadata, spec } => self.amend(target, metadata, spec)?,
             Write::RecordRemediations(_, records) => {
                 Arc::make_mut(&mut self.objects.control_plane).status.remediations.clone_from(records)
+            }
+            Write::RecordFailedDomains(_, domains) => {
+                Arc::make_mut(&mut self.objects.control_plane).status.failed_domains.clone_from(domains)
             }
             Write::RemoveCondition(target, position) => {
                 let conditions = &mut self.machine(&target.name)?.status.conditions.0;
@@ -199,6 +203,11 @@ impl World {
             Wait::WaitingForCluster | Wait::WaitingForInfrastructure | Wait::WaitingForEndpoint => {
                 self.set_up_cluster()
             }
+            Wait::RolloutPaused => self.rollout().paused = false,
+            Wait::OutsideWindow { .. } => self.rollout().windows.clear(),
+            Wait::Soaking { .. } => self.rollout().soak_seconds = None,
+            Wait::StaticPodNotReady { machine, .. } => self.heal(machine),
+            Wait::DeletionHangs { .. } => drop(self.let_time_pass()),
             Wait::WaitingForTopology { .. } => self.cluster().spec.topology = None,
             Wait::WaitingForValidation { .. } | Wait::ValidationTimedOut { .. } => {
                 let streak = Streak::default().after(true, Timestamp::MIN);
@@ -221,6 +230,7 @@ impl World {
                     membership.members.retain(|member| member.machine().is_some());
                     membership.alarm = None;
                 }
+                self.health.etcd_alarm = None;
                 before.objects.machines.iter().filter(|it| it.has_hook()).for_each(|it| self.heal(it.name()));
             }
         }
@@ -235,7 +245,7 @@ impl World {
             ("unknown".to_owned(), 1);
         cluster.spec.control_plane_ref = Some(Provider::Quorate.reference(&own.metadata.name));
         if own.metadata.owner(names::CLUSTER_GROUP, "Cluster").is_none() {
-            cluster.metadata.name = own.cluster_name().unwrap_or(&own.metadata.name).to_owned();
+            own.cluster_name().unwrap_or(&own.metadata.name).clone_into(&mut cluster.metadata.name);
             let owner = cluster.as_owner();
             Arc::make_mut(&mut self.objects.control_plane).metadata.owner_references.push(owner);
         }
@@ -250,6 +260,8 @@ impl World {
         let healthy = MachineCondition::health(stacked).map(|kind| (kind, Verdict::yes(Reason::Healthy)));
         self.health.machines.insert(name.to_owned(), healthy.collect());
         self.health.serving.insert(name.to_owned());
+        let required = self.objects.control_plane.spec.rollout.required_static_pods.iter();
+        self.health.extras.pods.extend(required.map(|pod| (format!("{pod}-{node}"), Verdict::yes(Reason::Running))));
         if !matches!(self.health.kubeadm_config, KubeadmConfigMap::Found { .. }) {
             self.health.kubeadm_config = found(Map::new());
         }
@@ -297,6 +309,10 @@ impl World {
     fn remove_parts(&mut self, config: &str, infra: &str) {
         self.objects.configs.retain(|it| it.metadata.name != config);
         self.objects.infra_machines.retain(|it| it.metadata.name != infra);
+    }
+
+    fn rollout(&mut self) -> &mut Rollout {
+        &mut Arc::make_mut(&mut self.objects.control_plane).spec.rollout
     }
 
     fn cluster(&mut self) -> &mut Cluster {

@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use quorate_api::cluster_api::{InfraMachine, Machine, Reference};
 use quorate_api::control_plane::QuorateControlPlaneSpec;
 use quorate_api::names::annotation;
+use quorate_api::text;
 use quorate_api::version::Version;
 
 pub(crate) use self::config::ConfigStandard;
@@ -32,9 +33,19 @@ pub enum Difference {
         expires: Timestamp,
         days: i32,
     },
+    /// An even spread has only so many places in its failure domain.
+    Misplaced {
+        domain: Option<String>,
+        places: usize,
+    },
 }
 
 impl Difference {
+    /// Whether it is in the Machine's template or its kubeadm config.
+    pub(crate) fn is_in_content(&self) -> bool {
+        matches!(self, Difference::Field { path, .. } if path != "spec.version")
+    }
+
     pub(crate) fn is_in_kubeadm_config(&self) -> bool {
         matches!(self, Difference::Field { path, .. } if path.starts_with("spec.kubeadmConfigSpec"))
     }
@@ -49,6 +60,12 @@ impl fmt::Display for Difference {
             }
             Difference::CertificatesExpire { expires, days } => {
                 write!(f, "spec.rollout.before: its certificates expire {expires}, within {days} days")
+            }
+            Difference::Misplaced { domain: Some(domain), places } => {
+                write!(f, "spec.rollout.rebalance: an even spread has {} in {domain}", text::count(*places, "Machine"))
+            }
+            Difference::Misplaced { domain: None, .. } => {
+                write!(f, "spec.rollout.rebalance: it is in no failure domain")
             }
         }
     }

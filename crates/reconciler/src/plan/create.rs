@@ -10,7 +10,7 @@ use crate::situation::Situation;
 use crate::spec_check::ValidSpec;
 use crate::step::{Action, Kind, Step, Write};
 use crate::wait::Wait;
-use crate::{desired, kubeadm_config, naming, placement, preflight, quorum};
+use crate::{desired, kubeadm_config, placement, preflight, quorum};
 
 /// What must hold before any Machine is made, and so also before one is given up for a replacement.
 pub(super) fn means<'s, 'a>(situation: &'s Situation<'a>) -> Result<&'s ValidSpec<'a>, Wait> {
@@ -88,7 +88,7 @@ pub(super) fn sync_kubeadm_config(situation: &Situation, spec: &ValidSpec) -> Re
 }
 
 pub(super) fn next_name(situation: &Situation, spec: &ValidSpec) -> String {
-    spec.naming.name(&naming::next_seed(&situation.objects.control_plane, &situation.machines()))
+    spec.naming.name(&situation.name_seed())
 }
 
 /// The Machine is written last, so that it never lacks a part. A part that an earlier try made is used again.

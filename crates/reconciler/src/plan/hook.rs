@@ -10,10 +10,11 @@ use quorate_api::kubeadm::Form;
 use quorate_api::names::annotation;
 
 use super::{GO_ON, Plan, Stage, act, create, leftovers, members, remediation, scale, wait};
+use crate::placement::failed_domains;
 use crate::situation::Situation;
 use crate::step::{Action, Kind, Step, Write};
 use crate::wait::Wait;
-use crate::{preflight, quorum};
+use crate::{preflight, quorum, stuck};
 
 pub(super) fn finish_deletions(situation: &Situation) -> Stage {
     let mut deleting: Vec<&Machine> = situation.machines().filter(|machine| machine.is_deleting()).collect();
@@ -71,17 +72,18 @@ fn after_release(situation: &Situation, machine: &Machine) -> Plan {
     let unremoved = membership.and_then(|membership| Some((membership, own_member(situation, membership, machine)?)));
     let removal = unremoved
         .and_then(|(membership, member)| Some((member.id, members::removal(situation, membership, member).ok()?)));
-    let machine = machine.name().to_owned();
+    let name = machine.name().to_owned();
     match removal {
-        Some((member, writes)) => Plan::Step(Action::ReleaseMachine { machine, member: Some(member) }.by(writes)),
-        None => Plan::Wait(Wait::MachineLeaving { machine, stage: None }),
+        Some((member, writes)) => Plan::Step(Action::ReleaseMachine { machine: name, member: Some(member) }.by(writes)),
+        None if stuck::hangs(situation, machine) => Plan::Wait(Wait::deletion_hangs(machine)),
+        None => Plan::Wait(Wait::MachineLeaving { machine: name, stage: None }),
     }
 }
 
 fn serve(situation: &Situation, machine: &Machine) -> Result<Step, Wait> {
     let name = || machine.name().to_owned();
     // The drain and other hooks need this Machine's API server, which stops with its member.
-    if machine.deletion_stage() != Some("WaitingForPreTerminateHook") {
+    if !machine.is_at_hooks() {
         return Err(Wait::MachineLeaving { machine: name(), stage: machine.deletion_stage().map(str::to_owned) });
     }
     if let Some(hook) = machine.foreign_hooks().next() {
@@ -91,15 +93,16 @@ fn serve(situation: &Situation, machine: &Machine) -> Result<Step, Wait> {
     let release = |member, writes: Vec<Write>, last| {
         Action::ReleaseMachine { machine: name(), member }.by(writes.into_iter().chain([last]))
     };
+    let blame = Vec::from_iter(failed_domains::record(situation, machine));
     if never_started(situation, machine) {
-        return Ok(release(None, Vec::new(), Write::ReleaseHookIfUnchanged(target())));
+        return Ok(release(None, blame, Write::ReleaseHookIfUnchanged(target())));
     }
     let Some(membership) = members::steady(situation)? else {
         members::may_spare(situation, machine)?;
-        return Ok(release(None, Vec::new(), Write::ReleaseHook(target())));
+        return Ok(release(None, blame, Write::ReleaseHook(target())));
     };
     let Some(member) = own_member(situation, membership, machine) else {
-        let writes = without_member(situation, membership, machine)?;
+        let writes = [blame, without_member(situation, membership, machine)?].concat();
         return Ok(release(None, writes, Write::ReleaseHookIfUnchanged(target())));
     };
     let writes = with_member(situation, membership, machine, member)?;

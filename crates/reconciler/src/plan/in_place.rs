@@ -22,7 +22,8 @@ const LASTING: [&str; 3] = [annotation::HOOK, annotation::CLONED_FROM_NAME, anno
 pub(super) fn update(situation: &Situation) -> Option<Step> {
     let wanted = desired::metadata(&situation.objects.control_plane);
     let gates = json!(desired::readiness_gates(situation.spec()));
-    let (leaving, staying): (Vec<_>, Vec<_>) = situation.machines().partition(|machine| machine.is_deleting());
+    let (leaving, staying): (Vec<_>, Vec<_>) =
+        situation.all().map(|replica| replica.machine).partition(|machine| machine.is_deleting());
     leaving.into_iter().chain(staying).find_map(|machine| {
         let writes = Some(writes(situation, machine, &wanted, &gates)).filter(|writes| !writes.is_empty())?;
         Some(Action::UpdateMachine { machine: machine.name().to_owned() }.by(writes))

@@ -16,7 +16,7 @@ pub(super) fn steady<'a>(situation: &Situation<'a>) -> Result<Option<&'a Members
     match &situation.health.etcd {
         Etcd::External => Ok(None),
         Etcd::Unknown(cause) => Err(Wait::EtcdUnknown { cause: cause.clone() }),
-        Etcd::Known(Membership { alarm: Some(alarm), .. }) => Err(Wait::EtcdAlarm { alarm: *alarm }),
+        Etcd::Known(Membership { alarm: Some(alarm), .. }) => Err(situation.wait_for_alarm(*alarm)),
         Etcd::Known(membership) => Ok(Some(membership)),
     }
 }

@@ -6,6 +6,7 @@ use quorate_api::etcd::{Member, Membership};
 use quorate_api::health::KubeadmConfigMap;
 
 use super::{GO_ON, Stage, create, members, wait};
+use crate::brakes::static_pods;
 use crate::situation::{Replica, Situation};
 use crate::step::{Action, Kind, RemovalCause, Step, Write};
 use crate::wait::Wait;
@@ -22,15 +23,16 @@ pub(super) fn converge(situation: &Situation) -> Stage {
             create::means(situation).err().unwrap_or(Wait::Initializing { machine: oldest.name().to_owned() }),
         );
     }
-    let braked =
-        |step: Result<Step, Wait>| Stage::Break(step.and_then(|step| brakes::check(situation).map(|()| step)).into());
+    let braked = |step: Result<Step, Wait>, leaving| {
+        Stage::Break(step.and_then(|step| brakes::check(situation, leaving).map(|()| step)).into())
+    };
     if wants_another(situation) {
-        return braked(create::joining(situation));
+        return braked(create::joining(situation), None);
     }
     let too_many =
         situation.replicas.len() > situation.spec().replicas() || situation.replicas.iter().any(Replica::is_outdated);
     match placement::victim(situation).filter(|_| too_many) {
-        Some(victim) => braked(remove(situation, victim)),
+        Some(victim) => braked(remove(situation, victim), Some(victim)),
         None => at_rest(situation).map_or_else(wait, |()| GO_ON),
     }
 }
@@ -50,9 +52,14 @@ pub(super) fn withdraw_dead_weight(situation: &Situation) -> Option<Result<Step,
     if let Some(replica) = situation.staying().find(|replica| can_never_boot(situation, replica.machine)) {
         return Some(Ok(delete(replica.machine, RemovalCause::Incomplete)));
     }
-    let is_surplus = current(situation) > situation.spec().replicas();
-    let is_unwanted =
-        |replica: &&Replica| (is_surplus || replica.is_outdated()) && is_known_not_to_have_joined(situation, replica);
+    let spec = situation.spec();
+    let is_surplus = current(situation) > spec.replicas();
+    // As after a switch to maxSurge 0, for want of a spare host.
+    let is_beyond_surge = situation.staying().count() > spec.replicas() + spec.max_surge();
+    let is_unwanted = |replica: &&Replica| {
+        (is_surplus || replica.is_outdated() || (is_beyond_surge && !replica.machine.has_host()))
+            && is_known_not_to_have_joined(situation, replica)
+    };
     situation
         .staying()
         .find(is_unwanted)
@@ -99,6 +106,7 @@ fn at_rest(situation: &Situation) -> Result<(), Wait> {
     if let KubeadmConfigMap::Malformed(fault) = &situation.health.kubeadm_config {
         return Err(Wait::KubeadmConfigUnusable { fault: fault.clone() });
     }
+    static_pods::check(situation, None)?;
     match situation.machines().find(|machine| machine.status.conditions.status("Ready") != Status::True) {
         Some(machine) => {
             let mut gates =
@@ -106,6 +114,6 @@ fn at_rest(situation: &Situation) -> Result<(), Wait> {
             let unreported_gate = gates.find(|gate| machine.status.conditions.get(gate).is_none()).cloned();
             Err(Wait::MachineNotReady { machine: machine.name().to_owned(), unreported_gate })
         }
-        None => Ok(()),
+        None => situation.written_off.first().map_or(Ok(()), |stuck| Err(Wait::deletion_hangs(stuck.machine))),
     }
 }

@@ -52,12 +52,7 @@ impl Situation<'_> {
     }
 
     fn fullest_member(&self) -> Option<(u64, u64)> {
-        let usage = |(node, storage): (&String, &Storage)| {
-            let machine = self.machines().find(|machine| machine.node_name() == Some(node));
-            let config = machine.and_then(|machine| self.objects.config_of(machine));
-            let config = config.map_or(&self.spec().kubeadm_config_spec, |config| &config.spec);
-            (storage.size, storage.quota.unwrap_or_else(|| config.etcd_quota()))
-        };
+        let usage = |(node, storage): (&String, &Storage)| (storage.size, self.etcd_quota(node, storage));
         let share = |&(size, quota): &(u64, u64)| (u128::from(size) << 32).checked_div(quota.into());
         self.health.etcd_storage.iter().map(usage).max_by_key(share)
     }

@@ -15,10 +15,11 @@ use quorate_api::version::Version;
 use quorate_api::{names, text};
 
 pub use self::figures::Figures;
+use crate::addons;
+use crate::brakes::{deadline, static_pods};
 use crate::plan::{Plan, remediation, secrets};
 use crate::situation::{Replica, Situation};
 use crate::step::{Kind, Target};
-use crate::{addons, naming};
 
 /// Only what differs from what is stored, so that a control plane at rest causes no write.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -72,19 +73,25 @@ impl Situation<'_> {
             Some(wait) => (wait.reason().as_str(), format!("{wait}. Meanwhile: {doing}")),
             None => (plan.reason(), doing),
         };
-        let settled = Verdict { status: (*plan == Plan::Settled).into(), reason, message };
+        let mut settled = Verdict { status: (*plan == Plan::Settled).into(), reason, message: message.clone() };
+        if let Plan::Wait(wait) = plan {
+            settled.message.extend(self.worker_notice(wait).into_iter().flat_map(|notice| [". ", notice]));
+        }
         let paused =
             if self.objects.is_paused() { Verdict::yes(Reason::Paused) } else { Verdict::no(Reason::NotPaused, "") };
         let is_paused = paused.is_true();
         let mut verdicts = ControlPlaneVerdicts::from([
-            (ControlPlaneCondition::Settled, settled.clone()),
+            (ControlPlaneCondition::Settled, settled),
             (ControlPlaneCondition::Paused, paused),
         ]);
         if is_paused {
-            return Publication::only(control_plane, &verdicts, self.now);
+            let mut publication = Publication::only(control_plane, &verdicts, self.now);
+            // The progress deadline starts afresh after a pause.
+            publication.status.iter_mut().for_each(|status| status.progress = None);
+            return publication;
         }
         verdicts.extend(self.health.control_plane.clone());
-        verdicts.extend(progress::verdicts(self, plan, &settled.message));
+        verdicts.extend(progress::verdicts(self, plan, &message));
         verdicts.extend(self.basics());
         verdicts.insert(ControlPlaneCondition::AddonsUpToDate, addons::verdict(self));
         let brakes = self.brake_verdicts();
@@ -96,7 +103,7 @@ impl Situation<'_> {
         let status = self.status(conditions);
         Publication {
             status: (status != control_plane.status).then_some(status),
-            machines: self.replicas.iter().filter_map(|replica| self.machine_conditions(replica)).collect(),
+            machines: self.all().filter_map(|replica| self.machine_conditions(replica)).collect(),
         }
     }
 
@@ -110,10 +117,7 @@ impl Situation<'_> {
         };
         [
             (ControlPlaneCondition::Available, availability::verdict(self, &certificates)),
-            (
-                ControlPlaneCondition::SpecValid,
-                self.valid_spec.as_ref().map_or_else(Verdict::clone, |_| Verdict::yes(Reason::Valid)),
-            ),
+            (ControlPlaneCondition::SpecValid, self.spec_fault().unwrap_or(Verdict::yes(Reason::Valid))),
             (ControlPlaneCondition::CertificatesAvailable, certificates),
             (ControlPlaneCondition::Initialized, initialized),
         ]
@@ -124,16 +128,15 @@ impl Situation<'_> {
         QuorateControlPlaneStatus {
             initialization: self.is_initialized().then_some(Initialization { control_plane_initialized: Some(true) }),
             highest_served_version: self.highest_served.as_ref().map(Version::to_string),
-            machine_name_seed: Some(naming::next_seed(&self.objects.control_plane, &self.machines())),
+            machine_name_seed: Some(self.name_seed()),
             ..self.objects.control_plane.status.clone()
         }
     }
 
     fn status(&self, conditions: Conditions) -> QuorateControlPlaneStatus {
         let control_plane = &self.objects.control_plane;
-        let count = |holds: &dyn Fn(&Replica) -> bool| {
-            i32::try_from(self.replicas.iter().filter(|replica| holds(replica)).count()).ok()
-        };
+        let count =
+            |holds: &dyn Fn(&Replica) -> bool| i32::try_from(self.all().filter(|replica| holds(replica)).count()).ok();
         let has = |replica: &Replica, kind| replica.machine.status.conditions.status(kind) == Status::True;
         let mut versions: BTreeMap<Version, i32> = BTreeMap::new();
         for version in self.machines().filter_map(|machine| machine.kubelet_version().or_else(|| machine.version())) {
@@ -152,6 +155,8 @@ impl Situation<'_> {
                 .map(|(version, count)| VersionCount { version: version.to_string(), replicas: Some(*count) })
                 .collect(),
             observed_generation: Some(control_plane.metadata.generation),
+            next_window: self.next_window().map(|opens| opens.time()),
+            progress: deadline::progress(self),
             ..self.latched_status()
         }
     }
@@ -159,7 +164,10 @@ impl Situation<'_> {
     fn machine_conditions(&self, replica: &Replica) -> Option<(Target, Vec<Condition>)> {
         let (metadata, stored) = (&replica.machine.metadata, &replica.machine.status.conditions);
         let (health, up_to_date) = (self.health.machines.get(replica.name())?, up_to_date(replica));
+        let (pods, kind) = (static_pods::verdict(self, replica.machine), MachineCondition::StaticPodsReady);
+        let has_stale_pods = pods.is_none() && stored.get(kind.as_str()).is_some();
         let verdicts = health.iter().chain([(&MachineCondition::UpToDate, &up_to_date)]);
+        let verdicts = verdicts.chain(pods.iter().map(|verdict| (&kind, verdict)));
         let record = |kind: &str, verdict: &Verdict| stored.record(kind, verdict, metadata.generation, self.now);
         // Once we have written this one, to leave it out would strip it of the fields that it must have.
         let remediated = remediation::verdict(self, replica.machine).map(|verdict| record(OWNER_REMEDIATED, &verdict));
@@ -172,7 +180,7 @@ impl Situation<'_> {
                 .get(&new.kind)
                 .is_none_or(|old| (old.status, &old.reason, &old.message) != (new.status, &new.reason, &new.message))
         };
-        conditions.iter().any(is_news).then(|| (Kind::Machine.target(metadata), conditions))
+        (has_stale_pods || conditions.iter().any(is_news)).then(|| (Kind::Machine.target(metadata), conditions))
     }
 }
 

@@ -15,7 +15,7 @@ fn forecast(world: &World) -> Forecast {
 }
 
 /// Each step as its verb, Machine, zone and working/all voters; an obstacle after `!`, and a dead end after `!!`.
-fn story(world: &World) -> String {
+pub(super) fn story(world: &World) -> String {
     let forecast = forecast(world);
     let mut words: Vec<String> = Vec::new();
     for step in &forecast.steps {

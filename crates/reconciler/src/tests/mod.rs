@@ -2,20 +2,25 @@
 
 mod addons;
 mod brakes;
+mod care;
 mod configs;
 mod controller;
+mod dead_hardware;
 mod forecast;
+mod holds;
 mod hook;
 mod outdated;
 mod properties;
 mod remediation;
 mod scaling;
 mod setup;
+mod spread;
 mod status;
 mod upgrade;
 mod upgrade_record;
 mod upgrade_turn;
 mod upkeep;
+mod windows;
 mod world;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -112,6 +112,14 @@ fn the_manual_explains_every_condition_and_reason() {
 }
 
 #[test]
+fn the_guide_to_trouble_has_an_entry_for_every_wait() {
+    let guide = include_str!("../../../../docs/troubleshooting.md");
+    let heads: Vec<&str> = guide.lines().filter_map(|line| line.strip_prefix("| ")?.split('|').next()).collect();
+    let is_missing = |reason: &&WaitReason| !heads.iter().any(|head| head.contains(&format!("`{reason}`")));
+    assert_eq!(WaitReason::ALL.iter().find(is_missing), None);
+}
+
+#[test]
 fn figures_give_the_wait_the_margin_and_the_member_nearest_its_own_quota() {
     use quorate_api::etcd::Storage;
     let quota =
@@ -121,7 +129,7 @@ fn figures_give_the_wait_the_margin_and_the_member_nearest_its_own_quota() {
         .with("c1")
         .etcd_down("a1");
     for (node, size) in [("b1", 5000), ("c1", 900), ("d1", 800)] {
-        world.health.etcd_storage.insert(node.to_owned(), Storage { size, quota: None });
+        world.health.etcd_storage.insert(node.to_owned(), Storage { size, ..Storage::default() });
     }
     let figures = world.situation().figures(&world.plan(), &world.publication());
     assert_eq!(figures.wait, Some(crate::WaitReason::MachineNotHealthy));

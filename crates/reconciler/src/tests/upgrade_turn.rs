@@ -339,3 +339,18 @@ fn a_count_that_is_never_broken_off_may_outlast_the_timeout() {
     case.upgrade.spec.validation.success_count = 21;
     assert_eq!([0, 150].map(|time| case.at(time)), ["look, watch 10"; 2]);
 }
+
+#[test]
+fn no_version_is_written_and_no_clock_runs_until_the_window_is_open() {
+    let mut case = Case::new(32, [32; 2]);
+    let windows = from_value(json!([{"start": "01:00", "end": "02:00", "timeZone": "UTC"}])).unwrap();
+    Arc::make_mut(case.subject.control_plane.as_mut().unwrap()).spec.rollout.windows = windows;
+    let subjects = [case.subject.clone(), subject("y", 32, [32; 2])];
+    assert_eq!(fleet(&case.upgrade, &subjects).roster().started[0].0.name(), "y");
+    assert_eq!([case.at(0), case.at(3599)], ["rest 4", "rest 4"]);
+    assert!(case.record.message.contains("on Thu 1970-01-01 01:00 UTC"), "{}", case.record.message);
+    assert_eq!([case.at(3600), case.at(3610)], ["look, watch 10", "look, confirm, cp=v1.33.0, rest 4"]);
+
+    case.condition(json!([{"type": "Settled", "status": "False", "reason": "OutsideWindow"}]));
+    assert_eq!([case.at(7200), case.at(9000)], ["rest 4", "rest 4"]);
+}

@@ -79,6 +79,7 @@ impl World {
             machines: BTreeMap::new(),
             control_plane: BTreeMap::new(),
             etcd: Etcd::Unknown("no answer".to_owned()),
+            etcd_alarm: None,
             etcd_storage: BTreeMap::new(),
             kubeadm_config: KubeadmConfigMap::Unread("no answer".to_owned()),
             api_answered: false,

@@ -138,7 +138,9 @@ impl<'a> Fleet<'a> {
         roster.validity = self.validity(&unfit);
         ready.sort_by_key(|(subject, _)| (!self.is_canary(subject), record_of(subject).is_none()));
         for (subject, stage) in ready {
-            let can_start = !matches!(stage, Stage::Rolling(..)) && !subject.cluster.spec.paused;
+            // One whose window is closed would keep a place from one whose window is open.
+            let is_held = matches!(stage, Stage::Due(_)) && subject.hold(self.now).is_some();
+            let can_start = !matches!(stage, Stage::Rolling(..)) && !subject.cluster.spec.paused && !is_held;
             if can_start && self.obstacle(&roster, self.is_canary(subject)).is_none() {
                 roster.started.push(resume(subject, self.record(subject, None), stage));
             } else {
@@ -254,7 +256,7 @@ impl<'a> Fleet<'a> {
         let (stored, waiting, failed) = (&self.upgrade.status.conditions, roster.waiting.len(), roster.failed());
         let obstacle = self
             .obstacle(roster, false)
-            .unwrap_or((Reason::InProgress, "a pause or a roll of their own to end".to_owned()));
+            .unwrap_or((Reason::InProgress, "a window of their own to open, or a pause or a roll to end".to_owned()));
         let summary = format!("{} of {} clusters have reached {}", roster.done, self.subjects.len(), roster.target);
         let complete = match obstacle {
             _ if roster.done == self.subjects.len() && roster.validity.is_true() => {

@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use quorate_api::cluster_api::{Cluster, Reference, WorkerGroup};
 use quorate_api::control_plane::{ControlPlane, VersionCount};
 use quorate_api::upgrade::{PathEntry, QuorateUpgradeSpec};
 use quorate_api::validation::Scope;
 use quorate_api::version::Version;
+
+use crate::{Wait, leave_to_start};
 
 /// A kubelet may be three minors behind the API server.
 pub(super) fn is_beyond_skew(kubelet: &Version, api_server: &Version) -> bool {
@@ -184,6 +187,12 @@ fn has_rolled(group: &WorkerGroup, version: &Version) -> bool {
 impl Subject {
     pub fn name(&self) -> &str {
         &self.cluster.metadata.name
+    }
+
+    /// Why its control plane would not start to roll. A version that was written then would keep Cluster API from
+    /// adding and healing workers.
+    pub(super) fn hold(&self, now: Timestamp) -> Option<Wait> {
+        leave_to_start(self.control_plane.as_ref()?, now).err()
     }
 
     pub fn group(&self, scope: &Scope) -> Option<&WorkerGroup> {

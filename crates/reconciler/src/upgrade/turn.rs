@@ -77,7 +77,10 @@ impl Turn<'_> {
             Stage::Rolling(scope, version) if self.subject.takes_hooks(scope) => self.see_group_through(scope, version),
             Stage::Rolling(scope, version) => Ok(self.await_roll(scope, version)),
             _ if self.upgrade.spec.paused => Ok(self.pause("the upgrade's")),
-            Stage::Due(changes) => self.take_step(changes),
+            Stage::Due(changes) => match self.subject.hold(self.now) {
+                Some(hold) => Ok(self.held(&hold.to_string())),
+                None => self.take_step(changes),
+            },
             Stage::AtTarget => self.take_step(&[]),
             Stage::Unfit(_) => Ok(self.withdrawn()),
         }
@@ -123,6 +126,11 @@ impl Turn<'_> {
         decision
     }
 
+    /// It may last for days, so no clock runs.
+    fn held(&self, cause: &str) -> Decision {
+        self.rest("its window to open, or its pause to end".to_owned(), cause, None)
+    }
+
     fn await_roll(&self, scope: &Scope, version: &Version) -> Decision {
         let control_plane = self.subject.control_plane.as_ref().filter(|_| *scope == Scope::ControlPlane);
         let condition = |kind: ControlPlaneCondition| control_plane?.status.conditions.get(kind.as_str());
@@ -132,6 +140,9 @@ impl Turn<'_> {
             (Some(refused), _) => self.rest(stage, &refused.message, Some(0)),
             (None, Some(settled)) if settled.reason == WaitReason::WaitingForBudget.as_str() => {
                 self.rest("its turn in the budget".to_owned(), "", None)
+            }
+            (None, Some(settled)) if WaitReason::parse(&settled.reason).is_some_and(WaitReason::is_standstill) => {
+                self.held(&settled.message)
             }
             (None, settled) => {
                 self.rest(stage, settled.map_or("", in_brief), Some(self.upgrade.spec.roll_timeout_seconds))

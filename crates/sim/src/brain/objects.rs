@@ -8,8 +8,8 @@ use std::sync::Arc;
 use foldhash::fast::FixedState;
 use jiff::{SignedDuration, Timestamp};
 use quorate_api::cluster_api::{self, Cluster, InfraMachine, InfraTemplate, KubeadmConfig};
-use quorate_api::condition::{HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED};
-use quorate_api::control_plane::{ControlPlane, LastRemediation, RemediationRecord};
+use quorate_api::condition::{HEALTH_CHECK_SUCCEEDED, MachineCondition, OWNER_REMEDIATED};
+use quorate_api::control_plane::{ControlPlane, FailedDomain, LastRemediation, RemediationRecord};
 use quorate_api::kubeadm::{Form, KubeadmConfigSpec};
 use quorate_api::meta::Meta;
 use quorate_api::names::{self as api_names, annotation};
@@ -21,11 +21,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::names::{self, Link, Names};
-use crate::world::{Age, At, Books, Config, Life, Machine, Mark, SLOTS, Spec, VERSIONS, World, ZONES};
+use crate::world::{Age, At, Books, Config, Hold, Life, Machine, Mark, SLOTS, Spec, VERSIONS, World, ZONES};
 
 pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 pub const AUTHORITIES: [SecretKind; 4] =
     [SecretKind::Ca, SecretKind::EtcdCa, SecretKind::ProxyCa, SecretKind::ServiceAccount];
+pub const STATIC_POD: &str = "kube-vip";
 pub const TEMPLATES: [&str; 2] = ["small", "large"];
 
 type Cache<K, V> = HashMap<K, V, FixedState>;
@@ -81,7 +82,11 @@ impl Renderer {
             let (configs, infra) = (&mut self.configs, &mut self.infra);
             objects.configs.extend(slot.config.map(|it| cached(configs, (name.clone(), it), |_| config(name, it))));
             let part = slot.infra.map(|it| cached(infra, (name.clone(), it), |_| infra_machine(name, it)));
-            objects.infra_machines.extend(part);
+            objects.infra_machines.extend(part.map(|mut part| {
+                let asked = |it: Machine| if it.hangs { NOW - SignedDuration::from_secs(90) } else { NOW };
+                part.metadata.deletion_timestamp = slot.machine.filter(|it| it.released).map(asked);
+                part
+            }));
         }
         for record in records {
             let name = |at: At| names.machines[usize::from(at)].to_string();
@@ -128,6 +133,20 @@ fn control_plane(spec: &Spec) -> ControlPlane {
     if spec.paused {
         annotations[annotation::PAUSED] = json!("");
     }
+    let mut rollout = json!({});
+    if let Some(brakes) = spec.brakes {
+        // It is a Friday morning.
+        let day = if brakes.hold == Some(Hold::Closed) { "Sat" } else { "Fri" };
+        rollout = json!({
+            "paused": brakes.hold == Some(Hold::Paused),
+            "windows": [{"days": [day], "start": "00:00", "end": "24:00", "timeZone": "UTC"}],
+            "soakSeconds": 60, "progressDeadlineSeconds": 600, "requiredStaticPods": [STATIC_POD], "rebalance": true,
+            "before": {"certificatesExpiryDays": 7},
+        });
+        annotations[annotation::HURRY] = json!(NOW + SignedDuration::from_hours(if brakes.hurried { 1 } else { -1 }));
+    }
+    rollout["strategy"] = json!({"rollingUpdate": {"maxSurge": spec.surge}});
+    rollout["validation"] = json!(spec.validation.then(|| json!({})));
     let template = TEMPLATES[usize::from(spec.template)];
     parse(json!({
         "metadata": {
@@ -141,10 +160,7 @@ fn control_plane(spec: &Spec) -> ControlPlane {
             "machineTemplate": {"spec": {
                 "infrastructureRef": {"apiGroup": "infra.example", "kind": "HostTemplate", "name": template},
             }},
-            "rollout": {
-                "strategy": {"rollingUpdate": {"maxSurge": spec.surge}},
-                "validation": spec.validation.then(|| json!({})),
-            },
+            "rollout": rollout,
             "remediation": {"maxRetry": spec.max_retry},
         },
     }))
@@ -163,6 +179,8 @@ fn frame(books: &Books, all_watched: bool, seed: &str) -> Objects {
             "observedGeneration": 1,
         }));
     }
+    let failed = |zone| FailedDomain { name: ZONES[usize::from(zone)].to_owned(), time: NOW, generation: 1 };
+    control_plane.status.failed_domains.extend(status.failed_zone.map(failed));
     let authorities = AUTHORITIES.into_iter().enumerate().filter(|(bit, _)| books.authorities >> bit & 1 == 1);
     let kinds = authorities.map(|(_, kind)| kind).chain(books.kubeconfig.then_some(SecretKind::Kubeconfig));
     let secret = |kind: SecretKind| {
@@ -195,9 +213,10 @@ fn template() -> InfraTemplate {
 }
 
 fn cluster(books: &Books) -> Cluster {
+    let zones = ZONES[..ZONES.len() - usize::from(books.lacks_zone)].iter();
     let status = json!({
         "initialization": {"infrastructureProvisioned": true, "controlPlaneInitialized": books.status.initialized},
-        "failureDomains": ZONES.map(|name| json!({"name": name, "controlPlane": true})),
+        "failureDomains": zones.map(|name| json!({"name": name, "controlPlane": true})).collect::<Vec<_>>(),
     });
     let (group, kind) = (api_names::CONTROL_PLANE_GROUP, api_names::CONTROL_PLANE_KIND);
     parse(json!({
@@ -252,10 +271,13 @@ fn machine(name: &str, at: At, own: Machine) -> Arc<cluster_api::Machine> {
         (own.mark == Mark::Recovered).then(|| is(HEALTH_CHECK_SUCCEEDED, "True")),
         matches!(own.mark, Mark::Unhealthy | Mark::Recovered).then(|| is(OWNER_REMEDIATED, "False")),
     ];
+    let soaked = MachineCondition::health(true).chain([MachineCondition::StaticPodsReady]).filter(|_| own.soaked);
+    let conditions = conditions.into_iter().chain(soaked.map(|kind| since(kind.as_str(), Age::Old)));
     machine.status = parse(json!({
+        "certificatesExpiryDate": own.expires.then_some(NOW),
         "nodeRef": own.has_node_ref.then(|| json!({"name": names::node(at)})),
         "addresses": Vec::from_iter(time(own.reported, at).map(|_| json!({"address": names::address(at)}))),
-        "conditions": conditions.into_iter().flatten().collect::<Vec<_>>(),
+        "conditions": conditions.flatten().collect::<Vec<_>>(),
     }));
     Arc::new(machine)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use quorate_api::condition::Status;
+use quorate_api::condition::{Reason, Status, Verdict};
 use quorate_api::etcd::{Role, Storage};
 use quorate_api::health::{Extras, KubeadmConfigMap};
 use quorate_api::validation::{Failure, Group, Inventory, Scope};
@@ -14,7 +14,7 @@ use quorate_workload_cluster::validation::{SickPod, Sighting, validate};
 use serde_json::json;
 
 use super::names;
-use super::objects::NOW;
+use super::objects::{NOW, STATIC_POD};
 use crate::world::{Answer, At, HostLook, Look, Member, VERSIONS};
 
 const NO_ANSWER: &str = "no answer";
@@ -34,6 +34,12 @@ pub fn of(look: &Look) -> Observation {
         let name = names::node(at);
         if let Some(probe) = probe(look, at, *host) {
             seen.probes.insert(name.clone(), probe);
+            let pod = if host.pod_down {
+                Verdict::no(Reason::Failed, "it is not ready")
+            } else {
+                Verdict::yes(Reason::Running)
+            };
+            seen.extras.pods.insert([STATIC_POD, "-", &name].concat(), pod);
             for (component, is_ready) in
                 COMPONENTS.into_iter().zip([host.api_server_ready, true, true, host.etcd_ready])
             {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::names::{Names, slot_of_member, slot_of_node};
 use super::objects::AUTHORITIES;
 use super::{Decision, NewName, Verdict};
-use crate::world::{At, Record, Request, Streak, VERSIONS, World, ZONES, small};
+use crate::world::{At, Grain, Record, Request, Streak, VERSIONS, World, ZONES, small};
 
 /// Rule 4: each of these is a contract with another controller.
 const SHARED_ANNOTATIONS: [&str; 3] =
@@ -71,6 +71,11 @@ impl Reader<'_> {
             Write::ReleaseHookIfUnchanged(target) => Request::Release { at: self.target(target), if_unchanged: true },
             Write::RecordRemediations(_, records) => {
                 Request::Record(records.iter().map(|it| self.record(it)).collect())
+            }
+            // It is not vital, and would double the states.
+            Write::RecordFailedDomains(..) if self.world.grain == Grain::Coarse => return None,
+            Write::RecordFailedDomains(_, domains) => {
+                Request::RecordZone(position(&ZONES, domains.last().map(|latest| latest.name.as_str())))
             }
             Write::RemoveCondition(target, _) => Request::ClearMark(self.target(target)),
             Write::RecordExpiry(target, _) => Request::RecordExpiry(self.target(target)),
@@ -141,6 +146,8 @@ impl Reader<'_> {
             | Wait::MachineNotHealthy { machine, .. }
             | Wait::MachineNotReady { machine, .. }
             | Wait::MachineLeaving { machine, .. }
+            | Wait::DeletionHangs { machine, .. }
+            | Wait::StaticPodNotReady { machine, .. }
             | Wait::LastMachine { machine }
             | Wait::JoinMayBeRunning { machine, .. }
             | Wait::MemberOwnerUnclear { machine, .. }

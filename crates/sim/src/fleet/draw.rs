@@ -27,6 +27,7 @@ enum Theme {
     Deletion,
     Turnover,
     ClusterPause,
+    Window,
     Relabelling,
     Bump,
     Revert,
@@ -34,7 +35,7 @@ enum Theme {
 }
 
 /// Themes that bear on one another. A history draws from two of these, since a bug needs its causes close together.
-const STORMS: [&[Theme]; 16] = {
+const STORMS: [&[Theme]; 17] = {
     #[allow(clippy::enum_glob_use, reason = "a list of variants")]
     use Theme::*;
     [
@@ -48,6 +49,7 @@ const STORMS: [&[Theme]; 16] = {
         &[Sickness, Blip, Recovery],
         &[Crash, Blip],
         &[BadImage, Shortage, Recovery],
+        &[Window, Commit],
         &[LostStatus],
         &[NewPath],
         &[Revert],
@@ -152,6 +154,7 @@ fn event(rng: &mut Rng, theme: Theme, clusters: usize) -> Event {
         Theme::Turnover if one_in(rng, 3) => Event::Leave(site),
         Theme::Turnover => Event::Arrive(rng.usize(..MAX_CLUSTERS.min(clusters + 1)), shape(rng)),
         Theme::ClusterPause => incident(Incident::TogglePause),
+        Theme::Window => incident(Incident::ToggleWindow),
         Theme::Relabelling => incident(Incident::ToggleSelection),
         Theme::Bump => incident(Incident::Bump),
         Theme::Revert => incident(Incident::Revert(group)),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use quorate_api::cluster_api::WorkerGroupStatus;
 use quorate_api::control_plane::QuorateControlPlaneStatus;
 use quorate_api::upgrade::QuorateUpgradeStatus;
+use serde_json::{from_value, json};
 
 use super::controller::{Fault, Watch};
 use super::setup::{Release, Shape, flag, list};
@@ -63,6 +64,7 @@ pub enum Incident {
     BreakImage(usize),
     LoseWorker(usize),
     TogglePause,
+    ToggleWindow,
     ToggleSelection,
     /// Someone else takes the cluster to the next minor.
     Bump,
@@ -176,8 +178,11 @@ impl World {
         let site = self.sites[index].as_mut()?;
         let count = site.groups.len();
         site.revision += 1;
-        site.dossier.was_changed_unseen |=
-            caches_lag && matches!(incident, Incident::ToggleSelection | Incident::Bump | Incident::Revert(_));
+        site.dossier.was_changed_unseen |= caches_lag
+            && matches!(
+                incident,
+                Incident::ToggleWindow | Incident::ToggleSelection | Incident::Bump | Incident::Revert(_)
+            );
         let said = match incident {
             Incident::Sicken { spot, flaps } => {
                 let (ailment, name) = site.ailment(spot)?;
@@ -214,6 +219,13 @@ impl World {
             Incident::TogglePause => {
                 site.edit_cluster().spec.paused ^= true;
                 format!("the user sets spec.paused to {}", site.is_paused())
+            }
+            Incident::ToggleWindow => {
+                let day = (time(now) + jiff::SignedDuration::from_hours(72)).strftime("%a").to_string();
+                let later = json!([{"days": [day], "start": "00:00", "end": "01:00", "timeZone": "UTC"}]);
+                let windows = if site.is_outside_window() { Vec::new() } else { from_value(later).unwrap() };
+                site.edit_control_plane().spec.rollout.windows = windows;
+                format!("the window {}", if site.is_outside_window() { "closes" } else { "opens" })
             }
             Incident::ToggleSelection => {
                 let labels = &mut site.edit_cluster().metadata.labels;

@@ -259,6 +259,10 @@ impl Site {
         self.cluster.metadata.labels.contains_key("canary")
     }
 
+    pub fn is_outside_window(&self) -> bool {
+        !self.control_plane.spec.rollout.windows.is_empty()
+    }
+
     pub fn is_paused(&self) -> bool {
         self.cluster.spec.paused
     }

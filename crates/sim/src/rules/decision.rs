@@ -1,10 +1,8 @@
 //! Checks on a decision, against the world as it was when the look and the objects were both current.
 
-use quorate_reconciler::WaitReason;
-
-use super::{Judgement, require};
+use super::{Judgement, brakes, require};
 use crate::brain::{Decision, Verdict};
-use crate::world::{At, Host, Life, Phase, Request, Slot, Streak, World};
+use crate::world::{At, Host, Life, Phase, Request, Slot, World};
 
 /// `world` has the slot that the decision opens.
 pub fn judge(world: &World, decision: &Decision) -> Judgement {
@@ -14,10 +12,8 @@ pub fn judge(world: &World, decision: &Decision) -> Judgement {
         let creates = requests.iter().any(|request| matches!(request, Request::CreateMachine { .. }));
         return require(!creates, 7, "a Machine is made for a control plane that is being deleted");
     }
-    if let Verdict::Wait { reason: WaitReason::WaitingForValidation | WaitReason::ValidationTimedOut, .. } =
-        decision.verdict
-    {
-        return require(spec.validation && is_between_replacements(world), 8, "a brake holds more than a start");
+    if let Verdict::Wait { reason, .. } = decision.verdict {
+        brakes::of_wait(world, reason)?;
     }
     let disruptive = requests.iter().filter(|request| {
         matches!(request, Request::CreateMachine { .. } | Request::DeleteMachine(_) | Request::RemoveMember { .. })
@@ -42,26 +38,20 @@ fn staying(world: &World) -> impl Iterator<Item = (At, &Slot)> + Clone {
     world.places().filter(|(_, slot)| slot.stays())
 }
 
-fn is_between_replacements(world: &World) -> bool {
-    world.machines().count() == usize::from(world.books.spec.replicas)
-        && world.slots.iter().all(|slot| !slot.leaves())
-        && world.slots.iter().any(|slot| world.is_outdated(slot))
-}
-
-fn has_passed_validation(world: &World) -> Judgement {
-    let is_needed = world.books.spec.validation && is_between_replacements(world);
-    let has_passed = world.streak == Streak::Enough && !world.workload.sick_addon;
-    require(!is_needed || has_passed, 8, "a replacement starts before validation has passed")
-}
-
 fn creation(world: &World, version: u8, zone: u8, earlier: &[Request]) -> Judgement {
     let spec = &world.books.spec;
     require(version == spec.version, 6, "a Machine is born outdated")?;
     require(world.has_all_secrets(), 9, "a Machine is made without its authorities")?;
     let current = staying(world).filter(|(_, slot)| !world.is_outdated(slot)).filter_map(|(_, slot)| slot.machine);
-    require(current.clone().count() < spec.replicas.into(), 6, "a Machine is made that nobody needs")?;
+    let crowded = world.slots.iter().filter(|slot| world.is_crowded(slot)).count();
+    require(
+        current.clone().count().saturating_sub(crowded) < spec.replicas.into(),
+        6,
+        "a Machine is made that nobody needs",
+    )?;
     let count_in = |zone| current.clone().filter(|machine| machine.zone == zone).count();
-    require((0..3).all(|other| count_in(other) >= count_in(zone)), 7, "a Machine goes to a fuller zone")?;
+    require(world.usable_zones().any(|usable| usable == zone), 7, "a Machine goes to a zone that is to be avoided")?;
+    require(world.usable_zones().all(|other| count_in(other) >= count_in(zone)), 7, "a Machine goes to a fuller zone")?;
     if world.machines().next().is_none() {
         return Ok(());
     }
@@ -75,11 +65,11 @@ fn creation(world: &World, version: u8, zone: u8, earlier: &[Request]) -> Judgem
     require(!staying(world).any(is_joining), 2, "a Machine is made while another is joining")?;
 
     let is_owed = !world.books.status.records.is_empty() || world.slots.iter().any(Slot::is_marked);
-    if is_owed && world.machines().count() < spec.replicas.into() {
+    if is_owed && world.counted().count() < spec.replicas.into() {
         return require(world.has_quorum(), 3, "a repair starts without quorum");
     }
     require(staying(world).all(|(_, slot)| slot.is_healthy()), 3, "a Machine is made beside an unhealthy one")?;
-    has_passed_validation(world)
+    brakes::of_step(world, None)
 }
 
 fn deletion(world: &World, at: At) -> Judgement {
@@ -89,14 +79,18 @@ fn deletion(world: &World, at: At) -> Judgement {
         return Ok(());
     }
     let is_surplus = staying(world).count() > world.books.spec.replicas.into();
-    require(world.is_outdated(slot) || is_surplus, 6, "a Machine is deleted for no difference")?;
+    require(
+        world.is_outdated(slot) || is_surplus || world.is_crowded(slot),
+        6,
+        "a Machine is deleted for no difference",
+    )?;
     let others_are_healthy = staying(world).all(|(other, slot)| other == at || slot.is_healthy());
     require(others_are_healthy, 3, "a Machine is deleted beside an unhealthy one")?;
     if !slot.host.votes() {
         return Ok(());
     }
-    require(world.slots.iter().all(|slot| !slot.leaves()), 2, "a voter's Machine is deleted while another leaves")?;
-    has_passed_validation(world)
+    require(world.counted().all(Slot::stays), 2, "a voter's Machine is deleted while another leaves")?;
+    brakes::of_step(world, Some(at))
 }
 
 fn removal(world: &World, at: At, via: At, previous: Option<&Request>) -> Judgement {

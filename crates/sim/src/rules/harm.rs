@@ -57,7 +57,7 @@ fn keeps_service(before: &World, after: &World, quorum_excused: bool, api_excuse
 
 fn creation(before: &World, after: &World, at: At, flight: &Flight) -> Judgement {
     let config = after.slot(at).config;
-    let is_too_many = after.machines().count() > flight.most_machines.max(after.most_machines()).into();
+    let is_too_many = after.counted().count() > flight.most_machines.max(after.most_machines()).into();
     if flight.is_late && (before.books.spec.life == Life::Gone || (is_too_many && config.is_none())) {
         return Err(Finding::Beyond(Beyond::LateCreate));
     }

@@ -1,5 +1,6 @@
 //! The nine rules, as checks on the truth of a world. They share no arithmetic with the reconciler.
 
+mod brakes;
 pub mod decision;
 pub mod harm;
 pub mod rest;

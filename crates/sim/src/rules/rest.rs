@@ -2,7 +2,7 @@
 
 use quorate_reconciler::WaitReason;
 
-use super::{Judgement, require};
+use super::{Judgement, brakes, require};
 use crate::brain::Verdict;
 use crate::world::{Ailment, At, Host, Life, Member, Phase, Slot, World};
 
@@ -12,7 +12,10 @@ pub fn judge(world: &World, verdict: Verdict) -> Judgement {
         Verdict::Settled => is_at_spec(world),
         Verdict::Wait { cause, about, .. } => {
             require(is_so(world, cause, about), 7, "the wait's cause is not so")?;
-            require(world.books.spec.paused || world.books.spec.life == Life::Live, 7, "a deletion does not end")?;
+            if world.books.spec.life != Life::Live {
+                let is_excused = world.books.spec.paused || world.hosts().any(|host| host.stuck);
+                return require(is_excused, 7, "a deletion does not end");
+            }
             require(!could_let_go(world), 7, "a deleted Machine is held for nothing")?;
             require(!could_repair(world, cause), 8, "a repair is withheld")
         }
@@ -22,6 +25,8 @@ pub fn judge(world: &World, verdict: Verdict) -> Judgement {
 fn is_at_spec(world: &World) -> Judgement {
     let spec = &world.books.spec;
     require(world.machines().count() == usize::from(spec.replicas), 7, "it settles with another count than replicas")?;
+    require(!world.slots.iter().any(|slot| world.is_crowded(slot)), 7, "it settles with an uneven spread")?;
+    require(!world.slots.iter().any(|slot| slot.stays() && slot.host.pod_down), 7, "it settles without a static pod")?;
     require(world.workload.config_version == Some(spec.version), 7, "it settles with an old kubeadm-config")?;
     world.slots.iter().try_for_each(|slot| {
         if slot.machine.is_some() {
@@ -44,6 +49,7 @@ fn is_so(world: &World, cause: WaitReason, about: Option<At>) -> bool {
     let has_weak_voter = world.hosts().any(|host| host.votes() && !host.can_vouch());
     match cause {
         WaitReason::Paused => books.spec.paused,
+        WaitReason::MachineLeaving => books.spec.life != Life::Live,
         WaitReason::SpecNotValid => {
             let served = world.machines().map(|it| it.version).chain(books.status.highest_served);
             served.max() > Some(books.spec.version) || world.machines().any(|it| books.spec.version > it.version + 1)
@@ -72,9 +78,28 @@ fn is_so(world: &World, cause: WaitReason, about: Option<At>) -> bool {
             let is_silent = |host: &Host| host.has_node && (!host.runs() || host.has(Ailment::KubeletDown));
             workload.sick_addon || world.hosts().any(is_silent)
         }
+        WaitReason::RolloutPaused | WaitReason::OutsideWindow => brakes::of_wait(world, cause).is_ok(),
+        WaitReason::StaticPodNotReady => subject.is_some_and(|slot| slot.host.pod_down),
+        WaitReason::DeletionHangs => subject.is_some_and(|slot| slot.host.stuck && !is_in_the_way(world, slot)),
         // Every other wait ends by itself.
         _ => false,
     }
+}
+
+/// A hanging deletion holds up Machines that are owed or outdated, although it could be written off.
+fn is_in_the_way(world: &World, stuck: &Slot) -> bool {
+    let staying = world.slots.iter().filter(|slot| slot.stays());
+    let replicas = usize::from(world.books.spec.replicas);
+    let has_work = staying.clone().count() < replicas || staying.clone().any(|slot| world.is_outdated(slot));
+    let are_all_known =
+        world.slots.iter().all(|slot| slot.host.member == Member::None || slot.stays() && is_sound(slot));
+    let hanging = world.slots.iter().filter(|slot| slot.leaves()).count();
+    stuck.host.member == Member::None
+        && has_work
+        && are_all_known
+        && staying.count() > 0
+        && hanging <= replicas
+        && world.books.status.initialized
 }
 
 /// Its provider never reported the host, so nothing ties the Machine to its Node.
@@ -94,13 +119,15 @@ fn could_let_go(world: &World) -> bool {
         && world.is_reachable()
         && world.workload.alarm.is_none();
     let is_unborn = !world.workload.in_use && world.slots.len() == 1 && world.slot(0).host.phase == Phase::Unborn;
-    !world.books.spec.paused && world.slots.iter().any(Slot::leaves) && (voters_are_sound || is_unborn)
+    let is_held = |slot: &Slot| slot.machine.is_some_and(|machine| machine.is_deleting() && !machine.released);
+    let is_blocked = world.slots.iter().filter(|slot| slot.host.stuck).count() > world.books.spec.replicas.into();
+    !world.books.spec.paused && !is_blocked && world.slots.iter().any(is_held) && (voters_are_sound || is_unborn)
 }
 
 /// One Machine is marked, two or more others are healthy, and nothing else is wrong.
 fn could_repair(world: &World, cause: WaitReason) -> bool {
-    let (marked, mut others) =
-        (world.slots.iter().filter(|it| it.is_marked()), world.slots.iter().filter(|it| !it.is_marked()));
+    let slots = world.slots.iter().filter(|slot| !slot.may_be_written_off() || slot.host.member != Member::None);
+    let (marked, mut others) = (slots.clone().filter(|it| it.is_marked()), slots.filter(|it| !it.is_marked()));
     let stands_in_the_way = matches!(
         cause,
         WaitReason::Paused

@@ -27,6 +27,14 @@ pub enum Course {
     Mark(At),
     Unmark(At),
     Resume,
+    /// A minute after its provider was asked for its host.
+    Hang(At),
+    /// A host that was stuck, or its static pod.
+    Mend(At),
+    Soak,
+    /// The rollout is resumed, or its window opens.
+    Lift,
+    AddZone,
     /// Validation's interval.
     Interval,
     TenMinutes,
@@ -46,6 +54,9 @@ impl World {
             if slot.host.phase == Phase::Joining && slot.host.runs() {
                 self.courses_of_kubeadm(at, &slot.host, &mut offer);
             }
+            if slot.host.stuck || slot.host.pod_down {
+                offer(Course::Mend(at), false);
+            }
             if slot.host.ailments != 0 {
                 offer(Course::Heal(at), false);
                 if !slot.host.noticed {
@@ -53,6 +64,7 @@ impl World {
                 }
             }
         }
+        self.brake_courses(&mut offer);
         let workload = &self.workload;
         let others = [
             (!self.books.cluster_has_status, Course::SyncCluster, true),
@@ -71,11 +83,15 @@ impl World {
         if self.machines().any(is_fresh) || self.late.is_some() || self.hosts().any(|it| it.phase == Phase::Joining) {
             return Some(Course::TenMinutes);
         }
-        (!self.books.status.records.is_empty()).then_some(Course::Hour)
+        let (status, is_hurried) = (&self.books.status, self.books.spec.brakes.is_some_and(|it| it.hurried));
+        (!status.records.is_empty() || status.failed_zone.is_some() || is_hurried).then_some(Course::Hour)
     }
 
     fn courses_of_machine(&self, at: At, slot: &Slot, machine: &Machine, offer: &mut impl FnMut(Course, bool)) {
         let host = &slot.host;
+        if machine.released && host.stuck {
+            return (!machine.hangs).then_some(Course::Hang(at)).into_iter().for_each(|hang| offer(hang, true));
+        }
         if machine.released {
             // Cluster API asks for the host's deletion at once: one that runs may still join, but none boots.
             return offer(if host.phase == Phase::Off { Course::Vanish(at) } else { Course::PowerOff(at) }, true);
@@ -191,7 +207,16 @@ impl World {
             Course::Resume => self.books.spec.paused = false,
             Course::Interval => self.streak = Streak::Enough,
             Course::TenMinutes => self.grow_old(),
-            Course::Hour => self.books.status.records.clear(),
+            Course::Hour => {
+                self.books.status.records.clear();
+                self.books.status.failed_zone = None;
+                self.books.spec.brakes.iter_mut().for_each(|brakes| brakes.hurried = false);
+            }
+            Course::Hang(at) => self.machine(at).hangs = true,
+            Course::Mend(at) => (self.host(at).stuck, self.host(at).pod_down) = (false, false),
+            Course::Soak => self.soak(),
+            Course::Lift => self.brakes().hold = None,
+            Course::AddZone => self.books.lacks_zone = false,
         }
     }
 

@@ -4,8 +4,8 @@ use quorate_api::etcd::Alarm;
 use quorate_api::kubeadm::Form;
 
 use super::{
-    Age, Ailment, At, Config, Grain, Life, Machine, Mark, Member, Pass, Phase, SLOTS, Slot, Status, Streak, VERSIONS,
-    World,
+    Age, Ailment, At, Config, Grain, Hold, Life, Machine, Mark, Member, Pass, Phase, SLOTS, Slot, Status, Streak,
+    VERSIONS, World,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,9 @@ pub enum Fault {
     Restore(Restore),
     NewDefault,
     BareConfig(At),
+    StuckDeletion(At),
+    PodFails(At),
+    Expires(At),
 }
 
 /// How a backup differs from what it replaces. None has any status.
@@ -46,6 +49,9 @@ pub enum Edit {
     DeleteMachine(At),
     Remediate(At),
     DeleteControlPlane,
+    Hold(Hold),
+    Hurry,
+    DropZone,
 }
 
 impl World {
@@ -58,6 +64,7 @@ impl World {
         for (at, slot) in self.places() {
             self.faults_of_slot(at, slot, &mut offer);
         }
+        self.brake_faults(&mut offer);
         for zone in 0..3 {
             if self.hosts().filter(|host| host.runs() && host.zone == zone).count() > 1 {
                 offer(Fault::Zone(zone));
@@ -100,6 +107,7 @@ impl World {
         let others = [
             (host.phase == Phase::Joining, Fault::JoinFails(at)),
             (is_fine && host.acknowledges() && !host.leads && self.has_quorum(), Fault::Election(at)),
+            (is_fine && slot.leaves() && host.exists() && !host.stuck, Fault::StuckDeletion(at)),
             (is_fine && slot.machine.is_some() && self.workload.in_use, Fault::Restore(Restore::Without(at))),
             (is_fine && slot.config.is_some_and(|it| it.form == Form::Join && !it.is_bare), Fault::BareConfig(at)),
         ];
@@ -123,6 +131,12 @@ impl World {
             Fault::SickWorker => self.workload.sick_worker = true,
             Fault::StatusLost => self.lose_status(),
             Fault::Restore(restore) => self.restore(restore),
+            Fault::StuckDeletion(at) => self.host(at).stuck = true,
+            Fault::PodFails(at) => {
+                self.host(at).pod_down = true;
+                self.restart_soak(at);
+            }
+            Fault::Expires(at) => self.machine(at).expires = true,
             Fault::NewDefault => self.books.new_default = true,
             Fault::BareConfig(at) => self.slot_mut(at).config.iter_mut().for_each(|config| config.is_bare = true),
         }
@@ -133,6 +147,7 @@ impl World {
     }
 
     fn afflict(&mut self, at: At, ailment: Ailment) {
+        self.restart_soak(at);
         let host = self.host(at);
         host.ailments |= ailment as u8;
         // Nothing but its pod speaks for an API server, so its failure is dated from its kubelet's report.
@@ -165,6 +180,7 @@ impl World {
             if let Some(machine) = &mut slot.machine {
                 let mark = if machine.mark == Mark::Annotated { Mark::Annotated } else { Mark::None };
                 let reported = Age::Never;
+                machine.soaked = false;
                 // The condition comes back with a new time, and no later than the drain's.
                 machine.data = if machine.data == Age::Never { Age::Never } else { Age::Fresh };
                 *machine = Machine { watched: false, reported, has_node_ref: false, mark, drained: false, ..*machine };
@@ -180,7 +196,7 @@ impl World {
             Restore::Old => {
                 machines.last().into_iter().for_each(|at| self.forget_machine(*at));
                 for machine in self.slots.iter_mut().filter_map(|slot| slot.machine.as_mut()) {
-                    (machine.deleted, machine.released) = (Age::Never, false);
+                    (machine.deleted, machine.released, machine.hangs) = (Age::Never, false, false);
                 }
                 self.add_ghost();
             }
@@ -221,6 +237,7 @@ impl World {
             (true, Edit::DeleteControlPlane),
         ];
         of_spec.into_iter().filter(|(is_open, _)| *is_open).for_each(|(_, edit)| offer(edit));
+        self.brake_edits(&mut offer);
         sizes.iter().filter(|size| **size != spec.replicas).for_each(|size| offer(Edit::Scale(*size)));
         for (at, slot) in self.places().filter(|(_, slot)| slot.stays()) {
             offer(Edit::DeleteMachine(at));
@@ -231,7 +248,7 @@ impl World {
     }
 
     pub fn edit(&mut self, edit: Edit) {
-        let spec = &mut self.books.spec;
+        let (before, spec) = (self.books.spec, &mut self.books.spec);
         match edit {
             Edit::Upgrade => spec.version += 1,
             Edit::Undo => spec.version -= 1,
@@ -243,6 +260,11 @@ impl World {
             Edit::DeleteControlPlane => spec.life = Life::Deleting,
             Edit::DeleteMachine(at) => self.machine(at).deleted = Age::Fresh,
             Edit::Remediate(at) => self.machine(at).mark = Mark::Annotated,
+            Edit::Hold(hold) => self.brakes().hold = Some(hold),
+            Edit::Hurry => self.brakes().hurried = true,
+            Edit::DropZone => self.books.lacks_zone = true,
         }
+        let is_of_spec = !matches!(edit, Edit::Pause | Edit::Hurry | Edit::Hold(Hold::Closed));
+        self.books.status.failed_zone.take_if(|_| is_of_spec && before != self.books.spec);
     }
 }

@@ -21,6 +21,7 @@ pub struct HostLook {
     pub labelled: bool,
     pub api_server_ready: bool,
     pub etcd_ready: bool,
+    pub pod_down: bool,
     pub answer: Answer,
     /// As the members with quorum list it.
     pub listed: Member,
@@ -78,6 +79,7 @@ impl Host {
             labelled: self.phase == Phase::Joined,
             api_server_ready: etcd_ready && self.votes() && !self.has(Ailment::ApiServerDown),
             etcd_ready,
+            pod_down: self.pod_down,
             answer: self.answer(),
             ..unseen
         }

@@ -2,6 +2,7 @@
 //!
 //! Names and clocks are left out, so that two worlds that differ only in those are one state.
 
+mod brakes;
 mod course;
 mod disturbance;
 mod look;
@@ -16,6 +17,7 @@ use arrayvec::ArrayVec;
 use quorate_api::etcd::Alarm;
 use quorate_api::kubeadm::Form;
 
+pub use self::brakes::{Brakes, Hold};
 pub use self::course::Course;
 pub use self::disturbance::{Edit, Fault, Restore};
 pub use self::look::{Answer, HostLook, Look};
@@ -62,6 +64,8 @@ pub struct Books {
     pub kubeconfig: bool,
     /// The bootstrap provider has been upgraded, and fills in one more field.
     pub new_default: bool,
+    /// The Cluster does not list the last of [`ZONES`].
+    pub lacks_zone: bool,
 }
 
 pub const ALL_AUTHORITIES: u8 = 0b1111;
@@ -75,6 +79,7 @@ pub struct Spec {
     pub template: u8,
     pub paused: bool,
     pub validation: bool,
+    pub brakes: Option<Brakes>,
     pub max_retry: Option<u8>,
     pub life: Life,
 }
@@ -95,6 +100,8 @@ pub struct Status {
     pub initialized: bool,
     pub highest_served: Option<u8>,
     pub records: Vec<Record>,
+    /// The latest of the last hour, unless the spec has been edited since.
+    pub failed_zone: Option<u8>,
 }
 
 /// A remediation of the last hour.
@@ -147,6 +154,11 @@ pub struct Machine {
     pub deleted: Age,
     pub drained: bool,
     pub released: bool,
+    /// Its provider was asked for its host over a minute ago.
+    pub hangs: bool,
+    /// Its conditions have been True for the soak time.
+    pub soaked: bool,
+    pub expires: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -191,6 +203,10 @@ pub struct Host {
     pub noticed: bool,
     /// Something failed after the last probe on which its release rested.
     pub exposed: bool,
+    /// Its required static pod is not Ready.
+    pub pod_down: bool,
+    /// Its provider cannot switch it off.
+    pub stuck: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

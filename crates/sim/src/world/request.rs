@@ -34,6 +34,7 @@ pub enum Request {
         if_unchanged: bool,
     },
     Record(Vec<Record>),
+    RecordZone(u8),
     /// `passed` is how many names the seed moves on.
     Publish {
         initialized: bool,
@@ -93,6 +94,11 @@ impl Request {
         !matches!(self, Request::Confirm { .. } | Request::ConfirmGone { .. })
     }
 
+    /// Whether the step goes on if it fails.
+    pub fn may_fail(&self) -> bool {
+        matches!(self, Request::MoveLeader { .. } | Request::RecordZone(_))
+    }
+
     /// Whether the resource version that it carries has been overtaken between two worlds with the same slots.
     fn is_overtaken(&self, before: &World, after: &World) -> bool {
         let machine = |at| before.slot(at).machine != after.slot(at).machine;
@@ -102,7 +108,7 @@ impl Request {
             // Cluster API makes a new Machine the owner of its parts.
             Request::DeleteInfra(at) => before.slot(at).infra != after.slot(at).infra || machine(at),
             Request::DeleteConfig(at) => before.slot(at).config != after.slot(at).config || machine(at),
-            Request::Record(_) | Request::Publish { .. } | Request::DropFinalizer => {
+            Request::Record(_) | Request::RecordZone(_) | Request::Publish { .. } | Request::DropFinalizer => {
                 before.books.spec != after.books.spec || before.books.status.written != after.books.status.written || {
                     let (old, new) = (&before.books.status, &after.books.status);
                     (old.initialized, old.highest_served) != (new.initialized, new.highest_served)
@@ -164,7 +170,9 @@ impl World {
             Request::DeleteMachine(at) | Request::Adopt(at) | Request::ClearMark(at) | Request::Release { at, .. } => {
                 self.slot(at).machine.is_some()
             }
-            Request::Record(_) | Request::Publish { .. } | Request::DropFinalizer => self.books.spec.life != Life::Gone,
+            Request::Record(_) | Request::RecordZone(_) | Request::Publish { .. } | Request::DropFinalizer => {
+                self.books.spec.life != Life::Gone
+            }
             Request::SetConfigVersion(_) => self.api_takes_writes(),
             Request::MoveLeader { from, to } => {
                 answers(from) && self.slot(from).host.leads && self.slot(to).host.acknowledges()
@@ -210,6 +218,7 @@ impl World {
                 self.host(at).came_late &= self.machine(at).reported == Age::Never;
             }
             Request::Record(ref records) => self.books.status.records.clone_from(records),
+            Request::RecordZone(zone) => self.books.status.failed_zone = Some(zone),
             Request::Publish { initialized, highest_served, passed } => {
                 let status = &mut self.books.status;
                 (status.written, status.initialized, status.highest_served) = (true, initialized, highest_served);

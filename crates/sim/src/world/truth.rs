@@ -123,7 +123,9 @@ impl World {
     pub fn is_outdated(&self, slot: &Slot) -> bool {
         let spec = &self.books.spec;
         slot.machine.is_some_and(|machine| {
-            machine.version != spec.version || slot.infra.is_some_and(|template| template != spec.template)
+            machine.version != spec.version
+                || machine.expires
+                || slot.infra.is_some_and(|template| template != spec.template)
         })
     }
 

@@ -39,7 +39,7 @@ pub(super) fn membership(expected: &Expected, seen: &Seen) -> Etcd {
 }
 
 /// Any member's word is enough: under CORRUPT none can show that it has quorum.
-fn alarm(seen: &Seen) -> Option<Alarm> {
+pub(super) fn alarm(seen: &Seen) -> Option<Alarm> {
     seen.probes.values().filter_map(|probe| probe.report()?.alarm).min()
 }
 

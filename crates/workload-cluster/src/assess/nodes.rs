@@ -30,12 +30,20 @@ pub(super) fn pod_health(machine: &Machine, kind: MachineCondition, seen: &Seen)
         _ => "etcd",
     };
     let name = format!("{component}-{node_name}");
-    match seen.pods.get(&name) {
-        Some(Pod::Ready) => Verdict::yes(Reason::Running),
-        Some(Pod::Starting(state)) => Verdict::no(Reason::Provisioning, format!("pod {name} {state}")),
-        Some(Pod::Failed(state)) => Verdict::no(Reason::Failed, format!("pod {name} {state}")),
-        Some(Pod::Unknown) => Verdict::unknown(Reason::InspectionFailed, format!("the state of pod {name} is unknown")),
-        None => Verdict::no(Reason::DoesNotExist, format!("pod {name} does not exist")),
+    Pod::verdict(seen.pods.get(&name), &name)
+}
+
+impl Pod {
+    pub(crate) fn verdict(pod: Option<&Pod>, name: &str) -> Verdict {
+        match pod {
+            Some(Pod::Ready) => Verdict::yes(Reason::Running),
+            Some(Pod::Starting(state)) => Verdict::no(Reason::Provisioning, format!("pod {name} {state}")),
+            Some(Pod::Failed(state)) => Verdict::no(Reason::Failed, format!("pod {name} {state}")),
+            Some(Pod::Unknown) => {
+                Verdict::unknown(Reason::InspectionFailed, format!("the state of pod {name} is unknown"))
+            }
+            None => Verdict::no(Reason::DoesNotExist, format!("pod {name} does not exist")),
+        }
     }
 }
 

@@ -19,17 +19,18 @@ use futures::future::{join_all, try_join_all};
 use kube::config::Kubeconfig;
 use parking_lot::Mutex;
 use quorate_api::addons::{Addon, RoleBinding};
+use quorate_api::condition::Verdict;
 use quorate_api::etcd::{MemberId, Membership};
 use quorate_api::health::{Extras, Lookout};
 use quorate_transport::{Call, CallError, ClientError, Gate, List};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-pub use self::etcd::EtcdError;
+pub use self::etcd::{Care, EtcdError, Snapshot};
 pub use self::survey::Survey;
 pub use self::tls::EtcdCredentials;
 use self::wire::Watched;
-use crate::observation::{Node, Observation, Probe, Seen};
+use crate::observation::{Node, Observation, Pod, Probe, Seen};
 
 type OnChange = Arc<dyn Fn() + Send + Sync>;
 
@@ -120,8 +121,24 @@ impl Connection {
         for &addon in &lookout.addons {
             reads.push(addons::read(&self.client, addon));
         }
-        let (addons, expiries) = tokio::join!(join_all(reads), self.expiries.of(&self.tunnels, &lookout.certificates));
-        Extras { addons: addons.into_iter().collect(), expiries }
+        let mut pods = Vec::new();
+        for name in &lookout.pods {
+            pods.push(self.static_pod(name));
+        }
+        let (addons, expiries, pods) =
+            tokio::join!(join_all(reads), self.expiries.of(&self.tunnels, &lookout.certificates), join_all(pods));
+        Extras { addons: addons.into_iter().collect(), expiries, pods: pods.into_iter().collect() }
+    }
+
+    /// By name, since no label is common to such pods.
+    async fn static_pod(&self, name: &str) -> (String, Verdict) {
+        let pod = match read::<wire::Pod>(&self.client, Call::to("/api/v1/namespaces/kube-system/pods").at(name)).await
+        {
+            Ok(pod) => Some(pod.view()),
+            Err(error) if error.code() == Some(404) => None,
+            Err(_) => Some(Pod::Unknown),
+        };
+        (name.to_owned(), Pod::verdict(pod.as_ref(), name))
     }
 
     async fn list<W: Watched>(&self) -> Result<BTreeMap<String, W::View>, CallError> {
@@ -174,6 +191,11 @@ impl Connection {
     /// Fails unless the member on Node `via` has quorum and no longer lists `member`.
     pub async fn confirm_etcd_member_gone(&self, member: MemberId, via: &str) -> Result<(), EtcdError> {
         self.members()?.confirm_gone(member, via).await
+    }
+
+    /// The maintenance of the member on this Node, which must have answered the last look.
+    pub fn etcd_care(&self, node: &str) -> Result<Care, EtcdError> {
+        self.members()?.care(node)
     }
 
     fn members(&self) -> Result<&etcd::Members, EtcdError> {

@@ -38,6 +38,7 @@ impl World {
             || site.is_paused()
             || is_unwell(site)
             || is_queued
+            || site.is_outside_window()
             || control_plane.former.minor() > control_plane.release.minor()
             || site.trouble_for_replacement(self.now - LATELY).is_some();
         demand(has_cause, CAUSE, || format!("{} does not roll", control_plane.name))
@@ -86,7 +87,12 @@ impl World {
             || failed >= order.max_failed
             || status.clusters.len() >= order.max_concurrent
             || selected().any(is_unknown);
-        let is_held = |site: &Site| site.is_paused() || !site.has_level_control_plane() || site.is_between_versions();
+        let is_held = |site: &Site| {
+            site.is_paused()
+                || site.is_outside_window()
+                || !site.has_level_control_plane()
+                || site.is_between_versions()
+        };
         let canaries_wait = selected().any(|it| is_canary(it) && (!is_done(it) || is_held(it) || all_wait));
         for site in selected() {
             match record(site) {
@@ -117,7 +123,7 @@ impl World {
             || format!("{} is {:?} and waits for {}: {}", record.name, record.phase, record.stage, record.message);
         if record.phase == Phase::SetBack {
             return demand(site.dossier.was_lowered || site.dossier.may_pass_for_namesake, CAUSE, detail);
-        } else if self.order.is_paused || site.is_paused() {
+        } else if self.order.is_paused || site.is_paused() || site.is_outside_window() {
             return Ok(());
         }
         let is_rolling = !site.has_level_control_plane() || site.is_between_versions();

@@ -72,6 +72,7 @@ impl World {
         if site.dossier.was_changed_unseen || site.dossier.may_pass_for_namesake {
             return Ok(());
         }
+        demand(!site.is_outside_window(), "No version is written outside a window", String::new)?;
         let mut canaries = others.filter(|it| order.soak.is_some() && it.is_canary() && !it.dossier.is_newcomer);
         let unproven = canaries.find(|it| !site.is_canary() && !it.dossier.proven.contains(&order.target()));
         demand(unproven.is_none(), "The canaries pass first", || format!("{} has not", unproven.unwrap().name()))?;

@@ -223,6 +223,7 @@ fn health(site: &Site) -> Health {
         machines: hosts.iter().map(verdicts).collect(),
         control_plane: BTreeMap::new(),
         etcd: Etcd::Known(Membership { members: members.collect(), leader: Some(MemberId(1)), alarm: None }),
+        etcd_alarm: None,
         etcd_storage: BTreeMap::new(),
         kubeadm_config: KubeadmConfigMap::Found {
             resource_version: String::new(),

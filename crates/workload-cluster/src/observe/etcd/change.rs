@@ -24,22 +24,33 @@ pub enum EtcdError {
     Call { node: String, cause: String },
 }
 
+pub(super) async fn within<T>(
+    deadline: Duration,
+    node: &str,
+    call: impl Future<Output = Result<T, Error>>,
+) -> Result<T, EtcdError> {
+    let cause = match tokio::time::timeout(deadline, call).await {
+        Ok(Ok(reply)) => return Ok(reply),
+        Ok(Err(error)) => describe(&error),
+        Err(_) => "it took too long".to_owned(),
+    };
+    Err(if cause.ends_with("unhealthy cluster") {
+        EtcdError::TooSoon
+    } else {
+        EtcdError::Call { node: node.to_owned(), cause }
+    })
+}
+
 impl Members {
     async fn call<T, F>(&self, node: &str, call: impl FnOnce(Client) -> F) -> Result<T, EtcdError>
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let client = self.clients.lock().get(node).cloned().ok_or(EtcdError::Changed)?;
-        let cause = match tokio::time::timeout(DEADLINE, call(client)).await {
-            Ok(Ok(reply)) => return Ok(reply),
-            Ok(Err(error)) => describe(&error),
-            Err(_) => "it took too long".to_owned(),
-        };
-        Err(if cause.ends_with("unhealthy cluster") {
-            EtcdError::TooSoon
-        } else {
-            EtcdError::Call { node: node.to_owned(), cause }
-        })
+        within(DEADLINE, node, Box::pin(call(self.client(node)?))).await
+    }
+
+    pub(super) fn client(&self, node: &str) -> Result<Client, EtcdError> {
+        self.clients.lock().get(node).cloned().ok_or(EtcdError::Changed)
     }
 
     pub(in crate::observe) async fn confirm(&self, expected: &Membership, voters: &[String]) -> Result<(), EtcdError> {

@@ -1,5 +1,6 @@
 //! Talks to each etcd member by itself, over a tunnel that is kept from pass to pass.
 
+mod care;
 mod change;
 mod dial;
 mod probe;
@@ -10,6 +11,7 @@ use etcd_client::Client;
 use parking_lot::Mutex;
 use quorate_api::text;
 
+pub use self::care::{Care, Snapshot};
 pub use self::change::EtcdError;
 use super::OnChange;
 use super::tls::EtcdCredentials;

@@ -113,6 +113,7 @@ async fn report(client: &mut Client) -> Result<Report, Error> {
         alarm: [Alarm::Corrupt, Alarm::NoSpace].into_iter().find(raised),
         storage: Storage {
             size: status.db_size().try_into().unwrap_or_default(),
+            in_use: status.raft_used_db_size().try_into().unwrap_or_default(),
             quota: status.db_size_quota().try_into().ok().filter(|quota| *quota > 0),
         },
         standing,
@@ -168,7 +169,7 @@ mod tests {
                 committed_index: 0,
                 applied_index: 0,
                 alarm: None,
-                storage: Storage { size: 0, quota: None },
+                storage: Storage::default(),
                 standing: Standing::Quorate(vec![listed]),
             })
         };

@@ -1,10 +1,14 @@
 //! Where a new Machine goes, and which Machine goes next.
 
+pub(crate) mod failed_domains;
+pub(crate) mod spread;
+
 use std::cmp::Reverse;
 
 use quorate_api::condition::Status;
 use quorate_api::names::annotation;
 
+use crate::brakes::static_pods;
 use crate::preflight;
 use crate::situation::{Replica, Situation};
 
@@ -23,7 +27,7 @@ fn count_in<'r, 'a: 'r>(domain: Option<&str>, replicas: impl Iterator<Item = &'r
 /// The domain with the fewest up-to-date Machines, then the fewest of all. Outdated ones are about to go, so to
 /// count them first would end a rollout with two in one domain.
 pub(crate) fn domain_for_new<'a>(situation: &Situation<'a>) -> Option<&'a str> {
-    domains(situation).into_iter().min_by_key(|&domain| {
+    failed_domains::usable(situation).into_iter().min_by_key(|&domain| {
         let current = situation.staying().filter(|replica| !replica.is_outdated());
         (count_in(Some(domain), current), count_in(Some(domain), situation.staying()), domain)
     })
@@ -38,10 +42,15 @@ pub(crate) fn victim<'s, 'a>(situation: &'s Situation<'a>) -> Option<&'s Replica
         situation.spec().rollout.validation.is_some() && node.is_some_and(|ready| ready.status != Status::True)
     };
     let unhealthy = |replica: &Replica| preflight::blocker(situation, replica).is_some() || fails_validation(replica);
-    let sets: [&dyn Fn(&Replica) -> bool; 5] = [
+    let sets: [&dyn Fn(&Replica) -> bool; 7] = [
         &|replica| replica.is_outdated() && marked(replica),
         &marked,
         &|replica| replica.is_outdated() && unhealthy(replica),
+        // No brake holds this one, so any other that went first would slip through with it.
+        &|replica| replica.is_expiring(),
+        &|replica| {
+            replica.is_outdated() && static_pods::verdict(situation, replica.machine).is_some_and(|it| !it.is_true())
+        },
         &|replica| replica.is_outdated(),
         &|_| true,
     ];

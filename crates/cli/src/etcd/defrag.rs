@@ -1,0 +1,78 @@
+//! One member at a time, with a look at all of them before each.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use quorate_api::etcd::MemberId;
+use quorate_api::text;
+use serde_json::json;
+
+use super::Patient;
+use crate::output::Format;
+use crate::page::{Page, Tone};
+
+/// For a member to catch up on what it missed.
+const RECOVERY: Duration = Duration::from_mins(1);
+const POLL: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// First drop the history of every key. Clients that watch from an old revision must then list again
+    #[arg(long)]
+    compact: bool,
+    /// Go on although the others have no quorum meanwhile, as with one replica
+    #[arg(long)]
+    allow_downtime: bool,
+}
+
+pub(super) async fn run(mut patient: Patient, options: &Options, format: Format) -> Result<()> {
+    let (key, mut done, mut results, mut revision) = (patient.key.clone(), Vec::new(), Vec::new(), None);
+    let stopped = |done: &[MemberId]| match done.len() {
+        0 => format!("{key} is not defragmented"),
+        count => format!("stopped after {}", text::count(count, "member")),
+    };
+    let mut next = next_member(&mut patient, &done, options, Duration::ZERO).await.with_context(|| stopped(&done))?;
+    while let Some((id, node)) = next {
+        let size = |patient: &Patient| patient.sight.health.etcd_storage.get(&node).map(|storage| storage.size);
+        let (before, mut member) = (size(&patient), patient.inspector.etcd_care(&node)?);
+        if options.compact {
+            // Each member frees the space by itself, and answers this once it has.
+            let up_to = if let Some(known) = revision { known } else { *revision.insert(member.catch_up().await?) };
+            member.compact(up_to).await.with_context(|| stopped(&done))?;
+        }
+        member.defragment().await.with_context(|| stopped(&done))?;
+        done.push(id);
+        patient.look_again().await?;
+        let outcome = next_member(&mut patient, &done, options, RECOVERY).await;
+        let after = size(&patient);
+        results.push(json!({"name": node, "id": id.to_string(), "sizeBytesBefore": before, "sizeBytes": after}));
+        if format == Format::Text {
+            let [before, after] = [before, after].map(|size| size.map_or("?".to_owned(), text::bytes));
+            let mut page = Page::new();
+            page.line(Tone::Plain, format!("{node}: {before} -> {after}"));
+            format.print(&(), || page.finish())?;
+        }
+        next = outcome.with_context(|| stopped(&done))?;
+    }
+    let alarm =
+        patient.sight.health.etcd_alarm.map(|alarm| format!("{alarm} still stands: run `quorate etcd disarm`.\n"));
+    format.print(&json!({"members": results}), || alarm.unwrap_or_default()).map(drop)
+}
+
+async fn next_member(
+    patient: &mut Patient,
+    done: &[MemberId],
+    options: &Options,
+    patience: Duration,
+) -> Result<Option<(MemberId, String)>> {
+    let started = Instant::now();
+    loop {
+        match patient.situation().next_to_defragment(done, options.allow_downtime) {
+            Ok(next) => return Ok(next.map(|(member, node)| (member.id, node.to_owned()))),
+            Err(objection) if started.elapsed() >= patience => return Err(objection.into()),
+            Err(_) => tokio::time::sleep(POLL).await,
+        }
+        patient.look_again().await?;
+    }
+}

@@ -1,0 +1,124 @@
+//! From a member's stream to a file that etcd's own tools restore.
+
+use std::fmt::Write as _;
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use aws_lc_rs::digest::{self, SHA256, SHA256_OUTPUT_LEN};
+use jiff::Timestamp;
+use quorate_api::text;
+use quorate_workload_cluster::Snapshot;
+use serde_json::json;
+
+use super::Patient;
+use super::saved_file::SavedFile;
+use crate::flags::Site;
+use crate::output::Format;
+use crate::page::{Page, Tone};
+
+pub(super) async fn run(site: &Site, name: &str, path: Option<PathBuf>, format: Format) -> Result<()> {
+    let path = path.unwrap_or_else(|| format!("{name}-{}.db", Timestamp::now().strftime("%Y%m%dT%H%M%SZ")).into());
+    let shown = path.display().to_string();
+    let mut file = SavedFile::begin(&path).with_context(|| format!("{shown} cannot be written"))?;
+    let (patient, unsaved) = (Patient::find(site, name).await?, || format!("nothing was saved to {shown}"));
+    let (_, node) = patient.situation().member_to_ask().with_context(unsaved)?;
+    let mut member = patient.inspector.etcd_care(node)?;
+    let revision = member.catch_up().await.with_context(unsaved)?;
+    let (size, hash) = copy(member.snapshot().await.with_context(unsaved)?, &mut file).await.with_context(unsaved)?;
+    file.finish().with_context(unsaved)?;
+
+    let mut page = Page::new();
+    page.line(Tone::Good, format!("Saved {shown}: {}, checked against its hash.", text::bytes(size)));
+    page.line(
+        Tone::Plain,
+        format!("It is from {node}, at revision {revision} or later, and holds the cluster's Secrets."),
+    );
+    let report =
+        json!({"file": shown, "member": node, "revision": revision, "sizeBytes": size, "databaseSha256": hash});
+    format.print(&report, || page.finish()).map(drop)
+}
+
+/// Returns the size, and the hash.
+async fn copy(mut snapshot: Snapshot, file: &mut impl Write) -> Result<(u64, String)> {
+    let (mut seal, mut meter, mut size) = (Seal::default(), Meter::default(), 0);
+    while let Some((piece, remaining)) = snapshot.next().await? {
+        file.write_all(&piece)?;
+        seal.take(&piece);
+        size += piece.len() as u64;
+        meter.show(size, size.saturating_add(remaining));
+    }
+    Ok((size, seal.check()?))
+}
+
+/// A snapshot ends with the SHA-256 of all before it.
+struct Seal {
+    hasher: digest::Context,
+    tail: Vec<u8>,
+}
+
+impl Default for Seal {
+    fn default() -> Seal {
+        Seal { hasher: digest::Context::new(&SHA256), tail: Vec::new() }
+    }
+}
+
+impl Seal {
+    fn take(&mut self, piece: &[u8]) {
+        self.tail.extend_from_slice(piece);
+        self.hasher.update(self.tail.drain(..self.tail.len().saturating_sub(SHA256_OUTPUT_LEN)).as_slice());
+    }
+
+    fn check(self) -> Result<String> {
+        ensure!(self.hasher.finish().as_ref() == self.tail, "what arrived does not match its hash: try again");
+        self.tail.iter().try_fold(String::new(), |mut hex, byte| Ok(write!(hex, "{byte:02x}").map(|()| hex)?))
+    }
+}
+
+/// On standard error: one line that is redrawn on a terminal, and elsewhere a line for each quarter.
+#[derive(Default)]
+struct Meter {
+    shown: Option<u64>,
+}
+
+impl Meter {
+    fn show(&mut self, done: u64, total: u64) {
+        let (percent, mut stream) = (done.saturating_mul(100) / total.max(1), std::io::stderr());
+        let (mark, start, end) = if stream.is_terminal() { (percent, "\r", "") } else { (percent / 25, "", "\n") };
+        if self.shown.replace(mark) != Some(mark) {
+            let _ = write!(stream, "{start}{percent:3}% of {}{end}", text::bytes(total));
+        }
+    }
+}
+
+impl Drop for Meter {
+    fn drop(&mut self) {
+        if self.shown.is_some() && std::io::stderr().is_terminal() {
+            let _ = writeln!(std::io::stderr());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_and_unchanged_stream_passes_however_it_is_cut() {
+        let database = [7; 100];
+        let whole = [&database, digest::digest(&SHA256, &database).as_ref()].concat();
+        let passes = |stream: &[u8], size| {
+            let mut seal = Seal::default();
+            stream.chunks(size).for_each(|piece| seal.take(piece));
+            seal.check().is_ok()
+        };
+        for size in 1..whole.len() {
+            let mut flipped = whole.clone();
+            flipped[size] ^= 1;
+            assert_eq!(
+                [&whole[..], &whole[..size], &flipped, &[]].map(|it| passes(it, size)),
+                [true, false, false, false]
+            );
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Each member, as it answers now.
+
+use anyhow::{Context, Result};
+use quorate_api::etcd::{Alarm, Member, Membership};
+use quorate_api::text;
+use quorate_reconciler::quorum::Tally;
+use quorate_reconciler::{Situation, WaitReason};
+use serde::Serialize;
+
+use super::Patient;
+use crate::output::Format;
+use crate::page::{Page, Tone, cell};
+use crate::status::{EtcdCount, EtcdMember, advice};
+
+const NEARLY_FULL: u64 = 80;
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    count: EtcdCount,
+    alarm: Option<String>,
+    members: Vec<Row>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row {
+    name: Option<String>,
+    machine: Option<String>,
+    #[serde(flatten)]
+    member: EtcdMember,
+    size_bytes: Option<u64>,
+    in_use_bytes: Option<u64>,
+    quota_bytes: Option<u64>,
+}
+
+pub(super) fn run(patient: &Patient, format: Format) -> Result<()> {
+    let situation = patient.situation();
+    let membership = situation.etcd_members().with_context(|| patient.key.to_string())?;
+    let mut members: Vec<Row> =
+        membership.members.iter().map(|it| Row::new(it, membership, patient, &situation)).collect();
+    members.sort_by(|a, b| a.name.cmp(&b.name));
+    let report =
+        Report { count: Tally::of(membership).into(), alarm: membership.alarm.map(|it| it.to_string()), members };
+    format.print(&report, || report.render(membership.alarm)).map(drop)
+}
+
+impl Row {
+    fn new(member: &Member, membership: &Membership, patient: &Patient, situation: &Situation) -> Row {
+        let storage = member.name.as_ref().and_then(|node| patient.sight.health.etcd_storage.get_key_value(node));
+        Row {
+            name: member.name.clone(),
+            machine: member.machine().map(str::to_owned),
+            member: EtcdMember::new(member, membership, &patient.sight),
+            size_bytes: storage.map(|(_, storage)| storage.size),
+            in_use_bytes: storage.map(|(_, storage)| storage.in_use),
+            quota_bytes: storage.map(|(node, storage)| situation.etcd_quota(node, storage)),
+        }
+    }
+}
+
+impl Report {
+    fn render(&self, alarm: Option<Alarm>) -> String {
+        let line = |row: &Row| {
+            let full = row
+                .size_bytes
+                .zip(row.quota_bytes)
+                .and_then(|(size, quota)| size.saturating_mul(100).checked_div(quota));
+            let tone = if full >= Some(NEARLY_FULL) { Tone::Bad } else { Tone::Plain };
+            vec![
+                cell(row.name.as_ref()),
+                cell(Some(&row.member.id)),
+                row.member.cell(),
+                cell(row.member.lag),
+                cell(row.size_bytes.map(text::bytes)),
+                cell(row.in_use_bytes.map(text::bytes)),
+                full.map_or_else(|| cell(None::<u8>), |percent| tone.cell(format!("{percent}%"))),
+            ]
+        };
+        let mut page = Page::new();
+        page.table(
+            &["MEMBER", "ID", "ROLE", "LAG", "SIZE", "IN USE", "QUOTA"],
+            self.members.iter().map(line).collect(),
+            &[0],
+        );
+        page.gap();
+        self.count.render(&mut page);
+        if let Some(alarm) = alarm {
+            page.line(Tone::Bad, format!("The alarm {alarm} stands."));
+            page.item("To do: ", Tone::Plain, advice(WaitReason::EtcdAlarm));
+        }
+        page.finish()
+    }
+}

@@ -1,0 +1,120 @@
+//! `quorate rollout status`, from the stored status.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use quorate_api::condition::{ControlPlaneCondition, Status};
+use quorate_reconciler::WaitReason;
+use quorate_reconciler::windows::Schedule;
+use serde::Serialize;
+
+use crate::find::{self, Found};
+use crate::flags::Flags;
+use crate::output::{self, Format};
+use crate::page::{Page, Tone};
+use crate::status::{Level, State};
+use crate::values::{duration, object_name};
+
+const POLL: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// A Cluster, or its control plane
+    #[arg(value_parser = object_name)]
+    name: String,
+    /// With --watch=false, look once
+    #[arg(short, long, value_name = "BOOL", default_value_t = true, default_missing_value = "true")]
+    #[arg(num_args = 0..=1, require_equals = true, action = clap::ArgAction::Set)]
+    watch: bool,
+    /// Give up after this long, with status 2
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    timeout: Option<Duration>,
+}
+
+#[derive(PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    replicas: usize,
+    up_to_date_replicas: i32,
+    state: State,
+    paused: bool,
+    hurried_until: Option<Timestamp>,
+    next_window: Option<Timestamp>,
+    /// Why the progress deadline was missed.
+    stalled: Option<String>,
+}
+
+pub(super) async fn run(options: &Options, flags: &Flags) -> Result<ExitCode> {
+    let (site, started, mut shown) = (flags.connect().await?, Instant::now(), None::<Report>);
+    loop {
+        match find::control_plane(&site, &options.name).await {
+            Ok(found) => {
+                let report = Report::new(&found)?;
+                if shown.as_ref() != Some(&report) {
+                    output::print(if shown.is_some() && flags.output == Format::Yaml { b"---\n" } else { b"" })?;
+                    flags.output.print(&report, || report.render())?;
+                }
+                if report.state.level == Level::Settled {
+                    return Ok(ExitCode::SUCCESS);
+                }
+                if shown.insert(report).needs_a_person() {
+                    return Ok(ExitCode::from(2));
+                }
+            }
+            // A management cluster that runs itself is away for moments of its own rollout.
+            Err(error)
+                if shown.is_some()
+                    && error.chain().any(<dyn std::error::Error>::is::<quorate_transport::CallError>) => {}
+            Err(error) => return Err(error),
+        }
+        if !options.watch || options.timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
+            return Ok(ExitCode::from(2));
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+impl Report {
+    fn new(found: &Found) -> Result<Report> {
+        let (view, now) = (found.view()?, Timestamp::now());
+        let (conditions, rollout) = (&view.status.conditions, &view.spec.rollout);
+        let is_current = view.status.observed_generation == Some(view.metadata.generation);
+        let stalled = conditions.get(ControlPlaneCondition::Progressing.as_str());
+        Ok(Report {
+            replicas: view.spec.replicas(),
+            up_to_date_replicas: view.status.up_to_date_replicas.unwrap_or_default(),
+            state: State::stored(found.provider, conditions, view.metadata.generation),
+            paused: rollout.paused,
+            hurried_until: view.hurried_until(now),
+            next_window: Schedule::of(&rollout.windows).ok().and_then(|it| it.closed_until(now)).map(|it| it.time()),
+            stalled: stalled.filter(|it| is_current && it.status == Status::False).map(|it| it.message.clone()),
+        })
+    }
+
+    fn needs_a_person(&self) -> bool {
+        match WaitReason::parse(&self.state.reason) {
+            Some(WaitReason::RolloutPaused) => self.hurried_until.is_none(),
+            Some(WaitReason::Paused) => true,
+            _ => self.stalled.is_some(),
+        }
+    }
+
+    fn render(&self) -> String {
+        let (mut page, State { level, reason, message, .. }) = (Page::new(), &self.state);
+        let lead = format!("{} of {} up to date: ", self.up_to_date_replicas, self.replicas);
+        let (tone, sentence) = self.stalled.as_ref().map_or((level.tone(), message), |stalled| (Tone::Bad, stalled));
+        page.line(tone, format!("{lead}{}", if sentence.is_empty() { reason } else { sentence }));
+        if *level == Level::Settled {
+            let brakes = [
+                self.paused.then(|| "spec.rollout.paused is true.".to_owned()),
+                self.next_window.map(|time| format!("The next window opens at {time}.")),
+                self.hurried_until.map(|time| format!("The brakes are lifted until {time}.")),
+            ];
+            page.items("Note: ", brakes.iter().flatten());
+        }
+        page.finish()
+    }
+}

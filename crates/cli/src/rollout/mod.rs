@@ -1,0 +1,134 @@
+//! `quorate rollout`
+
+mod follow;
+mod order;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use futures::StreamExt;
+use jiff::Timestamp;
+use quorate_api::provider::Provider;
+use quorate_controller::{Key, Resource};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use self::order::Order;
+use crate::find::{self, Found};
+use crate::flags::{Flags, Site};
+use crate::output;
+use crate::page::{Page, Tone};
+use crate::values::{duration, object_name};
+
+const EXAMPLES: &str = "\
+Examples:
+  quorate rollout pause demo          start no replacement, and keep healing
+  quorate rollout status demo         follow it to its end
+  quorate rollout hurry -A --for 2h   lift every brake, for an urgent fix";
+/// Flux takes back what a manager called kubectl has set, and leaves others alone.
+const MANAGER: &str = "quorate-rollout";
+const AT_A_TIME: usize = 8;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Options {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Finish the replacement under way and start no other. Repair goes on
+    Pause(Choice),
+    /// Undo a pause
+    Resume(Choice),
+    /// Replace every Machine
+    Restart {
+        /// A Cluster, or its control plane
+        #[arg(value_parser = object_name)]
+        name: String,
+    },
+    /// Lift the brakes for a while. The safety rules stay
+    Hurry {
+        #[command(flatten)]
+        choice: Choice,
+        /// For how long, up to 24h
+        #[arg(long = "for", value_name = "TIME", value_parser = duration, required_unless_present = "cancel")]
+        length: Option<Duration>,
+        /// End a hurry now
+        #[arg(long, conflicts_with = "length")]
+        cancel: bool,
+    },
+    /// Follow a rollout, and exit with 0 once it has ended or 2 if it is paused or stalled
+    Status(follow::Options),
+}
+
+#[derive(clap::Args)]
+struct Choice {
+    /// A Cluster, or its control plane. With -A and no name, all of them
+    #[arg(value_parser = object_name)]
+    name: Option<String>,
+}
+
+pub async fn run(Options { command, flags }: Options) -> Result<ExitCode> {
+    let now = Timestamp::from_second(Timestamp::now().as_second())?;
+    let (name, order) = match command {
+        Command::Status(options) => return follow::run(&options, &flags).await,
+        Command::Pause(choice) => (choice.name, Order::Pause),
+        Command::Resume(choice) => (choice.name, Order::Resume),
+        Command::Restart { name } => (Some(name), Order::Restart),
+        Command::Hurry { choice, length: Some(length), .. } => (choice.name, Order::Hurry(now.checked_add(length)?)),
+        Command::Hurry { choice, length: None, .. } => (choice.name, Order::EndHurry),
+    };
+    ensure!(name.is_some() || flags.all_namespaces, "name a cluster, or add -A for all of them");
+    let site = flags.connect().await?;
+    let all = chosen(&site, name.as_deref(), order).await?;
+    let outcomes = futures::stream::iter(&all).map(|found| give(&site, found, order, now)).buffered(AT_A_TIME);
+
+    let (mut page, mut items, mut failed) = (Page::new(), Vec::new(), 0);
+    for outcome in outcomes.collect::<Vec<_>>().await {
+        match outcome {
+            Ok((key, notes)) => {
+                page.line(Tone::Plain, format!("{key}: {order}"));
+                page.items("Note: ", &notes);
+                items.push(
+                    json!({"namespace": key.namespace, "name": key.name, "message": order.to_string(), "notes": notes}),
+                );
+            }
+            Err(error) if all.len() == 1 => return Err(error),
+            Err(error) => {
+                failed += 1;
+                output::tell(&format!("error: {error:#}"));
+            }
+        }
+    }
+    flags.output.print(&json!({"items": items}), || page.finish())?;
+    ensure!(failed == 0, "{failed} of {} control planes were not changed", all.len());
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn chosen(site: &Site, name: Option<&str>, order: Order) -> Result<Vec<Found>> {
+    let provider = Provider::Quorate;
+    let Some(name) = name else {
+        let all = find::list(&site.client, &Resource::of(provider), None).await?;
+        ensure!(!all.is_empty(), "there is no {provider} in any namespace: check --context");
+        return Ok(all.into_iter().map(|json| Found { provider, json }).collect());
+    };
+    let found = find::control_plane(site, name).await?;
+    let is_possible = found.provider == provider || order == Order::Restart;
+    ensure!(is_possible, "{name} has a {}, which has no brakes: see `quorate adopt`", found.provider);
+    Ok(vec![found])
+}
+
+/// Returns what the user should know of its effect.
+async fn give(site: &Site, found: &Found, order: Order, now: Timestamp) -> Result<(Key, Vec<String>)> {
+    let control_plane = found.view()?;
+    let key = Key::of(&control_plane.metadata);
+    let call = Resource::of(found.provider).object(&key).merge(&order.patch(now)).with("fieldValidation", "Strict");
+    let sent = call.with("fieldManager", MANAGER).metadata_only().send::<IgnoredAny>(&site.client).await;
+    sent.map_err(|error| anyhow::anyhow!("{key}: {error}"))?;
+    Ok((key, order.notes(found, &control_plane, now)))
+}

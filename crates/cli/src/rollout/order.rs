@@ -1,0 +1,65 @@
+//! What each command changes, and what it warns of.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use quorate_api::control_plane::ControlPlane;
+use quorate_api::names::annotation;
+use quorate_api::version::Version;
+use quorate_handover::{Stored, Syncer};
+use quorate_reconciler::{WORKER_NOTICE, leave_to_start};
+use serde_json::{Value, json};
+
+use crate::find::Found;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Order {
+    Pause,
+    Resume,
+    Restart,
+    Hurry(Timestamp),
+    EndHurry,
+}
+
+impl Order {
+    pub(super) fn patch(self, now: Timestamp) -> Value {
+        let hurry = |until: Option<Timestamp>| json!({"annotations": {annotation::HURRY: until}});
+        match self {
+            // A hurry would make the pause mean nothing.
+            Order::Pause => json!({"metadata": hurry(None), "spec": {"rollout": {"paused": true}}}),
+            Order::Resume => json!({"spec": {"rollout": {"paused": null}}}),
+            Order::Restart => json!({"spec": {"rollout": {"after": now}}}),
+            Order::Hurry(until) => json!({"metadata": hurry(Some(until))}),
+            Order::EndHurry => json!({"metadata": hurry(None)}),
+        }
+    }
+
+    pub(super) fn notes(self, found: &Found, before: &ControlPlane, now: Timestamp) -> Vec<String> {
+        let mut unpaused = before.clone();
+        unpaused.spec.rollout.paused &= self != Order::Resume;
+        let hold = leave_to_start(&unpaused, now).err().filter(|_| matches!(self, Order::Resume | Order::Restart));
+        let wanted = before.spec.version.parse::<Version>().ok();
+        let is_upgrading = before.status.versions.iter().any(|it| it.version.parse().ok() != wanted);
+        let syncer = Stored::new(found.provider.kind(), found.json.clone()).ok().and_then(|it| Syncer::of(&it));
+        let notes = [
+            hold.map(|wait| format!("{wait}.")),
+            (self == Order::Pause && is_upgrading).then(|| format!("{WORKER_NOTICE}.")),
+            syncer
+                .filter(|_| matches!(self, Order::Pause | Order::Resume | Order::Restart))
+                .map(|syncer| format!("{syncer} keeps this object, and will undo this if it sets the same field.")),
+        ];
+        notes.into_iter().flatten().collect()
+    }
+}
+
+impl fmt::Display for Order {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Order::Pause => write!(f, "paused; a replacement under way is finished, and repair goes on"),
+            Order::Resume => write!(f, "resumed"),
+            Order::Restart => write!(f, "every Machine will be replaced"),
+            Order::Hurry(until) => write!(f, "the brakes are lifted until {until}"),
+            Order::EndHurry => write!(f, "the brakes apply"),
+        }
+    }
+}
