@@ -302,6 +302,31 @@ spec:
                         minimum: 7.0
                         type: integer
                     type: object
+                  paused:
+                    description: Finishes the replacement under way and starts no other. Unlike the Cluster's spec.paused, it lets repair go on.
+                    type: boolean
+                  progressDeadlineSeconds:
+                    description: After this long without progress, the condition Progressing turns False. The rollout still goes on if it can.
+                    format: int32
+                    minimum: 1.0
+                    type: integer
+                  rebalance:
+                    description: Replaces Machines until they are spread evenly over the failure domains.
+                    type: boolean
+                  requiredStaticPods:
+                    description: Further static pods in kube-system that must be Ready on every Machine that stays, such as kube-vip. Give the name in the pod's manifest, without the Node's.
+                    items:
+                      maxLength: 63
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                      type: string
+                    maxItems: 8
+                    type: array
+                  soakSeconds:
+                    description: How long a new Machine must have stayed healthy before the rollout takes its next step.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
                   strategy:
                     description: The order in which Machines come and go.
                     properties:
@@ -394,7 +419,62 @@ spec:
                         minimum: 1.0
                         type: integer
                     type: object
+                  windows:
+                    description: If set, a replacement starts only within one of these weekly hours. Repair never waits for them.
+                    items:
+                      description: Hours of the week, on the clocks of one place.
+                      properties:
+                        days:
+                          description: The days on which it opens. Every day unless set.
+                          items:
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                          maxItems: 7
+                          minItems: 1
+                          type: array
+                        end:
+                          description: When it closes, as "HH:MM" in quotes, up to "24:00". A time before start is on the next day.
+                          maxLength: 5
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a time from 00:00 to 24:00, as HH:MM
+                            rule: self.matches('^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$')
+                        start:
+                          description: When it opens, as "HH:MM" in quotes.
+                          maxLength: 5
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a time from 00:00 to 23:59, as HH:MM
+                            rule: self.matches('^([01][0-9]|2[0-3]):[0-5][0-9]$')
+                        timeZone:
+                          description: A name from the IANA database, such as Europe/Berlin or UTC.
+                          maxLength: 64
+                          minLength: 1
+                          type: string
+                      required:
+                      - end
+                      - start
+                      - timeZone
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .end
+                        message: "must differ from start, or the window is empty: for a whole day, use 00:00 and 24:00"
+                        rule: self.start != self.end
+                    maxItems: 32
+                    minItems: 1
+                    type: array
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .soakSeconds
+                  message: must be below progressDeadlineSeconds, or every rollout would miss its deadline
+                  rule: "!has(self.progressDeadlineSeconds) || self.?soakSeconds.orValue(0) < self.progressDeadlineSeconds"
               version:
                 description: The Kubernetes version, such as v1.34.3; the v is optional. A change replaces every Machine. Go up one minor at a time. Going back a minor works only until an API server of the newer one has served.
                 maxLength: 256
@@ -543,6 +623,27 @@ spec:
                         type: integer
                     type: object
                 type: object
+              failedDomains:
+                description: The failure domains where a Machine has lately failed to come up, the latest last.
+                items:
+                  properties:
+                    generation:
+                      description: The metadata.generation at that time. After an edit, which may have mended the cause, it is tried again.
+                      format: int64
+                      type: integer
+                    name:
+                      description: The failure domain.
+                      type: string
+                    time:
+                      description: When its Machine was given up. The domain is avoided for an hour from then.
+                      format: date-time
+                      type: string
+                  required:
+                  - generation
+                  - name
+                  - time
+                  type: object
+                type: array
               highestServedVersion:
                 description: The highest version whose API server has been seen to serve. It may have stored objects that an older minor cannot read, so spec.version cannot go below its minor.
                 type: string
@@ -575,10 +676,34 @@ spec:
               machineNameSeed:
                 description: Fixes the name of the next Machine, so that a repeated create collides with the first and adds nothing.
                 type: string
+              nextWindow:
+                description: When the next of spec.rollout.windows opens. Set only while a Machine is outdated and none is open.
+                format: date-time
+                type: string
               observedGeneration:
                 description: The metadata.generation that this status was computed for.
                 format: int64
                 type: integer
+              progress:
+                description: How far a rollout has come, while spec.rollout.progressDeadlineSeconds is running.
+                properties:
+                  outdated:
+                    description: How many Machines are outdated.
+                    format: int32
+                    type: integer
+                  replaced:
+                    description: The most Machines that have been up to date and healthy at one time, since that count last changed.
+                    format: int32
+                    type: integer
+                  time:
+                    description: When either count last changed.
+                    format: date-time
+                    type: string
+                required:
+                - outdated
+                - replaced
+                - time
+                type: object
               readyReplicas:
                 description: How many Machines have the condition Ready.
                 format: int32

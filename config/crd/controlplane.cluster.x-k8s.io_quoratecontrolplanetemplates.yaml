@@ -216,6 +216,31 @@ spec:
                                 minimum: 7.0
                                 type: integer
                             type: object
+                          paused:
+                            description: Finishes the replacement under way and starts no other. Unlike the Cluster's spec.paused, it lets repair go on.
+                            type: boolean
+                          progressDeadlineSeconds:
+                            description: After this long without progress, the condition Progressing turns False. The rollout still goes on if it can.
+                            format: int32
+                            minimum: 1.0
+                            type: integer
+                          rebalance:
+                            description: Replaces Machines until they are spread evenly over the failure domains.
+                            type: boolean
+                          requiredStaticPods:
+                            description: Further static pods in kube-system that must be Ready on every Machine that stays, such as kube-vip. Give the name in the pod's manifest, without the Node's.
+                            items:
+                              maxLength: 63
+                              minLength: 1
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                            maxItems: 8
+                            type: array
+                          soakSeconds:
+                            description: How long a new Machine must have stayed healthy before the rollout takes its next step.
+                            format: int32
+                            minimum: 0.0
+                            type: integer
                           strategy:
                             description: The order in which Machines come and go.
                             properties:
@@ -308,7 +333,62 @@ spec:
                                 minimum: 1.0
                                 type: integer
                             type: object
+                          windows:
+                            description: If set, a replacement starts only within one of these weekly hours. Repair never waits for them.
+                            items:
+                              description: Hours of the week, on the clocks of one place.
+                              properties:
+                                days:
+                                  description: The days on which it opens. Every day unless set.
+                                  items:
+                                    enum:
+                                    - Mon
+                                    - Tue
+                                    - Wed
+                                    - Thu
+                                    - Fri
+                                    - Sat
+                                    - Sun
+                                    type: string
+                                  maxItems: 7
+                                  minItems: 1
+                                  type: array
+                                end:
+                                  description: When it closes, as "HH:MM" in quotes, up to "24:00". A time before start is on the next day.
+                                  maxLength: 5
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a time from 00:00 to 24:00, as HH:MM
+                                    rule: self.matches('^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$')
+                                start:
+                                  description: When it opens, as "HH:MM" in quotes.
+                                  maxLength: 5
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: must be a time from 00:00 to 23:59, as HH:MM
+                                    rule: self.matches('^([01][0-9]|2[0-3]):[0-5][0-9]$')
+                                timeZone:
+                                  description: A name from the IANA database, such as Europe/Berlin or UTC.
+                                  maxLength: 64
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - end
+                              - start
+                              - timeZone
+                              type: object
+                              x-kubernetes-validations:
+                              - fieldPath: .end
+                                message: "must differ from start, or the window is empty: for a whole day, use 00:00 and 24:00"
+                                rule: self.start != self.end
+                            maxItems: 32
+                            minItems: 1
+                            type: array
                         type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .soakSeconds
+                          message: must be below progressDeadlineSeconds, or every rollout would miss its deadline
+                          rule: "!has(self.progressDeadlineSeconds) || self.?soakSeconds.orValue(0) < self.progressDeadlineSeconds"
                     type: object
                 type: object
                 x-kubernetes-validations:

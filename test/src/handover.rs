@@ -57,7 +57,8 @@ async fn token_kubeconfig(management: &Management) -> Result<PathBuf> {
     if !path.exists() {
         let kubectl = async |line: &str| management.kubectl(&line.split(' ').collect::<Vec<_>>(), "").await;
         kubectl("create serviceaccount operator").await?.ok()?;
-        let binding = "create clusterrolebinding operator --clusterrole=cluster-admin --serviceaccount=default:operator";
+        let binding =
+            "create clusterrolebinding operator --clusterrole=cluster-admin --serviceaccount=default:operator";
         kubectl(binding).await?.ok()?;
         let question = "auth can-i * * --as=system:serviceaccount:default:operator";
         until("its rights", async || Ok(kubectl(question).await?.ok().ok())).await?;

@@ -16,6 +16,7 @@ fn stored(kind: &str, json: Value) -> Stored {
     Stored::new(kind, json).unwrap()
 }
 
+#[allow(clippy::needless_pass_by_value, reason = "callers write it in place")]
 fn scene(to: Provider, metadata: Value) -> Scene {
     let from = to.other();
     let mut source = json!({"metadata": metadata, "spec": {"version": "v1.34.3", "machineTemplate": {"metadata": {}, "spec": {

@@ -163,3 +163,26 @@ fn the_simulator_shrinks_what_it_finds() {
     assert_eq!(outcome.finding, history.finding, "{story}");
     assert!(story.lines().count() < history.moves.len() + 4, "{story}");
 }
+
+#[test]
+fn a_brake_that_holds_a_repair_or_lets_a_start_by_is_caught() {
+    let finding = |edits: &str, sabotage: Sabotage| {
+        let script = format!("given 3 replicas, brakes\nthe user pauses the rollout\n{edits}\nrun");
+        scenario::play(&mut Brain::sabotaged(sabotage), &script).unwrap().finding
+    };
+    let holds_all: Sabotage = |world, decision| {
+        if world.slots.iter().any(Slot::is_marked) {
+            let reason = WaitReason::RolloutPaused;
+            (decision.verdict, decision.requests) = (Verdict::Wait { reason, cause: reason, about: None }, [].into());
+        }
+    };
+    let deletes: Sabotage = |_, decision| {
+        if matches!(decision.verdict, Verdict::Wait { reason: WaitReason::RolloutPaused, .. }) {
+            instead(decision, Request::DeleteMachine(0));
+        }
+    };
+    let upgrade = "the user upgrades to v1.33.4";
+    let repair = format!("{upgrade}\nthe user asks to remediate m1");
+    assert_eq!(finding(&repair, holds_all), Some(Finding::Violation(8, "a repair is withheld")));
+    assert_eq!(finding(upgrade, deletes), Some(Finding::Violation(8, "a replacement starts while it is held")));
+}

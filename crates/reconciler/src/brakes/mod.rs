@@ -147,11 +147,9 @@ impl Situation<'_> {
     fn admission_verdict(&self) -> Option<Verdict> {
         let was_queued = self.stored(ControlPlaneCondition::RolloutAdmitted).is_some()
             && self.replicas.iter().any(Replica::is_outdated);
-        // That may last for days: others can use the place.
-        let stands_still = || self.underlying_wait().is_some_and(|wait| wait.reason().is_standstill());
         match self.brakes.admission {
             Admission::Unlimited => None,
-            _ if !self.is_rolling() || stands_still() => None,
+            _ if !self.is_rolling() => None,
             Admission::Queued { limit } if !budget::holds_place(&self.objects.control_plane) => {
                 let is_hurried = self.objects.control_plane.hurried_until(self.now).is_some();
                 let is_queued = !is_hurried && (was_queued || self.brake().is_some());

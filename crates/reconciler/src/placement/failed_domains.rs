@@ -1,10 +1,11 @@
 //! Failure domains where a Machine has just failed to come up, which new Machines keep out of.
 
 use jiff::{SignedDuration, Timestamp};
-use quorate_api::cluster_api::Machine;
+use quorate_api::cluster_api::{JOIN_WINDOW, Machine};
 use quorate_api::control_plane::FailedDomain;
 
 use super::domains;
+use crate::plan::remediation;
 use crate::situation::Situation;
 use crate::step::{Kind, Write};
 
@@ -40,7 +41,11 @@ pub(crate) fn record(situation: &Situation, machine: &Machine) -> Option<Write> 
     let (spec, own) = (situation.spec(), &situation.objects.control_plane.metadata);
     let was_wanted = situation.replicas.len() <= spec.replicas() + spec.max_surge()
         && situation.replicas.iter().any(|replica| replica.name() == machine.name() && !replica.is_outdated());
-    let has_failed = machine.may_have_booted()
+    let lived = machine.metadata.creation_timestamp.zip(machine.metadata.deletion_timestamp);
+    let had_time =
+        remediation::is_marked(machine) || lived.is_some_and(|(from, to)| from.duration_until(to) >= JOIN_WINDOW);
+    let has_failed = had_time
+        && machine.may_have_booted()
         && !situation.has_joined(machine)
         && machine.node_name().is_none()
         && (spec.rollout.rebalance || !machine.has_host());

@@ -49,7 +49,7 @@ fn a_failure_or_a_restart_starts_the_count_again() {
     first.clone().pass(9, &[]).expect("WaitingForValidation", "2 passes, 10 s apart");
     first.clone().pass(10, &[]).expect("CreateMachine", "");
     let failing = first.clone().pass(9, &sick);
-    failing.expect("WaitingForValidation", "Node x is not ready (the cluster). Cluster API neither adds nor heals");
+    failing.expect("WaitingForValidation", "Node x is not ready (the cluster). If this needs a new worker");
     failing.clone().pass(1, &[]).pass(9, &[]).expect("WaitingForValidation", "");
     first.published().change(|world| world.brakes.validation = None).pass(60, &[]).expect("WaitingForValidation", "");
 

@@ -83,7 +83,7 @@ fn no_surge_withdraws_a_surge_machine_that_has_no_host() {
     let waiting = World::settled("a1 b1 c1").upgrade().booting("a2", Some("a"));
     waiting.expect("MachineJoining", "a2");
     waiting.clone().surge(0).expect("DeleteMachine", "a2: there are more Machines than replicas");
-    assert_eq!(waiting.clone().surge(0).deleted("a2").writes().len(), 2, "its zone is not blamed");
+    assert_eq!(waiting.clone().surge(0).later(10).deleted("a2").writes().len(), 2, "its zone is not blamed");
     waiting
         .clone()
         .surge(0)

@@ -97,11 +97,12 @@ fn the_status_says_when_the_window_opens_and_what_that_costs() {
 }
 
 #[test]
-fn a_rollout_that_stands_still_gives_up_its_place_in_the_budget() {
-    let mut world = upgrading(&json!({}));
-    world.brakes.admission = Admission::Granted;
-    let mut paused = world.published().edit(json!({"rollout": {"paused": true}})).published();
-    assert_eq!(paused.control_plane().status.conditions.get("RolloutAdmitted"), None);
+fn a_paused_rollout_takes_no_place_in_the_budget_and_keeps_one_that_it_has() {
+    let pause = |world: World| world.edit(json!({"rollout": {"paused": true}})).published();
+    let with = |admission| upgrading(&json!({})).change(|world| world.brakes.admission = admission);
+    let queued = pause(with(Admission::Queued { limit: 1 }));
+    assert_eq!(queued.objects.control_plane.status.conditions.get("RolloutAdmitted"), None);
+    pause(with(Admission::Granted).published()).reports("RolloutAdmitted", "True");
 }
 
 #[test]

@@ -21,7 +21,7 @@ impl World {
 
     /// Deletes a Machine that has not joined, and stores what its release records.
     fn given_up(self, name: &str) -> World {
-        let mut world = self.deleted(name).later(10);
+        let mut world = self.later(10).deleted(name).later(10);
         let Plan::Step(step) = world.plan() else { panic!("{}", world.plan()) };
         if let Some(Write::RecordFailedDomains(_, domains)) = step.writes.first() {
             world.control_plane().status.failed_domains.clone_from(domains);
@@ -69,6 +69,10 @@ fn a_domain_without_a_host_to_give_is_avoided_for_an_hour_or_until_an_edit() {
         .with("d1")
         .upgrade()
         .expect("CreateMachine", "in b");
+
+    let is_blamed = |world: World| world.deleted("c1").later(10).writes()[0] == "record the failed domain";
+    let young = short.clone().booting("c1", Some("c")).later(9);
+    assert_eq!([is_blamed(young.clone()), is_blamed(young.marked("c1"))], [false, true]);
 
     let uneven = failed.with("a2").edit(json!({"rollout": {"rebalance": true}}));
     uneven.expect("Settled", "");

@@ -25,8 +25,12 @@ pub(super) fn of_wait(world: &World, reason: WaitReason) -> Judgement {
         WaitReason::RolloutPaused => hold == Some(Hold::Paused),
         WaitReason::OutsideWindow => hold == Some(Hold::Closed),
         WaitReason::Soaking => {
-            let is_free = *counts(world).end() < spec.replicas.into() || world.is_urgent() || !has_work(world);
-            return require(!is_free && world.counted().all(Slot::stays), 8, "a soak holds what is owed");
+            let is_rolling = *counts(world).end() > spec.replicas.into() || is_between_replacements(world);
+            return require(
+                is_rolling && !world.is_urgent() && world.counted().all(Slot::stays),
+                8,
+                "a soak holds what is owed",
+            );
         }
         _ => return Ok(()),
     };
