@@ -1,5 +1,7 @@
 //! What forbids a hand-over. Each objection gives its remedy.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use quorate_api::cluster_api::Machine;
 use quorate_api::condition::{Reason, Status};
@@ -11,7 +13,7 @@ use quorate_api::text;
 use quorate_reconciler::{Brakes, Forecast, Objects, Situation, Wait};
 use serde::Deserialize;
 
-use crate::scene::Scene;
+use crate::scene::{Scene, Stored};
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -31,7 +33,13 @@ impl Scene {
             ));
         }
         if cluster.metadata.is_deleting() {
-            return Some(format!("Cluster {name} is being deleted: let that finish"));
+            let is_held = self.source.iter().chain(&self.successor).any(Stored::has_our_pause);
+            let mend = if is_held {
+                format!("remove the annotation {} from its control planes", annotation::PAUSED)
+            } else {
+                "let that finish".to_owned()
+            };
+            return Some(format!("Cluster {name} is being deleted: {mend}"));
         }
         let other = if to == Provider::Quorate { "release" } else { "adopt" };
         match &self.successor {
@@ -69,7 +77,13 @@ impl Scene {
         }
         if self.to == Provider::Quorate {
             self.judge_adoption(&situation, objects, &mut findings);
-            self.judge_forecast(&Forecast::of(objects, health, &Brakes::default(), now), health, &mut findings);
+            // A rollout that is scheduled would have come anyway.
+            let mut objects = objects.clone();
+            let scheduled = Arc::make_mut(&mut objects.control_plane).spec.rollout.after.take_if(|after| *after > now);
+            findings
+                .warnings
+                .extend(scheduled.map(|time| format!("spec.rollout.after will replace every Machine at {time}")));
+            self.judge_forecast(&Forecast::of(&objects, health, &Brakes::default(), now), health, &mut findings);
         } else {
             self.judge_release(&situation, objects, &mut findings);
         }
@@ -77,42 +91,44 @@ impl Scene {
     }
 
     fn judge_adoption(&self, situation: &Situation, objects: &Objects, findings: &mut Findings) {
-        let remedy = if self.successor.is_some() {
-            "make the QuorateControlPlane's spec the KubeadmControlPlane's, and edit it afterwards"
-        } else {
-            "let KubeadmControlPlane finish, or undo the edit"
-        };
         findings.objections.extend(situation.spec_fault().map(|fault| fault.message));
-        for (machine, differences) in situation.outdated() {
-            let differences = text::list(differences, "; ");
-            findings.objections.push(format!("Machine {machine} would be replaced ({differences}): {remedy}"));
-        }
+        let outdated = situation.outdated().into_iter();
+        let outdated =
+            outdated.map(|(name, all)| format!("Machine {name} would be replaced ({})", text::list(all, "; ")));
         let (count, replicas) = (objects.machines.len(), objects.control_plane.spec.replicas());
+        let miscount =
+            (count != replicas).then(|| format!("It has {} for {replicas} replicas", text::count(count, "Machine")));
         let is_repairing = self.source.iter().any(|it| it.metadata.has_annotation(kcp::REMEDIATION_IN_PROGRESS));
         let mut unsteady = Vec::from_iter(is_repairing.then(|| "A remediation is under way".to_owned()));
         unsteady.extend(objects.machines.iter().filter_map(|it| Some(format!("Machine {} {}", it.name(), flux(it)?))));
-        if self.is_rescue() && count <= replicas {
-            // To wait would be the greater risk.
-            return findings.warnings.extend(unsteady);
+        let match_it = "make the QuorateControlPlane's spec the KubeadmControlPlane's, and edit it afterwards";
+        if self.is_rescue() {
+            // A source that is being deleted finishes nothing, so only what an edit can mend is worth a refusal.
+            let was_at_rest = self.source.iter().all(|it| !it.is_true("RollingOut"));
+            if was_at_rest && self.successor.is_some() {
+                findings.objections.extend(outdated.map(|it| format!("{it}: {match_it}")));
+            } else {
+                findings.warnings.extend(outdated);
+            }
+            return findings.warnings.extend(unsteady.into_iter().chain(miscount));
         }
+        let remedy =
+            if self.successor.is_some() { match_it } else { "let KubeadmControlPlane finish, or undo the edit" };
+        findings.objections.extend(outdated.chain(miscount).map(|it| format!("{it}: {remedy}")));
         findings.objections.extend(unsteady.into_iter().map(|it| format!("{it}: let KubeadmControlPlane finish")));
-        if count != replicas {
-            findings
-                .objections
-                .push(format!("It has {} for {replicas} replicas: {remedy}", text::count(count, "Machine")));
-        }
     }
 
     fn judge_forecast(&self, forecast: &Forecast, health: &Health, findings: &mut Findings) {
         let is_refused = !findings.objections.is_empty();
-        let step =
-            forecast.steps.iter().find(|step| step.action.is_disruptive()).filter(|_| forecast.not_before.is_none());
-        if let Some(step) = step.filter(|_| !is_refused) {
-            let (list, text) =
-                (if self.is_rescue() { &mut findings.warnings } else { &mut findings.objections }, &step.action);
-            list.push(format!(
-                "Quorate's first step would be this: {text}. Mend its cause, or let KubeadmControlPlane"
-            ));
+        match forecast.steps.iter().find(|step| step.action.is_disruptive()).filter(|_| !is_refused) {
+            Some(step) if self.is_rescue() => {
+                findings.warnings.push(format!("Quorate's first step will be this: {}", step.action))
+            }
+            Some(step) => findings.objections.push(format!(
+                "Quorate's first step would be this: {}. Mend its cause, or let KubeadmControlPlane",
+                step.action
+            )),
+            None => {}
         }
         for wait in forecast.obstacles.iter().map(|obstacle| &obstacle.wait).chain(&forecast.dead_end) {
             match wait {
@@ -138,6 +154,11 @@ impl Scene {
                  with all of etcd: let Quorate add a replacement first"
                     .to_owned(),
             );
+        }
+        if objects.machines.is_empty() && objects.recorded_as_initialized() {
+            findings
+                .objections
+                .push("It has no Machine, and KubeadmControlPlane would start a second cluster: restore them".into());
         }
         // KubeadmControlPlane checks a version only against the one before it, and a new object has none.
         let unsafe_versions = [Reason::VersionGoesBack, Reason::VersionSkipsMinor].map(Reason::as_str);

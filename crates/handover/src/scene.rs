@@ -84,11 +84,13 @@ impl Scene {
         self.to.other()
     }
 
-    /// From here on there is no stopping, since both control planes are paused and neither heals.
+    /// From here on there is no stopping, since the successor has a Machine and neither heals.
     pub fn has_begun(&self) -> bool {
         let Some(successor) = &self.successor else { return false };
         let has_machines = self.machines().any(|machine| machine.metadata.is_owned_by(&successor.metadata));
-        self.source.as_ref().is_none_or(|source| source.is_paused() && (successor.has_our_pause() || has_machines))
+        let is_named =
+            self.cluster.reference("/spec/controlPlaneRef") == Some(self.to.reference(&successor.metadata.name));
+        self.source.as_ref().map_or(has_machines || is_named, |source| source.is_paused() && has_machines)
     }
 
     /// The source was deleted before anything was handed over, as when Git goes first.

@@ -43,6 +43,7 @@ impl Scene {
             "labels": own.labels,
             "annotations": annotations,
             "ownerReferences": own.owner_references,
+            "finalizers": [self.to.finalizer()],
         });
         Some(recast(json!({"metadata": metadata, "spec": source.at("/spec")}), self.to))
     }
@@ -86,8 +87,14 @@ fn drop_empty(fields: &mut Map<String, Value>) {
 
 pub(crate) fn seeded_status(source: &Stored, successor: &Stored) -> Value {
     let fields = SEEDED_STATUS.into_iter().map(|key| (key.to_owned(), source.at(&format!("/status/{key}")).clone()));
-    let mut available = source.condition("Available").filter(|_| successor.condition("Available").is_none()).cloned();
-    available.as_mut().and_then(Value::as_object_mut).map(|it| it.remove("observedGeneration"));
-    let conditions = successor.items("/status/conditions").iter().cloned().chain(available).collect();
+    // KubeadmControlPlane would generate a missing CA unless it finds Initialized.
+    let seeded = ["Available", "Initialized"].into_iter().filter_map(|kind| source.condition(kind).cloned());
+    let mut conditions: Vec<Value> = seeded.collect();
+    for condition in conditions.iter_mut().filter_map(Value::as_object_mut) {
+        condition.remove("observedGeneration");
+    }
+    let is_unseeded = |own: &&Value| conditions.iter().all(|seeded| seeded.get("type") != own.get("type"));
+    let own: Vec<Value> = successor.items("/status/conditions").iter().filter(is_unseeded).cloned().collect();
+    let conditions = own.into_iter().chain(conditions).collect();
     Value::Object(fields.chain([("conditions".to_owned(), conditions)]).collect())
 }

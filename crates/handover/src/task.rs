@@ -16,6 +16,8 @@ pub enum Task {
     AwaitPause,
     CreateSuccessor,
     PauseSuccessor,
+    /// Or its deletion would take all that it is given with it, at once.
+    GuardSuccessor,
     CopyFieldOwners,
     SeedStatus,
     /// The position of a part.
@@ -63,9 +65,16 @@ impl Scene {
         let has_finalizer = |name| source.is_some_and(|it| it.metadata.has_finalizer(name));
         let before = [
             (Task::PauseSource, source.is_some_and(|it| !it.is_paused())),
-            (Task::AwaitPause, source.is_some_and(|it| !it.is_true("Paused")) && !self.has_begun()),
+            (
+                Task::AwaitPause,
+                source.is_some_and(|it| !it.is_true("Paused")) && !(self.has_begun() && transfers.is_empty()),
+            ),
             (Task::CreateSuccessor, successor.is_none()),
             (Task::PauseSuccessor, must_pause),
+            (
+                Task::GuardSuccessor,
+                source.and(successor).is_some_and(|it| !it.metadata.has_finalizer(self.to.finalizer())),
+            ),
             (Task::CopyFieldOwners, source.is_some() && successor.is_none_or(field_owners::is_ours)),
             (Task::SeedStatus, source.is_some_and(is_started) && !successor.is_some_and(is_started)),
         ];
@@ -75,7 +84,7 @@ impl Scene {
             (Task::DeleteSource, is_live),
             (
                 Task::ResumeSuccessor,
-                must_pause || successor.map_or(source.is_some_and(is_paused_by_us), Stored::has_our_pause),
+                successor.filter(|_| !must_pause).map_or(source.is_some_and(is_paused_by_us), Stored::has_our_pause),
             ),
             (Task::AwaitOrphaning, is_live || has_finalizer(ORPHAN)),
             (Task::RemoveFinalizer, has_finalizer(self.from().finalizer()) || has_finalizer(FOREGROUND)),
@@ -97,7 +106,12 @@ impl Scene {
         Some(match task {
             Task::AwaitPause | Task::AwaitOrphaning => return None,
             Task::PauseSource => pause(source?, Some(OUR_PAUSE)),
-            Task::PauseSuccessor => pause(successor?, Some(OUR_PAUSE)),
+            // The source's pause is ours, or the user's, which is to outlast the hand-over.
+            Task::PauseSuccessor => pause(successor?, Some(source?.metadata.annotations.get(annotation::PAUSED)?)),
+            Task::GuardSuccessor => {
+                let all = successor?.metadata.finalizers.iter().map(String::as_str).chain([self.to.finalizer()]);
+                patch_metadata(successor?, json!({"finalizers": all.collect::<Vec<_>>()}))
+            }
             Task::ResumeSuccessor => pause(successor?, None),
             Task::CreateSuccessor => {
                 let (kind, name) = (self.to.kind().to_owned(), self.successor_name().to_owned());
@@ -152,6 +166,7 @@ impl Scene {
             Task::AwaitPause => "Wait for its controller to see the pause".to_owned(),
             Task::CreateSuccessor => format!("Create {successor}, paused, with the same spec"),
             Task::PauseSuccessor => format!("Pause {successor}"),
+            Task::GuardSuccessor => format!("Give {successor} its finalizer"),
             Task::CopyFieldOwners => "Copy the record of who applied each field".to_owned(),
             Task::SeedStatus => "Copy the status".to_owned(),
             Task::Transfer(position) => format!("Hand over {}", nth(&self.parts, *position)),

@@ -10,7 +10,7 @@ use quorate_api::provider::Provider;
 use quorate_reconciler::{DryRun, Objects, Template, Workers};
 use serde_json::{Value, json};
 
-use crate::{Change, Scene, Stored, Task};
+use crate::{Change, Findings, Scene, Stored, Task};
 
 fn stored(kind: &str, json: Value) -> Stored {
     Stored::new(kind, json).unwrap()
@@ -47,6 +47,25 @@ fn a_users_own_pause_is_carried_over_and_never_lifted() {
     assert!(paused.withdrawal().is_none());
     let ours = scene(Provider::Quorate, json!({"annotations": {annotation::PAUSED: crate::scene::OUR_PAUSE}}));
     assert!(ours.withdrawal().is_some() && ours.tasks().contains(&Task::ResumeSuccessor));
+}
+
+#[test]
+fn a_successor_that_exists_gets_that_pause_too_and_its_finalizer_before_any_part() {
+    let mut scene = scene(Provider::Kubeadm, json!({"annotations": {annotation::PAUSED: "mine"}}));
+    assert_eq!(scene.new_successor().unwrap()["metadata"]["finalizers"], json!([Provider::Kubeadm.finalizer()]));
+    scene.successor = Some(stored("KubeadmControlPlane", json!({"metadata": {"name": "cp", "uid": "new"}})));
+    assert_eq!(scene.tasks()[..3], [Task::AwaitPause, Task::PauseSuccessor, Task::GuardSuccessor]);
+    assert!(!scene.tasks().contains(&Task::ResumeSuccessor));
+    let Change::Patch(patch) = scene.request(&Task::PauseSuccessor).unwrap().change else { panic!() };
+    assert_eq!(patch["metadata"]["annotations"][annotation::PAUSED], "mine");
+
+    let initialized = |status| json!({"conditions": [{"type": "Initialized", "status": status}]});
+    scene.source.as_mut().unwrap().json["status"] = initialized("True");
+    scene.successor.as_mut().unwrap().json["status"] = initialized("False");
+    let Change::PatchStatus(patch) = scene.request(&Task::SeedStatus).unwrap().change else { panic!() };
+    assert_eq!(patch["status"]["conditions"], initialized("True")["conditions"]);
+    scene.source = None;
+    assert!(!scene.has_begun(), "it has still to be checked");
 }
 
 #[test]
@@ -93,40 +112,68 @@ fn each_syncer_is_known_by_its_marks() {
     );
 }
 
+fn findings(scene: &Scene) -> Findings {
+    let mut control_plane = scene.outcome().unwrap();
+    control_plane.status.initialization = serde_json::from_value(json!({"controlPlaneInitialized": true})).unwrap();
+    let objects = Objects {
+        control_plane: Arc::new(control_plane),
+        machines: scene.parts.iter().map(|it| Arc::new(serde_json::from_value(it.json.clone()).unwrap())).collect(),
+        cluster: None,
+        configs: Vec::new(),
+        infra_machines: Vec::new(),
+        template: Template::Found(Arc::default()),
+        secrets: [].into(),
+        dry_run: DryRun::Accepted { init: Arc::default(), join: Arc::default() },
+        workers: Workers::default(),
+    };
+    let health = Health {
+        machines: [].into(),
+        control_plane: [].into(),
+        etcd: Etcd::Unknown(String::new()),
+        etcd_alarm: None,
+        etcd_storage: [].into(),
+        kubeadm_config: KubeadmConfigMap::Unread(String::new()),
+        api_answered: false,
+        serving: [].into(),
+        extras: quorate_api::health::Extras::default(),
+    };
+    scene.findings(&objects, &health, Timestamp::UNIX_EPOCH)
+}
+
 #[test]
 fn a_release_is_refused_where_kcp_would_destroy_the_cluster() {
-    let objections = |change: fn(&mut Value)| {
-        let (scene, cause) = (scene(Provider::Kubeadm, json!({})), String::new);
-        let mut machine = scene.parts[0].json.clone();
-        change(&mut machine);
-        let objects = Objects {
-            control_plane: Arc::new(scene.outcome().unwrap()),
-            machines: vec![Arc::new(serde_json::from_value(machine).unwrap())],
-            cluster: None,
-            configs: Vec::new(),
-            infra_machines: Vec::new(),
-            template: Template::Missing,
-            secrets: [].into(),
-            dry_run: DryRun::Failed(cause()),
-            workers: Workers::default(),
-        };
-        let health = Health {
-            machines: [].into(),
-            control_plane: [].into(),
-            etcd: Etcd::Unknown(cause()),
-            etcd_alarm: None,
-            etcd_storage: [].into(),
-            kubeadm_config: KubeadmConfigMap::Unread(cause()),
-            api_answered: false,
-            serving: [].into(),
-            extras: quorate_api::health::Extras::default(),
-        };
-        scene.findings(&objects, &health, Timestamp::UNIX_EPOCH).objections.concat()
+    let objections = |change: fn(&mut Vec<Stored>)| {
+        let mut scene = scene(Provider::Kubeadm, json!({}));
+        change(&mut scene.parts);
+        findings(&scene).objections.concat()
     };
-    assert_eq!(objections(|machine| machine["spec"]["version"] = json!("v1.33.4")), "");
-    assert!(objections(|machine| machine["spec"]["version"] = json!("v1.32.3")).contains("more than one minor"));
+    assert_eq!(objections(|parts| parts[0].json["spec"]["version"] = json!("v1.33.4")), "");
+    assert!(objections(|parts| parts[0].json["spec"]["version"] = json!("v1.32.3")).contains("more than one minor"));
     assert!(
-        objections(|machine| machine["metadata"]["deletionTimestamp"] = json!("2027-01-01T00:00:00Z"))
+        objections(|parts| parts[0].json["metadata"]["deletionTimestamp"] = json!("2027-01-01T00:00:00Z"))
             .contains("last one")
     );
+    assert!(objections(Vec::clear).contains("a second cluster"));
+}
+
+#[test]
+fn a_rescue_is_refused_only_for_what_an_edit_can_mend() {
+    let mut rescue = scene(Provider::Quorate, json!({"deletionTimestamp": "2027-01-01T00:00:00Z"}));
+    rescue.parts[0].json["spec"]["version"] = json!("v1.33.4");
+    let is_refused = |scene: &Scene| findings(scene).objections.concat().contains("would be replaced");
+    assert!(!is_refused(&rescue) && findings(&rescue).warnings.concat().contains("would be replaced"));
+    rescue.successor = rescue.new_successor().map(|it| stored("QuorateControlPlane", it));
+    assert!(is_refused(&rescue));
+    rescue.source.as_mut().unwrap().json["status"] = json!({"conditions": [{"type": "RollingOut", "status": "True"}]});
+    assert!(!is_refused(&rescue));
+}
+
+#[test]
+fn a_cluster_from_a_class_or_one_that_is_being_deleted_is_refused() {
+    let mut scene = scene(Provider::Quorate, json!({"annotations": {annotation::PAUSED: crate::scene::OUR_PAUSE}}));
+    assert_eq!(scene.impossibility(), None);
+    scene.cluster.metadata.deletion_timestamp = Some(Timestamp::UNIX_EPOCH);
+    assert!(scene.impossibility().unwrap().contains("remove the annotation"));
+    scene.cluster.json["spec"]["topology"] = json!({});
+    assert!(scene.impossibility().unwrap().contains("made from a ClusterClass"));
 }

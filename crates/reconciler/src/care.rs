@@ -17,7 +17,7 @@ pub enum Objection {
     Unknown(String),
     #[error("etcd has raised the alarm CORRUPT, so its members may hold different data: follow etcd's own procedure")]
     Corrupt,
-    #[error("member {0} is not a working voter: mend it, or let it finish joining")]
+    #[error("member {0} is not a working voter: mend it, or add --allow-downtime to go on without it")]
     NotWorking(String),
     #[error("while a member is defragmented there would be {0}: add --allow-downtime, and the API stops meanwhile")]
     Downtime(Tally),
@@ -70,22 +70,30 @@ impl<'a> Situation<'a> {
         allow_downtime: bool,
     ) -> Result<Option<Reachable<'a>>, Objection> {
         let membership = self.intact_members()?;
-        if let Some(member) = membership.members.iter().find(|member| !member.working) {
+        if let Some(member) = membership.voters().find(|voter| !voter.working).filter(|_| !allow_downtime) {
             return Err(Objection::NotWorking(member.to_string()));
         }
-        let next = leader_last(membership, membership.members.iter().filter(|member| !done.contains(&member.id)));
+        let next =
+            leader_last(membership, membership.voters().filter(|voter| voter.working && !done.contains(&voter.id)));
         if let Some((member, _)) = next.filter(|_| !allow_downtime) {
-            quorum::allows_power_off(membership, &[member.id], false).map_err(Objection::Downtime)?;
+            // The controller may remove these at any moment, unless an alarm stands.
+            let leaving = self.machines().filter(|machine| machine.is_deleting() && membership.alarm.is_none());
+            let away: Vec<_> =
+                leaving.filter_map(|machine| self.member_of(machine)).chain([member]).map(|it| it.id).collect();
+            quorum::allows_power_off(membership, &away, false).map_err(Objection::Downtime)?;
         }
         Ok(next)
     }
 
-    /// Whether NOSPACE stands, if it may be cleared. A member that does not answer raises it again if it must.
+    /// Whether NOSPACE stands, if it may be cleared. A member that does not work raises it again if it must.
     pub fn may_disarm(&self) -> Result<bool, Objection> {
-        if self.intact_members()?.alarm.is_none() {
+        let membership = self.intact_members()?;
+        if membership.alarm.is_none() {
             return Ok(false);
         }
-        for (node, storage) in &self.health.etcd_storage {
+        let working = membership.voters().filter(|voter| voter.working);
+        for (node, storage) in working.filter_map(|voter| self.health.etcd_storage.get_key_value(voter.name.as_ref()?))
+        {
             let (size, quota) = (storage.size, self.etcd_quota(node, storage));
             if size >= quota - LARGEST_WRITE.min(quota / 4) {
                 return Err(Objection::Full { member: node.clone(), size, quota });

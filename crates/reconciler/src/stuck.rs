@@ -14,10 +14,11 @@ const PATIENCE: SignedDuration = SignedDuration::from_mins(10);
 /// From when its deletion hangs. `None` if it is ours to take the next step, or Cluster API's.
 pub(crate) fn hangs_from(situation: &Situation, machine: &Machine) -> Option<Timestamp> {
     let deleted = machine.metadata.deletion_timestamp?;
-    match situation.objects.infra_of(machine) {
-        _ if machine.has_hook() && machine.is_at_hooks() && machine.foreign_hooks().next().is_none() => None,
-        Some(host) if !machine.has_hook() => host.metadata.deletion_timestamp?.checked_add(HOST_PATIENCE).ok(),
-        _ => deleted.checked_add(PATIENCE).ok(),
+    let asked = situation.objects.infra_of(machine).and_then(|host| host.metadata.deletion_timestamp);
+    match asked.filter(|_| !machine.has_hook()) {
+        Some(asked) => asked.checked_add(HOST_PATIENCE).ok(),
+        None if machine.is_at_hooks() && machine.foreign_hooks().next().is_none() => None,
+        None => deleted.checked_add(PATIENCE).ok(),
     }
 }
 
@@ -31,7 +32,11 @@ pub(crate) fn written_off(situation: &Situation) -> Vec<String> {
     let has_member = |machine: &Machine| {
         let is_its = |member: &Member| match &member.claim {
             Claim::Machine(owner) => owner == machine.name(),
-            Claim::Possibly(owners) => owners.iter().all(|owner| owner == machine.name()),
+            // Unless a Machine that stays may own it, only the hook would ever remove it.
+            Claim::Possibly(owners) => {
+                owners.iter().any(|owner| owner == machine.name())
+                    && situation.staying().all(|replica| owners.iter().all(|owner| owner != replica.name()))
+            }
             Claim::Stray => false,
         };
         situation.membership().is_some_and(|membership| membership.members.iter().any(is_its))

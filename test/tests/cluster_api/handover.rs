@@ -38,8 +38,9 @@ async fn kcp_finishes_an_upgrade_that_is_released_with_our_controller_down() -> 
     assert_eq!(quorate(&lab, "status demo -o json").await?.json(0)?["state"]["reason"], "Settled");
     assert_eq!(quorate(&lab, &format!("plan demo --version {NEW} -o json")).await?.json(2)?["plans"][0]["deletes"], 3);
     let converted = quorate_reading(&lab, "convert -f -", &manifest).await?.with(0)?;
-    assert!(quorate_reading(&lab, "plan -f -", &converted).await?.with(0)?.contains("quorate adopt"));
+    quorate_reading(&lab, "plan -f -", &converted).await?.assert_fails_with("run `quorate adopt` before");
     quorate(&lab, "adopt demo --yes").await?.with(0)?;
+    quorate_reading(&lab, "plan -f -", &converted).await?.with(0)?;
 
     // What was applied to the old kind can be taken out of the new by the same applier, and on from its Machines.
     let with_label = |manifest: &str| {

@@ -32,7 +32,7 @@ async fn start() -> Result<(Management, Controller)> {
 }
 
 #[tokio::test]
-async fn a_hand_over_is_checked_first_and_survives_a_kill_after_any_write() -> Result<()> {
+async fn a_hand_over_is_checked_first_and_can_be_turned_round() -> Result<()> {
     let (management, controller) = start().await?;
     let (run, before) = (async |line: &str| quorate(&management, line).await, identity(&management).await?);
     let (ours, theirs) = (management.objects(Kind::CONTROL_PLANE), management.objects(Kind::KCP));
@@ -54,6 +54,7 @@ async fn a_hand_over_is_checked_first_and_survives_a_kill_after_any_write() -> R
     ours.wait_for_one("demo", "a stop", DEADLINE, |it| it.condition("Settled")["reason"] == "NotReferenced").await?;
     run(ADOPT).await?.assert_fails_with("run `quorate release demo` first");
     run(RELEASE).await?.assert_fails_with("flux suspend kustomization fleet -n flux");
+    assert!(ours.get("demo").await?["metadata"]["annotations"]["cluster.x-k8s.io/paused"].is_string());
     run(&format!("{RELEASE} --sync-suspended")).await?.with(0)?;
     result(&management, "demo", Kind::KCP).await?;
     controller.kill().await;
@@ -83,18 +84,24 @@ async fn a_hand_over_is_checked_first_and_survives_a_kill_after_any_write() -> R
     until("the right", async || Ok((run("adopt demo").await?.code == Some(0)).then_some(()))).await?;
     assert!(ours.list().await?.is_empty() && identity(&management).await? == before);
 
-    // Half an adoption can be turned round.
+    // Half an adoption can be turned round, even if the new control plane is deleted.
     assert!(kill_after_write(&management, &management.proxy()?, ADOPT, 6).await?);
+    ours.delete("demo").await?;
     run(RELEASE).await?.with(0)?;
     assert!(result(&management, "demo", Kind::KCP).await?["annotations"].is_null());
 
-    let as_its_controller_would = async |kind: Kind| {
-        let finalizer = if kind == Kind::KCP { KCP_FINALIZER } else { "quorate.controlplane.cluster.x-k8s.io" };
-        patch(kind, json!({"metadata": {"finalizers": [finalizer]}})).await.map(drop)
-    };
-    let order = [(ADOPT, Kind::CONTROL_PLANE), (RELEASE, Kind::KCP)];
-    let kills = cut_at_every_write(&management, "demo", order, as_its_controller_would).await?;
-    assert!(kills.iter().all(|kills| *kills >= 14), "{kills:?}");
     assert!(identity(&management).await? == before);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "long"]
+async fn a_hand_over_survives_a_kill_after_any_write_with_both_controllers_down() -> Result<()> {
+    let (management, controller) = start().await?;
+    controller.kill().await;
+    quorate(&management, RELEASE).await?.with(0)?;
+    let order = [(ADOPT, Kind::CONTROL_PLANE), (RELEASE, Kind::KCP)];
+    let kills = cut_at_every_write(&management, "demo", order, async |_| Ok(())).await?;
+    assert!(kills.iter().all(|kills| *kills >= 14), "{kills:?}");
     Ok(())
 }

@@ -155,7 +155,7 @@ async fn a_zone_that_comes_back_gets_its_machine_and_then_nothing_happens() -> R
     assert_eq!(bench.zones(), [2, 1]);
     let known = bench.machines().await?;
     list(&["zone-a", "zone-b", "zone-c"]).await?;
-    bench.machine_beyond(&known).await?;
+    bench.lab.objects(Kind::MACHINE).wait_until_gone(&known[0], DEADLINE).await?;
     let history = bench.settles().await?;
     assert_eq!((history.deleted(), history.created().len(), bench.zones()), (vec![&*known[0]], 1, vec![1, 1, 1]));
     bench.writes_nothing().await?;

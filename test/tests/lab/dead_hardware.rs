@@ -17,7 +17,9 @@ impl Bench {
             .objects(Kind::LAB_MACHINE)
             .wait_for("a refusal", DEADLINE, |all| all.iter().any(is_refused))
             .await?;
-        Ok(all.iter().find(|it| is_refused(it)).unwrap().name().to_owned())
+        let name = all.iter().find(|it| is_refused(it)).unwrap().name();
+        self.demo().says("Settled", "MachineJoining", name).await?;
+        Ok(name.to_owned())
     }
 }
 

@@ -21,27 +21,26 @@ pub struct Options {
     /// First drop the history of every key. Clients that watch from an old revision must then list again
     #[arg(long)]
     compact: bool,
-    /// Go on although the others have no quorum meanwhile, as with one replica
+    /// Go on although the others have no quorum meanwhile, as with one replica, or with a member down
     #[arg(long)]
     allow_downtime: bool,
 }
 
 pub(super) async fn run(mut patient: Patient, options: &Options, format: Format) -> Result<()> {
-    let (key, mut done, mut results, mut revision) = (patient.key.clone(), Vec::new(), Vec::new(), None);
+    let (key, mut done, mut results) = (patient.key.clone(), Vec::new(), Vec::new());
     let stopped = |done: &[MemberId]| match done.len() {
         0 => format!("{key} is not defragmented"),
         count => format!("stopped after {}", text::count(count, "member")),
     };
     let mut next = next_member(&mut patient, &done, options, Duration::ZERO).await.with_context(|| stopped(&done))?;
+    if options.compact {
+        compact(&mut patient).await.with_context(|| stopped(&done))?;
+        next = next_member(&mut patient, &done, options, RECOVERY).await.with_context(|| stopped(&done))?;
+    }
     while let Some((id, node)) = next {
         let size = |patient: &Patient| patient.sight.health.etcd_storage.get(&node).map(|storage| storage.size);
-        let (before, mut member) = (size(&patient), patient.inspector.etcd_care(&node)?);
-        if options.compact {
-            // Each member frees the space by itself, and answers this once it has.
-            let up_to = if let Some(known) = revision { known } else { *revision.insert(member.catch_up().await?) };
-            member.compact(up_to).await.with_context(|| stopped(&done))?;
-        }
-        member.defragment().await.with_context(|| stopped(&done))?;
+        let before = size(&patient);
+        patient.inspector.etcd_care(&node)?.defragment().await.with_context(|| stopped(&done))?;
         done.push(id);
         patient.look_again().await?;
         let outcome = next_member(&mut patient, &done, options, RECOVERY).await;
@@ -58,6 +57,17 @@ pub(super) async fn run(mut patient: Patient, options: &Options, format: Format)
     let alarm =
         patient.sight.health.etcd_alarm.map(|alarm| format!("{alarm} still stands: run `quorate etcd disarm`.\n"));
     format.print(&json!({"members": results}), || alarm.unwrap_or_default()).map(drop)
+}
+
+/// Each member frees the space by itself, and answers once it has.
+async fn compact(patient: &mut Patient) -> Result<()> {
+    let (_, first) = patient.situation().member_to_ask()?;
+    let revision = patient.inspector.etcd_care(first)?.catch_up().await?;
+    let working = patient.situation().etcd_members()?.voters().filter(|voter| voter.working);
+    for node in working.filter_map(|voter| voter.name.as_ref()) {
+        patient.inspector.etcd_care(node)?.compact(revision).await?;
+    }
+    patient.look_again().await
 }
 
 async fn next_member(

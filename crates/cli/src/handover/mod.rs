@@ -45,7 +45,19 @@ pub struct Options {
 pub async fn run(options: Options, to: Provider) -> Result<ExitCode> {
     let site = options.flags.connect().await?;
     let mut store = Store::new(site.client.clone(), find::cluster(&site, &options.name).await?, to);
-    let scene = store.read().await?;
+    let mut scene = store.read().await?;
+    // Its controller may delete the Machines at any moment, so that comes before every check.
+    while options.yes
+        && scene.is_rescue()
+        && scene.impossibility().is_none()
+        && scene.tasks().first() == Some(&Task::PauseSource)
+    {
+        let request = scene.request(&Task::PauseSource).context("there is nothing to pause")?;
+        if let Some(error) = store.send(&request, false).await.err().filter(|error| error.code() != Some(409)) {
+            bail!("the {} cannot be paused: {error}", scene.from());
+        }
+        scene = store.read().await?;
+    }
     let mut report = Report::new(&scene, check(&options, &mut store, &scene).await?);
     let format = options.flags.output;
     if report.outcome == Outcome::Refused && options.yes {

@@ -56,6 +56,13 @@ pub async fn gather(options: &Options, site: &Site, files: &[File]) -> Result<Ve
     }
     for file in files {
         for object in file.manifest.objects() {
+            let is_chosen = options.name.as_deref().is_none_or(|name| object.text("metadata.name") == Some(name));
+            ensure!(
+                !is_chosen || object.text("kind") != Some("Cluster") || object.text("spec.topology.version").is_none(),
+                "{}:{}: a ClusterClass's patches are not worked out: use `plan NAME --version V`, or name another control plane",
+                file.name(),
+                object.line()
+            );
             let Some(provider) = object.text("kind").and_then(Provider::of_kind) else { continue };
             let key = key_of(&object, options, site).map_err(|fault| file.error(&fault))?;
             let place = format!("{}:{}", file.name(), object.line());
@@ -74,10 +81,7 @@ pub async fn gather(options: &Options, site: &Site, files: &[File]) -> Result<Ve
         }
     }
     let names = text::list(files.iter().map(File::name), ", ");
-    ensure!(
-        !edits.is_empty(),
-        "{names} has no QuorateControlPlane or KubeadmControlPlane: for a ClusterClass cluster, use `plan NAME --version V`"
-    );
+    ensure!(!edits.is_empty(), "{names} has no QuorateControlPlane or KubeadmControlPlane: name a file that has one");
     if let Some(name) = &options.name {
         let known = text::list(edits.iter().map(|edit| &edit.key.name), ", ");
         let cluster = |edit: &Edit| Some(edit.stored.as_ref()?.view().ok()?.cluster_name()?.to_owned());
@@ -170,11 +174,10 @@ impl Edit {
         if self.changes_kind() {
             object = quorate_handover::recast(object, stored.provider);
         }
-        let applied = last_applied(&stored.json);
-        if let Some(manager) = applier(&stored.json).filter(|_| applied.is_none()) {
+        if let Some(manager) = applier(&stored.json) {
             return Some(resource.object(&self.key).apply(manager, &object));
         }
-        let before = applied.unwrap_or_else(|| json!({"spec": stored.json.get("spec")}));
+        let before = last_applied(&stored.json).unwrap_or_else(|| json!({"spec": stored.json.get("spec")}));
         Some(resource.object(&self.key).merge(&with_removals(object, &before)))
     }
 }
@@ -184,11 +187,17 @@ fn last_applied(stored: &Value) -> Option<Value> {
     Manifest::read(text.as_bytes()).ok()?.objects().first()?.current_value().ok()
 }
 
-/// Who has applied the spec on the server's side.
+/// Who has applied the spec on the server's side, unless kubectl has since done so on the client's.
 fn applier(stored: &Value) -> Option<&str> {
     let entries = stored.pointer("/metadata/managedFields")?.as_array()?.iter();
-    let mut applies = entries.filter(|it| it.get("operation").is_some_and(|operation| operation == "Apply"));
-    applies.find(|it| it.pointer("/fieldsV1/f:spec/f:machineTemplate").is_some())?.get("manager")?.as_str()
+    let is_server_side = |entry: &Value| {
+        entry.get("operation").is_some_and(|it| it == "Apply")
+            && entry.pointer("/fieldsV1/f:spec/f:machineTemplate").is_some()
+    };
+    let applies = entries
+        .filter(|it| is_server_side(it) || it.get("manager").is_some_and(|it| it == "kubectl-client-side-apply"));
+    let latest = applies.max_by_key(|entry| (entry.get("time").and_then(Value::as_str), is_server_side(entry)))?;
+    latest.get("manager")?.as_str().filter(|_| is_server_side(latest))
 }
 
 /// A merge patch that sets `new`, and removes what only `before` has.

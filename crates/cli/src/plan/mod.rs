@@ -11,6 +11,7 @@ use anyhow::{Result, anyhow, bail};
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use quorate_api::condition::Status;
+use quorate_api::provider::Provider;
 use quorate_api::version::Version;
 use quorate_controller::Key;
 use quorate_controller::inspect::{Inspector, Sight};
@@ -67,6 +68,15 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     })?;
     if let Some((report, wait)) = reports.iter().find_map(|it| Some((it, it.dead_end.as_ref()?))) {
         bail!("the plan for {}/{} cannot be finished: {}", report.namespace, report.name, wait.message);
+    }
+    if let Some((edit, report)) = edits.iter().zip(&reports).find(|(edit, _)| edit.changes_kind()) {
+        let command = if edit.stored_kind() == Provider::Kubeadm { "adopt" } else { "release" };
+        bail!(
+            "{}/{} is a {}, and to prune that would delete its Machines: run `quorate {command}` before you apply the file",
+            report.namespace,
+            report.name,
+            edit.stored_kind()
+        );
     }
     Ok(if changes_machines { ExitCode::from(2) } else { ExitCode::SUCCESS })
 }

@@ -194,7 +194,6 @@ impl Report {
 
 fn notes(edit: &Edit, objects: &Objects, unseen: Option<&str>, forecast: &Forecast) -> Vec<String> {
     let (kind, rolls) = (edit.stored_kind(), forecast.turnover() != (0, 0));
-    let command = if kind == Provider::Kubeadm { "adopt" } else { "release" };
     let is_validated = objects.control_plane.spec.rollout.validation.is_some() && !forecast.outdated.is_empty();
     let has_topology = objects.cluster.as_ref().is_some_and(|cluster| cluster.spec.topology.is_some());
     let (rollout, wanted) = (&objects.control_plane.spec.rollout, objects.control_plane.spec.version.parse().ok());
@@ -204,10 +203,9 @@ fn notes(edit: &Edit, objects: &Objects, unseen: Option<&str>, forecast: &Foreca
     let notes = [
         holds_version.then(|| format!("{WORKER_NOTICE}.")),
         soak.map(|seconds| format!("Each new Machine must stay healthy for {seconds} s.")),
-        edit.changes_kind().then(|| {
-            format!("The cluster has a {kind}. This plan holds only if you run `quorate {command}` before you apply the file.")
-        }),
-        edit.stored.is_none().then(|| "No control plane has this name and namespace, so this is a new cluster.".to_owned()),
+        edit.stored
+            .is_none()
+            .then(|| "No control plane has this name and namespace, so this is a new cluster.".to_owned()),
         forecast.not_before.map(|time| format!("spec.rollout.after starts this at {time}.")),
         is_validated.then(|| "Each replacement waits for spec.rollout.validation.".to_owned()),
         (has_topology && edit.changes_version(&objects.control_plane))

@@ -44,7 +44,7 @@ pub(crate) fn check(situation: &Situation, leaving: Option<&Replica>) -> Result<
 }
 
 /// A pod that is Ready on the Machine that leaves must be so on one that stays.
-pub(super) fn keep_last_holder(situation: &Situation, leaving: &Replica) -> Result<(), Wait> {
+pub(crate) fn keep_last_holder(situation: &Situation, leaving: &Replica) -> Result<(), Wait> {
     situation.spec().rollout.required_static_pods.iter().try_for_each(|pod| {
         let state = |replica: &Replica| of_pod(situation, pod, replica.machine);
         let is_last = state(leaving).status != Status::False

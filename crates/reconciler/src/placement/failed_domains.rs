@@ -4,35 +4,51 @@ use jiff::{SignedDuration, Timestamp};
 use quorate_api::cluster_api::{JOIN_WINDOW, Machine};
 use quorate_api::control_plane::FailedDomain;
 
-use super::domains;
+use super::{count_in, domains};
 use crate::plan::remediation;
 use crate::situation::Situation;
 use crate::step::{Kind, Write};
 
 const AVOIDED_FOR: SignedDuration = SignedDuration::from_hours(1);
 
-pub(crate) fn recent<'a>(situation: &Situation<'a>) -> impl DoubleEndedIterator<Item = &'a FailedDomain> {
+fn since_the_last_edit<'a>(situation: &Situation<'a>) -> impl DoubleEndedIterator<Item = &'a FailedDomain> {
     let control_plane = &situation.objects.control_plane;
-    let counts = |failed: &&FailedDomain| {
-        failed.generation == control_plane.metadata.generation && end(failed).is_some_and(|end| situation.now < end)
-    };
-    control_plane.status.failed_domains.iter().filter(counts)
+    control_plane.status.failed_domains.iter().filter(|failed| failed.generation == control_plane.metadata.generation)
+}
+
+pub(crate) fn recent<'a>(situation: &Situation<'a>) -> impl DoubleEndedIterator<Item = &'a FailedDomain> {
+    since_the_last_edit(situation).filter(|failed| end(failed).is_some_and(|end| situation.now < end))
 }
 
 pub(crate) fn end(failed: &FailedDomain) -> Option<Timestamp> {
     failed.time.checked_add(AVOIDED_FOR).ok()
 }
 
-/// Two are left where there are more, since failures in all the others may have had a cause that is no domain's.
+/// Where a new Machine may go. Of three domains or more, the last is not left to take every Machine: the failures in
+/// the others may have had a cause that is no domain's.
 pub(super) fn usable<'a>(situation: &Situation<'a>) -> Vec<&'a str> {
-    let mut usable = domains(situation);
-    let fewest = if usable.len() > 2 { 2 } else { 1 };
+    let (mut usable, replicas) = (domains(situation), situation.spec().replicas());
+    let has_choice = usable.len() > 2 && replicas > 1;
+    let current = situation.staying().filter(|replica| !replica.is_outdated());
     for failed in recent(situation).rev() {
-        if usable.len() > fewest {
-            usable.retain(|domain| *domain != failed.name);
+        let rest: Vec<&str> = usable.iter().copied().filter(|domain| *domain != failed.name).collect();
+        match rest.as_slice() {
+            [] => {}
+            [last] if has_choice && count_in(Some(last), current.clone()) + 1 >= replicas => {}
+            _ => usable = rest,
         }
     }
     usable
+}
+
+/// Those that a working Machine may be moved to. Without a surge each try costs a voter, so only an edit allows another.
+pub(super) fn trusted<'a>(situation: &Situation<'a>) -> Vec<&'a str> {
+    let failed: Vec<_> = if situation.spec().max_surge() == 0 {
+        since_the_last_edit(situation).collect()
+    } else {
+        recent(situation).collect()
+    };
+    domains(situation).into_iter().filter(|domain| failed.iter().all(|failed| failed.name != *domain)).collect()
 }
 
 /// For the release of a Machine that has no member, if its domain may be to blame. One that got a host is blamed only
@@ -55,7 +71,8 @@ pub(crate) fn record(situation: &Situation, machine: &Machine) -> Option<Write> 
         return None;
     }
     let time = Timestamp::from_second(situation.now.as_second()).ok()?;
-    let mut all: Vec<FailedDomain> = recent(situation).filter(|failed| failed.name != name).cloned().collect();
+    let mut all: Vec<FailedDomain> =
+        since_the_last_edit(situation).filter(|failed| failed.name != name).cloned().collect();
     all.push(FailedDomain { name, time, generation: own.generation });
     Some(Write::RecordFailedDomains(Kind::ControlPlane.target(own), all))
 }

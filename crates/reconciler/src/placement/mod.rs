@@ -47,7 +47,7 @@ pub(crate) fn victim<'s, 'a>(situation: &'s Situation<'a>) -> Option<&'s Replica
         &marked,
         &|replica| replica.is_outdated() && unhealthy(replica),
         // No brake holds this one, so any other that went first would slip through with it.
-        &|replica| replica.is_expiring(),
+        &|replica| replica.is_expiring() && static_pods::keep_last_holder(situation, replica).is_ok(),
         &|replica| {
             replica.is_outdated() && static_pods::verdict(situation, replica.machine).is_some_and(|it| !it.is_true())
         },

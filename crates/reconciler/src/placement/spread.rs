@@ -15,15 +15,15 @@ pub(crate) fn misplaced(situation: &Situation) -> BTreeMap<String, Difference> {
         return BTreeMap::new();
     }
     let current = situation.staying().filter(|replica| !replica.is_outdated());
-    let (known, usable) = (domains(situation), failed_domains::usable(situation));
-    let all = usable.iter().copied().map(Some).chain(current.clone().map(domain_of));
+    let (known, trusted) = (domains(situation), failed_domains::trusted(situation));
+    let all = trusted.iter().copied().map(Some).chain(current.clone().map(domain_of));
     let mut places: BTreeMap<Option<&str>, usize> = all.map(|domain| (domain, 0)).collect();
     // Each place goes to the domain with the fewest. Among equals, a Machine stays where it is, unless that is no
     // domain of the Cluster's. With more places than Machines, the last would all be new ones.
     for _ in 0..wanted.min(current.clone().count() * places.len()) {
         let next = places.iter_mut().min_by_key(|(domain, taken)| {
             let has_machine = **taken < count_in(**domain, current.clone());
-            let is_open = has_machine || domain.is_some_and(|it| usable.contains(&it));
+            let is_open = has_machine || domain.is_some_and(|it| trusted.contains(&it));
             (!is_open, **taken, !domain.is_some_and(|it| known.contains(&it)), !has_machine)
         });
         if let Some((_, taken)) = next {

@@ -148,7 +148,7 @@ impl Situation<'_> {
             replicas: count(&|_| true),
             ready_replicas: count(&|replica| has(replica, "Ready")),
             available_replicas: count(&|replica| has(replica, "Available")),
-            up_to_date_replicas: count(&|replica| up_to_date(replica).is_true()),
+            up_to_date_replicas: i32::try_from(self.replicas.iter().filter(|it| up_to_date(it).is_true()).count()).ok(),
             version: versions.keys().next().map(Version::to_string),
             versions: versions
                 .iter()

@@ -24,8 +24,11 @@ fn the_leader_is_defragmented_last_and_only_with_every_member_at_work() {
     let three = || World::settled("a1 b1 c1");
     assert_eq!(order(&alarmed(Alarm::NoSpace), false).unwrap(), "b1 c1 a1");
     assert_eq!(order(&alarmed(Alarm::Corrupt), true), Err(Objection::Corrupt));
-    assert!(matches!(order(&three().etcd_down("c1"), true), Err(Objection::NotWorking(_))));
-    assert!(matches!(order(&three().member(None, Role::Learner, Claim::Stray), false), Err(Objection::NotWorking(_))));
+    assert!(matches!(order(&three().etcd_down("c1"), false), Err(Objection::NotWorking(_))));
+    assert_eq!(order(&three().etcd_down("c1"), true).unwrap(), "b1 a1");
+    assert_eq!(order(&three().member(Some("x"), Role::Learner, Claim::Stray), false).unwrap(), "b1 c1 a1");
+    assert!(matches!(order(&three().deleted("c1"), false), Err(Objection::Downtime(_))));
+    assert_eq!(order(&alarmed(Alarm::NoSpace).deleted("c1"), false).unwrap(), "b1 c1 a1");
     assert!(matches!(order(&World::settled("a1 b1"), false), Err(Objection::Downtime(_))));
     assert_eq!(order(&World::settled("a1"), true).unwrap(), "a1");
     assert_eq!(order(&World::external("a1"), true), Err(Objection::External));
@@ -44,6 +47,7 @@ fn only_nospace_is_disarmed_and_only_with_room_for_a_write() {
     {
         assert_eq!(may(alarmed(Alarm::NoSpace), size, quota).ok(), is_free.then_some(true), "{size}");
     }
+    assert_eq!(may(alarmed(Alarm::NoSpace).etcd_down("b1"), full, None), Ok(true));
     assert_eq!(may(World::settled("a1"), full, None), Ok(false));
     assert_eq!(may(alarmed(Alarm::Corrupt), 0, None), Err(Objection::Corrupt));
     let blind = |world: World| world.change(|it| it.health.etcd = Etcd::Unknown(String::new()));

@@ -33,7 +33,7 @@ fn a_host_that_does_not_go_is_written_off_after_a_minute() {
     replaced.clone().upgrade().expect("DeleteMachine", "b1");
     replaced.clone().upgrade().surge(1).expect("CreateMachine", "");
     let status = replaced.clone().published().control_plane().status.clone();
-    assert_eq!((status.replicas, status.versions[0].replicas), (Some(4), Some(3)));
+    assert_eq!((status.replicas, status.versions[0].replicas, status.up_to_date_replicas), (Some(4), Some(3), Some(3)));
     replaced
         .change(|it| it.control_plane().metadata.deletion_timestamp = Some(it.now))
         .expect("DeleteAllMachines", "4");
@@ -45,6 +45,8 @@ fn a_machine_that_may_have_or_get_a_member_is_not() {
     let possibly = |owners: &[&str]| Claim::Possibly(owners.iter().map(|it| (*it).to_owned()).collect());
     hanging.clone().member(Some("x"), Role::Voter, possibly(&["a1"])).expect("DeletionHangs", "a1");
     hanging.clone().member(Some("a1"), Role::Voter, Claim::Machine("a1".into())).expect("ReleaseMachine", "a1");
+    let two = hanging.clone().with("a2").stuck("b1").later(1);
+    two.member(None, Role::Learner, possibly(&["a1", "b1"])).expect("ReleaseMachine", "Remove etcd member");
     hanging
         .booting("a2", Some("a"))
         .member(None, Role::Learner, possibly(&["a1", "a2"]))
@@ -61,6 +63,7 @@ fn other_stages_get_ten_minutes_and_the_hook_is_still_served() {
     let draining = World::settled("a1 b1 c1").draining("a1");
     draining.clone().later(10).expect("MachineLeaving", "a1");
     draining.clone().member_removed("a1").later(9).expect("MachineLeaving", "a1");
+    draining.clone().released("a1").member_removed("a1").later(10).expect("CreateMachine", "");
     draining.member_removed("a1").later(10).expect("CreateMachine", "");
     let at_the_hook = World::settled("a1 b1 c1").deleted("a1").member_removed("a1").later(10);
     at_the_hook.expect("ReleaseMachine", "a1");

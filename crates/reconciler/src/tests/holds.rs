@@ -164,6 +164,8 @@ fn not_even_a_hurry_takes_the_last_holder_of_a_static_pod() {
     let pair = |marks| with_pods(World::settled("a1").upgrade().with("b1"), marks);
     pair("+-").hurried().expect("StaticPodNotReady", "b1");
     pair("+-").expiring("a1").expect("StaticPodNotReady", "b1");
+    let undone = with_pods(World::settled("a1").upgrade().with("b1"), "+-");
+    undone.edit(json!({"version": "v1.34.4"})).expiring("a1").expect("DeleteMachine", "b1");
     pair("--").hurried().expect("DeleteMachine", "a1");
     with_pods(upgrading(&json!({})).with("a2"), "+++-").hurried().expect("DeleteMachine", "a1");
 }

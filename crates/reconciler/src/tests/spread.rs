@@ -60,7 +60,10 @@ fn a_domain_without_a_host_to_give_is_avoided_for_an_hour_or_until_an_edit() {
     failed.clone().change(|world| world.control_plane().metadata.generation += 1).expect("CreateMachine", "in c");
     failed.clone().zones("c").expect("CreateMachine", "in c");
     failed.clone().zones("bc").expect("CreateMachine", "in b");
-    failed.clone().booting("a2", Some("a")).given_up("a2").expect("CreateMachine", "in c");
+    failed.clone().booting("a2", Some("a")).given_up("a2").expect("CreateMachine", "in b");
+    let in_one = World::settled("a1 a2").edit(json!({"replicas": 3})).booting("b1", Some("b")).given_up("b1");
+    in_one.clone().zones("ab").expect("CreateMachine", "in a");
+    in_one.booting("c1", Some("c")).given_up("c1").expect("CreateMachine", "in b");
     failed
         .clone()
         .booting("a2", Some("a"))
@@ -76,6 +79,7 @@ fn a_domain_without_a_host_to_give_is_avoided_for_an_hour_or_until_an_edit() {
 
     let uneven = failed.with("a2").edit(json!({"rollout": {"rebalance": true}}));
     uneven.expect("Settled", "");
+    uneven.clone().surge(0).later(60).expect("Settled", "");
     uneven.later(60).expect("CreateMachine", "in c");
 
     let with_host =

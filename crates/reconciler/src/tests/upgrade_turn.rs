@@ -354,3 +354,16 @@ fn no_version_is_written_and_no_clock_runs_until_the_window_is_open() {
     case.condition(json!([{"type": "Settled", "status": "False", "reason": "OutsideWindow"}]));
     assert_eq!([case.at(7200), case.at(9000)], ["rest 4", "rest 4"]);
 }
+
+#[test]
+fn workers_follow_a_control_plane_whose_old_machine_hangs_in_deletion() {
+    let mut case = Case::new(33, [32; 2]).machine("-old", 32, "deleting");
+    Arc::make_mut(&mut case.inventory.machines[0]).metadata.labels.insert(label::CONTROL_PLANE.into(), String::new());
+    let status = &mut Arc::make_mut(case.subject.control_plane.as_mut().unwrap()).status;
+    (status.replicas, status.versions[0].replicas) = (Some(2), Some(1));
+    assert!(gate::straggler(&case.subject, &case.inventory).is_none());
+    case.inventory.machines.clear();
+    assert_eq!(case.at(0), "look, watch 10");
+    Arc::make_mut(case.subject.control_plane.as_mut().unwrap()).spec.rollout.paused = true;
+    assert!(case.at(10) == "rest 4" && case.record.message.ends_with("a minor behind"));
+}

@@ -68,7 +68,10 @@ pub fn with_held_staying(inventory: &Inventory) -> Inventory {
 pub fn straggler<'a>(subject: &Subject, inventory: &'a Inventory) -> Option<&'a Machine> {
     let lags = |machine: &&Machine| {
         let scope = Scope::of(machine);
+        // It has no etcd member, and so serves nothing however long its deletion takes.
+        let is_released = scope == Scope::ControlPlane && machine.is_deleting() && !machine.has_hook();
         scope != Scope::Cluster
+            && !is_released
             && subject.version_of(&scope).zip(machine.version()).is_some_and(|(wanted, own)| own != wanted)
     };
     inventory.machines.iter().map(AsRef::as_ref).find(lags)

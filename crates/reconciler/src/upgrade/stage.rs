@@ -116,7 +116,9 @@ impl<'a> Path<'a> {
             return Stage::Rolling(scope.clone(), own);
         }
         let status = &control_plane.status;
-        let counts = [status.replicas, status.up_to_date_replicas]
+        // Unlike `replicas`, the versions leave out a Machine whose deletion hangs.
+        let running = status.versions.iter().try_fold(0_i32, |sum, count| sum.checked_add(count.replicas?));
+        let counts = [running.or(status.replicas), status.up_to_date_replicas]
             .map(|count| count.and_then(|count| usize::try_from(count).ok()));
         if version != lead || !all_run(&status.versions, &lead) || counts != [Some(control_plane.spec.replicas()); 2] {
             return Stage::Rolling(Scope::ControlPlane, lead);

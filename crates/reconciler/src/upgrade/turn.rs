@@ -77,10 +77,14 @@ impl Turn<'_> {
             Stage::Rolling(scope, version) if self.subject.takes_hooks(scope) => self.see_group_through(scope, version),
             Stage::Rolling(scope, version) => Ok(self.await_roll(scope, version)),
             _ if self.upgrade.spec.paused => Ok(self.pause("the upgrade's")),
-            Stage::Due(changes) => match self.subject.hold(self.now) {
-                Some(hold) => Ok(self.held(&hold.to_string())),
-                None => self.take_step(changes),
-            },
+            Stage::Due(changes) => {
+                match self.subject.hold(self.now) {
+                    Some(hold) if changes.iter().any(|change| change.scope.group_name().is_some()) => Ok(self
+                        .held(&format!("{hold}. Cluster API neither adds nor heals workers that are a minor behind"))),
+                    Some(hold) => Ok(self.held(&hold.to_string())),
+                    None => self.take_step(changes),
+                }
+            }
             Stage::AtTarget => self.take_step(&[]),
             Stage::Unfit(_) => Ok(self.withdrawn()),
         }
