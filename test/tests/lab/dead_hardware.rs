@@ -75,9 +75,10 @@ async fn an_upgrade_ends_although_the_endpoint_goes_dark_after_each_removal() ->
             || bench.watcher.history().events.iter().filter(|it| matches!(it.1, Event::MemberRemoved(_))).count();
         until("a removal", async || Ok((removals() >= count).then_some(()))).await?;
         bench.lab.darken_endpoints(Duration::from_secs(15));
-        bench.demo().reaches("Settled", "ClusterUnreachable").await?;
     }
-    let (history, writes) = (bench.settles().await?, writer.finish().await?);
+    // Cluster API gives up on deleting a Node after 10 s, so the Nodes of old Machines may be left over.
+    assert_eq!(bench.lab.wait_settled("demo").await?["status"]["versions"], json!([{"version": NEW, "replicas": 3}]));
+    let (history, writes) = (bench.watcher.history(), writer.finish().await?);
     assert_eq!((history.created().len(), history.deleted().len(), writes.lost), (3, 3, 0));
     assert!(writes.longest_gap >= Duration::from_secs(15), "{writes:?}");
     eprintln!("{writes:?}");

@@ -42,3 +42,19 @@ async fn the_only_machine_survives_failed_upgrades_its_own_deletion_and_the_loss
     assert_eq!(writer.finish().await?.lost, 0);
     bench.finish().await
 }
+
+/// etcd has a removal's commit on disk only once another entry has followed it.
+#[tokio::test]
+async fn the_last_member_restarts_just_after_the_other_has_gone() -> Result<()> {
+    let bench = Bench::start(1, Options::default()).await?;
+    let old = bench.machines().await?;
+    bench.demo().edit(json!({"version": NEW})).await?;
+    let new = bench.machine_beyond(&old).await?;
+    let is_held = |it: &Value| it["metadata"]["annotations"].to_string().contains("kcp-cleanup");
+    let is_released = |all: &[Value]| all.iter().filter(|it| is_held(it)).count() == 1;
+    bench.lab.objects(Kind::MACHINE).wait_for("the release", DEADLINE, is_released).await?;
+    bench.lab.inject(&new, Fault::EtcdDown).await?;
+    bench.lab.clear(&new, Fault::EtcdDown).await?;
+    bench.lab.wait_settled("demo").await?;
+    bench.finish().await
+}

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use quorate_api::cluster_api::Machine;
+use quorate_api::cluster_api::{KubeadmConfig, Machine};
 use quorate_api::condition::ControlPlaneCondition;
 use quorate_api::etcd::{Claim, Member, Membership};
 use quorate_api::health::KubeadmConfigMap;
@@ -116,10 +116,11 @@ fn serve(situation: &Situation, machine: &Machine) -> Result<Step, Wait> {
 /// The first Machine, whose `kubeadm init` came to nothing.
 pub(super) fn never_started(situation: &Situation, machine: &Machine) -> bool {
     let health = situation.health;
-    // Both of these outlast a restore. An expiry was read from an API server that ran.
-    let has_history = situation.objects.config_of(machine).is_some_and(|config| {
-        config.spec.form() == Form::Join || config.metadata.has_annotation(annotation::CERTIFICATES_EXPIRY)
-    });
+    // Both of these outlast a restore. A config for joining, whoever's, was made for a cluster that was seen to run,
+    // and an expiry was read from an API server that ran.
+    let has_expiry = |config: &KubeadmConfig| config.metadata.has_annotation(annotation::CERTIFICATES_EXPIRY);
+    let has_history = situation.objects.configs.iter().any(|config| config.spec.form() == Form::Join)
+        || situation.objects.config_of(machine).is_some_and(has_expiry);
     // Silence means little if the status may have been lost since the host came up.
     let initialized =
         situation.objects.control_plane.status.conditions.get(ControlPlaneCondition::Initialized.as_str());

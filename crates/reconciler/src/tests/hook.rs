@@ -118,6 +118,7 @@ fn a_first_machine_is_let_go_only_if_it_never_started_the_cluster() {
     assert_eq!(world.writes(), ["release the hook of Machine a1"]);
     let had_a_node =
         |world: &mut World| world.machine("a1").status.node_ref = serde_json::from_value(json!({"name": "n"})).unwrap();
+    world.clone().parts("a2", quorate_api::kubeadm::Form::Join).expect("EtcdUnknown", "");
     world.change(had_a_node).expect("EtcdUnknown", "");
 }
 

@@ -135,7 +135,8 @@ fn could_repair(world: &World, cause: WaitReason) -> bool {
             | WaitReason::CertificatesNotAvailable
             | WaitReason::RemediationRetriesSpent
     );
-    marked.count() == 1
+    marked.clone().count() == 1
+        && marked.clone().all(|slot| !slot.host.stuck || slot.stays())
         && others.clone().count() >= 2
         && others.all(|slot| slot.stays() && is_sound(slot))
         && world.workload.alarm.is_none()

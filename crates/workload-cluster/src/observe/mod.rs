@@ -188,7 +188,7 @@ impl Connection {
         self.members()?.remove(member, via).await
     }
 
-    /// Fails unless the member on Node `via` has quorum and no longer lists `member`.
+    /// Fails unless the member on Node `via` has quorum, no longer lists `member`, and has that on its disk.
     pub async fn confirm_etcd_member_gone(&self, member: MemberId, via: &str) -> Result<(), EtcdError> {
         self.members()?.confirm_gone(member, via).await
     }

@@ -87,6 +87,15 @@ impl Members {
         // A new probe, since the kept tunnel may have run through the API server that has just lost its member.
         let probe = self.probe(via).await;
         let gone = probe.members().is_some_and(|members| members.iter().all(|listed| listed.id != member));
-        if gone { Ok(()) } else { Err(EtcdError::Changed) }
+        if !gone {
+            return Err(EtcdError::Changed);
+        }
+        // etcd writes down that an entry is committed only with the next one. A lone voter that restarted before then
+        // would wait for ever for the vote of the member that has gone. It may answer before its write, hence two.
+        let propose_twice = |mut client: Client| async move {
+            client.alarm(AlarmAction::Get, AlarmType::None, None).await?;
+            client.alarm(AlarmAction::Get, AlarmType::None, None).await.map(drop)
+        };
+        self.call(via, propose_twice).await
     }
 }
