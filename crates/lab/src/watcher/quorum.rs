@@ -35,7 +35,9 @@ impl QuorumJudge {
         let voters: BTreeSet<_> = sample.members.iter().filter(|it| !it.is_learner).map(|it| it.id).collect();
         let majority = voters.len() / 2 + 1;
         if voters != self.voters {
-            self.reckless_change = voters.difference(&self.excused).count() < majority;
+            // A promotion is kubeadm's doing, and may be seen only after the faults that followed it.
+            let is_removal = !self.voters.is_subset(&voters);
+            self.reckless_change |= is_removal && voters.difference(&self.excused).count() < majority;
             self.voters = voters;
         }
         let healthy = sample.members.iter().filter(|it| self.is_healthy(it, sample) && !it.is_learner).count();
@@ -122,5 +124,6 @@ mod tests {
     fn a_fault_does_not_excuse_removing_a_healthy_voter() {
         assert!(violates("hhh hhf h-f h-f"));
         assert!(!violates("hhh hhf hh- hh-"));
+        assert!(!violates("hh- hf- hff hff"));
     }
 }

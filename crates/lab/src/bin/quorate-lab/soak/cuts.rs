@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 use quorate_lab::{Fault, Kind, Object, Proxy};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Files;
 use super::cut_points::{CutPoints, Point};
@@ -88,7 +88,17 @@ impl Cutter<'_> {
 
         self.begin(run, "deletion", 0)?;
         trial.upset(DELETE_CLUSTER, None)?;
+        // The lab's hosts go so fast that a restarted controller would find no deletion to report on.
+        let hosts = trial.hosts();
+        for host in &hosts {
+            lab.inject(host, Fault::StuckDeletion).await?;
+        }
         lab.objects(Kind::CLUSTER).delete(NAME).await?;
+        let is_reported = |it: &Value| it.is_true("Deleting") && it.condition("Settled")["reason"] == "MachineLeaving";
+        lab.objects(Kind::CONTROL_PLANE).wait_for_one(NAME, "a status", STAGE_DEADLINE, is_reported).await?;
+        for host in &hosts {
+            lab.clear(host, Fault::StuckDeletion).await?;
+        }
         self.end(|| trial.watcher.control_plane().is_none()).await?;
         lab.objects(Kind::CLUSTER).wait_until_gone(NAME, STAGE_DEADLINE).await?;
         lab.objects(Kind::LAB_MACHINE_TEMPLATE).wait_until_gone(NAME, STAGE_DEADLINE).await?;

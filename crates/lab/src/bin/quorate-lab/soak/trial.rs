@@ -226,7 +226,8 @@ impl Trial {
 
     async fn inspect(&self) -> Result<()> {
         let violations = self.attempt("asking the watcher", self.watcher.violations()).await?.unwrap_or_default();
-        for violation in violations.iter().skip(*self.violations.lock()).collect::<Vec<_>>() {
+        let known = *self.violations.lock();
+        for violation in violations.iter().skip(known) {
             *self.violations.lock() += 1;
             self.record(Entry::Violation { text: violation.to_string() })?;
             self.say(&format!("violation: {violation}"))?;
