@@ -115,7 +115,8 @@ impl Bench {
         for counter in ["replicas", "readyReplicas", "availableReplicas", "upToDateReplicas"] {
             assert_eq!(&status[counter], replicas, "{counter}");
         }
-        assert_eq!(status["versions"], json!([{"version": control_plane["spec"]["version"], "replicas": replicas}]));
+        let version = format!("v{}", control_plane["spec"]["version"].text().trim_start_matches('v'));
+        assert_eq!(status["versions"], json!([{"version": version, "replicas": replicas}]));
         assert!(control_plane.is_true("Available") && control_plane.is_true("ControlPlaneComponentsHealthy"));
 
         let sorted = |mut names: Vec<String>| {

@@ -8,13 +8,15 @@ use serde_json::{Value, json};
 use crate::{Bench, NEW, OLD, REMEDIATE};
 
 impl Bench {
-    /// Plans an edit from a file, makes it, and checks that the steps were those of the plan. Returns how many
+    /// Plans an edit from a file, applies that, and checks that the steps were those of the plan. Returns how many
     /// Machines it created and deleted.
     pub async fn edit_as_planned(&self, spec: Value) -> Result<(usize, usize)> {
         let patch = json!({"spec": spec}).to_string();
         let words = ["patch", "qcp", "demo", "--type=merge", "--dry-run=client", "-o=json", "-p", &patch];
-        let file = self.lab.kubectl(&words, "").await?.ok()?;
-        self.as_planned("plan -f - -o json", &file, self.demo().edit(spec)).await
+        let mut object: Value = serde_json::from_str(&self.lab.kubectl(&words, "").await?.ok()?)?;
+        (object["metadata"], object["status"]) = (json!({"name": "demo"}), json!({}));
+        let file = object.to_string();
+        self.as_planned("plan -f - -o json", &file, self.lab.apply(&file)).await
     }
 
     async fn as_planned(
@@ -71,20 +73,19 @@ async fn twenty_edits_take_the_steps_that_were_planned() -> Result<()> {
     let surge = |surge: u32| json!({"strategy": {"rollingUpdate": {"maxSurge": surge}}});
     let config = |config: Value| json!({"kubeadmConfigSpec": config});
     let flag = json!({"extraArgs": [{"name": "profiling", "value": "false"}]});
-    let labels = |labels: Value| json!({"metadata": {"labels": labels}});
     let edits = [
         (config(json!({"files": [{"path": "/etc/a", "content": "1"}]})), (1, 1)),
         (config(json!({"files": null})), (1, 1)),
         (json!({"machineTemplate": {"spec": {"infrastructureRef": {"name": "large"}}}}), (1, 1)),
         (json!({"replicas": 3, "kubeadmConfigSpec": {"preKubeadmCommands": ["true"]}}), (3, 1)),
-        (json!({"machineTemplate": labels(json!({"team": "a"}))}), (0, 0)),
+        (json!({"machineTemplate": {"metadata": {"labels": {"team": "a"}}}}), (0, 0)),
         (json!({"machineTemplate": {"spec": {"deletion": {"nodeDrainTimeoutSeconds": 60}}}}), (0, 0)),
         (json!({"remediation": {"maxRetry": 2}, "machineNaming": {"template": "cp-{{ .random }}"}}), (0, 0)),
         (json!({"version": OLD.trim_start_matches('v')}), (0, 0)),
         (json!({"replicas": 5}), (2, 0)),
         (json!({"replicas": 3}), (0, 2)),
         (json!({"rollout": surge(0), "kubeadmConfigSpec": {"clusterConfiguration": {"apiServer": flag}}}), (3, 3)),
-        (json!({"version": NEW, "rollout": surge(1), "machineTemplate": labels(json!({"team": null}))}), (3, 3)),
+        (json!({"version": NEW, "rollout": surge(1), "machineTemplate": {"metadata": null}}), (3, 3)),
         (json!({"rollout": {"validation": {"successCount": 1}}, "kubeadmConfigSpec": {"verbosity": 2}}), (3, 3)),
         (json!({"replicas": 1, "rollout": {"validation": null}, "kubeadmConfigSpec": {"verbosity": null}}), (1, 3)),
         (json!({"replicas": 3}), (2, 0)),

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use quorate_lab::{Fault, Kind, NEXT_MACHINE, Object, Options};
-use quorate_test::DEADLINE;
+use quorate_test::{DEADLINE, until};
 use serde_json::{Value, json};
 
 use crate::{Bench, NEW, OLD};
@@ -53,6 +53,8 @@ async fn the_last_member_restarts_just_after_the_other_has_gone() -> Result<()> 
     let is_held = |it: &Value| it["metadata"]["annotations"].to_string().contains("kcp-cleanup");
     let is_released = |all: &[Value]| all.iter().filter(|it| is_held(it)).count() == 1;
     bench.lab.objects(Kind::MACHINE).wait_for("the release", DEADLINE, is_released).await?;
+    // A watcher that had not seen the removal would take the host for a voter's.
+    until("one member", async || Ok((bench.watcher.members().len() == 1).then_some(()))).await?;
     bench.lab.inject(&new, Fault::EtcdDown).await?;
     bench.lab.clear(&new, Fault::EtcdDown).await?;
     bench.lab.wait_settled("demo").await?;
