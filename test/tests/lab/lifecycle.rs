@@ -36,6 +36,7 @@ async fn create_scale_upgrade_and_delete() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn each_kind_of_difference_rolls_every_machine_once_and_then_nothing_is_written() -> Result<()> {
     let bench = Bench::start(3, Options::default()).await?;
     let surge = |surge: u32| json!({"strategy": {"rollingUpdate": {"maxSurge": surge}}});

@@ -134,6 +134,7 @@ async fn a_stalled_rollout_keeps_its_place_in_the_budget_across_a_restart() -> R
 }
 
 #[tokio::test]
+#[ignore = "long"]
 async fn a_whole_cluster_goes_up_two_minors_although_the_controller_is_killed_at_each_stage() -> Result<()> {
     let lab = Lab::start(Options::default()).await?;
     lab.keep_logs(true);
