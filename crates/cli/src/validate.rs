@@ -45,11 +45,8 @@ struct Outcome {
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let site = options.flags.connect().await?;
-    let namespace = match &site.namespace {
-        Some(namespace) => namespace.clone(),
-        None => find::cluster(&site, &options.name).await?.namespace,
-    };
-    let mut validator = Validator::open(site.client, &namespace, &options.name, options.group.as_deref()).await?;
+    let key = find::cluster(&site, &options.name).await?;
+    let mut validator = Validator::open(site.client, &key.namespace, &key.name, options.group.as_deref()).await?;
     let Validation { success_count, interval_seconds, .. } = validator.settings;
     let least = u64::from(success_count.saturating_sub(1)) * u64::from(interval_seconds);
     ensure!(

@@ -117,8 +117,9 @@ impl Refusal {
         let named = self.causes.iter().filter(|(field, _)| field.starts_with("spec") || field.starts_with("metadata."));
         let faults: Vec<String> = unknown
             .chain(named.map(|(field, fault)| {
-                let is_open =
-                    field.strip_prefix("spec.kubeadmConfigSpec.").is_none_or(may_show) && !fault.contains("\":");
+                let holds_object = fault.contains('{') && fault.contains("\":");
+                let is_open = field.strip_prefix("spec.kubeadmConfigSpec.").is_none_or(may_show) && !holds_object;
+                let fault = without_type(fault);
                 format!("{field}: {}", if is_open { text::printable(fault, 300) } else { without_value(fault) })
             }))
             .collect();
@@ -164,6 +165,12 @@ fn ours(field: &str) -> String {
     }
 }
 
+/// For a CEL rule, Kubernetes writes the field's type where the value would be.
+fn without_type(fault: &str) -> &str {
+    let rest = |kind| fault.strip_prefix(&format!("Invalid value: \"{kind}\": "));
+    ["object", "array", "string", "integer"].into_iter().find_map(rest).unwrap_or(fault)
+}
+
 /// Kubernetes writes `Invalid value: "the value": what is wrong`, with the value quoted or in brackets.
 fn without_value(fault: &str) -> String {
     let Some((before, rest)) = fault.split_once(['"', '{']) else { return text::printable(fault, 300) };
@@ -186,6 +193,24 @@ mod tests {
         ) {
             let shown = explain(&Refusal { message, causes: Vec::new() });
             prop_assert!(shown.contains("(hidden)") && !shown.contains("hunter") && !shown.contains('\n'), "{}", shown);
+        }
+    }
+
+    #[test]
+    fn a_refused_control_plane_shows_plain_values_and_hides_the_rest() {
+        for (field, fault, expected) in [
+            ("spec", r#"Invalid value: "object": must be odd"#, "must be odd"),
+            ("spec.version", r#"Invalid value: "v9": too new"#, r#"Invalid value: "v9": too new"#),
+            ("spec.machineNaming", "needs {{ .random }}", "needs {{ .random }}"),
+            ("spec", r#"Invalid value: {"content":"hunter2"}: no"#, "Invalid value: (hidden): no"),
+            (
+                "spec.kubeadmConfigSpec.files[0].content",
+                r#"Invalid value: "hunter2": no"#,
+                "Invalid value: (hidden): no",
+            ),
+        ] {
+            let refusal = Refusal { message: String::new(), causes: vec![(field.to_owned(), fault.to_owned())] };
+            assert_eq!(refusal.without_secrets(), format!("{field}: {expected}"));
         }
     }
 

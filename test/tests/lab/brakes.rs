@@ -74,6 +74,12 @@ async fn each_brake_holds_a_rollout_in_turn() -> Result<()> {
 
     demo.edit(json!({"rollout": {"windows": [{"start": "01:00", "end": "02:00", "timeZone": "Berlin"}]}})).await?;
     demo.says("SpecValid", "InvalidWindow", "windows[0].timeZone").await?;
+    assert!(bench.run("status", 0).await?.contains("SpecNotValid"));
+    bench.run("rollout pause demo", 0).await?;
+    for line in ["status demo", "rollout status demo"] {
+        let text = bench.run(line, 0).await?;
+        assert!(text.contains("windows[0].timeZone") && text.contains("spec.rollout.paused"), "{text}");
+    }
     quorate(&bench.lab, "rollout pause").await?.assert_fails_with("add -A");
     bench.finish().await
 }

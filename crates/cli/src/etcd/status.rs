@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use quorate_api::etcd::{Alarm, Member, Membership};
 use quorate_api::text;
+use quorate_controller::Key;
 use quorate_reconciler::quorum::Tally;
 use quorate_reconciler::{Situation, WaitReason};
 use serde::Serialize;
@@ -42,7 +43,7 @@ pub(super) fn run(patient: &Patient, format: Format) -> Result<()> {
     members.sort_by(|a, b| a.name.cmp(&b.name));
     let report =
         Report { count: Tally::of(membership).into(), alarm: membership.alarm.map(|it| it.to_string()), members };
-    format.print(&report, || report.render(membership.alarm)).map(drop)
+    format.print(&report, || report.render(&patient.key, membership.alarm)).map(drop)
 }
 
 impl Row {
@@ -60,7 +61,7 @@ impl Row {
 }
 
 impl Report {
-    fn render(&self, alarm: Option<Alarm>) -> String {
+    fn render(&self, key: &Key, alarm: Option<Alarm>) -> String {
         let line = |row: &Row| {
             let full = row
                 .size_bytes
@@ -79,7 +80,7 @@ impl Report {
         };
         let mut page = Page::new();
         page.table(
-            &["MEMBER", "ID", "ROLE", "LAG", "SIZE", "IN USE", "QUOTA"],
+            &["MEMBER", "ID", "ROLE", "LAG", "SIZE", "IN USE", "OF QUOTA"],
             self.members.iter().map(line).collect(),
             &[0],
         );
@@ -87,7 +88,7 @@ impl Report {
         self.count.render(&mut page);
         if let Some(alarm) = alarm {
             page.line(Tone::Bad, format!("The alarm {alarm} stands."));
-            page.item("To do: ", Tone::Plain, advice(WaitReason::EtcdAlarm));
+            page.item("To do: ", Tone::Plain, advice(WaitReason::EtcdAlarm, key));
         }
         page.finish()
     }

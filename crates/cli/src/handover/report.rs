@@ -97,10 +97,8 @@ impl Report {
         let name = format!("{}/{}", self.namespace, self.cluster);
         match self.outcome {
             Outcome::NothingToDo => page.line(Tone::Good, format!("{name} has a {} already: nothing to do.", self.to)),
-            Outcome::Refused => {
-                before = self.preamble();
-                self.objections.iter().for_each(|objection| page.item("Refused: ", Tone::Bad, objection));
-            }
+            // The objections are the command's error.
+            Outcome::Refused => before = self.preamble(),
             Outcome::Ready => {
                 before = self.preamble() + &self.steps.iter().map(|text| step(text)).collect::<String>();
                 page.line(Tone::Good, "The checks pass, and nothing has been changed. Add --yes to take these steps.");

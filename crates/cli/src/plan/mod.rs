@@ -48,7 +48,7 @@ pub struct Options {
     #[arg(long, value_name = "VERSION")]
     version: Option<Version>,
     /// As if spec.replicas were this
-    #[arg(long, value_name = "COUNT")]
+    #[arg(long, value_name = "COUNT", allow_negative_numbers = true)]
     replicas: Option<u32>,
     #[command(flatten)]
     flags: Flags,
@@ -98,7 +98,7 @@ async fn plan(site: &Site, edit: &Edit, files: &[File]) -> Result<Report> {
     let sight = inspector.look(&mut objects).await.unwrap_or_else(|error| blind(&mut objects, &error.to_string()));
     let now = Timestamp::now();
     if let Some(fault) = Situation::new(&objects, &sight.health, now).spec_fault() {
-        let verb = if fault.status == Status::False { "would not be valid" } else { "cannot be judged" };
+        let verb = if fault.status == Status::False { "is not valid" } else { "cannot be judged" };
         return Err(anyhow!("the spec of {key} {verb}: {}", fault.message));
     }
     let forecast = Forecast::of(&objects, &sight.health, &inspector.brakes(&objects, &sight).await, now);

@@ -3,6 +3,7 @@
 use quorate_api::condition::{ControlPlaneCondition, Status};
 use quorate_api::provider::Provider;
 use quorate_api::text;
+use quorate_controller::Key;
 use quorate_controller::inspect::Sight;
 use quorate_reconciler::{Action, Forecast, Foreseen, Objects, WORKER_NOTICE, Wait, WaitReason};
 use serde::Serialize;
@@ -51,12 +52,12 @@ pub struct Blocker {
     after_step: usize,
     reason: &'static str,
     pub message: String,
-    advice: &'static str,
+    advice: String,
 }
 
 impl Blocker {
-    fn new(after_step: usize, reason: WaitReason, message: String) -> Blocker {
-        Blocker { after_step, reason: reason.as_str(), message, advice: advice(reason) }
+    fn new(key: &Key, after_step: usize, reason: WaitReason, message: String) -> Blocker {
+        Blocker { after_step, reason: reason.as_str(), message, advice: advice(reason, key) }
     }
 }
 
@@ -89,6 +90,7 @@ impl Step {
 impl Report {
     pub fn new(edit: &Edit, objects: &Objects, sight: &Sight, forecast: &Forecast) -> Report {
         let (own, (creates, deletes)) = (&objects.control_plane.metadata, forecast.turnover());
+        let key = Key::of(own);
         let mut differences: Vec<Difference> = Vec::new();
         for (machine, message) in
             forecast.outdated.iter().flat_map(|(name, all)| all.iter().map(move |it| (name, it.to_string())))
@@ -105,13 +107,13 @@ impl Report {
         let is_our_blindness = |wait: &Wait| matches!(wait, Wait::ClusterUnreachable { .. } | Wait::EtcdUnknown { .. });
         let obstacles = forecast.obstacles.iter().filter(|it| unseen.is_none() || !is_our_blindness(&it.wait));
         let mut blockers: Vec<_> =
-            obstacles.map(|it| Blocker::new(it.after, it.wait.reason(), it.wait.to_string())).collect();
+            obstacles.map(|it| Blocker::new(&key, it.after, it.wait.reason(), it.wait.to_string())).collect();
         if let Some(settled) = stored.get(ControlPlaneCondition::Settled.as_str())
             && let Some(reason) = WaitReason::parse(&settled.reason)
             && (reason == WaitReason::WaitingForBudget || (unseen.is_some() && reason.needs_attention()))
             && reason != WaitReason::SpecNotValid
         {
-            blockers.insert(0, Blocker::new(0, reason, settled.message.clone()));
+            blockers.insert(0, Blocker::new(&key, 0, reason, settled.message.clone()));
         }
         Report {
             kind: edit.stored_kind().kind(),
@@ -126,7 +128,7 @@ impl Report {
             dead_end: forecast
                 .dead_end
                 .as_ref()
-                .map(|it| Blocker::new(forecast.steps.len(), it.reason(), it.to_string())),
+                .map(|it| Blocker::new(&key, forecast.steps.len(), it.reason(), it.to_string())),
             notes: notes(edit, objects, unseen, forecast),
         }
     }
@@ -164,7 +166,7 @@ impl Report {
         for Blocker { after_step, message, advice, .. } in &self.blockers {
             let when = if *after_step == 0 { "now".to_owned() } else { format!("after step {after_step}") };
             page.line(Tone::Bad, format!("Blocked {when}: {message}"));
-            page.item("  ", Tone::Plain, advice);
+            page.item("To do: ", Tone::Plain, advice);
         }
         if self.blockers.iter().all(|it| it.after_step > 0) && !self.steps.is_empty() && self.dead_end.is_none() {
             page.line(Tone::Plain, "Nothing blocks it now.");

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::Timestamp;
 use quorate_api::condition::{ControlPlaneCondition, Status};
+use quorate_controller::Key;
 use quorate_reconciler::WaitReason;
 use quorate_reconciler::windows::Schedule;
 use serde::Serialize;
@@ -14,7 +15,7 @@ use crate::find::{self, Found};
 use crate::flags::Flags;
 use crate::output::{self, Format};
 use crate::page::{Page, Tone};
-use crate::status::{Level, State};
+use crate::status::{Level, State, brakes_in_force, stored_spec_fault};
 use crate::values::{duration, object_name};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -45,6 +46,9 @@ struct Report {
     next_window: Option<Timestamp>,
     /// Why the progress deadline was missed.
     stalled: Option<String>,
+    /// What would hold the next rollout.
+    #[serde(skip)]
+    holds: Vec<String>,
 }
 
 pub(super) async fn run(options: &Options, flags: &Flags) -> Result<ExitCode> {
@@ -70,7 +74,11 @@ pub(super) async fn run(options: &Options, flags: &Flags) -> Result<ExitCode> {
                     && error.chain().any(<dyn std::error::Error>::is::<quorate_transport::CallError>) => {}
             Err(error) => return Err(error),
         }
-        if !options.watch || options.timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
+        if !options.watch {
+            return Ok(ExitCode::from(2));
+        }
+        if options.timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
+            output::tell("It has not settled within --timeout");
             return Ok(ExitCode::from(2));
         }
         tokio::time::sleep(POLL).await;
@@ -86,11 +94,15 @@ impl Report {
         Ok(Report {
             replicas: view.spec.replicas(),
             up_to_date_replicas: view.status.up_to_date_replicas.unwrap_or_default(),
-            state: State::stored(found.provider, conditions, view.metadata.generation),
+            state: State::stored(&Key::of(&view.metadata), found.provider, conditions, view.metadata.generation),
             paused: rollout.paused,
             hurried_until: view.hurried_until(now),
             next_window: Schedule::of(&rollout.windows).ok().and_then(|it| it.closed_until(now)).map(|it| it.time()),
             stalled: stalled.filter(|it| is_current && it.status == Status::False).map(|it| it.message.clone()),
+            holds: brakes_in_force(&view, now)
+                .into_iter()
+                .chain(stored_spec_fault(conditions).map(str::to_owned))
+                .collect(),
         })
     }
 
@@ -108,12 +120,7 @@ impl Report {
         let (tone, sentence) = self.stalled.as_ref().map_or((level.tone(), message), |stalled| (Tone::Bad, stalled));
         page.line(tone, format!("{lead}{}", if sentence.is_empty() { reason } else { sentence }));
         if *level == Level::Settled {
-            let brakes = [
-                self.paused.then(|| "spec.rollout.paused is true.".to_owned()),
-                self.next_window.map(|time| format!("The next window opens at {time}.")),
-                self.hurried_until.map(|time| format!("The brakes are lifted until {time}.")),
-            ];
-            page.items("Note: ", brakes.iter().flatten());
+            page.items("Note: ", self.holds.iter().map(|hold| format!("{hold}.")));
         }
         page.finish()
     }

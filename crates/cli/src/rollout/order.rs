@@ -35,7 +35,7 @@ impl Order {
     }
 
     pub(super) fn notes(self, found: &Found, before: &ControlPlane, now: Timestamp) -> Vec<String> {
-        let mut unpaused = before.clone();
+        let (mut unpaused, is_paused) = (before.clone(), before.spec.rollout.paused);
         unpaused.spec.rollout.paused &= self != Order::Resume;
         let hold = leave_to_start(&unpaused, now).err().filter(|_| matches!(self, Order::Resume | Order::Restart));
         let wanted = before.spec.version.parse::<Version>().ok();
@@ -43,6 +43,8 @@ impl Order {
         let syncer = Stored::new(found.provider.kind(), found.json.clone()).ok().and_then(|it| Syncer::of(&it));
         let notes = [
             hold.map(|wait| format!("{wait}.")),
+            (self == Order::Resume && !is_paused).then(|| "It was not paused.".to_owned()),
+            (matches!(self, Order::Hurry(_)) && is_paused).then(|| "Its pause is lifted too, until then.".to_owned()),
             (self == Order::Pause && is_upgrading).then(|| format!("{WORKER_NOTICE}.")),
             syncer
                 .filter(|_| matches!(self, Order::Pause | Order::Resume | Order::Restart))
@@ -55,7 +57,7 @@ impl Order {
 impl fmt::Display for Order {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Order::Pause => write!(f, "paused; a replacement under way is finished, and repair goes on"),
+            Order::Pause => write!(f, "paused; a replacement under way will be finished, and repair goes on"),
             Order::Resume => write!(f, "resumed"),
             Order::Restart => write!(f, "every Machine will be replaced"),
             Order::Hurry(until) => write!(f, "the brakes are lifted until {until}"),

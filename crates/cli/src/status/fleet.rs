@@ -3,10 +3,10 @@
 use anyhow::Result;
 use quorate_api::control_plane::QuorateControlPlaneStatus;
 use quorate_api::provider::Provider;
-use quorate_controller::Resource;
+use quorate_controller::{Key, Resource};
 use serde::{Deserialize, Serialize};
 
-use super::state::State;
+use super::state::{State, stored_spec_fault};
 use crate::find;
 use crate::flags::Site;
 use crate::page::{Page, Tone, cell};
@@ -50,15 +50,19 @@ pub struct Row {
 pub async fn rows(site: &Site) -> Result<Vec<Row>> {
     let of = async |provider| {
         let all = find::list::<Listed>(&site.client, &Resource::of(provider), site.namespace.as_deref()).await?;
-        anyhow::Ok(all.into_iter().map(move |Listed { metadata, spec, status }| Row {
-            kind: Provider::kind(provider),
-            state: State::stored(provider, &status.conditions, metadata.generation),
-            namespace: metadata.namespace,
-            name: metadata.name,
-            version: spec.version,
-            replicas: spec.replicas.unwrap_or(1),
-            ready_replicas: status.ready_replicas.unwrap_or_default(),
-            up_to_date_replicas: status.up_to_date_replicas.unwrap_or_default(),
+        anyhow::Ok(all.into_iter().map(move |Listed { metadata, spec, status }| {
+            let key = Key::new(&metadata.namespace, &metadata.name);
+            Row {
+                kind: Provider::kind(provider),
+                state: State::stored(&key, provider, &status.conditions, metadata.generation)
+                    .or_spec_fault(&key, stored_spec_fault(&status.conditions)),
+                namespace: metadata.namespace,
+                name: metadata.name,
+                version: spec.version,
+                replicas: spec.replicas.unwrap_or(1),
+                ready_replicas: status.ready_replicas.unwrap_or_default(),
+                up_to_date_replicas: status.up_to_date_replicas.unwrap_or_default(),
+            }
         }))
     };
     let (ours, theirs) = tokio::try_join!(of(Provider::Quorate), of(Provider::Kubeadm))?;

@@ -1,6 +1,7 @@
 //! `quorate status`
 
 mod advice;
+mod brakes;
 mod etcd;
 mod fleet;
 mod picture;
@@ -15,9 +16,10 @@ use quorate_controller::inspect::Inspector;
 use serde_json::Value;
 
 pub use self::advice::advice;
+pub use self::brakes::brakes_in_force;
 pub use self::etcd::{EtcdCount, EtcdMember};
 use self::picture::Picture;
-pub use self::state::{Level, State};
+pub use self::state::{Level, State, stored_spec_fault};
 use crate::find;
 use crate::flags::{Flags, Site};
 use crate::output::{self, Format};

@@ -5,13 +5,14 @@ use jiff::Timestamp;
 use quorate_api::cluster_api::Machine;
 use quorate_api::condition::{ControlPlaneCondition, MachineCondition, Status};
 use quorate_api::provider::Provider;
+use quorate_controller::Key;
 use quorate_controller::inspect::{Inspector, Sight};
 use quorate_reconciler::quorum::Tally;
-use quorate_reconciler::{Objects, Plan, Situation};
+use quorate_reconciler::{Objects, Plan, Situation, Wait};
 use serde::Serialize;
 
 use super::state::State;
-use super::{EtcdCount, EtcdMember};
+use super::{EtcdCount, EtcdMember, brakes_in_force};
 use crate::find::Found;
 use crate::page::{Cell, Page, Tone, cell};
 
@@ -64,7 +65,8 @@ struct Pods {
 impl Picture {
     pub async fn take(found: &Found, inspector: &mut Inspector) -> Result<Picture> {
         let (provider, mut view) = (found.provider, found.view()?);
-        let stored = State::stored(provider, &view.status.conditions, view.metadata.generation);
+        let key = Key::of(&view.metadata);
+        let stored = State::stored(&key, provider, &view.status.conditions, view.metadata.generation);
         // Or the planner would have nothing to say but that it is missing.
         view.metadata.finalizers.push(Provider::Quorate.finalizer().to_owned());
         let mut objects = inspector.read(view, provider).await?;
@@ -80,18 +82,24 @@ impl Picture {
                 !is_judged && machine.status.conditions.status(MachineCondition::UpToDate.as_str()) == Status::False;
             was || outdated.iter().any(|name| name == machine.name())
         };
-        let is_current =
-            |machine: &Machine| machine.node_name().is_some() && !machine.is_deleting() && !is_outdated(machine);
+        let (control_plane, plan) = (&objects.control_plane, situation.plan());
+        let is_joining = |machine: &Machine| {
+            machine.node_name().is_none()
+                || matches!(&plan, Plan::Wait(Wait::MachineJoining { machine: name, .. }) if name == machine.name())
+        };
+        let is_current = |machine: &Machine| !is_joining(machine) && !machine.is_deleting() && !is_outdated(machine);
         let membership = sight.health.etcd.membership();
         let others = membership.into_iter().flat_map(|it| &it.members).filter(|member| member.machine().is_none());
-        let (control_plane, plan) = (&objects.control_plane, situation.plan());
         let stalled = control_plane.status.conditions.get(ControlPlaneCondition::Progressing.as_str());
+        let fault = situation.spec_fault().filter(|_| is_judged).map(|fault| fault.message);
         let notes = [
             stalled.filter(|it| it.status == Status::False).map(|_| "It has missed its progress deadline".to_owned()),
-            control_plane.hurried_until(Timestamp::now()).map(|time| format!("The brakes are lifted until {time}")),
+            fault.clone(),
             if let Plan::Wait(wait) = &plan { situation.worker_notice(wait).map(str::to_owned) } else { None },
         ];
-        let state = if is_seen && is_judged { stored.live(&plan, provider) } else { stored };
+        let state = if is_seen && is_judged { stored.live(&key, &plan, provider) } else { stored };
+        let state = state.or_spec_fault(&key, fault.as_deref());
+        let notes = brakes_in_force(control_plane, Timestamp::now()).into_iter().chain(notes.into_iter().flatten());
         Ok(Picture {
             kind: provider.kind(),
             namespace: control_plane.metadata.namespace.clone(),
@@ -99,10 +107,12 @@ impl Picture {
             version: control_plane.spec.version.clone(),
             replicas: control_plane.spec.replicas(),
             up_to_date_replicas: objects.machines.iter().filter(|it| is_current(it)).count(),
-            zones: zones(&objects, |machine| Host::new(machine, &objects, &sight, is_outdated(machine))),
+            zones: zones(&objects, |machine| {
+                Host::new(machine, &objects, &sight, is_joining(machine), is_outdated(machine))
+            }),
             etcd: membership.map(|it| Tally::of(it).into()),
             other_members: others.map(ToString::to_string).collect(),
-            notes: notes.into_iter().flatten().filter(|note| !state.message.contains(note)).collect(),
+            notes: notes.filter(|note| !state.message.contains(note)).collect(),
             state,
             not_seen: sight.failure().map(str::to_owned),
         })
@@ -163,7 +173,7 @@ fn zones(objects: &Objects, host: impl Fn(&Machine) -> Host) -> Vec<Zone> {
 }
 
 impl Host {
-    fn new(machine: &Machine, objects: &Objects, sight: &Sight, is_outdated: bool) -> Host {
+    fn new(machine: &Machine, objects: &Objects, sight: &Sight, is_joining: bool, is_outdated: bool) -> Host {
         let status = |kind: MachineCondition| match sight.health.verdict(machine.name(), kind) {
             // A condition says False of any Machine that is being deleted, whatever its pods do.
             _ if machine.is_deleting() => Status::Unknown,
@@ -175,7 +185,7 @@ impl Host {
             MachineCondition::health(stacked).filter(|it| *it != MachineCondition::NodeKubeadmLabelsAndTaintsSet);
         let phases = [
             (machine.is_deleting(), "deleting"),
-            (machine.node_name().is_none(), "joining"),
+            (is_joining, "joining"),
             (!health.all(|kind| status(kind) == Status::True), "not ready"),
             (is_outdated, "outdated"),
         ];

@@ -2,6 +2,7 @@
 
 use quorate_api::condition::{Conditions, ControlPlaneCondition, Reason, Status};
 use quorate_api::provider::Provider;
+use quorate_controller::Key;
 use quorate_reconciler::{Plan, WaitReason};
 use serde::Serialize;
 
@@ -23,7 +24,7 @@ pub struct State {
     pub level: Level,
     pub reason: String,
     pub message: String,
-    pub advice: Option<&'static str>,
+    pub advice: Option<String>,
 }
 
 impl Level {
@@ -37,7 +38,7 @@ impl Level {
 }
 
 impl State {
-    fn new(reason: &str, message: &str) -> State {
+    fn new(key: &Key, reason: &str, message: &str) -> State {
         let wait = WaitReason::parse(reason);
         let level = match wait {
             _ if reason == Reason::Settled.as_str() => Level::Settled,
@@ -46,26 +47,26 @@ impl State {
             }
             _ => Level::Busy,
         };
-        State { level, reason: reason.to_owned(), message: message.to_owned(), advice: wait.map(advice) }
+        State { level, reason: reason.to_owned(), message: message.to_owned(), advice: wait.map(|it| advice(it, key)) }
     }
 
     /// What its controller last said.
-    pub fn stored(provider: Provider, conditions: &Conditions, generation: i64) -> State {
+    pub fn stored(key: &Key, provider: Provider, conditions: &Conditions, generation: i64) -> State {
         let settled = conditions.get(ControlPlaneCondition::Settled.as_str());
         let newest = conditions.0.iter().filter_map(|condition| condition.observed_generation).max();
         let state = match settled {
             _ if newest.is_none_or(|newest| newest < generation) => State {
-                advice: Some(NO_CONTROLLER),
-                ..State::new("NotObserved", "Its controller has not seen this spec yet")
+                advice: Some(NO_CONTROLLER.to_owned()),
+                ..State::new(key, "NotObserved", "Its controller has not seen this spec yet")
             },
-            Some(settled) if provider == Provider::Quorate => State::new(&settled.reason, &settled.message),
-            _ => State::of_kubeadm(conditions),
+            Some(settled) if provider == Provider::Quorate => State::new(key, &settled.reason, &settled.message),
+            _ => State::of_kubeadm(key, conditions),
         };
         state.with_availability(conditions)
     }
 
     /// KubeadmControlPlane has no one condition that says it.
-    fn of_kubeadm(conditions: &Conditions) -> State {
+    fn of_kubeadm(key: &Key, conditions: &Conditions) -> State {
         #[allow(clippy::enum_glob_use, reason = "a list of variants")]
         use ControlPlaneCondition::*;
         let busy =
@@ -82,13 +83,13 @@ impl State {
             let level = if word.is_some() || kind == Remediating { Level::Troubled } else { Level::Busy };
             let message =
                 condition.message.split_whitespace().filter(|word| *word != "*").collect::<Vec<_>>().join(" ");
-            Some(State { level, ..State::new(word.unwrap_or(kind.as_str()), &message) })
+            Some(State { level, ..State::new(key, word.unwrap_or(kind.as_str()), &message) })
         });
-        found.next().unwrap_or_else(|| State::of_plan(&Plan::Settled))
+        found.next().unwrap_or_else(|| State::of_plan(key, &Plan::Settled))
     }
 
-    fn of_plan(plan: &Plan) -> State {
-        State::new(plan.reason(), &plan.to_string())
+    fn of_plan(key: &Key, plan: &Plan) -> State {
+        State::new(key, plan.reason(), &plan.to_string())
     }
 
     fn with_availability(self, conditions: &Conditions) -> State {
@@ -101,9 +102,19 @@ impl State {
         }
     }
 
+    /// A faulty spec that has nothing to roll yet is trouble all the same.
+    pub fn or_spec_fault(self, key: &Key, fault: Option<&str>) -> State {
+        match fault {
+            Some(fault) if self.level == Level::Settled => {
+                State::new(key, WaitReason::SpecNotValid.as_str(), &format!("The spec is not valid: {fault}"))
+            }
+            _ => self,
+        }
+    }
+
     /// The planner's word on what we have just seen, which holds with the controller down too. The controller alone
     /// knows of the budget, of validation's count, and of why a step fails.
-    pub fn live(self, plan: &Plan, provider: Provider) -> State {
+    pub fn live(self, key: &Key, plan: &Plan, provider: Provider) -> State {
         let is_braked = matches!(
             WaitReason::parse(&self.reason),
             Some(WaitReason::WaitingForBudget | WaitReason::WaitingForValidation | WaitReason::ValidationTimedOut)
@@ -114,12 +125,13 @@ impl State {
             }
             Plan::Step(_) if self.reason == plan.reason() => return self,
             Plan::Step(_) if provider == Provider::Kubeadm && self.level != Level::Settled => return self,
-            Plan::Step(step) if step.action.is_disruptive() => {
-                State { advice: Some(NO_CONTROLLER), ..State::new(plan.reason(), &format!("Next: {plan}")) }
-            }
+            Plan::Step(step) if step.action.is_disruptive() => State {
+                advice: Some(NO_CONTROLLER.to_owned()),
+                ..State::new(key, plan.reason(), &format!("Next: {plan}"))
+            },
             Plan::Step(_) => return self,
-            Plan::Settled if self.advice == Some(NO_CONTROLLER) => return self,
-            Plan::Wait(_) | Plan::Settled => State::of_plan(plan),
+            Plan::Settled if self.advice.as_deref() == Some(NO_CONTROLLER) => return self,
+            Plan::Wait(_) | Plan::Settled => State::of_plan(key, plan),
         };
         if self.level == Level::Down && live.level != Level::Settled {
             State { level: Level::Down, ..live }
@@ -129,12 +141,22 @@ impl State {
     }
 }
 
+/// What its controller found wrong with the spec.
+pub fn stored_spec_fault(conditions: &Conditions) -> Option<&str> {
+    let valid = conditions.get(ControlPlaneCondition::SpecValid.as_str())?;
+    (valid.status == Status::False).then_some(&valid.message)
+}
+
 #[cfg(test)]
 mod tests {
     use quorate_reconciler::{Action, Step, Wait};
     use serde_json::json;
 
     use super::*;
+
+    fn key() -> Key {
+        Key::new("default", "demo")
+    }
 
     /// Each is `Type=Status/Reason`.
     fn stored(provider: Provider, conditions: &str) -> State {
@@ -143,6 +165,7 @@ mod tests {
             json!({"type": parts[0], "status": parts[1], "reason": parts.get(2).unwrap_or(&""), "observedGeneration": 2})
         };
         State::stored(
+            &key(),
             provider,
             &serde_json::from_value(conditions.split_whitespace().map(condition).collect()).unwrap(),
             2,
@@ -169,7 +192,8 @@ mod tests {
     #[test]
     fn a_live_look_overrules_the_status_except_on_what_only_the_controller_knows() {
         let step = Plan::Step(Step { action: Action::DeleteAllMachines { count: 1 }, writes: Vec::new() });
-        let reason = |conditions, plan| stored(Provider::Quorate, conditions).live(plan, Provider::Quorate).reason;
+        let reason =
+            |conditions, plan| stored(Provider::Quorate, conditions).live(&key(), plan, Provider::Quorate).reason;
         assert_eq!(reason("Settled=True/Settled", &step), "DeleteAllMachines");
         assert_eq!(reason("Settled=False/WaitingForBudget", &step), "WaitingForBudget");
         assert_eq!(reason("Settled=True/Settled", &Plan::Wait(Wait::WaitingForEndpoint)), "WaitingForEndpoint");
