@@ -57,7 +57,7 @@ impl Order {
 impl fmt::Display for Order {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Order::Pause => write!(f, "paused; a replacement under way will be finished, and repair goes on"),
+            Order::Pause => write!(f, "paused; repair, and a replacement under way, go on"),
             Order::Resume => write!(f, "resumed"),
             Order::Restart => write!(f, "every Machine will be replaced"),
             Order::Hurry(until) => write!(f, "the brakes are lifted until {until}"),
