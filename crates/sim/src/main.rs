@@ -1,6 +1,8 @@
 //! The checker, the simulators, scripts and the replay, as commands. `hack/sim` builds and runs this.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -29,9 +31,15 @@ enum Command {
     /// Plays random histories of a QuorateUpgrade over a fleet
     Fleet(Seeds),
     /// Plays a script, such as those in test/scenarios or a counterexample
-    Play { script: PathBuf },
+    Play {
+        /// A file in the form that docs/safety.md gives
+        script: PathBuf,
+    },
     /// Checks that the model allows what happened in a history that hack/soak recorded
-    Replay { history: PathBuf },
+    Replay {
+        /// The file that --history named
+        history: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -43,10 +51,10 @@ struct Check {
     /// maxSurge
     #[arg(long, default_value_t = 1)]
     surge: u8,
-    /// The most faults on one path
+    /// The most faults on one path, up to 3
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(..=i64::from(Scope::MOST)))]
     faults: u8,
-    /// The most edits on one path
+    /// The most edits on one path, up to 3
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(..=i64::from(Scope::MOST)))]
     edits: u8,
     /// Takes smaller steps, and adds the lesser faults and edits
@@ -87,6 +95,11 @@ fn main() -> ExitCode {
     ExitCode::from(u8::from(outcome.is_err()))
 }
 
+/// The exit status carries the verdict, so a reader that has gone, such as `head`, is no error.
+fn say(text: impl Display) {
+    let _ = writeln!(io::stdout(), "{text}");
+}
+
 fn check(options: &Check) -> Result<()> {
     let Check { replicas, surge, faults, edits, fine, validation, brakes, examples } = *options;
     let brakes = brakes.then(Brakes::default);
@@ -105,12 +118,12 @@ fn check(options: &Check) -> Result<()> {
         }
     };
     let (states, rests, seconds) = (report.states, report.rests, started.elapsed().as_secs_f64());
-    println!("No violation in {states} states, {rests} of them at rest; {} plans; {seconds:.1} s", brain.plans);
+    say(format!("No violation in {states} states, {rests} of them at rest; {} plans; {seconds:.1} s", brain.plans));
     for (class, count) in report.beyond {
-        println!("Beyond the controller, {count} times: {class}");
+        say(format!("Beyond the controller, {count} times: {class}"));
         if examples {
             let breach = Breach { finding: Finding::Beyond(class), spent: scope.budget, cycle: None };
-            println!("\n{}", check::shortest(&mut brain, &scope, &breach).unwrap_or_default());
+            say(format!("\n{}", check::shortest(&mut brain, &scope, &breach).unwrap_or_default()));
         }
     }
     Ok(())
@@ -124,7 +137,7 @@ impl Seeds {
     fn report(&self, started: Instant) {
         let (histories, seconds) = (self.histories, started.elapsed().as_secs_f64());
         let rate = f64::from(histories) / seconds;
-        println!("No violation in {histories} histories; {seconds:.1} s, or {rate:.0} a second on one core");
+        say(format!("No violation in {histories} histories; {seconds:.1} s, or {rate:.0} a second on one core"));
     }
 }
 
@@ -136,7 +149,7 @@ fn simulate(seeds: &Seeds) -> Result<()> {
         match history.finding {
             Some(Finding::Violation(..)) => bail!("# --seed {seed} --histories 1\n{}", simulator.tell(&history)),
             _ if seeds.histories == 1 => {
-                print!("{}", simulator.tell(&history));
+                say(simulator.tell(&history).trim_end());
                 return Ok(());
             }
             Some(Finding::Beyond(class)) => *beyond.entry(class).or_default() += 1,
@@ -146,9 +159,9 @@ fn simulate(seeds: &Seeds) -> Result<()> {
         disturbances += history.moves.iter().filter(|it| it.is_fault() || it.is_edit()).count();
     }
     seeds.report(started);
-    println!("{moves} moves, {disturbances} of them faults and edits; {} plans", simulator.brain.plans);
+    say(format!("{moves} moves, {disturbances} of them faults and edits; {} plans", simulator.brain.plans));
     for (class, count) in beyond {
-        println!("Beyond the controller, {count} times: {class}");
+        say(format!("Beyond the controller, {count} times: {class}"));
     }
     Ok(())
 }
@@ -161,7 +174,7 @@ fn simulate_fleets(seeds: &Seeds) -> Result<()> {
         }
     }
     if seeds.histories == 1 {
-        println!("{}", fleet::story(seeds.seed.into()).trim_end());
+        say(format!("{}\nNo violation", fleet::story(seeds.seed.into()).trim_end()));
     } else {
         seeds.report(started);
     }
@@ -175,7 +188,7 @@ fn read(path: &Path) -> Result<String> {
 
 fn play(path: &Path) -> Result<()> {
     let outcome = scenario::play(&mut Brain::default(), &read(path)?).with_context(|| path.display().to_string())?;
-    print!("{}", outcome.text);
+    say(outcome.text.trim_end());
     ensure!(!matches!(outcome.finding, Some(Finding::Violation(..))), "{}: a rule is broken", path.display());
     Ok(())
 }
@@ -184,6 +197,6 @@ fn replay(path: &Path) -> Result<()> {
     let tally = replay::replay(&read(path)?).with_context(|| path.display().to_string())?;
     ensure!(!tally.is_empty(), "{}: nothing happens to any Machine: name a history from hack/soak", path.display());
     let kinds: Vec<String> = tally.iter().map(|(event, count)| format!("{count} {event}")).collect();
-    println!("The model allows all {} events: {}", tally.values().sum::<usize>(), kinds.join(", "));
+    say(format!("The model allows all {} events: {}", tally.values().sum::<usize>(), kinds.join(", ")));
     Ok(())
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use quorate_api::kubeadm::Form;
 use serde::Deserialize;
 
-use crate::world::{ALL_AUTHORITIES, Ailment, At, Course, Fault, Grain, Request, Spec, World};
+use crate::world::{ALL_AUTHORITIES, Ailment, At, Course, Fault, Grain, Host, Request, Spec, World};
 
 /// A fault takes a moment to bite, and what was under way by then is seen a moment later.
 const FAULT_DELAY: f64 = 3.0;
@@ -54,9 +54,13 @@ pub fn replay(history: &str) -> Result<Tally> {
     }
     if let Some(line) = waiting.front() {
         let (machine, cluster) = (line.machine.as_deref().unwrap_or_default(), cluster_of(&mut clusters, line));
-        let state = cluster.slot_of(machine).map(|at| cluster.world.slot(at).host);
+        let state = cluster.slot_of(machine).map_or("no such Machine".to_owned(), |at| {
+            let Host { phase, member, .. } = cluster.world.slot(at).host;
+            format!("its host as {phase:?} and its member as {member:?}")
+        });
         bail!(
-            "line {}: the model does not allow {} of {machine}, whose host it has as {state:?}",
+            "line {}: the model does not allow {} of {machine}: it has {state}. If the file is whole and the run had \
+             a core of its own, the model lacks something that really happens",
             line.number,
             line.event
         );
@@ -165,7 +169,8 @@ impl Cluster {
         self.follows(&[Course::Register(at)], Course::Finish(at));
         let standing = self.world.slot(at).host.ailments;
         if line.event == "fault" {
-            self.world.strike(Fault::Host(at, ailment));
+            // A lab host takes up its join again when its power is back.
+            self.world.strike(if ailment == Ailment::Dead { Fault::Freeze(at) } else { Fault::Host(at, ailment) });
             self.world.slot_mut(at).host.ailments |= standing;
         } else {
             self.world.slot_mut(at).host.ailments &= !(ailment as u8);

@@ -1,9 +1,4 @@
-//! Plays a script. Its lines are the words of moves, and these:
-//!
-//! - `given 3 replicas, maxSurge 1`, which may go on with `validation`, `brakes`, `maxRetry N`, `coarse` and `new`. The
-//!   control plane has settled unless it is `new`.
-//! - `run`: whatever is bound to happen, the controller first. `run until MOVE` stops just before that move.
-//! - `show`: the Machines, and what the controller says.
+//! Plays a script, whose form docs/safety.md gives.
 
 use std::fmt;
 use std::str::FromStr;
@@ -90,8 +85,8 @@ pub struct Outcome {
 
 /// Fails on a line that is not open at its turn. A story is a script too: what it adds to the moves is passed over.
 pub fn play(brain: &mut Brain, script: &str) -> Result<Outcome> {
-    let lines = (1..).zip(script.lines().map(|line| line.split(": ").next().unwrap_or(line).trim()));
-    let mut lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with(['#', '=']));
+    let lines = (1..).zip(script.lines().map(|line| line.split([':', '#']).next().unwrap_or(line).trim()));
+    let mut lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('='));
     let (number, first) = lines.next().unwrap_or((1, ""));
     let setting: Setting = first.parse().with_context(|| format!("line {number}"))?;
     let world = setting.world(brain).map_err(|finding| anyhow!("{finding}"))?;
@@ -117,19 +112,25 @@ impl Story<'_> {
             return Ok(self.run(|_, _| false));
         }
         if let Some(goal) = line.strip_prefix("run until ") {
-            let mut is_reached = false;
+            let (mut is_reached, mut passed) = (false, Vec::new());
             let judgement = self.run(|world, next| {
-                is_reached = next.words(world) == goal;
+                passed.push(next.words(world));
+                is_reached = passed.last().is_some_and(|words| words == goal);
                 is_reached
             });
-            ensure!(is_reached || judgement.is_err(), "the run came to rest before `{goal}`: {}", self.plan());
+            ensure!(
+                is_reached || judgement.is_err(),
+                "the run came to rest before `{goal}`: {}{}",
+                self.plan(),
+                nearest_first(goal, passed).first().map_or(String::new(), |near| format!("\nDid you mean `{near}`?"))
+            );
             return Ok(judgement);
         }
         if let Some(judgement) = self.play_words(line) {
             return Ok(judgement);
         }
         let open: Vec<String> = self.open_moves().iter().flatten().map(|it| it.words(&self.world)).collect();
-        bail!("`{line}` cannot happen now. These can:\n  {}", open.join("\n  "))
+        bail!("`{line}` cannot happen now. These can:\n  {}", nearest_first(line, open).join("\n  "))
     }
 
     /// `None` if no move that is open has these words.
@@ -139,4 +140,9 @@ impl Story<'_> {
             Err(finding) => Some(Err(finding)),
         }
     }
+}
+
+fn nearest_first(typed: &str, mut moves: Vec<String>) -> Vec<String> {
+    moves.sort_by_cached_key(|words| strsim::levenshtein(typed, words));
+    moves
 }

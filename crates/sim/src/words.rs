@@ -68,6 +68,7 @@ fn of_fault(fault: Fault, world: &World) -> String {
         Fault::Host(at, Ailment::Lagging) => (at, "_ falls behind"),
         Fault::Host(at, Ailment::NoCapacity) => (at, "_ gets no host"),
         Fault::JoinFails(at) => (at, "kubeadm fails on _"),
+        Fault::Freeze(at) => (at, "_ freezes during its join"),
         Fault::StuckDeletion(at) => (at, "_ cannot be switched off"),
         Fault::PodFails(at) => (at, "_ loses its static pod"),
         Fault::Expires(at) => (at, "the certificates of _ near their end"),

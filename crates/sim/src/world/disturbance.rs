@@ -12,6 +12,8 @@ use super::{
 pub enum Fault {
     Host(At, Ailment),
     JoinFails(At),
+    /// A death that kubeadm outlives, as in a suspended VM: the join goes on if the host comes back in time.
+    Freeze(At),
     Zone(u8),
     Election(At),
     Alarm(Alarm),
@@ -106,6 +108,7 @@ impl World {
         }
         let others = [
             (host.phase == Phase::Joining, Fault::JoinFails(at)),
+            (is_fine && host.phase == Phase::Joining && host.runs(), Fault::Freeze(at)),
             (is_fine && host.acknowledges() && !host.leads && self.has_quorum(), Fault::Election(at)),
             (is_fine && slot.leaves() && host.exists() && !host.stuck, Fault::StuckDeletion(at)),
             (is_fine && slot.machine.is_some() && self.workload.in_use, Fault::Restore(Restore::Without(at))),
@@ -118,6 +121,11 @@ impl World {
         match fault {
             Fault::Host(at, ailment) => self.afflict(at, ailment),
             Fault::JoinFails(at) => self.host(at).give_up(),
+            Fault::Freeze(at) => {
+                let phase = self.slot(at).host.phase;
+                self.afflict(at, Ailment::Dead);
+                self.host(at).phase = phase;
+            }
             Fault::Zone(zone) => {
                 let hit: Vec<At> =
                     self.places().filter(|(_, it)| it.host.runs() && it.host.zone == zone).map(|(at, _)| at).collect();
