@@ -112,10 +112,31 @@ impl Recorder {
 
 pub fn read(path: &Path) -> Result<Vec<Line>> {
     let shown = path.display();
-    let text = fs::read_to_string(path).with_context(|| format!("FILE: cannot read {shown}"))?;
-    ensure!(!text.is_empty(), "FILE: {shown} is empty; name a history that hack/soak has recorded");
-    let parse = |(line, number)| {
-        serde_json::from_str(line).with_context(|| format!("FILE: line {number} of {shown} is not from a history"))
-    };
-    text.lines().zip(1..).map(parse).collect()
+    let text = fs::read_to_string(path).with_context(|| format!("cannot read {shown}"))?;
+    parse(&text).with_context(|| shown.to_string())
+}
+
+fn parse(text: &str) -> Result<Vec<Line>> {
+    let mut lines: Vec<Line> = Vec::new();
+    for (text, number) in text.trim_start_matches('\u{feff}').lines().zip(1..).filter(|it| !it.0.trim().is_empty()) {
+        let line: Line = serde_json::from_str(text).with_context(|| format!("line {number} is not from a history"))?;
+        ensure!(lines.last().is_none_or(|last| last.at <= line.at), "line {number} is older than the one before it");
+        lines.push(line);
+    }
+    ensure!(!lines.is_empty(), "it is empty: name a history that hack/soak has recorded");
+    Ok(lines)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::parse;
+
+    #[test]
+    fn a_history_is_read_as_editors_save_it_but_never_out_of_order() {
+        let line = |at: u8| format!("{{\"at\": {at}, \"event\": \"finished\"}}\r\n");
+        assert_eq!(parse(&format!("\u{feff}{}\r\n{}\n", line(1), line(2))).unwrap().len(), 2);
+        for (text, error) in [(line(2) + &line(1), "line 2 is older"), ("\n".into(), "it is empty")] {
+            assert!(parse(&text).unwrap_err().to_string().starts_with(error));
+        }
+    }
 }

@@ -102,7 +102,7 @@ fn writes(lines: &[Line]) -> Verdict {
         if lost > 0 || acknowledged == 0 { &mut verdict.failures } else { &mut verdict.figures }.push(figure);
     }
     if verdict.figures.is_empty() && verdict.failures.is_empty() {
-        verdict.failures.push("no client wrote".into());
+        verdict.failures.push("not shown: writes are recorded when a run ends, and this history has none".into());
     }
     verdict
 }
@@ -146,6 +146,11 @@ fn secrecy(lines: &[Line]) -> Verdict {
             _ => {}
         }
     }
-    verdict.failures.extend(verdict.figures.is_empty().then(|| "there was no scan".into()));
+    verdict.failures.extend(
+        verdict
+            .figures
+            .is_empty()
+            .then(|| "not shown: the scan comes when a run ends, and this history has none".into()),
+    );
     verdict
 }

@@ -46,7 +46,7 @@ pub fn judge(lines: &[Line]) -> Verdict {
         }
     }
     verdict.figures = vec![
-        format!("{removals} voters removed, {amid_faults} of them while a voter was silenced"),
+        format!("{removals} voters removed, {amid_faults} of them while a voter was down or cut off"),
         format!("faults alone took quorum {by_faults} times; {raced} removals came within {RACE} s of such a fault"),
     ];
     verdict
