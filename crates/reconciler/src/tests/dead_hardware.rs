@@ -3,6 +3,7 @@
 use quorate_api::etcd::{Claim, Role};
 use serde_json::json;
 
+use super::forecast::story;
 use super::world::World;
 
 impl World {
@@ -54,6 +55,7 @@ fn a_machine_that_may_have_or_get_a_member_is_not() {
 
     let young = World::settled("a1 b1 c1").upgrade().booting("a2", Some("a")).stuck("a2");
     young.clone().later(9).expect("DeletionHangs", "a2");
+    assert!(story(&young.clone().later(9)).starts_with("!DeletionHangs, Create"));
     young.later(10).expect("CreateMachine", "");
     World::external("a1 b1 c1").draining("a1").later(10).expect("MachineLeaving", "a1");
 }

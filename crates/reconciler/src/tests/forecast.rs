@@ -1,5 +1,6 @@
 use jiff::SignedDuration;
 use quorate_api::addons::{Addon, AddonState};
+use quorate_api::cluster_api::Topology;
 use quorate_api::condition::{MachineCondition, Status};
 use quorate_api::etcd::{Alarm, Claim, Etcd, Role};
 use quorate_api::kubeadm::Form;
@@ -109,6 +110,8 @@ fn a_rollout_time_to_come_counts() {
         (story(&world).as_str(), forecast(&world).not_before, forecast(&world).outdated.len()),
         (ONE, Some(after), 1)
     );
+    let come = World::empty(1).with("a1");
+    assert_eq!(forecast(&come.clone().edit(json!({"rollout": {"after": come.now}}))).not_before, None);
 }
 
 #[test]
@@ -133,4 +136,58 @@ fn a_deleted_control_plane_spares_its_machines_once_the_cluster_names_another() 
     replaced
         .change(|world| world.cluster().metadata.deletion_timestamp = Some(world.now))
         .expect("DeleteAllMachines", "");
+}
+
+#[test]
+fn each_obstacle_is_named_and_passed() {
+    let upgrading = || World::settled("a1").upgrade();
+    let paused = upgrading().edit(json!({"rollout": {"paused": true}})).change(|it| it.cluster().spec.paused = true);
+    assert_eq!(story(&paused), format!("!Paused, !RolloutPaused, {ONE}"));
+
+    let topology = Topology { version: "v1.35.0".to_owned() };
+    let behind = upgrading().change(|world| world.cluster().spec.topology = Some(topology));
+    assert_eq!(story(&behind), format!("!WaitingForTopology, {ONE}"));
+
+    let deleted = World::settled("a1").change(|world| {
+        (world.control_plane().metadata.deletion_timestamp, world.objects.workers.count) = (Some(world.now), 2);
+    });
+    assert_eq!((forecast(&deleted).obstacles.len(), forecast(&deleted).turnover()), (1, (0, 1)));
+}
+
+#[test]
+fn time_alone_heals_only_a_machine_that_is_joining() {
+    let sick = |world: World| world.condition("b1", MachineCondition::SchedulerPodHealthy, Status::False);
+    let three = || sick(World::settled("a1 b1 c1").upgrade());
+    let leaving = three().with("a2").deleted("a1").member_removed("a1").released("a1");
+    let repaired = three().annotated("c1", annotation::REMEDIATE_MACHINE);
+    for world in [leaving, repaired] {
+        assert!(story(&world).contains("!MachineNotHealthy"), "{}", story(&world));
+    }
+    let unclear = Claim::Possibly(vec!["b2".into()]);
+    let voting = World::settled("a1").upgrade().booting("b2", Some("b")).member(Some("x"), Role::Voter, unclear);
+    assert_eq!(story(&voting), "Delete a1 a 2/2, Release a1 a 1/1");
+}
+
+#[test]
+fn it_goes_to_the_end_whatever_the_size() {
+    for replicas in [1, 15] {
+        assert_eq!(forecast(&World::empty(replicas)).turnover(), (replicas as usize, 0));
+    }
+    assert_eq!(forecast(&World::settled("a1 b1 c1 a2 b2 c2 a3 b3 c3").upgrade()).turnover(), (9, 9));
+}
+
+#[test]
+fn a_change_in_place_is_not_disruptive_and_each_step_of_a_replacement_is() {
+    let world = World::settled("a1").edit(json!({"machineTemplate": {"metadata": {"labels": {"a": "b"}}}})).upgrade();
+    let steps = forecast(&world).steps;
+    assert_eq!(steps.iter().map(|step| step.action.is_disruptive()).collect::<Vec<_>>(), [true, false, true, true]);
+}
+
+#[test]
+fn it_looks_at_add_ons_before_they_are_due_and_at_no_certificate() {
+    let mut world = World::settled("a1").upgrade().published();
+    world.config("a1").metadata.annotations.clear();
+    let (now, ahead) = (world.objects.lookout(), world.objects.lookout_ahead());
+    assert_eq!((now.addons.len(), now.certificates.len()), (0, 1));
+    assert_eq!((ahead.addons, ahead.certificates.len(), ahead.nodes), (vec![Addon::KubeProxy], 0, now.nodes));
 }

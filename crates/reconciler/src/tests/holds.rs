@@ -87,6 +87,8 @@ fn the_status_says_when_the_window_opens_and_what_that_costs() {
     );
     assert!(world.control_plane().status.conditions.get("Settled").unwrap().message.ends_with(WORKER_NOTICE));
     assert!(story(&world).starts_with("!OutsideWindow, Create new-1"));
+    let mut sick = upgrading(&json!({})).etcd_down("b1").published();
+    assert!(!sick.control_plane().status.conditions.get("Settled").unwrap().message.contains(WORKER_NOTICE));
     world.now = opens;
     world.expect("CreateMachine", "");
 
@@ -120,6 +122,8 @@ fn a_hurry_lifts_the_budget_and_validation_and_no_safety_rule() {
 
 #[test]
 fn the_old_machine_stays_until_the_new_has_been_healthy_without_a_break() {
+    upgrading(&json!({"soakSeconds": 60})).published().expect("CreateMachine", "");
+    upgrading(&json!({"soakSeconds": 0})).with("a2").published().expect("DeleteMachine", "a1");
     let joined = upgrading(&json!({"soakSeconds": 60})).with("a2").published();
     assert_eq!(joined.next_deadline_in(), 61);
     joined.clone().after(60).expect("Soaking", "a2");
@@ -152,6 +156,7 @@ fn a_required_static_pod_must_be_ready_on_each_machine_that_stays() {
     start("+--").marked("a1").expect("RemediateMachine", "a1");
     with_pods(World::settled("a1 b1 c1"), "+-+").expect("StaticPodNotReady", "b1");
     assert!(story(&start("+++")).ends_with("Release c1 c 3/3"));
+    assert!(story(&surged("+++-")).starts_with("!StaticPodNotReady, Delete a1"));
 
     let adds_it =
         World::settled("a1 b1 c1").edit(json!({"kubeadmConfigSpec": {"files": [{"path": "/kube-vip.yaml"}]}}));
@@ -184,6 +189,7 @@ fn a_static_pods_condition_restarts_the_soak_and_goes_with_the_field() {
 fn only_a_machine_that_goes_or_one_more_that_is_healthy_is_progress() {
     let deadline = json!({"progressDeadlineSeconds": 100});
     World::settled("a1").edit(json!({"rollout": deadline})).reports("Progressing", "True/NotRollingOut");
+    World::settled("a1").edit(json!({"replicas": 3, "rollout": deadline})).reports("Progressing", "True/NotRollingOut");
     let started = upgrading(&deadline).published();
     assert_eq!(started.next_deadline_in(), 101);
     let retried =

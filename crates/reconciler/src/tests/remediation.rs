@@ -7,6 +7,7 @@ use quorate_api::health::KubeadmConfigMap;
 use quorate_api::names::annotation;
 use serde_json::json;
 
+use super::forecast::story;
 use super::world::World;
 use crate::{Plan, Write};
 
@@ -102,6 +103,7 @@ fn retries_are_spaced_counted_and_forgiven() {
     let limits = json!({"remediation": {"maxRetry": 1, "retryPeriodSeconds": 300}});
     let (world, second) = World::settled("a1 b1 c1").edit(limits).dead("a1").replaced_in_vain("a1");
     world.expect("RemediationRetryLater", &second);
+    assert!(story(&world).starts_with(&format!("!RemediationRetryLater, Remediate {second}")), "{}", story(&world));
     assert!(world.situation().next_deadline().unwrap().duration_since(world.now).as_secs() <= 300);
     // A crash after the record counts the try once.
     let world = world.later(6).recorded();
@@ -127,6 +129,7 @@ fn a_machine_that_recovers_is_unmarked() {
     world.machine("a1").status.conditions.0.iter_mut().find(|it| it.kind == "HealthCheckSucceeded").unwrap().status =
         Status::True;
     assert_eq!(world.writes(), ["remove a condition of Machine a1"]);
+    assert!(story(&world.clone().upgrade()).ends_with("Release a1 a 1/1"));
 }
 
 #[test]

@@ -94,6 +94,20 @@ fn a_domain_without_a_host_to_give_is_avoided_for_an_hour_or_until_an_edit() {
     assert_eq!(short.booting("c1", Some("c")).upgrade().given_up("c1").control_plane().status.failed_domains, []);
 }
 
+#[test]
+fn a_surge_machine_counts_against_its_domain_and_one_replica_may_go_to_the_last() {
+    let failed = World::settled("a1").upgrade().booting("b1", Some("b")).given_up("b1");
+    failed.expect("CreateMachine", "in c");
+    failed.booting("c1", Some("c")).given_up("c1").expect("CreateMachine", "in a");
+}
+
+#[test]
+fn no_machine_is_misplaced_that_a_larger_count_has_room_for() {
+    let misplaced =
+        |replicas: u32| rebalanced("a1 a2 a3 a4").edit(json!({"replicas": replicas})).situation().outdated();
+    assert_eq!([misplaced(7).len(), misplaced(11).len()], [1, 0]);
+}
+
 proptest! {
     #![proptest_config(proptest::test_runner::Config { cases: super::seeded().cases.min(64), ..super::seeded() })]
 

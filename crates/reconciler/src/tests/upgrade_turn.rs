@@ -349,6 +349,7 @@ fn no_version_is_written_and_no_clock_runs_until_the_window_is_open() {
     assert_eq!(fleet(&case.upgrade, &subjects).roster().started[0].0.name(), "y");
     assert_eq!([case.at(0), case.at(3599)], ["rest 4", "rest 4"]);
     assert!(case.record.message.contains("on Thu 1970-01-01 01:00 UTC"), "{}", case.record.message);
+    assert!(!case.record.message.contains("workers"), "no worker is behind yet: {}", case.record.message);
     assert_eq!([case.at(3600), case.at(3610)], ["look, watch 10", "look, confirm, cp=v1.33.0, rest 4"]);
 
     case.condition(json!([{"type": "Settled", "status": "False", "reason": "OutsideWindow"}]));
@@ -362,6 +363,8 @@ fn workers_follow_a_control_plane_whose_old_machine_hangs_in_deletion() {
     let status = &mut Arc::make_mut(case.subject.control_plane.as_mut().unwrap()).status;
     (status.replicas, status.versions[0].replicas) = (Some(2), Some(1));
     assert!(gate::straggler(&case.subject, &case.inventory).is_none());
+    Arc::make_mut(&mut case.inventory.machines[0]).metadata.deletion_timestamp = None;
+    assert!(gate::straggler(&case.subject, &case.inventory).is_some());
     case.inventory.machines.clear();
     assert_eq!(case.at(0), "look, watch 10");
     Arc::make_mut(case.subject.control_plane.as_mut().unwrap()).spec.rollout.paused = true;
