@@ -66,7 +66,7 @@ fn the_model_allows_a_join_that_goes_on_once_its_host_is_back() {
             let words: Vec<&str> = event.split(' ').collect();
             serde_json::json!({"at": number * 10, "event": words[0], "machine": words[1], "fault": "power-off"})
         });
-        replay::replay(&lines.map(|line| format!("{line}\n")).collect::<String>())
+        replay::replay(&lines.map(|line| line.to_string()).collect::<Vec<_>>().join("\n"))
     };
     let first = ["machine-created c-1", "host-on c-1", "member-added c-1", "member-promoted c-1", "node-ref c-1"];
     let cut = ["machine-created c-2", "host-on c-2", "member-added c-2", "fault c-2"];
