@@ -1,7 +1,7 @@
 //! One replica, where any mistake is the last.
 
 use anyhow::Result;
-use quorate_lab::{Fault, Kind, NEXT_MACHINE, Object, Options};
+use quorate_lab::{Fault, Kind, NEXT_MACHINE, Object, Objects, Options};
 use quorate_test::{DEADLINE, until};
 use serde_json::{Value, json};
 
@@ -58,5 +58,28 @@ async fn the_last_member_restarts_just_after_the_other_has_gone() -> Result<()> 
     bench.lab.inject(&new, Fault::EtcdDown).await?;
     bench.lab.clear(&new, Fault::EtcdDown).await?;
     bench.lab.wait_settled("demo").await?;
+    bench.finish().await
+}
+
+#[tokio::test]
+#[ignore = "it tests the stand-in, and takes a cluster of its own"]
+async fn a_machine_that_is_deleted_before_it_has_a_provider_id_leaves_no_node() -> Result<()> {
+    let bench = Bench::start(1, Options::default()).await?;
+    let (machines, old) = (bench.lab.objects(Kind::MACHINE), bench.machines().await?);
+    let paused = |value: Value| json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": value}}});
+    machines.patch(&old[0], paused(json!(""))).await?;
+    machines.wait_for_one(&old[0], "the pause", DEADLINE, |it| it.is_true("Paused")).await?;
+    machines.patch(&old[0], json!({"spec": {"providerID": null}})).await?;
+    machines.patch_status(&old[0], json!({"status": {"nodeRef": null}})).await?;
+    machines.delete(&old[0]).await?;
+    machines.patch(&old[0], paused(Value::Null)).await?;
+
+    let new = bench.machine_beyond(&old).await?;
+    bench.settles().await?;
+    let nodes = Objects::all(&bench.lab.workload_client("demo").await?, Kind::NODE).list().await?;
+    assert_eq!(
+        nodes.iter().map(Object::name).collect::<Vec<_>>(),
+        [machines.get(&new).await?["status"]["nodeRef"]["name"].text()]
+    );
     bench.finish().await
 }

@@ -65,13 +65,23 @@ impl Machines {
     fn parts(&self, cache: &Cache, machine: &Value, cluster: Arc<Value>) -> Parts {
         let (spec, workload) = (&machine["spec"], self.workloads.nodes(&cluster));
         let nodes = workload.iter().flat_map(|workload| workload.list(Kind::NODE));
+        let infrastructure = cache.follow(Kind::LAB_MACHINE, machine, &spec["infrastructureRef"]);
         Parts {
             config: cache.follow(Kind::KUBEADM_CONFIG, machine, &spec["bootstrap"]["configRef"]),
-            infrastructure: cache.follow(Kind::LAB_MACHINE, machine, &spec["infrastructureRef"]),
-            node: { nodes }.find(|it| spec["providerID"].is_string() && it["spec"]["providerID"] == spec["providerID"]),
+            node: { nodes }.find(|node| is_node_of(machine, infrastructure.as_deref(), node)),
+            infrastructure,
             workload,
             cluster,
         }
+    }
+}
+
+/// A Machine that is deleted before it has a providerID never gets one, so core goes by its host's.
+fn is_node_of(machine: &Value, host: Option<&Value>, node: &Value) -> bool {
+    let ids = [Some(machine), host.filter(|_| machine.is_deleting())].into_iter().flatten();
+    match ids.map(|it| &it["spec"]["providerID"]).find(|id| id.is_string()) {
+        Some(id) => node["spec"]["providerID"] == *id,
+        None => machine.is_deleting() && machine["status"]["nodeRef"]["name"] == node.name(),
     }
 }
 

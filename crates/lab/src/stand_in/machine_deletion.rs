@@ -15,7 +15,7 @@ use crate::{Kind, Object, Objects};
 
 pub(super) async fn proceed(cache: &Cache, mut edit: Edit<'_>, parts: &Parts) -> Result<()> {
     let machine = edit.object.clone();
-    let node_matters = node_matters(cache, &machine, &parts.cluster);
+    let node_matters = node_matters(cache, &machine, parts);
     if node_matters && has_hook(&machine, "pre-drain") {
         return report(&mut edit, parts, Some("WaitingForPreDrainHook")).await;
     }
@@ -42,11 +42,12 @@ pub(super) async fn proceed(cache: &Cache, mut edit: Edit<'_>, parts: &Parts) ->
 }
 
 /// Core leaves a Node alone when its whole cluster or control plane is going, or no other machine could serve.
-fn node_matters(cache: &Cache, machine: &Value, cluster: &Value) -> bool {
+fn node_matters(cache: &Cache, machine: &Value, parts: &Parts) -> bool {
+    let cluster = &parts.cluster;
     let control_plane = cache.follow(Kind::CONTROL_PLANE, cluster, &cluster["spec"]["controlPlaneRef"]);
     !cluster.is_deleting()
         && control_plane.is_none_or(|it| !it.is_deleting())
-        && machine["spec"]["providerID"].is_string()
+        && (machine["spec"]["providerID"].is_string() || parts.node.is_some())
         && cache.machines_of(cluster).iter().any(|it| is_control_plane(it) && !it.is_deleting())
 }
 
