@@ -112,14 +112,14 @@ impl Story<'_> {
             return Ok(self.run(|_, _| false));
         }
         if let Some(goal) = line.strip_prefix("run until ") {
-            let (mut is_reached, mut passed) = (false, Vec::new());
+            let mut passed = Vec::new();
+            let is_reached = |passed: &[String]| passed.last().is_some_and(|words| words == goal);
             let judgement = self.run(|world, next| {
                 passed.push(next.words(world));
-                is_reached = passed.last().is_some_and(|words| words == goal);
-                is_reached
+                is_reached(&passed)
             });
             ensure!(
-                is_reached || judgement.is_err(),
+                is_reached(&passed) || judgement.is_err(),
                 "the run came to rest before `{goal}`: {}{}",
                 self.plan(),
                 nearest_first(goal, passed).first().map_or(String::new(), |near| format!("\nDid you mean `{near}`?"))

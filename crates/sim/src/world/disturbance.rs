@@ -119,18 +119,15 @@ impl World {
 
     pub fn strike(&mut self, fault: Fault) {
         match fault {
+            Fault::Host(at, Ailment::Dead) => self.kill(at),
             Fault::Host(at, ailment) => self.afflict(at, ailment),
             Fault::JoinFails(at) => self.host(at).give_up(),
-            Fault::Freeze(at) => {
-                let phase = self.slot(at).host.phase;
-                self.afflict(at, Ailment::Dead);
-                self.host(at).phase = phase;
-            }
+            Fault::Freeze(at) => self.afflict(at, Ailment::Dead),
             Fault::Zone(zone) => {
                 let hit: Vec<At> =
                     self.places().filter(|(_, it)| it.host.runs() && it.host.zone == zone).map(|(at, _)| at).collect();
                 for at in hit {
-                    self.afflict(at, Ailment::Dead);
+                    self.kill(at);
                 }
             }
             Fault::Election(at) => self.elect(at),
@@ -154,6 +151,11 @@ impl World {
         (0..).zip(&mut self.slots).for_each(|(at, slot): (At, _)| slot.host.leads = at == leader);
     }
 
+    fn kill(&mut self, at: At) {
+        self.afflict(at, Ailment::Dead);
+        self.host(at).give_up();
+    }
+
     fn afflict(&mut self, at: At, ailment: Ailment) {
         self.restart_soak(at);
         let host = self.host(at);
@@ -163,7 +165,6 @@ impl World {
         if ailment == Ailment::Dead {
             // Death hides all else, and a host that comes back starts afresh.
             host.ailments = Ailment::Dead as u8;
-            host.give_up();
         }
         if !matches!(ailment, Ailment::NoCapacity | Ailment::Lagging | Ailment::KubeletDown) {
             self.expose();

@@ -146,11 +146,8 @@ fn secrecy(lines: &[Line]) -> Verdict {
             _ => {}
         }
     }
-    verdict.failures.extend(
-        verdict
-            .figures
-            .is_empty()
-            .then(|| "not shown: the scan comes when a run ends, and this history has none".into()),
-    );
+    if verdict.figures.is_empty() {
+        verdict.failures.push("not shown: the scan comes when a run ends, and this history has none".into());
+    }
     verdict
 }
