@@ -26,14 +26,36 @@ impl<'a> Expected<'a> {
 
 /// What a look should cover beside the control plane's own Nodes, pods and members.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Lookout<'a> {
+pub struct Lookout {
     /// Nodes to look for even if they lack their label.
-    pub nodes: Vec<&'a str>,
+    pub nodes: Vec<String>,
     pub addons: Vec<Addon>,
     /// The Nodes whose API server's certificate is wanted, each with its port.
-    pub certificates: Vec<(&'a str, u16)>,
+    pub certificates: Vec<(String, u16)>,
     /// Further static pods of kube-system, by their full names.
     pub pods: Vec<String>,
+    /// The Nodes on which a change calls for another look at once. `None` is all.
+    pub heeded: Option<Vec<String>>,
+}
+
+impl Lookout {
+    /// Whether a look for this has all that one for `other` would.
+    pub fn covers(&self, other: &Lookout) -> bool {
+        fn has_all<T: PartialEq>(own: &[T], wanted: &[T]) -> bool {
+            wanted.iter().all(|item| own.contains(item))
+        }
+        has_all(&self.nodes, &other.nodes)
+            && has_all(&self.addons, &other.addons)
+            && has_all(&self.certificates, &other.certificates)
+            && has_all(&self.pods, &other.pods)
+            && self.heeded.as_ref().is_none_or(|own| other.heeded.as_ref().is_some_and(|wanted| has_all(own, wanted)))
+    }
+
+    /// `name` is a Node's, or a static pod's, which ends in that of its Node.
+    pub fn heeds(&self, name: &str) -> bool {
+        let is_on = |node: &String| name.strip_suffix(node).is_some_and(|rest| rest.is_empty() || rest.ends_with('-'));
+        self.heeded.as_ref().is_none_or(|nodes| nodes.iter().any(is_on))
+    }
 }
 
 /// What was found of those things. It is passed on as it is, since only the spec can judge it.

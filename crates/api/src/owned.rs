@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::names;
 
@@ -19,16 +19,14 @@ pub struct Owned {
     pub taints: OwnedItems,
 }
 
-/// Each item is known by the fields of its key.
+/// Each item is known by the fields of its key. That is kept as JSON text, which is a tenth of the size and seldom read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct OwnedItems(pub Vec<Value>);
+pub struct OwnedItems(pub Vec<String>);
 
 impl OwnedItems {
     pub fn contains(&self, item: &Value) -> bool {
-        let matches = |key: &Value| {
-            key.as_object().is_some_and(|key| key.iter().all(|(field, value)| item.get(field) == Some(value)))
-        };
-        self.0.iter().any(matches)
+        let mut keys = self.0.iter().filter_map(|key| serde_json::from_str::<Map<String, Value>>(key).ok());
+        keys.any(|key| key.iter().all(|(field, value)| item.get(field) == Some(value)))
     }
 }
 
@@ -67,8 +65,7 @@ struct Section {
 impl<'de> Deserialize<'de> for Owned {
     fn deserialize<D: Deserializer<'de>>(managed_fields: D) -> Result<Owned, D::Error> {
         let fields = |keys: Keys| keys.into_keys().filter_map(|key| key.strip_prefix("f:").map(str::to_owned));
-        let items =
-            |keys: Keys| keys.into_keys().filter_map(|key| serde_json::from_str::<Value>(key.strip_prefix("k:")?).ok());
+        let items = |keys: Keys| keys.into_keys().filter_map(|key| key.strip_prefix("k:").map(str::to_owned));
         let mut owned = Owned::default();
         let entries = Option::<Vec<Entry>>::deserialize(managed_fields)?.unwrap_or_default();
         // KubeadmControlPlane also writes as `…-metadata`.

@@ -71,6 +71,10 @@ enum Command {
     Completion { shell: clap_complete::Shell },
 }
 
+/// With the system's, an upgrade takes a third more CPU.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let outcome = match Cli::try_parse_from(arguments(std::env::args_os().collect())).map(|cli| cli.command) {
         Ok(Command::Status(options)) => block_on(status::run(options)),

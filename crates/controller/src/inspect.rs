@@ -72,8 +72,8 @@ impl Inspector {
     }
 
     /// The maintenance of the etcd member on this Node, which must have answered the last look.
-    pub fn etcd_care(&self, node: &str) -> Result<Care, EtcdError> {
-        self.access.connection().ok_or(EtcdError::Changed)?.etcd_care(node)
+    pub async fn etcd_care(&self, node: &str) -> Result<Care, EtcdError> {
+        self.access.connection().ok_or(EtcdError::Changed)?.etcd_care(node).await
     }
 
     /// Where an infrastructure provider's kind is served. `None` if it is not installed.

@@ -9,6 +9,7 @@ pub mod inspect;
 mod management;
 mod metrics;
 mod pass;
+mod ramp;
 mod run;
 mod shard;
 pub mod startup;

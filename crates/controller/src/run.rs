@@ -19,6 +19,7 @@ use tracing::Instrument;
 use crate::budget::Budget;
 use crate::management::{Key, Management};
 use crate::pass::{self, Memory};
+use crate::ramp::Ramp;
 use crate::workers::Workers;
 use crate::{Metrics, Shard, upgrade};
 
@@ -53,6 +54,7 @@ pub async fn run(client: kube::Client, gate: Gate, settings: Settings, on_ready:
         gate,
         metrics,
         workers,
+        ramp: Ramp::default(),
         budget: Budget::new(max_concurrent_rollouts),
     };
     let context = Arc::new(Context { shared, memories: Mutex::default() });

@@ -147,27 +147,38 @@ impl Objects {
     }
 
     /// What to look for in the workload cluster.
-    pub fn lookout(&self) -> Lookout<'_> {
-        let serves = |machine: &&Arc<Machine>| {
-            machine.status.conditions.status(MachineCondition::APIServerPodHealthy.as_str()) == Status::True
+    pub fn lookout(&self) -> Lookout {
+        // A certificate takes a tunnel of its own, which no step should wait for. After a release there is time.
+        let leaving: Vec<_> = self.machines.iter().filter(|machine| machine.is_deleting()).collect();
+        let is_asked = |machine: &&Arc<Machine>| match leaving[..] {
+            [] => machine.status.conditions.status(MachineCondition::APIServerPodHealthy.as_str()) == Status::True,
+            _ => leaving.iter().all(|leaving| !leaving.has_hook()),
         };
-        let certificates = self.machines.iter().filter(serves).filter_map(|machine| {
-            Some((machine.node_name()?, self.config_without_expiry(machine)?.spec.api_server_port()))
+        let certificates = self.machines.iter().filter(is_asked).filter_map(|machine| {
+            Some((machine.node_name()?.to_owned(), self.config_without_expiry(machine)?.spec.api_server_port()))
         });
         let required = &self.control_plane.spec.rollout.required_static_pods;
         let pods_of = |machine: &Arc<Machine>| {
             required.iter().filter_map(|pod| crate::brakes::static_pods::full_name(pod, machine)).collect::<Vec<_>>()
         };
         Lookout {
-            nodes: self.machines.iter().filter_map(|machine| machine.node_name()).collect(),
+            nodes: self.machines.iter().filter_map(|machine| Some(machine.node_name()?.to_owned())).collect(),
             addons: crate::addons::to_look_at(self),
             certificates: certificates.collect(),
             pods: self.machines.iter().flat_map(pods_of).collect(),
+            heeded: self.heeded_nodes(),
         }
     }
 
+    /// A Node that is not yet a Machine's, or whose Machine was released, changes often and ends no wait.
+    fn heeded_nodes(&self) -> Option<Vec<String>> {
+        let kept = self.machines.iter().filter(|machine| !machine.is_deleting() || machine.has_hook());
+        let nodes: Vec<_> = kept.filter_map(|machine| Some(machine.node_name()?.to_owned())).collect();
+        (self.recorded_as_initialized() && nodes.len() < self.machines.len()).then_some(nodes)
+    }
+
     /// What to look for on behalf of a [`Forecast`](crate::Forecast), which needs the add-ons before they are due.
-    pub fn lookout_ahead(&self) -> Lookout<'_> {
+    pub fn lookout_ahead(&self) -> Lookout {
         Lookout { addons: crate::addons::managed(self), certificates: Vec::new(), ..self.lookout() }
     }
 

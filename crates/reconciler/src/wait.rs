@@ -136,39 +136,6 @@ impl Wait {
     pub(crate) fn deletion_hangs(machine: &Machine) -> Wait {
         Wait::DeletionHangs { machine: machine.name().to_owned(), stage: machine.deletion_stage().map(str::to_owned) }
     }
-
-    /// Whether it can end with no watched object changing: etcd and other Machines' deletion send us no events.
-    pub fn needs_polling(&self) -> bool {
-        #[allow(clippy::enum_glob_use, reason = "a list of variants")]
-        use WaitReason::*;
-        match self {
-            Wait::MachineJoining { condition, .. } | Wait::MachineNotHealthy { condition, .. } => {
-                *condition == MachineCondition::EtcdMemberHealthy
-            }
-            // A Machine that was released may still win a vote.
-            Wait::MachineLeaving { stage, .. } => stage.is_none(),
-            Wait::RemediationBlocked { cause, .. } => cause.needs_polling(),
-            other => matches!(
-                other.reason(),
-                SpecNotValid
-                    | CertificatesNotAvailable
-                    | KubeadmConfigUnusable
-                    | ClusterUnreachable
-                    | EtcdUnknown
-                    | EtcdAlarm
-                    | MemberJoining
-                    | QuorumAtRisk
-                    | LastMachine
-                    | JoinMayBeRunning
-                    | MemberOwnerUnclear
-                    | MemberWithoutMachine
-                    | RecordingAdmission
-                    | StaticPodNotReady
-                    | Soaking
-                    | WorkersRemain
-            ),
-        }
-    }
 }
 
 impl fmt::Display for Wait {

@@ -5,7 +5,8 @@
 mod call;
 mod client;
 mod gate;
+mod renewing;
 
 pub use call::{Call, CallError, List};
-pub use client::{ClientError, client};
+pub use client::{ClientError, Server, client};
 pub use gate::Gate;

@@ -13,6 +13,7 @@ mod lifecycle;
 mod plan;
 mod remediation;
 mod single_replica;
+mod thrift;
 mod upkeep;
 mod validation;
 

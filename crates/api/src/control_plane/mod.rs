@@ -22,6 +22,7 @@ pub use window::*;
 
 use jiff::Timestamp;
 
+use crate::condition::{ControlPlaneCondition, Status};
 use crate::meta::{Object, Owner};
 use crate::names;
 
@@ -36,6 +37,12 @@ impl ControlPlane {
     /// Until when its brakes are lifted, if they are at `now`. An annotation that is no time lifts nothing.
     pub fn hurried_until(&self, now: Timestamp) -> Option<Timestamp> {
         self.metadata.annotations.get(names::annotation::HURRY)?.parse().ok().filter(|until| now < *until)
+    }
+
+    /// Whether the stored status has this condition True for the present spec.
+    pub fn reports(&self, kind: ControlPlaneCondition) -> bool {
+        let stored = self.status.conditions.get(kind.as_str());
+        stored.is_some_and(|it| it.status == Status::True && it.observed_generation == Some(self.metadata.generation))
     }
 
     /// The name of its Cluster, once Cluster API has tied the two together.

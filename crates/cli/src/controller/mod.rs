@@ -27,7 +27,9 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         tracing::error!("{panic}");
         std::process::exit(101);
     }));
-    let runtime = tokio::runtime::Runtime::new().context("the runtime cannot start")?;
+    // A pass mostly waits. Handing its small pieces of work between threads costs more than the work itself.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.context("the runtime cannot start")?;
     let outcome = runtime.block_on(serve(options, election));
     runtime.shutdown_background();
     match (outcome, options.log_format) {

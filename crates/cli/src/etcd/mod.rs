@@ -108,7 +108,7 @@ async fn disarm(mut patient: Patient, format: Format) -> Result<()> {
     let was_raised = patient.situation().may_disarm().with_context(|| format!("{key} is not disarmed"))?;
     if was_raised {
         let (_, node) = patient.situation().member_to_ask()?;
-        patient.inspector.etcd_care(node)?.disarm_no_space().await?;
+        patient.inspector.etcd_care(node).await?.disarm_no_space().await?;
         patient.look_again().await?;
         ensure!(
             patient.sight.health.etcd_alarm.is_none(),

@@ -67,7 +67,7 @@ pub async fn run(options: Options, to: Provider) -> Result<ExitCode> {
         let is_text = format == output::Format::Text;
         let say = |text: String| if is_text { format.print(&(), || text).map(drop) } else { Ok(()) };
         say(report.preamble())?;
-        let outcome = carry_out(&options, &mut store, |step| say(report::step(&step))).await;
+        let outcome = Box::pin(carry_out(&options, &mut store, |step| say(report::step(&step)))).await;
         report.finish(outcome.with_context(|| format!("stopped; to go on, run `quorate {}` again", report.command()))?);
     }
     format.print(&report, || report.render())?;

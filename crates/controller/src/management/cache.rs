@@ -2,21 +2,23 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use quorate_api::meta::{Meta, Object};
 use quorate_api::names::{annotation, label};
 use quorate_api::text;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::resource::Key;
+use super::stored::Stored;
 
 /// A partial view of some kind.
-pub(crate) trait View: DeserializeOwned + Send + Sync + 'static {
+pub(crate) trait View: Sized + Send + Sync + 'static {
+    /// The error comes with the metadata.
+    fn of(stored: Stored) -> Result<Self, (Box<Meta>, serde_json::Error)>;
     fn metadata(&self) -> &Meta;
-    fn metadata_mut(&mut self) -> &mut Meta;
     /// Whether anything that we read differs, the resource version apart.
     fn differs_from(&self, other: &Self) -> bool;
 }
@@ -26,17 +28,24 @@ where
     Spec: DeserializeOwned + Default + PartialEq + Send + Sync + 'static,
     Status: DeserializeOwned + Default + PartialEq + Send + Sync + 'static,
 {
+    fn of(Stored { metadata, spec, status }: Stored) -> Result<Self, (Box<Meta>, serde_json::Error)> {
+        fn part<T: DeserializeOwned + Default>(value: Option<Value>) -> serde_json::Result<T> {
+            value.map_or_else(|| Ok(T::default()), serde_json::from_value)
+        }
+        match (part(spec), part(status)) {
+            (Ok(spec), Ok(status)) => Ok(Object { metadata, spec, status }),
+            (Err(error), _) | (_, Err(error)) => Err((Box::new(metadata), error)),
+        }
+    }
+
     fn metadata(&self) -> &Meta {
         &self.metadata
     }
 
-    fn metadata_mut(&mut self) -> &mut Meta {
-        &mut self.metadata
-    }
-
     fn differs_from(&self, other: &Self) -> bool {
-        let same_version = Meta { resource_version: other.metadata.resource_version.clone(), ..self.metadata.clone() };
-        self.spec != other.spec || self.status != other.status || same_version != other.metadata
+        let same_version =
+            || Meta { resource_version: other.metadata.resource_version.clone(), ..self.metadata.clone() };
+        self.spec != other.spec || self.status != other.status || same_version() != other.metadata
     }
 }
 
@@ -51,19 +60,13 @@ pub struct Malformed {
 
 pub(crate) type Entry<V> = Result<Arc<V>, Arc<Malformed>>;
 
-pub(crate) fn parse<V: View>(kind: &str, object: &Value) -> Entry<V> {
-    match V::deserialize(object) {
-        Ok(mut view) => {
-            // A copy of the whole object, which for a Secret holds its keys.
-            view.metadata_mut().annotations.remove(annotation::LAST_APPLIED);
-            Ok(Arc::new(view))
-        }
-        Err(error) => Err(Arc::new(Malformed {
-            kind: kind.to_owned(),
-            metadata: object.get("metadata").and_then(|metadata| Meta::deserialize(metadata).ok()).unwrap_or_default(),
-            cause: text::printable(&error.to_string(), 200),
-        })),
-    }
+pub(crate) fn parse<V: View>(kind: &str, mut stored: Stored) -> Entry<V> {
+    // A copy of the whole object, which for a Secret holds its keys.
+    stored.metadata.annotations.remove(annotation::LAST_APPLIED);
+    V::of(stored).map(Arc::new).map_err(|(metadata, error)| {
+        let cause = text::printable(&error.to_string(), 200);
+        Arc::new(Malformed { kind: kind.to_owned(), metadata: *metadata, cause })
+    })
 }
 
 pub(crate) fn metadata<V: View>(entry: &Entry<V>) -> &Meta {
@@ -78,10 +81,14 @@ pub(crate) fn cluster_of(metadata: &Meta) -> Option<Key> {
     Some(Key::new(&metadata.namespace, metadata.labels.get(label::CLUSTER_NAME)?))
 }
 
-/// Resource versions of one kind are numbers that grow. If one is not, the later arrival wins.
+/// Resource versions of one kind are numbers that grow.
+fn version(metadata: &Meta) -> Option<u64> {
+    metadata.resource_version.parse().ok()
+}
+
+/// If a version is no number, the later arrival wins.
 fn is_older(metadata: &Meta, than: &Meta) -> bool {
-    let number = |metadata: &Meta| metadata.resource_version.parse::<u64>().ok();
-    number(metadata).zip(number(than)).is_some_and(|(own, other)| own < other)
+    version(metadata).zip(version(than)).is_some_and(|(own, other)| own < other)
 }
 
 pub(crate) struct Cache<V>(Mutex<Contents<V>>);
@@ -89,11 +96,20 @@ pub(crate) struct Cache<V>(Mutex<Contents<V>>);
 struct Contents<V> {
     entries: HashMap<Key, Entry<V>>,
     by_cluster: HashMap<Key, BTreeSet<String>>,
+    /// When the watch last gave a whole list, and the version of its latest event since.
+    listed: Option<Instant>,
+    latest_event: Option<u64>,
+}
+
+impl<V> Default for Contents<V> {
+    fn default() -> Self {
+        Contents { entries: HashMap::new(), by_cluster: HashMap::new(), listed: None, latest_event: None }
+    }
 }
 
 impl<V> Default for Cache<V> {
     fn default() -> Self {
-        Cache(Mutex::new(Contents { entries: HashMap::new(), by_cluster: HashMap::new() }))
+        Cache(Mutex::default())
     }
 }
 
@@ -142,6 +158,7 @@ impl<V: View> Cache<V> {
     /// is returned itself.
     pub(crate) fn apply(&self, entry: Entry<V>) -> Option<Entry<V>> {
         let mut contents = self.0.lock();
+        contents.latest_event = version(metadata(&entry));
         let known = contents.entries.get(&Key::of(metadata(&entry)));
         if known.is_some_and(|known| is_older(metadata(&entry), metadata(known))) {
             Some(entry)
@@ -150,14 +167,17 @@ impl<V: View> Cache<V> {
         }
     }
 
-    pub(crate) fn remove(&self, key: &Key) {
-        self.0.lock().remove(key);
+    /// Takes a deletion from the watch.
+    pub(crate) fn remove(&self, last_state: &Meta) {
+        let mut contents = self.0.lock();
+        contents.latest_event = version(last_state);
+        contents.remove(&Key::of(last_state));
     }
 
     /// Takes a whole list from the watch, and returns what was there before. It is believed even if it seems
     /// older, as it does after the management cluster is restored.
     pub(crate) fn replace(&self, entries: &[Entry<V>]) -> HashMap<Key, Entry<V>> {
-        let mut fresh = Contents { entries: HashMap::new(), by_cluster: HashMap::new() };
+        let mut fresh = Contents { listed: Some(Instant::now()), ..Contents::default() };
         for entry in entries {
             fresh.insert(entry.clone());
         }
@@ -172,6 +192,20 @@ impl<V: View> Cache<V> {
         let is_newer = known.uid == metadata(&entry).uid && is_older(known, metadata(&entry));
         if is_newer { contents.insert(entry) } else { None }
     }
+
+    /// Takes the reply to a create that was sent at `sent`, if the watch has yet to get that far and so will report
+    /// whatever follows. Says whether the cache is now as new as the reply.
+    pub(crate) fn admit(&self, entry: Entry<V>, sent: Instant) -> bool {
+        let mut contents = self.0.lock();
+        let Some(created) = version(metadata(&entry)).filter(|_| contents.listed.is_some_and(|listed| listed < sent))
+        else {
+            return false;
+        };
+        if contents.latest_event < Some(created) {
+            contents.insert(entry);
+        }
+        true
+    }
 }
 
 #[cfg(test)]
@@ -183,7 +217,7 @@ mod tests {
 
     fn machine(cluster: &str, version: u64, spec: &Value) -> Entry<Machine> {
         let metadata = json!({"namespace": "n", "name": "m", "resourceVersion": version.to_string(), "labels": {label::CLUSTER_NAME: cluster}});
-        parse("Machine", &json!({"metadata": metadata, "spec": spec}))
+        parse("Machine", serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap())
     }
 
     fn versions(cache: &Cache<Machine>, cluster: &str) -> Vec<String> {
@@ -197,9 +231,22 @@ mod tests {
         cache.refresh(machine("a", 11, &json!({})));
         cache.apply(machine("a", 10, &json!({})));
         assert_eq!(versions(&cache, "a"), ["11"]);
-        cache.remove(&Key::new("n", "m"));
+        cache.remove(metadata(&machine("a", 13, &json!({}))));
         cache.refresh(machine("a", 12, &json!({})));
         assert!(versions(&cache, "a").is_empty());
+    }
+
+    #[test]
+    fn a_created_object_is_cached_only_while_the_watch_is_still_to_report_it() {
+        let (cache, at) = (Cache::default(), |version| machine("a", version, &json!({})));
+        let (before, after) = (Instant::now(), Instant::now() + std::time::Duration::from_hours(1));
+        assert!(!cache.admit(at(5), after));
+        cache.replace(&[]);
+        assert!(!cache.admit(at(5), before) && versions(&cache, "a").is_empty());
+        assert!(cache.admit(at(5), after));
+        assert_eq!(versions(&cache, "a"), ["5"]);
+        cache.remove(metadata(&at(8)));
+        assert!(cache.admit(at(7), after) && versions(&cache, "a").is_empty());
     }
 
     #[test]

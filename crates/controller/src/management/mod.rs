@@ -3,6 +3,7 @@
 mod cache;
 mod infrastructure;
 mod resource;
+mod stored;
 mod watched;
 
 use std::sync::{Arc, Weak};
@@ -12,13 +13,14 @@ use quorate_api::control_plane::ControlPlane;
 use quorate_api::meta::{Meta, MetaOnly};
 use quorate_api::names::{self, label};
 use quorate_api::upgrade::Upgrade;
-use quorate_reconciler::SecretKind;
+use quorate_reconciler::{SecretKind, is_passing_stage};
 use quorate_transport::CallError;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 
 use self::infrastructure::Kinds;
 pub use self::resource::{Key, Resource};
+pub(crate) use self::stored::Stored;
 pub use self::watched::ReadError;
 use self::watched::Scope;
 pub(crate) use self::watched::{Source, WATCH_SECONDS, Watched};
@@ -63,6 +65,8 @@ pub(crate) struct Management {
     worker_groups: Kinds<WorkerGroup>,
     /// Told of any change that may matter to a QuorateUpgrade.
     pub(crate) fleet_changed: Notify,
+    /// Told of a change to a QuorateUpgrade itself.
+    pub(crate) upgrade_changed: Notify,
     wake: UnboundedSender<Key>,
     itself: Weak<Management>,
 }
@@ -108,7 +112,8 @@ impl Management {
             Management {
                 control_planes: Watched::new(&client, Resource::control_planes(), shard.control_planes(), own_change),
                 clusters: Watched::new(&client, Resource::clusters(), shard.everything(), cluster_changed),
-                machines: Watched::new(&client, Resource::machines(), shard.parts(), part_changed()),
+                machines: Watched::new(&client, Resource::machines(), shard.parts(), part_changed())
+                    .passing_over(is_passing_stage),
                 configs: Watched::new(&client, Resource::configs(), shard.parts(), part_changed()),
                 secrets: Watched::new(&client, Resource::secrets(), shard.secrets(), part_changed()),
                 infra_machines: Kinds::new(follows),
@@ -117,10 +122,14 @@ impl Management {
                     &client,
                     Resource::upgrades(),
                     shard.control_planes(),
-                    calling(itself, Management::note_fleet_change),
+                    calling(itself, |management, changed| {
+                        management.upgrade_changed.notify_one();
+                        management.note_fleet_change(changed);
+                    }),
                 ),
                 worker_groups: Kinds::new(follows),
                 fleet_changed: Notify::new(),
+                upgrade_changed: Notify::new(),
                 client,
                 shard,
                 wake,

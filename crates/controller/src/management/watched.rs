@@ -1,22 +1,19 @@
 //! One kind: its watch, its cache, and the live reads that bypass them.
 
-use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures::StreamExt;
-use kube::api::{Api, DynamicObject};
-use kube::core::PartialObjectMeta;
+use kube::api::Api;
 use kube_runtime::{WatchStreamExt, watcher};
 use quorate_api::meta::Meta;
 use quorate_api::{names, text};
 use quorate_transport::{CallError, List};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tokio::sync::watch;
 
 use super::cache::{self, Cache, Entry, Malformed, View};
 use super::resource::{Key, Resource};
+use super::stored::{Delivered, Stored};
 
 /// Below the idle limit of common load balancers, which drop a quiet connection without a word.
 pub(crate) const WATCH_SECONDS: u32 = 200;
@@ -53,6 +50,8 @@ pub(crate) struct Watched<V> {
     client: kube::Client,
     scope: Scope,
     on_change: OnChange,
+    /// Whether a change from one to the other need not be reported.
+    is_minor: fn(&V, &V) -> bool,
     synced: watch::Sender<bool>,
 }
 
@@ -64,7 +63,19 @@ impl<V: View> Watched<V> {
         on_change: impl Fn(&Meta) + Send + Sync + 'static,
     ) -> Self {
         let (cache, synced) = (Cache::default(), watch::Sender::new(false));
-        Watched { resource, cache, client: client.clone(), scope, on_change: Box::new(on_change), synced }
+        Watched {
+            resource,
+            cache,
+            client: client.clone(),
+            scope,
+            on_change: Box::new(on_change),
+            is_minor: |_, _| false,
+            synced,
+        }
+    }
+
+    pub(crate) fn passing_over(self, is_minor: fn(&V, &V) -> bool) -> Self {
+        Watched { is_minor, ..self }
     }
 
     pub(crate) fn contains(&self, key: &Key) -> bool {
@@ -78,29 +89,20 @@ impl<V: View> Watched<V> {
     /// Keeps the cache current, through any outage, until it is dropped.
     pub(crate) async fn watch(&self) {
         if self.scope.metadata_only {
-            self.follow::<PartialObjectMeta<DynamicObject>>().await;
+            self.follow::<true>().await;
         } else {
-            self.follow::<DynamicObject>().await;
+            self.follow::<false>().await;
         }
     }
 
-    async fn follow<K>(&self)
-    where
-        K: kube::Resource<DynamicType = kube::core::ApiResource, Scope = kube::core::DynamicResourceScope>
-            + Clone
-            + Debug
-            + DeserializeOwned
-            + Serialize
-            + Send
-            + 'static,
-    {
-        let api = match &self.scope.namespace {
-            Some(namespace) => Api::<K>::namespaced_with(self.client.clone(), namespace, &self.resource.0),
-            None => Api::<K>::all_with(self.client.clone(), &self.resource.0),
+    async fn follow<const METADATA_ONLY: bool>(&self) {
+        let api: Api<Delivered<METADATA_ONLY>> = match &self.scope.namespace {
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &self.resource.0),
+            None => Api::all_with(self.client.clone(), &self.resource.0),
         };
         let config = watcher::Config { label_selector: self.scope.selector.clone(), ..watcher::Config::default() };
         let mut events = std::pin::pin!(watcher(api, config.timeout(WATCH_SECONDS).page_size(100)).default_backoff());
-        let parse = |object: K| Some(self.parse(&serde_json::to_value(object).ok()?)).filter(|entry| self.keeps(entry));
+        let parse = |object: Delivered<METADATA_ONLY>| Some(self.parse(object.stored)).filter(|it| self.keeps(it));
         let mut listed = Vec::new();
         while let Some(event) = events.next().await {
             match event {
@@ -114,7 +116,7 @@ impl<V: View> Watched<V> {
                 }
                 Ok(watcher::Event::Delete(object)) => {
                     if let Some(entry) = parse(object) {
-                        self.cache.remove(&Key::of(cache::metadata(&entry)));
+                        self.cache.remove(cache::metadata(&entry));
                         (self.on_change)(cache::metadata(&entry));
                     }
                 }
@@ -125,7 +127,7 @@ impl<V: View> Watched<V> {
         }
     }
 
-    fn parse(&self, object: &Value) -> Entry<V> {
+    fn parse(&self, object: Stored) -> Entry<V> {
         cache::parse(&self.resource.0.kind, object)
     }
 
@@ -147,22 +149,30 @@ impl<V: View> Watched<V> {
     fn report(&self, old: Option<&Entry<V>>, new: &Entry<V>) {
         let matters = match (old, new) {
             (Some(Ok(old)), Ok(new)) if self.scope.names.is_some() => old.metadata() != new.metadata(),
-            (Some(Ok(old)), Ok(new)) => new.differs_from(old),
+            (Some(Ok(old)), Ok(new)) => !(self.is_minor)(old, new) && new.differs_from(old),
             _ => true,
         };
         if matters {
-            old.into_iter().chain([new]).for_each(|entry| (self.on_change)(cache::metadata(entry)));
+            let (old, new) = (old.map(cache::metadata), cache::metadata(new));
+            // It may have belonged to another control plane.
+            let former = old.filter(|old| (&old.labels, &old.owner_references) != (&new.labels, &new.owner_references));
+            former.into_iter().chain([new]).for_each(&self.on_change);
         }
     }
 
     /// Takes in the reply to a write, so that the next pass does not repeat it. Its event then wakes nobody.
-    pub(crate) fn absorb(&self, reply: &Value) {
+    pub(crate) fn absorb(&self, reply: Stored) {
         self.cache.refresh(self.parse(reply));
+    }
+
+    /// As [`Watched::absorb`], for a create that was sent at `sent`. Says whether the cache is now as new as the reply.
+    pub(crate) fn absorb_created(&self, reply: Stored, sent: Instant) -> bool {
+        self.cache.admit(self.parse(reply), sent)
     }
 
     /// As [`Watched::absorb`], for a write that may have been merged with someone else's: unless `expected` says
     /// that the reply is only our own change, it is reported.
-    pub(crate) fn absorb_merged(&self, reply: &Value, expected: impl Fn(&V, &V) -> bool) {
+    pub(crate) fn absorb_merged(&self, reply: Stored, expected: impl Fn(&V, &V) -> bool) {
         let new = self.parse(reply);
         if let Some(old) = self.cache.refresh(new.clone())
             && !matches!((&old, &new), (Ok(old), Ok(new)) if expected(old, new))
@@ -183,8 +193,8 @@ impl<V: View> Watched<V> {
         if self.is_cached(source) {
             return Ok(self.cache.get(key).transpose()?);
         }
-        let found = self.resource.object(key).find::<Value>(&self.client).await.map_err(|cause| self.failed(cause))?;
-        Ok(found.map(|object| self.parse(&object)).transpose()?)
+        let found = self.resource.object(key).find(&self.client).await.map_err(|cause| self.failed(cause))?;
+        Ok(found.map(|object| self.parse(object)).transpose()?)
     }
 
     /// Those with the control-plane labels of `cluster`, in order of name.
@@ -197,8 +207,8 @@ impl<V: View> Watched<V> {
                 .within(&cluster.namespace)
                 .with("labelSelector", &names::control_plane_selector(&cluster.name));
             let call = if self.scope.metadata_only { call.metadata_list() } else { call };
-            let list = call.send::<List<Value>>(&self.client).await.map_err(|cause| self.failed(cause))?;
-            list.into_items().iter().map(|object| self.parse(object)).collect()
+            let list = call.send::<List<Stored>>(&self.client).await.map_err(|cause| self.failed(cause))?;
+            list.into_items().into_iter().map(|object| self.parse(object)).collect()
         };
         Ok(entries.into_iter().collect::<Result<_, _>>()?)
     }

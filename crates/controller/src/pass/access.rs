@@ -54,8 +54,8 @@ impl StoredSecret {
     }
 
     fn summary(&self, kind: SecretKind) -> Secret {
-        let mut metadata = self.metadata.clone();
-        metadata.annotations.clear();
+        let Meta { name, namespace, uid, resource_version, owner_references, .. } = self.metadata.clone();
+        let metadata = Meta { name, namespace, uid, resource_version, owner_references, ..Meta::default() };
         let summary = Secret { metadata, managed: self.kind == names::SECRET_TYPE, ..Secret::default() };
         if kind == SecretKind::Kubeconfig {
             return Secret { expires: kubeconfig::expiry(&self.text("value")), ..summary };

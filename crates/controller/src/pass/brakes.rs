@@ -1,9 +1,7 @@
 //! Finds out what the brakes need to know, and only when one of them is all that holds a rollout.
 
-use jiff::Timestamp;
-use quorate_api::health::Health;
 use quorate_api::validation::{Failure, Streak};
-use quorate_reconciler::{Brakes, Findings, Objects, Situation, Wait};
+use quorate_reconciler::{Brakes, Findings, Objects, Wait};
 use quorate_workload_cluster::Survey;
 
 use super::Pass;
@@ -17,10 +15,10 @@ pub(super) struct Validating {
 }
 
 impl Pass<'_> {
-    pub(super) async fn brakes(&mut self, objects: &Objects, health: &Health) -> Brakes {
-        let mut brakes = Brakes { admission: self.budget.unasked(), validation: None };
+    /// `brake` is the wait that holds the rollout while nothing is known.
+    pub(super) async fn brakes(&mut self, objects: &Objects, brake: Option<Wait>) -> Brakes {
+        let mut brakes = self.unasked_brakes();
         let earlier = self.memory.validating.take();
-        let brake = Situation::new(objects, health, Timestamp::now()).with_brakes(brakes.clone()).brake();
         match brake {
             Some(Wait::WaitingForBudget { .. }) => {
                 brakes.admission = self.budget.ask(self.management, &objects.control_plane)
@@ -29,6 +27,10 @@ impl Pass<'_> {
             None => {}
         }
         brakes
+    }
+
+    pub(super) fn unasked_brakes(&self) -> Brakes {
+        Brakes { admission: self.budget.unasked(), validation: None }
     }
 
     async fn validate(&mut self, objects: &Objects, earlier: Option<Validating>) -> Findings {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::future::OptionFuture;
 use quorate_api::cluster_api::KubeadmConfig;
+use quorate_api::condition::ControlPlaneCondition;
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::kubeadm::Form;
 use quorate_reconciler::{DryRun, Refusal, desired};
@@ -16,7 +17,11 @@ use serde_json::Value;
 use crate::management::{Management, Resource};
 
 #[derive(Default)]
-pub(crate) struct DryRuns(Option<Tried>);
+pub(crate) struct DryRuns {
+    tried: Option<Tried>,
+    /// Until then, a status that an earlier process wrote may stand in for the server.
+    has_tried: bool,
+}
 
 struct Tried {
     fingerprint: u64,
@@ -38,7 +43,21 @@ impl Tried {
 impl DryRuns {
     /// The server's defaults may have changed since, and no Machine may be replaced for that.
     pub(super) fn forget(&mut self) {
-        self.0 = None;
+        self.tried = None;
+    }
+
+    /// The spec as it is written, if the status says that it was accepted and reached. That spares a restart two dry
+    /// runs for each cluster. It can show only that the control plane is still settled.
+    pub(super) fn presumption(&self, control_plane: &ControlPlane) -> Option<DryRun> {
+        let written = |form| Arc::new(desired::kubeadm_spec(&control_plane.spec, form));
+        (!self.has_tried
+            && control_plane.reports(ControlPlaneCondition::SpecValid)
+            && control_plane.reports(ControlPlaneCondition::Settled))
+        .then(|| DryRun::Accepted { init: written(Form::Init), join: written(Form::Join) })
+    }
+
+    pub(super) fn has_tried(&self) -> bool {
+        self.has_tried
     }
 
     pub(crate) async fn verdict(&mut self, management: &Management, control_plane: &ControlPlane) -> DryRun {
@@ -47,7 +66,8 @@ impl DryRuns {
         let machine = desired::trial_machine(control_plane);
         (&trials, &machine).hash(&mut hasher);
         let fingerprint = hasher.finish();
-        if let Some(tried) = self.0.as_ref().filter(|tried| tried.fingerprint == fingerprint && tried.still_holds()) {
+        if let Some(tried) = self.tried.as_ref().filter(|tried| tried.fingerprint == fingerprint && tried.still_holds())
+        {
             return tried.verdict.clone();
         }
         let attempt = |resource: &Resource, trial: &Value| {
@@ -63,7 +83,10 @@ impl DryRuns {
             (Err(error), ..) | (_, Err(error), _) | (.., Some(Err(error))) => failure(&error),
             (Ok(init), Ok(join), _) => DryRun::Accepted { init: Arc::new(init.spec), join: Arc::new(join.spec) },
         };
-        self.0 = Some(Tried { fingerprint, at: Instant::now(), verdict: verdict.clone() });
+        *self = DryRuns {
+            tried: Some(Tried { fingerprint, at: Instant::now(), verdict: verdict.clone() }),
+            has_tried: true,
+        };
         verdict
     }
 }

@@ -1,5 +1,8 @@
 //! Makes a step's writes, in order and once each. It decides nothing.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use quorate_api::control_plane::ControlPlane;
@@ -10,9 +13,10 @@ use quorate_reconciler::{Kind, SecretKind, Step, Target, Write};
 use quorate_transport::{Call, CallError};
 use quorate_workload_cluster::{Connection, EtcdError};
 use serde_json::{Map, Value, json};
+use tokio::sync::Semaphore;
 
 use super::access::StoredSecret;
-use crate::management::{Key, Management, Resource};
+use crate::management::{Key, Management, Resource, Stored};
 
 #[derive(Debug, thiserror::Error)]
 #[error("could not {write}: {cause}")]
@@ -52,6 +56,8 @@ pub(super) struct Executor<'a> {
     pub(super) management: &'a Management,
     pub(super) control_plane: &'a ControlPlane,
     pub(super) connection: Option<&'a Connection>,
+    /// Set if the caches lack something that was created.
+    pub(super) caches_lag: AtomicBool,
 }
 
 impl Executor<'_> {
@@ -178,7 +184,20 @@ impl Executor<'_> {
         // A provider's template may have fields that its machine lacks.
         let validation = if matches!(kind, Kind::Infrastructure(_)) { "Warn" } else { "Strict" };
         let call = resource.within(&self.control_plane.metadata.namespace).create(&object);
-        self.send(kind, call.with("fieldManager", names::FIELD_MANAGER).with("fieldValidation", validation)).await
+        let call = call.with("fieldManager", names::FIELD_MANAGER).with("fieldValidation", validation);
+        let (management, sent) = (self.management, Instant::now());
+        let reply: Stored = call.send(&management.client).await?;
+        let is_cached = match kind {
+            Kind::ControlPlane => management.control_planes.absorb_created(reply, sent),
+            Kind::Machine => management.machines.absorb_created(reply, sent),
+            Kind::KubeadmConfig => management.configs.absorb_created(reply, sent),
+            Kind::Secret => management.secrets.absorb_created(reply, sent),
+            Kind::Infrastructure(kind) => {
+                management.infra_machines.known(kind).is_some_and(|machines| machines.absorb_created(reply, sent))
+            }
+        };
+        self.caches_lag.fetch_or(!is_cached, Ordering::Relaxed);
+        Ok(())
     }
 
     async fn create_secret(&self, metadata: &Value, data: Value) -> Result<(), Cause> {
@@ -211,16 +230,17 @@ impl Executor<'_> {
 
     /// A pass follows every step, so it is no loss that the events of these writes then wake nobody.
     async fn send(&self, kind: &Kind, call: Call) -> Result<(), Cause> {
-        let reply: Value = call.send(&self.management.client).await?;
+        let management = self.management;
+        let reply: Stored = call.send(&management.client).await?;
         match kind {
-            Kind::ControlPlane => self.management.control_planes.absorb(&reply),
-            Kind::Machine => self.management.machines.absorb(&reply),
-            Kind::KubeadmConfig => self.management.configs.absorb(&reply),
-            Kind::Secret => self.management.secrets.absorb(&reply),
-            Kind::Infrastructure(kind) => {
-                self.management.templates.known(kind).into_iter().for_each(|templates| templates.absorb(&reply));
-                self.management.infra_machines.known(kind).into_iter().for_each(|machines| machines.absorb(&reply));
-            }
+            Kind::ControlPlane => management.control_planes.absorb(reply),
+            Kind::Machine => management.machines.absorb(reply),
+            Kind::KubeadmConfig => management.configs.absorb(reply),
+            Kind::Secret => management.secrets.absorb(reply),
+            Kind::Infrastructure(kind) => match management.infra_machines.known(kind) {
+                Some(machines) => machines.absorb(reply),
+                None => management.templates.known(kind).map_or((), |templates| templates.absorb(reply)),
+            },
         }
         Ok(())
     }
@@ -251,5 +271,8 @@ async fn new_authority(kind: SecretKind, algorithm: KeyAlgorithm, days: i64) -> 
 async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, quorate_pki::Error> + Send + 'static,
 ) -> Result<T, Cause> {
+    // More threads would only take the processor from the passes.
+    static THREADS: Semaphore = Semaphore::const_new(2);
+    let _thread = THREADS.acquire().await;
     Ok(tokio::task::spawn_blocking(work).await.map_err(|_| Cause::Unavailable("a thread".to_owned()))??)
 }

@@ -7,26 +7,36 @@ mod execute;
 mod pace;
 mod publish;
 mod read;
+mod report;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use jiff::Timestamp;
-use quorate_reconciler::{Objects, Plan, Situation, Write};
+use quorate_api::condition::ControlPlaneCondition;
+use quorate_api::health::Lookout;
+use quorate_reconciler::{Objects, Plan, Situation, Step, Write};
 use quorate_transport::Gate;
-use quorate_workload_cluster::{Observation, assess};
+use quorate_workload_cluster::{Look, Observation, assess};
+use tokio::time::Instant;
 
 pub(crate) use self::access::Access;
 use self::brakes::Validating;
 pub(crate) use self::dry_run::DryRuns;
 pub use self::dry_run::refusal;
-use self::execute::Executor;
-use self::pace::Pace;
+use self::execute::{Executor, StepError};
+use self::pace::{Backlog, Pace};
 pub(crate) use self::read::gather;
+use self::report::Report;
 use crate::Metrics;
 use crate::budget::Budget;
 use crate::management::{Key, Management, ReadError, Source};
+use crate::ramp::Ramp;
 use crate::workers::{Turn, Workers};
+
+/// A look that is no older than a slow pass would make it is good for a status.
+const FRESH: Duration = Duration::from_secs(1);
 
 /// What all passes share.
 pub(crate) struct Context {
@@ -34,17 +44,21 @@ pub(crate) struct Context {
     pub(crate) gate: Gate,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) workers: Workers,
+    pub(crate) ramp: Ramp,
     pub(crate) budget: Budget,
 }
 
 /// What is kept between the passes of one control plane. Losing it costs work, and starts a validation's count again.
 #[derive(Default)]
 pub(crate) struct Memory {
+    /// When the first pass is to begin, if the control plane is settled until then.
+    start: Option<Instant>,
     access: Access,
     dry_runs: DryRuns,
     pace: Pace,
+    backlog: Backlog,
     validating: Option<Validating>,
-    /// A live read has shown something that the caches lacked, or we have written since.
+    /// A live read has shown something that the caches lacked, or a write since may be missing from them.
     caches_lag: bool,
 }
 
@@ -60,7 +74,14 @@ struct Pass<'a> {
 
 /// Returns how long to wait for the next pass, if nothing wakes it sooner.
 pub(crate) async fn run(context: &Context, key: &Key, memory: &mut Memory) -> Duration {
-    let Context { management, gate, metrics, workers, budget } = context;
+    let Context { management, gate, metrics, workers, ramp, budget } = context;
+    let stored = management.control_planes.cache.get(key).and_then(Result::ok);
+    let is_settled = stored.is_some_and(|stored| stored.reports(ControlPlaneCondition::Settled));
+    let start =
+        if is_settled { memory.start.get_or_insert_with(|| ramp.slot()) } else { memory.start.insert(Instant::now()) };
+    if *start > Instant::now() {
+        return *start - Instant::now();
+    }
     let mut pass = Pass { management, gate, metrics, budget, turn: workers.turn().await, key, memory };
     let started = Instant::now();
     let again = match pass.reconcile().await {
@@ -82,97 +103,137 @@ pub(crate) async fn run(context: &Context, key: &Key, memory: &mut Memory) -> Du
 impl Pass<'_> {
     async fn reconcile(&mut self) -> Result<Duration, ReadError> {
         let source = if self.memory.caches_lag { Source::Live } else { Source::Cache };
-        let Some(mut objects) = self.read(source).await? else { return Ok(pace::IDLE) };
-        let observation = self.observe(&objects).await;
-        let mut health = assess(&objects.expected(), &observation);
-        let brakes = self.brakes(&objects, &health).await;
-        let situation = Situation::new(&objects, &health, Timestamp::now()).with_brakes(brakes.clone());
-
-        // No step is taken on a cache's word. Reading after the look also matters: any Machine that could own a
-        // member that was seen existed by then, and so is read.
-        if matches!(situation.plan(), Plan::Step(_)) {
-            if situation.rests_on_dry_run() {
-                self.memory.dry_runs.forget();
-            }
-            let Some(live) = self.read_again(&objects).await? else { return Ok(pace::IDLE) };
-            objects = live;
-            health = assess(&objects.expected(), &observation);
+        let Some(objects) = self.read(source).await? else { return Ok(pace::IDLE) };
+        let lookout = objects.lookout();
+        if let Some(again) = self.go_on_waiting(&objects, &lookout).await {
+            return Ok(again);
         }
-        let situation = Situation::new(&objects, &health, Timestamp::now()).with_brakes(brakes);
-        if let Some(validating) = &mut self.memory.validating {
-            validating.streak = situation.streak();
-        }
-        Ok(self.act(&objects, &situation).await)
+        let look = Look { began: Instant::now(), observation: self.observe(&objects, &lookout).await };
+        tracing::debug!("Looked in {:.1?}", look.began.elapsed());
+        Box::pin(self.decide(objects, look)).await
     }
 
-    async fn observe(&mut self, objects: &Objects) -> Observation {
+    /// While a Machine comes or goes, most events change nothing for us. The last look is enough to tell.
+    async fn go_on_waiting(&mut self, objects: &Objects, lookout: &Lookout) -> Option<Duration> {
+        let look = self.memory.access.connection()?.recall(lookout)?;
+        let (age, health) = (look.began.elapsed(), assess(&objects.expected(), &look.observation));
+        let situation = Situation::new(objects, &health, Timestamp::now()).with_brakes(self.unasked_brakes());
+        let plan = situation.plan();
+        let is_polled = matches!(&plan, Plan::Wait(wait) if situation.needs_polling(wait));
+        if age >= pace::WAITING || !plan.is_routine_wait() || is_polled {
+            return None;
+        }
+        let publication = situation.publication(&plan, None);
+        let delay = self.delay(&situation, &plan, &publication);
+        if delay.is_none() && !publication.is_empty() && age > FRESH {
+            return None;
+        }
+        self.memory.validating = None;
+        self.keep(look);
+        let report = Report { objects, situation: &situation, plan: &plan, publication };
+        Some(self.rest(report, delay, age).await)
+    }
+
+    async fn observe(&mut self, objects: &Objects, lookout: &Lookout) -> Observation {
         let is_torn_down = objects.control_plane.metadata.is_deleting() && objects.workers.count == 0;
         if objects.is_paused() || is_torn_down {
             self.memory.access.disconnect();
             return Observation::not_made("the control plane is being deleted");
         }
         match self.memory.access.connection() {
-            Some(connection) => self.turn.yield_if_slow(connection.observe(&objects.lookout())).await,
+            Some(connection) => self.turn.yield_if_slow(Box::pin(connection.observe(lookout))).await,
             None => Observation::not_made("there is no usable kubeconfig"),
         }
     }
 
-    async fn act(&mut self, objects: &Objects, situation: &Situation<'_>) -> Duration {
-        let (control_plane, plan) = (&objects.control_plane, situation.plan());
-        let (mut failure, mut again) = (None, None);
-        if let Plan::Step(step) = &plan {
-            self.memory.caches_lag = true;
-            let executor =
-                Executor { management: self.management, control_plane, connection: self.memory.access.connection() };
-            let outcome = if step.writes.iter().any(Write::goes_to_workload_cluster) {
-                self.turn.yield_if_slow(executor.carry_out(step)).await
-            } else {
-                executor.carry_out(step).await
-            };
-            match outcome {
-                Ok(()) => {
-                    self.metrics.step_taken(&step.action);
-                    publish::step_taken(self.management, control_plane, &step.action).await;
-                    again = Some(self.memory.pace.after_step());
-                    // The snapshot is out of date now, so the next pass publishes. But a new control plane's first
-                    // status must be older than its first Machine, to show later that none was lost.
-                    // And steps that never end must not keep the status from being written.
-                    let has_status = !objects.machines.is_empty() || control_plane.status.observed_generation.is_some();
-                    // What validation found is known to this pass alone.
-                    if has_status && again == Some(Duration::ZERO) && self.memory.validating.is_none() {
-                        return again.unwrap_or_default();
-                    }
-                }
-                Err(error) => {
-                    let (pause, is_ordinary) = self.memory.pace.after(&error);
-                    if is_ordinary {
-                        tracing::debug!("{}: {error}", step.action);
-                        return pause;
-                    }
-                    (again, failure) = (Some(pause), Some(error.to_string()));
-                }
+    async fn decide(&mut self, mut objects: Objects, look: Look) -> Result<Duration, ReadError> {
+        let health = assess(&objects.expected(), &look.observation);
+        let is_presumed = !self.memory.dry_runs.has_tried() && !objects.is_paused();
+        if is_presumed && Situation::new(&objects, &health, Timestamp::now()).plan() != Plan::Settled {
+            objects.dry_run = self.memory.dry_runs.verdict(self.management, &objects.control_plane).await;
+        }
+        let mut situation = Situation::new(&objects, &health, Timestamp::now()).with_brakes(self.unasked_brakes());
+        let brake = situation.brake();
+        let brakes = self.brakes(&objects, brake.clone()).await;
+        if brake.is_some() {
+            situation = Situation::new(&objects, &health, Timestamp::now()).with_brakes(brakes.clone());
+        }
+        let plan = situation.plan();
+        if !matches!(&plan, Plan::Step(step) if !step.only_takes_note()) {
+            return Ok(self.act(&objects, &situation, &plan, look).await);
+        }
+
+        // No other step is taken on a cache's word. Reading after the look also matters: any Machine that could own a
+        // member that was seen existed by then, and so is read.
+        if situation.rests_on_dry_run() {
+            self.memory.dry_runs.forget();
+        }
+        let Some(objects) = Box::pin(self.read_again(&objects)).await? else { return Ok(pace::IDLE) };
+        let health = assess(&objects.expected(), &look.observation);
+        let situation = Situation::new(&objects, &health, Timestamp::now()).with_brakes(brakes);
+        Ok(self.act(&objects, &situation, &situation.plan(), look).await)
+    }
+
+    async fn act(&mut self, objects: &Objects, situation: &Situation<'_>, plan: &Plan, look: Look) -> Duration {
+        if let Some(validating) = &mut self.memory.validating {
+            validating.streak = situation.streak();
+        }
+        let report = |failure| Report { objects, situation, plan, publication: situation.publication(plan, failure) };
+        let Plan::Step(step) = plan else {
+            if plan.is_routine_wait() {
+                self.keep(look);
             }
+            let report = report(None);
+            let delay = self.delay(situation, plan, &report.publication);
+            return self.rest(report, delay, Duration::ZERO).await;
+        };
+        let (again, failure) = match self.carry_out(objects, step).await {
+            Ok(()) => {
+                if !step.writes.iter().any(Write::goes_to_workload_cluster) {
+                    self.keep(look);
+                }
+                let again = self.memory.pace.after_step();
+                // The snapshot is out of date now, so the next pass publishes. But a new control plane's first
+                // status must be older than its first Machine, to show later that none was lost.
+                // And steps that never end must not keep the status from being written.
+                let has_status =
+                    !objects.machines.is_empty() || objects.control_plane.status.observed_generation.is_some();
+                // What validation found is known to this pass alone.
+                if has_status && again.is_zero() && self.memory.validating.is_none() {
+                    return again;
+                }
+                (again, None)
+            }
+            Err(error) => {
+                let (pause, is_ordinary) = self.memory.pace.after(&error);
+                if is_ordinary {
+                    tracing::debug!("{}: {error}", step.action);
+                    return pause;
+                }
+                (pause, Some(error.to_string()))
+            }
+        };
+        let is_written = self.publish(&report(failure.as_deref()), failure.is_some()).await;
+        if is_written { again } else { self.memory.pace.after_failure() }
+    }
+
+    async fn carry_out(&mut self, objects: &Objects, step: &Step) -> Result<(), StepError> {
+        let (management, control_plane) = (self.management, &objects.control_plane);
+        let connection = self.memory.access.connection();
+        let executor = Executor { management, control_plane, connection, caches_lag: AtomicBool::new(false) };
+        let writing = Box::pin(executor.carry_out(step));
+        let is_remote = step.writes.iter().any(Write::goes_to_workload_cluster);
+        let outcome = if is_remote { self.turn.yield_if_slow(writing).await } else { writing.await };
+        self.memory.caches_lag |= outcome.is_err() || executor.caches_lag.into_inner();
+        outcome?;
+        self.metrics.step_taken(&step.action);
+        publish::step_taken(management, control_plane, &step.action).await;
+        Ok(())
+    }
+
+    fn keep(&self, look: Look) {
+        if let Some(connection) = self.memory.access.connection() {
+            connection.keep(look);
         }
-        let publication = situation.publication(&plan, failure.as_deref());
-        let cluster = control_plane.cluster_name().unwrap_or_default();
-        self.metrics.record(self.key, cluster, situation.figures(&plan, &publication));
-        let written = publish::write(self.management, control_plane, &publication).await;
-        let refusal = written.as_ref().err().filter(|error| error.code() != Some(409));
-        if failure.is_some() || refusal.is_some() {
-            self.metrics.pass_failed();
-        }
-        if let Some(error) = refusal {
-            tracing::warn!("The status cannot be written: {error}");
-        }
-        if written.is_err() {
-            return self.memory.pace.after_failure();
-        }
-        if !publication.holds_place_in_budget(control_plane) {
-            self.budget.release(self.management, control_plane);
-        }
-        if again.is_none() || failure.is_some() {
-            publish::announce(self.management, control_plane, &plan, &publication).await;
-        }
-        again.unwrap_or_else(|| self.memory.pace.while_waiting(&plan, situation.next_deadline(), self.key))
     }
 }

@@ -1,28 +1,33 @@
 //! When to look again if no event comes. Events drive a rollout; these timers cover what sends none.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jiff::Timestamp;
-use quorate_reconciler::{Plan, Wait};
+use quorate_reconciler::{Plan, Situation, WaitReason};
+use tokio::time::Instant;
 
 use super::execute::StepError;
 use crate::management::Key;
 
 pub(super) const IDLE: Duration = Duration::from_secs(30);
-const WAITING: Duration = Duration::from_secs(10);
+pub(super) const WAITING: Duration = Duration::from_secs(10);
+/// How long a status that is not pressing may go unwritten.
+const LONGEST_DELAY: Duration = WAITING;
 const QUICKEST_POLL: Duration = Duration::from_millis(100);
 /// Twice as long as etcd refuses a removal after a join.
 const ETCD_PATIENCE: Duration = Duration::from_secs(10);
 /// More steps in a row than any real need: someone is undoing our writes.
 const BURST: u32 = 20;
+/// A few idle probes in a row cost far less than as many apart, each of which finds the processor's caches cold.
+const IDLE_TICK_MILLIS: u64 = 2_000;
 
 #[derive(Default)]
 pub(super) struct Pace {
     failures: u32,
     refused_since: Option<Instant>,
     steps: u32,
-    waiting: Option<(Wait, Instant)>,
+    polling: Option<(WaitReason, Instant)>,
 }
 
 impl Pace {
@@ -44,32 +49,78 @@ impl Pace {
         (Duration::from_millis(5) * 2_u32.pow(self.failures.min(13))).min(IDLE)
     }
 
-    pub(super) fn while_waiting(&mut self, plan: &Plan, deadline: Option<Timestamp>, key: &Key) -> Duration {
-        let waiting = match (plan, self.waiting.take()) {
-            (Plan::Wait(wait), Some((same, since)))
-                if wait.reason() == same.reason() && wait.needs_polling() == same.needs_polling() =>
-            {
-                Some((same, since))
+    /// `look_age` is that of a look that an earlier pass made.
+    pub(super) fn while_waiting(
+        &mut self,
+        situation: &Situation,
+        plan: &Plan,
+        look_age: Duration,
+        key: &Key,
+    ) -> Duration {
+        let (now, earlier) = (Timestamp::now(), std::mem::take(self).polling);
+        let timer = match plan {
+            Plan::Wait(wait) if situation.needs_polling(wait) => {
+                let same = earlier.filter(|(reason, _)| *reason == wait.reason());
+                let (_, since) = self.polling.insert(same.unwrap_or((wait.reason(), Instant::now())));
+                // The delay stays a small share of the time waited so far.
+                (since.elapsed() / 8).clamp(QUICKEST_POLL, WAITING)
             }
-            (Plan::Wait(wait), _) => Some((wait.clone(), Instant::now())),
-            _ => None,
+            Plan::Wait(_) => WAITING.saturating_sub(look_age),
+            Plan::Settled | Plan::Step(_) => idle(key, now),
         };
-        let timer = match &waiting {
-            // The delay stays a small share of the time waited so far.
-            Some((wait, since)) if wait.needs_polling() => (since.elapsed() / 8).clamp(QUICKEST_POLL, WAITING),
-            Some(_) => WAITING,
-            None => IDLE + spread(key),
-        };
-        *self = Pace { waiting, ..Pace::default() };
-        let until_deadline =
-            deadline.map(|deadline| Duration::try_from(Timestamp::now().duration_until(deadline)).unwrap_or_default());
-        until_deadline.map_or(timer, |left| timer.min(left))
+        let left = |deadline| Duration::try_from(now.duration_until(deadline)).unwrap_or_default();
+        situation.next_deadline().map_or(timer, |deadline| timer.min(left(deadline)))
     }
 }
 
-/// Keeps a fleet's idle probes from falling due together.
-fn spread(key: &Key) -> Duration {
+/// From 30 to 40 s, to end on a tick. Each control plane has its own period, so a fleet's probes drift apart.
+fn idle(key: &Key, now: Timestamp) -> Duration {
     let mut hasher = DefaultHasher::new();
     key.hash(&mut hasher);
-    Duration::from_millis(hasher.finish() % 10_000)
+    let to_tick = IDLE_TICK_MILLIS - now.as_millisecond().unsigned_abs() % IDLE_TICK_MILLIS;
+    IDLE + Duration::from_millis(to_tick + hasher.finish() % 5 * IDLE_TICK_MILLIS)
+}
+
+/// Since when there has been a status to write.
+#[derive(Default)]
+pub(super) struct Backlog(Option<Instant>);
+
+impl Backlog {
+    /// How much longer it may wait, if at all.
+    pub(super) fn put_off(&mut self) -> Option<Duration> {
+        LONGEST_DELAY.checked_sub(self.0.get_or_insert_with(Instant::now).elapsed()).filter(|left| !left.is_zero())
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.0 = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn probes_that_began_together_spread_over_ticks_within_the_period() {
+        let (now, mut ticks) = (Timestamp::constant(1_800_000_000, 123_000_000), BTreeMap::<_, usize>::new());
+        for number in 0..1000 {
+            *ticks.entry(idle(&Key::new("fleet", &format!("c{number}")), now).as_millis()).or_default() += 1;
+        }
+        assert_eq!(ticks.keys().copied().collect::<Vec<_>>(), [31_877, 33_877, 35_877, 37_877, 39_877]);
+        assert!(ticks.values().all(|count| *count < 250), "{ticks:?}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn changes_that_keep_coming_do_not_put_a_status_off_for_ever() {
+        let (mut backlog, mut left) = (Backlog::default(), Vec::new());
+        for _ in 0..4 {
+            left.push(backlog.put_off().map(|left| left.as_secs()));
+            tokio::time::advance(Duration::from_secs(4)).await;
+        }
+        assert_eq!(left, [Some(10), Some(6), Some(2), None]);
+        backlog.clear();
+        assert_eq!(backlog.put_off(), Some(LONGEST_DELAY));
+    }
 }

@@ -67,7 +67,7 @@ async fn machine_conditions(
     if let Some(reply) =
         call.apply(STATUS_MANAGER, &object).with("fieldValidation", "Strict").find(&management.client).await?
     {
-        management.machines.absorb_merged(&reply, |old, new| without_our_part(old) == without_our_part(new));
+        management.machines.absorb_merged(reply, |old, new| without_our_part(old) == without_our_part(new));
     }
     Ok(())
 }
@@ -99,7 +99,7 @@ async fn own_status(
         let only_status = |old: &ControlPlane, _: &ControlPlane| {
             old.metadata.resource_version == control_plane.metadata.resource_version
         };
-        management.control_planes.absorb_merged(&reply, only_status);
+        management.control_planes.absorb_merged(reply, only_status);
         management.fleet_changed.notify_one();
     }
     Ok(())

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures::future::OptionFuture;
 use quorate_api::cluster_api::{GroupKind, InfraMachine, Machine};
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::meta::{Meta, MetaOnly};
@@ -16,7 +17,7 @@ use crate::management::{Key, Management, ReadError, Resource, Source};
 impl Pass<'_> {
     /// `None` if the control plane is gone.
     pub(super) async fn read(&mut self, source: Source) -> Result<Option<Objects>, ReadError> {
-        let Some(mut objects) = self.read_all_but_secrets(source).await? else { return Ok(None) };
+        let Some(mut objects) = self.read_all_but_secrets(source, None).await? else { return Ok(None) };
         if let Some(cluster) = objects.cluster.as_ref().filter(|_| !objects.is_paused()) {
             objects.secrets = self
                 .memory
@@ -29,7 +30,7 @@ impl Pass<'_> {
 
     /// A live read. The Secrets stay those that the look was made with; any that was missing was asked for live.
     pub(super) async fn read_again(&mut self, before: &Objects) -> Result<Option<Objects>, ReadError> {
-        let live = self.read_all_but_secrets(Source::Live).await?;
+        let live = self.read_all_but_secrets(Source::Live, Some(before)).await?;
         let same_cluster = |live: &Objects| {
             live.cluster.as_ref().map(|c| &c.metadata.uid) == before.cluster.as_ref().map(|c| &c.metadata.uid)
         };
@@ -42,18 +43,32 @@ impl Pass<'_> {
     }
 
     /// The order matters. The name seed is read before the Machines that it counts, and those before their parts.
-    async fn read_all_but_secrets(&mut self, source: Source) -> Result<Option<Objects>, ReadError> {
+    /// What is still as it was `before` has been read first already, so a live read can ask for all at once.
+    async fn read_all_but_secrets(
+        &mut self,
+        source: Source,
+        before: Option<&Objects>,
+    ) -> Result<Option<Objects>, ReadError> {
         let management = self.management;
-        let control_plane = management.control_planes.get(self.key, source).await?;
-        let Some(control_plane) = control_plane.filter(|it| management.shard.holds(&it.metadata)) else {
+        let at_once = before.map(|it| gather_beside(management, it.control_plane.clone(), source, Some(&it.machines)));
+        let (control_plane, at_once) =
+            tokio::join!(management.control_planes.get(self.key, source), OptionFuture::from(at_once));
+        let Some(control_plane) = control_plane?.filter(|it| management.shard.holds(&it.metadata)) else {
             return Ok(None);
         };
-        let mut objects = gather(management, control_plane.clone(), source).await?;
+        let is_unchanged = before.is_some_and(|before| before.control_plane.metadata == control_plane.metadata);
+        let mut objects = match at_once.filter(|_| is_unchanged) {
+            Some(objects) => objects?,
+            None => gather(management, control_plane.clone(), source).await?,
+        };
         if let Some(cluster) = control_plane.cluster_name().filter(|_| source == Source::Live) {
             self.memory.caches_lag = caches_lag(management, &objects, &Key::new(&self.key.namespace, cluster));
         }
         if !objects.is_paused() {
-            objects.dry_run = self.memory.dry_runs.verdict(management, &control_plane).await;
+            objects.dry_run = match self.memory.dry_runs.presumption(&control_plane) {
+                Some(presumed) => presumed,
+                None => self.memory.dry_runs.verdict(management, &control_plane).await,
+            };
         }
         Ok(Some(objects))
     }
@@ -65,7 +80,17 @@ pub(crate) async fn gather(
     control_plane: Arc<ControlPlane>,
     source: Source,
 ) -> Result<Objects, ReadError> {
-    let mut objects = Objects {
+    gather_beside(management, control_plane, source, None).await
+}
+
+/// The parts of the `expected` Machines are read beside the Machines, and again after them if those are others.
+async fn gather_beside(
+    management: &Management,
+    control_plane: Arc<ControlPlane>,
+    source: Source,
+    expected: Option<&[Arc<Machine>]>,
+) -> Result<Objects, ReadError> {
+    let bare = Objects {
         control_plane: control_plane.clone(),
         cluster: None,
         machines: Vec::new(),
@@ -76,27 +101,54 @@ pub(crate) async fn gather(
         dry_run: DryRun::Failed("the control plane is paused".to_owned()),
         workers: Workers::default(),
     };
-    let Some(cluster) = control_plane.cluster_name() else { return Ok(objects) };
-    let cluster = Key::new(&control_plane.metadata.namespace, cluster);
-    (objects.cluster, objects.machines) =
-        tokio::try_join!(management.clusters.get(&cluster, source), management.machines.of_cluster(&cluster, source))?;
-    let in_use: BTreeSet<_> =
-        objects.machines.iter().map(|machine| machine.spec.infrastructure_ref.group_kind()).collect();
+    let Some(cluster) = control_plane.cluster_name() else { return Ok(bare) };
+    let key = Key::new(&control_plane.metadata.namespace, cluster);
+    let early = expected.map(|machines| with_parts(management, bare.clone(), machines, &key, source));
+    let (cluster, machines, early) = tokio::join!(
+        management.clusters.get(&key, source),
+        management.machines.of_cluster(&key, source),
+        OptionFuture::from(early),
+    );
+    let (cluster, machines) = (cluster?, machines?);
+    let identity = |machine: &Arc<Machine>| (machine.metadata.uid.clone(), machine.spec.infrastructure_ref.clone());
+    let is_expected = expected.is_some_and(|expected| expected.iter().map(identity).eq(machines.iter().map(identity)));
+    let parts = match early.filter(|_| is_expected) {
+        Some(parts) => parts?,
+        None => with_parts(management, bare, &machines, &key, source).await?,
+    };
+    let mut objects = Objects { cluster, machines, ..parts };
+    add_unlabelled_parts(management, &mut objects).await?;
+    Ok(objects)
+}
+
+/// Adds the configs, the InfraMachines and the workers that go with `machines`.
+async fn with_parts(
+    management: &Management,
+    mut objects: Objects,
+    machines: &[Arc<Machine>],
+    cluster: &Key,
+    source: Source,
+) -> Result<Objects, ReadError> {
+    let control_plane = &objects.control_plane;
+    let in_use: BTreeSet<_> = machines.iter().map(|machine| machine.spec.infrastructure_ref.group_kind()).collect();
     let next = control_plane.spec.infrastructure_ref().group_kind().instance();
     let next = (objects.template != Template::KindUnknown && !in_use.contains(&next)).then_some(next);
-    (objects.configs, objects.infra_machines) = tokio::try_join!(
-        management.configs.of_cluster(&cluster, source),
-        infra_machines(management, in_use, &cluster, source),
-    )?;
+    // Before a start, workers can only forbid a step, and each step has its live read.
+    let wants_workers = Objects::needs_workers(control_plane, machines)
+        && (source == Source::Live || control_plane.metadata.is_deleting());
+    let (configs, infra, leftovers, workers) = tokio::join!(
+        management.configs.of_cluster(cluster, source),
+        infra_machines(management, in_use, cluster, source),
+        infra_machines(management, next.into_iter().collect(), cluster, source),
+        OptionFuture::from(wants_workers.then(|| workers(management, cluster))),
+    );
+    (objects.configs, objects.infra_machines) = (configs?, infra?);
     // No Machine is of the template's kind yet, so trouble with that kind is the spec's alone.
-    match infra_machines(management, next.into_iter().collect(), &cluster, source).await {
+    match leftovers {
         Ok(leftovers) => objects.infra_machines.extend(leftovers),
         Err(error) => objects.template = Template::Unreadable(error.to_string()),
     }
-    add_unlabelled_parts(management, &mut objects).await?;
-    if Objects::needs_workers(&control_plane, &objects.machines) {
-        objects.workers = workers(management, &cluster).await?;
-    }
+    objects.workers = workers.transpose()?.unwrap_or_default();
     Ok(objects)
 }
 

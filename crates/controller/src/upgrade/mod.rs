@@ -15,12 +15,13 @@ use quorate_api::upgrade::{QuorateUpgradeStatus, Upgrade};
 use quorate_api::validation::Scope;
 use quorate_reconciler::upgrade::{Fleet, Path, Subject};
 use quorate_transport::{CallError, Gate};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::Instrument;
 
 use self::cluster::Driver;
-use crate::management::{Key, Management, Resource, Source, Watched};
+use crate::management::{Key, Management, Resource, Source, Stored, Watched};
 
 /// A fleet changes all the time, and one pass can answer many changes.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -50,6 +51,10 @@ pub(crate) async fn run(management: Arc<Management>, gate: Gate) {
                 .await
                 .inspect_err(|error| tracing::warn!("Worker groups cannot be watched: {error}"))
                 .ok();
+        }
+        if all.is_empty() {
+            management.upgrade_changed.notified().await;
+            continue;
         }
         let mut passes = Vec::new();
         for (upgrade, kinds) in all.iter().filter_map(|upgrade| Some((upgrade, kinds.as_ref()?))) {
@@ -248,8 +253,9 @@ impl Pass<'_> {
         let call = Resource::upgrades().object(&Key::of(own));
         let reply: Value =
             if is_status { call.at("status") } else { call }.merge(&patch).send(&self.management.client).await?;
-        self.management.upgrades.absorb_merged(&reply, |_, _| false);
-        self.upgrade = serde_json::from_value(reply).map_err(|error| CallError::Unreadable(error.to_string()))?;
+        let unreadable = |error: serde_json::Error| CallError::Unreadable(error.to_string());
+        self.management.upgrades.absorb_merged(Stored::deserialize(&reply).map_err(unreadable)?, |_, _| false);
+        self.upgrade = serde_json::from_value(reply).map_err(unreadable)?;
         Ok(())
     }
 }

@@ -6,9 +6,9 @@ use quorate_api::validation::Scope;
 use quorate_reconciler::upgrade::{Change, Subject, gate};
 use quorate_transport::{CallError, List};
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::management::{Key, Management, Resource};
+use crate::management::{Key, Management, Resource, Stored};
 
 /// The object that holds a part's version.
 fn locate(subject: &Subject, scope: &Scope) -> (Resource, Key) {
@@ -37,21 +37,21 @@ pub(super) async fn version(management: &Management, subject: &Subject, change: 
     operations.extend(change.template.as_ref().map(|new| json!({"op": "replace", "path": path, "value": new.name})));
     let (resource, key) = locate(subject, &change.scope);
     let reply = resource.object(&key).json_patch(&operations.into()).send(&management.client).await?;
-    absorb(management, &resource, &change.scope, &reply).await
+    absorb(management, &resource, &change.scope, reply).await
 }
 
 /// Brings the cache up to date for a part whose write went unanswered.
 pub(super) async fn read_back(management: &Management, subject: &Subject, scope: &Scope) -> Result<(), CallError> {
     let (resource, key) = locate(subject, scope);
     let Some(live) = resource.object(&key).find(&management.client).await? else { return Ok(()) };
-    absorb(management, &resource, scope, &live).await
+    absorb(management, &resource, scope, live).await
 }
 
-async fn absorb(management: &Management, resource: &Resource, scope: &Scope, live: &Value) -> Result<(), CallError> {
+async fn absorb(management: &Management, resource: &Resource, scope: &Scope, live: Stored) -> Result<(), CallError> {
     match scope {
         Scope::Cluster => management.clusters.absorb_merged(live, |_, _| false),
         Scope::ControlPlane => management.control_planes.absorb_merged(live, |_, _| false),
-        _ => management.worker_kind(&resource.0.kind).await?.into_iter().for_each(|groups| groups.absorb(live)),
+        _ => management.worker_kind(&resource.0.kind).await?.map_or((), |groups| groups.absorb(live)),
     }
     Ok(())
 }

@@ -85,6 +85,19 @@ fn wait<T>(wait: Wait) -> Stage<T> {
 const GO_ON: Stage = ControlFlow::Continue(());
 
 impl Plan {
+    /// Whether it waits for a Machine to come or go in the ordinary way.
+    pub fn is_routine_wait(&self) -> bool {
+        matches!(
+            self,
+            Plan::Wait(
+                Wait::Initializing { .. }
+                    | Wait::MachineJoining { .. }
+                    | Wait::MachineNotReady { .. }
+                    | Wait::MachineLeaving { .. }
+            )
+        )
+    }
+
     pub fn reason(&self) -> &'static str {
         match self {
             Plan::Step(step) => step.action.reason(),

@@ -3,6 +3,7 @@
 mod availability;
 mod figures;
 mod progress;
+mod urgency;
 
 use std::collections::BTreeMap;
 
@@ -37,6 +38,10 @@ impl Publication {
         let kinds = [Available, Settled, ControlPlaneComponentsHealthy].into_iter().chain(etcd);
         let verdicts = kinds.map(|kind| (kind, Verdict::unknown(Reason::InternalError, cause))).collect();
         Publication::only(control_plane, &verdicts, now)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.status.is_none() && self.machines.is_empty()
     }
 
     /// Once it has been written.

@@ -1,11 +1,10 @@
 //! What the controller asks beside the plan: what to read, what to try on the server, and when to look again.
 
-use quorate_api::condition::{MachineCondition, Reason, Verdict};
 use quorate_api::kubeadm::Form;
 use serde_json::json;
 
 use super::world::World;
-use crate::{Objects, Plan, Refusal, Wait, Write, desired, next_machine_name};
+use crate::{Objects, Plan, Refusal, Write, desired, next_machine_name};
 
 #[test]
 fn workers_are_read_only_before_a_start_and_during_deletion() {
@@ -50,23 +49,6 @@ fn a_machine_has_no_empty_field_and_each_readiness_gate_once() {
 fn the_next_name_is_the_one_that_the_plan_would_create() {
     let world = World::settled("a1").upgrade();
     assert_eq!(next_machine_name(&world.objects.control_plane, &world.objects.machines), Some(world.next_name()));
-}
-
-#[test]
-fn only_a_wait_that_no_watch_would_end_is_polled() {
-    let (machine, verdict) = (String::new, || Verdict::yes(Reason::Valid));
-    let sick = |condition| Wait::MachineNotHealthy { machine: machine(), condition, verdict: verdict() };
-    let blocked = |cause| Wait::RemediationBlocked { machine: machine(), cause: Box::new(cause) };
-    for (wait, is_polled) in [
-        (sick(MachineCondition::EtcdMemberHealthy), true),
-        (sick(MachineCondition::EtcdPodHealthy), false),
-        (Wait::MachineLeaving { machine: machine(), stage: None }, true),
-        (Wait::MachineLeaving { machine: machine(), stage: Some("DrainingNode".to_owned()) }, false),
-        (blocked(Wait::LastMachine { machine: machine() }), true),
-        (blocked(Wait::WaitingForInfrastructure), false),
-    ] {
-        assert_eq!(wait.needs_polling(), is_polled, "{wait}");
-    }
 }
 
 #[test]

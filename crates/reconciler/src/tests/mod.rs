@@ -16,6 +16,7 @@ mod scaling;
 mod setup;
 mod spread;
 mod status;
+mod thrift;
 mod upgrade;
 mod upgrade_record;
 mod upgrade_turn;

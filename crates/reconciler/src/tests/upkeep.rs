@@ -32,7 +32,7 @@ fn what_has_left_the_spec_goes_and_what_others_added_stays() {
     machine.metadata.ours.labels.insert("old".to_owned());
     machine.metadata.ours.annotations.insert(annotation::HOOK.to_owned());
     machine.spec.taints = vec![taint("old"), taint("theirs")];
-    machine.metadata.ours.taints.0.push(json!({"key": "old", "effect": "NoSchedule"}));
+    machine.metadata.ours.taints.0.push(json!({"key": "old", "effect": "NoSchedule"}).to_string());
     let part = json!({"metadata": {"labels": {"new": "1"}}, "spec": {}});
     let own =
         json!({"metadata": {"labels": {"new": "1", "old": null}}, "spec": {"taints": [taint("theirs"), taint("new")]}});
@@ -54,7 +54,7 @@ fn an_expiry_is_recorded_once_and_replaces_a_machine_when_it_is_near() {
     let mut world =
         World::settled("a1").edit(json!({"rollout": {"before": {"certificatesExpiryDays": 10}}})).published();
     let expires = world.now + SignedDuration::from_hours(24 * 11);
-    assert_eq!(world.objects.lookout().certificates, [("a1", 6443)]);
+    assert_eq!(world.objects.lookout().certificates, [("a1".to_owned(), 6443)]);
     world.health.extras.expiries.insert("a1".to_owned(), expires);
     assert_eq!(world.writes(), ["record the certificates' expiry on KubeadmConfig a1"]);
 

@@ -25,10 +25,10 @@ pub(super) struct Expiries {
 }
 
 impl Expiries {
-    pub(super) async fn of(&self, tunnels: &Tunnels, servers: &[(&str, u16)]) -> BTreeMap<String, Timestamp> {
+    pub(super) async fn of(&self, tunnels: &Tunnels, servers: &[(String, u16)]) -> BTreeMap<String, Timestamp> {
         let before = self.tried.lock().clone();
         let mut asking = Vec::new();
-        for &(node, port) in servers {
+        for (node, port) in servers.iter().map(|(node, port)| (node.as_str(), *port)) {
             let known = before.get(node).copied().filter(|known| known.err().is_none_or(|at| at.elapsed() < RETRY));
             let is_retry = before.contains_key(node);
             asking.push(async move {

@@ -9,6 +9,8 @@ use tokio::time::{Instant, sleep_until};
 
 const ATTEMPTS: usize = 4;
 const PATIENCE: Duration = Duration::from_millis(600);
+/// Less than that, so that the next attempt finds the connection stalled, and gets another.
+pub(super) const STALL: Duration = Duration::from_millis(550);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(10);
 const DEADLINE: Duration = Duration::from_secs(5);
 
@@ -18,8 +20,10 @@ pub(super) async fn first_success<T, E, F>(attempt: impl Fn(usize) -> F) -> Resu
 where
     F: Future<Output = Result<T, E>>,
 {
+    // Boxed, since a connection may keep the waker of an attempt, and with it the room that the attempt took.
+    let start = |number| Box::pin(attempt(number));
     let deadline = Instant::now() + DEADLINE;
-    let mut running = FuturesUnordered::from_iter([attempt(0)]);
+    let mut running = FuturesUnordered::from_iter([start(0)]);
     let (mut started, mut next_start, mut failure) = (1, Instant::now() + PATIENCE, None);
     while started < ATTEMPTS || !running.is_empty() {
         tokio::select! {
@@ -28,7 +32,7 @@ where
                 Err(error) => (failure, next_start) = (Some(error), Instant::now() + PAUSE_AFTER_FAILURE),
             },
             () = sleep_until(next_start), if started < ATTEMPTS => {
-                running.push(attempt(started));
+                running.push(start(started));
                 (started, next_start) = (started + 1, Instant::now() + PATIENCE);
             }
             () = sleep_until(deadline) => break,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use quorate_api::health::KubeadmConfigMap;
 use quorate_api::meta::Meta;
 use quorate_api::{text, yaml};
@@ -21,21 +22,35 @@ struct ConfigMap {
     data: BTreeMap<String, String>,
 }
 
-pub(super) async fn read(client: &kube::Client) -> KubeadmConfigMap {
-    let stored = match super::read::<ConfigMap>(client, Call::to(PATH)).await {
-        Ok(stored) => stored,
-        Err(error) if error.code() == Some(404) => return KubeadmConfigMap::Absent,
-        Err(error) => return KubeadmConfigMap::Unread(error.to_string()),
-    };
-    match stored.data.get(KEY).ok_or_else(|| format!("it has no key {KEY}")).and_then(|text| parse(text)) {
-        Ok(cluster_configuration) => {
-            KubeadmConfigMap::Found { resource_version: stored.metadata.resource_version, cluster_configuration }
+/// Remembers the last text and what it means, since YAML is slow to parse and this text seldom changes.
+#[derive(Default)]
+pub(super) struct Reader(Mutex<Option<(String, Parsed)>>);
+
+type Parsed = Result<Map<String, Value>, String>;
+
+impl Reader {
+    pub(super) async fn read(&self, client: &kube::Client) -> KubeadmConfigMap {
+        let mut stored = match super::read::<ConfigMap>(client, Call::to(PATH)).await {
+            Ok(stored) => stored,
+            Err(error) if error.code() == Some(404) => return KubeadmConfigMap::Absent,
+            Err(error) => return KubeadmConfigMap::Unread(error.to_string()),
+        };
+        match stored.data.remove(KEY).ok_or_else(|| format!("it has no key {KEY}")).and_then(|text| self.parse(text)) {
+            Ok(cluster_configuration) => {
+                KubeadmConfigMap::Found { resource_version: stored.metadata.resource_version, cluster_configuration }
+            }
+            Err(fault) => KubeadmConfigMap::Malformed(fault),
         }
-        Err(fault) => KubeadmConfigMap::Malformed(fault),
+    }
+
+    fn parse(&self, text: String) -> Parsed {
+        let mut last = self.0.lock();
+        let parsed = last.take().filter(|(known, _)| *known == text).map_or_else(|| parse(&text), |(_, parsed)| parsed);
+        last.insert((text, parsed)).1.clone()
     }
 }
 
-fn parse(text: &str) -> Result<Map<String, Value>, String> {
+fn parse(text: &str) -> Parsed {
     // The parser's own message quotes the text, and flags can hold secrets.
     let fault = |line: String| format!("its {KEY} is not a valid YAML mapping{line}");
     match yaml::read(text) {

@@ -6,6 +6,7 @@ mod events;
 mod expiry;
 mod hedge;
 mod kubeadm_config;
+mod last_look;
 mod survey;
 mod tls;
 mod tunnel;
@@ -22,17 +23,17 @@ use quorate_api::addons::{Addon, RoleBinding};
 use quorate_api::condition::Verdict;
 use quorate_api::etcd::{MemberId, Membership};
 use quorate_api::health::{Extras, Lookout};
-use quorate_transport::{Call, CallError, ClientError, Gate, List};
+use quorate_transport::{Call, CallError, ClientError, Gate, List, Server};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 pub use self::etcd::{Care, EtcdError, Snapshot};
+use self::last_look::LastLook;
+pub use self::last_look::Look;
 pub use self::survey::Survey;
 pub use self::tls::EtcdCredentials;
 use self::wire::Watched;
-use crate::observation::{Node, Observation, Pod, Probe, Seen};
-
-type OnChange = Arc<dyn Fn() + Send + Sync>;
+use crate::observation::{Node, Observation, Pod, Seen};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -47,63 +48,78 @@ pub enum ConnectError {
 /// The way into one workload cluster. Dropping it ends its watches and tunnels.
 pub struct Connection {
     client: kube::Client,
+    server: Arc<Server>,
     tunnels: tunnel::Tunnels,
-    etcd: Option<etcd::Members>,
+    etcd: Option<Arc<etcd::Members>>,
     expiries: expiry::Expiries,
+    kubeadm_config: kubeadm_config::Reader,
     watches: Mutex<watch::Watches>,
+    last_look: Arc<LastLook>,
 }
 
 impl Connection {
-    /// Starts to watch Nodes and static pods, and calls `on_change` when one changes in a way that matters, or
-    /// when an etcd member hangs up.
-    /// Nothing is sent until the caller yields. With no `etcd`, no member is asked.
+    /// From the first look on, `on_change` is called when a Node or a static pod changes in a way that matters, or
+    /// when an etcd member hangs up. With no `etcd`, no member is asked.
     pub fn open(
         kubeconfig: &str,
         etcd: Option<EtcdCredentials>,
         gate: &Gate,
         on_change: impl Fn() + Send + Sync + 'static,
     ) -> Result<Connection, ConnectError> {
-        let client = quorate_transport::client(self_contained(kubeconfig)?, gate)?;
-        let on_change: OnChange = Arc::new(on_change);
-        let tunnels = tunnel::Tunnels::new(client.clone());
+        let server = Arc::new(Server::new(self_contained(kubeconfig)?, gate)?);
+        let client = server.multiplexed_client(hedge::STALL)?;
+        let (last_look, tunnels) = (Arc::new(LastLook::new(on_change)), tunnel::Tunnels::new(server.clone()));
+        let etcd = etcd.map(|it| Arc::new(etcd::Members::new(tunnels.clone(), it, last_look.clone())));
         Ok(Connection {
             expiries: expiry::Expiries::default(),
-            etcd: etcd.map(|credentials| etcd::Members::new(tunnels.clone(), credentials, on_change.clone())),
-            watches: Mutex::new(watch::Watches::start(client.clone(), on_change)),
+            kubeadm_config: kubeadm_config::Reader::default(),
+            watches: Mutex::new(watch::Watches::new(client.clone(), etcd.clone(), last_look.clone())),
+            etcd,
+            last_look,
             tunnels,
             client,
+            server,
         })
     }
 
     /// Looks afresh; nothing that can change comes from a cache.
-    pub async fn observe(&self, lookout: &Lookout<'_>) -> Observation {
+    pub async fn observe(&self, lookout: &Lookout) -> Observation {
+        self.last_look.begin(lookout);
         let looks = tokio::try_join!(self.look(&lookout.nodes), async { Ok(self.extras(lookout).await) });
-        match looks.map(|(seen, extras)| Seen { extras, ..seen }) {
-            Ok(seen) => {
-                let members = seen.probes.values().filter_map(Probe::members).flatten();
-                let present = members.map(|member| member.id.to_string()).chain(seen.nodes.keys().cloned());
-                self.watches.lock().cluster_answers(present.collect());
-                Observation::Seen(seen)
-            }
-            Err(error) => Observation::Failed {
+        let outcome = looks.map(|(seen, extras)| Seen { extras, ..seen });
+        self.watches.lock().follow_up(outcome.as_ref().ok());
+        outcome.map_or_else(
+            |error| Observation::Failed {
                 api_answered: matches!(error, CallError::Refused(_) | CallError::Unreadable(_)),
                 cause: steady_cause(&error),
             },
-        }
+            Observation::Seen,
+        )
+    }
+
+    /// Keeps the latest look for [`Connection::recall`], unless a change has been reported since it began.
+    pub fn keep(&self, look: Look) {
+        self.last_look.keep(look);
+    }
+
+    /// Hands back the look that was kept, if no change has been reported since and it covers `lookout`.
+    pub fn recall(&self, lookout: &Lookout) -> Option<Look> {
+        self.last_look.take(lookout)
     }
 
     /// Starts to follow the whole cluster, for validation.
     pub fn survey(&self) -> Survey {
-        Survey::start(self.client.clone())
+        // Its lists are large, so their slowness would say nothing of a shared connection.
+        Survey::start(self.server.client().unwrap_or_else(|_| self.client.clone()))
     }
 
-    async fn look(&self, expected_nodes: &[&str]) -> Result<Seen, CallError> {
+    async fn look(&self, expected_nodes: &[String]) -> Result<Seen, CallError> {
         let (mut nodes, pods, kubeadm_config) =
             tokio::try_join!(self.list::<wire::Node>(), self.list::<wire::Pod>(), async {
-                Ok(kubeadm_config::read(&self.client).await)
+                Ok(self.kubeadm_config.read(&self.client).await)
             })?;
         let etcd_hosts: Vec<&str> = pods.keys().filter_map(|pod| pod.strip_prefix("etcd-")).collect();
-        let wanted = expected_nodes.iter().chain(&etcd_hosts).copied();
+        let wanted = expected_nodes.iter().map(String::as_str).chain(etcd_hosts.iter().copied());
         let unlabelled: BTreeSet<&str> = wanted.filter(|name| !nodes.contains_key(*name)).collect();
         nodes.extend(try_join_all(unlabelled.into_iter().map(|name| self.node(name))).await?.into_iter().flatten());
 
@@ -116,7 +132,7 @@ impl Connection {
         Ok(Seen { nodes, pods, probes, kubeadm_config, extras: Extras::default() })
     }
 
-    async fn extras(&self, lookout: &Lookout<'_>) -> Extras {
+    async fn extras(&self, lookout: &Lookout) -> Extras {
         let mut reads = Vec::new();
         for &addon in &lookout.addons {
             reads.push(addons::read(&self.client, addon));
@@ -194,12 +210,12 @@ impl Connection {
     }
 
     /// The maintenance of the member on this Node, which must have answered the last look.
-    pub fn etcd_care(&self, node: &str) -> Result<Care, EtcdError> {
-        self.members()?.care(node)
+    pub async fn etcd_care(&self, node: &str) -> Result<Care, EtcdError> {
+        self.members()?.care(node).await
     }
 
     fn members(&self) -> Result<&etcd::Members, EtcdError> {
-        self.etcd.as_ref().ok_or(EtcdError::NotManaged)
+        self.etcd.as_deref().ok_or(EtcdError::NotManaged)
     }
 }
 

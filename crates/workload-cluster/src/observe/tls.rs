@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use rustls::client::WantsClientCert;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{Resumption, WantsClientCert};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
@@ -25,6 +25,8 @@ impl EtcdCredentials {
             PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| Error::General("no private key".to_owned()))?;
         let mut config = trusting(Some(roots))?.with_client_auth_cert(chain, key)?;
         config.alpn_protocols = vec![b"h2".to_vec()];
+        // A tunnel lasts as long as its member, so sessions would only take room.
+        config.resumption = Resumption::disabled();
         Ok(EtcdCredentials(Arc::new(config).into()))
     }
 }

@@ -10,48 +10,61 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::wire::{self, Watched};
-use super::{OnChange, events};
+use super::{LastLook, etcd, events};
+use crate::observation::{Probe, Seen};
+
+/// From its pod's first sign of life until a member is likely to answer.
+const MEMBER_START: Duration = Duration::from_secs(1);
 
 pub(super) struct Watches {
     client: kube::Client,
-    on_change: OnChange,
+    etcd: Option<Arc<etcd::Members>>,
+    last_look: Arc<LastLook>,
     retry_now: Arc<Notify>,
-    /// The Nodes and etcd members of the last look.
+    /// The Nodes and etcd members of the last look that succeeded.
     present: BTreeSet<String>,
     tasks: Vec<AbortOnDropHandle<()>>,
 }
 
 impl Watches {
-    pub(super) fn start(client: kube::Client, on_change: OnChange) -> Watches {
-        let mut watches =
-            Watches { client, on_change, retry_now: Arc::default(), present: BTreeSet::new(), tasks: Vec::new() };
-        watches.restart();
-        watches
+    pub(super) fn new(client: kube::Client, etcd: Option<Arc<etcd::Members>>, last_look: Arc<LastLook>) -> Watches {
+        Watches { client, etcd, last_look, retry_now: Arc::default(), present: BTreeSet::new(), tasks: Vec::new() }
     }
 
-    /// Tells the watches that a look has succeeded, and what it found.
-    pub(super) fn cluster_answers(&mut self, present: BTreeSet<String>) {
-        // The API server that we watch through may have left with a member or a Node, and would just fall silent.
-        if !self.present.is_subset(&present) {
-            self.restart();
+    /// Watches for what differs from a look, which is `None` if it failed.
+    pub(super) fn follow_up(&mut self, seen: Option<&Seen>) {
+        let mut must_start = self.tasks.is_empty();
+        if let Some(seen) = seen {
+            let members = seen.probes.values().filter_map(Probe::members).flatten();
+            let present = members.map(|member| member.id.to_string()).chain(seen.nodes.keys().cloned()).collect();
+            // The API server that we watch through may have left with a member or a Node, and would just fall silent.
+            must_start |= !std::mem::replace(&mut self.present, present).is_subset(&self.present);
+            self.retry_now.notify_waiters();
         }
-        self.present = present;
-        self.retry_now.notify_waiters();
+        if must_start {
+            let labelled = |seen: &Seen| seen.nodes.clone().into_iter().filter(|(_, it)| it.has_role_label).collect();
+            let nodes = seen.map(labelled);
+            self.tasks = vec![self.spawn::<wire::Node>(nodes), self.spawn::<wire::Pod>(seen.map(|it| it.pods.clone()))];
+        }
     }
 
-    fn restart(&mut self) {
-        self.tasks = vec![self.spawn::<wire::Node>(), self.spawn::<wire::Pod>()];
-    }
-
-    fn spawn<W: Watched>(&self) -> AbortOnDropHandle<()> {
-        let watch = Watch::<W> { client: self.client.clone(), on_change: self.on_change.clone(), known: None };
+    fn spawn<W: Watched>(&self, known: Option<BTreeMap<String, W::View>>) -> AbortOnDropHandle<()> {
+        let watch = Watch::<W> {
+            client: self.client.clone(),
+            etcd: self.etcd.clone(),
+            greeting: None,
+            last_look: self.last_look.clone(),
+            known,
+        };
         AbortOnDropHandle::new(tokio::spawn(watch.run(self.retry_now.clone())))
     }
 }
 
 struct Watch<W: Watched> {
     client: kube::Client,
-    on_change: OnChange,
+    etcd: Option<Arc<etcd::Members>>,
+    greeting: Option<AbortOnDropHandle<()>>,
+    last_look: Arc<LastLook>,
     /// `None` while the cluster does not answer.
     known: Option<BTreeMap<String, W::View>>,
 }
@@ -66,7 +79,7 @@ impl<W: Watched> Watch<W> {
             let current = listed.ok().map(wire::views);
             if current != self.known {
                 self.known = current;
-                (self.on_change)();
+                self.last_look.outdate();
             }
             if let Some(version) = version {
                 let client = self.client.clone();
@@ -91,10 +104,18 @@ impl<W: Watched> Watch<W> {
         if known.get(name) == view.as_ref() {
             return;
         }
+        let is_new = !known.contains_key(name);
         match view {
             Some(view) => known.insert(name.to_owned(), view),
             None => known.remove(name),
         };
-        (self.on_change)();
+        let is_unseen = !self.last_look.changed(name) && is_new;
+        if let Some((node, etcd)) = name.strip_prefix("etcd-").filter(|_| is_unseen).zip(self.etcd.clone()) {
+            let node = node.to_owned();
+            self.greeting = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+                sleep(MEMBER_START).await;
+                Box::pin(etcd.get_acquainted(&node)).await;
+            })));
+        }
     }
 }

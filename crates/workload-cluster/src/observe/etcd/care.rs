@@ -27,8 +27,8 @@ pub struct Snapshot {
 }
 
 impl Members {
-    pub(in crate::observe) fn care(&self, node: &str) -> Result<Care, EtcdError> {
-        Ok(Care { node: node.to_owned(), client: self.client(node)? })
+    pub(in crate::observe) async fn care(&self, node: &str) -> Result<Care, EtcdError> {
+        Ok(Care { node: node.to_owned(), client: self.client(node).await? })
     }
 }
 

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use quorate_api::etcd::{MemberId, Membership};
 use tonic::Code;
 
-use super::{Members, describe, probe};
+use super::{Members, client_of, describe, probe};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 
@@ -46,11 +46,12 @@ impl Members {
     where
         F: Future<Output = Result<T, Error>>,
     {
-        within(DEADLINE, node, Box::pin(call(self.client(node)?))).await
+        within(DEADLINE, node, Box::pin(call(self.client(node).await?))).await
     }
 
-    pub(super) fn client(&self, node: &str) -> Result<Client, EtcdError> {
-        self.clients.lock().get(node).cloned().ok_or(EtcdError::Changed)
+    pub(super) async fn client(&self, node: &str) -> Result<Client, EtcdError> {
+        let channel = self.channels.lock().get(node).cloned().ok_or(EtcdError::Changed)?;
+        within(DEADLINE, node, client_of(channel)).await
     }
 
     pub(in crate::observe) async fn confirm(&self, expected: &Membership, voters: &[String]) -> Result<(), EtcdError> {

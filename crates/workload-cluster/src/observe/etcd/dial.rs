@@ -1,14 +1,10 @@
-//! From a tunnel to an etcd client.
+//! From a tunnel to a channel for an etcd client.
 
-use std::io;
-
-use etcd_client::{Channel, Client};
-use hyper_util::rt::TokioIo;
+use etcd_client::Channel;
 use quorate_api::text;
 use rustls::pki_types::ServerName;
-use tonic::transport::Endpoint;
 
-use super::Members;
+use super::{Members, channel};
 use crate::observation::Probe;
 use crate::observe::tunnel::Tunnel;
 
@@ -17,8 +13,8 @@ impl Members {
         self.tunnels.open(&format!("etcd-{node}"), 2379).await.map_err(|error| Probe::Unreachable(error.to_string()))
     }
 
-    /// The client never reconnects by itself: when this tunnel ends, its calls fail.
-    pub(super) async fn connect(&self, node: &str, tunnel: Tunnel) -> Result<Client, Probe> {
+    /// The channel never reconnects by itself: when this tunnel ends, its calls fail.
+    pub(super) async fn connect(&self, node: &str, tunnel: Tunnel) -> Result<Channel, Probe> {
         let unusable = |error: &(dyn std::error::Error + 'static)| Probe::Unreachable(text::root_cause(error));
         let closed = || Probe::Silent("the connection was closed".to_owned());
         let pod = format!("etcd-{node}");
@@ -29,15 +25,6 @@ impl Members {
                 let is_tls_fault = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()).is_some();
                 if is_tls_fault { unusable(&error) } else { closed() }
             })?;
-
-        let mut stream = Some(TokioIo::new(stream));
-        let once = tower::service_fn(move |_| {
-            std::future::ready(stream.take().ok_or(io::Error::from(io::ErrorKind::NotConnected)))
-        });
-        // TLS is done already, so tonic is told of plain HTTP and etcd of HTTPS.
-        let origin = format!("https://{pod}").parse::<http::Uri>().map_err(|error| unusable(&error))?;
-        let endpoint = Endpoint::from_static("http://etcd").origin(origin);
-        let channel = endpoint.connect_with_connector(once).await.map_err(|_| closed())?;
-        Client::from_channel(Channel::Tonic(channel), None).await.map_err(|_| closed())
+        channel::over(stream, pod.parse().map_err(|error| unusable(&error))?).await.map_err(|_| closed())
     }
 }

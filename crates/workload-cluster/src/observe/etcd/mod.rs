@@ -2,33 +2,42 @@
 
 mod care;
 mod change;
+mod channel;
 mod dial;
 mod probe;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use etcd_client::Client;
+use etcd_client::{Channel, Client};
 use parking_lot::Mutex;
 use quorate_api::text;
 
 pub use self::care::{Care, Snapshot};
 pub use self::change::EtcdError;
-use super::OnChange;
+use super::LastLook;
 use super::tls::EtcdCredentials;
 use super::tunnel::Tunnels;
 
 pub(super) struct Members {
     tunnels: Tunnels,
     credentials: EtcdCredentials,
-    on_change: OnChange,
-    /// By Node. Only a client whose last probe was answered is kept, so a broken one cannot linger.
-    clients: Mutex<BTreeMap<String, Client>>,
+    last_look: Arc<LastLook>,
+    /// The names in the latest list of members.
+    listed: Mutex<BTreeSet<String>>,
+    /// By Node. Only a channel whose last probe was answered is kept, so a broken one cannot linger.
+    channels: Mutex<BTreeMap<String, Channel>>,
 }
 
 impl Members {
-    pub(super) fn new(tunnels: Tunnels, credentials: EtcdCredentials, on_change: OnChange) -> Members {
-        Members { tunnels, credentials, on_change, clients: Mutex::default() }
+    pub(super) fn new(tunnels: Tunnels, credentials: EtcdCredentials, last_look: Arc<LastLook>) -> Members {
+        Members { tunnels, credentials, last_look, listed: Mutex::default(), channels: Mutex::default() }
     }
+}
+
+/// Made for each use, since it is many times the size of its channel.
+async fn client_of(channel: Channel) -> Result<Client, etcd_client::Error> {
+    Client::from_channel(channel, None).await
 }
 
 fn describe(error: &etcd_client::Error) -> String {

@@ -1,16 +1,19 @@
 //! Asks members how they are. Nothing here writes to etcd's log.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::future::ready;
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use etcd_client::{Client, Error, GetOptions};
+use etcd_client::{Channel, Client, Error, GetOptions};
 use futures::StreamExt;
+use futures::future::{Either, select};
 use futures::stream::FuturesUnordered;
 use quorate_api::etcd::{Alarm, MemberId, Role, Storage};
 use tonic::Code;
 
-use super::{Members, describe};
+use super::{Members, client_of, describe};
 use crate::observation::{ListedMember, Probe, Report, Standing, lists_agree};
 use crate::observe::hedge;
 
@@ -21,22 +24,43 @@ const MOST_ROUNDS: usize = 4;
 
 impl Members {
     pub(in crate::observe) async fn probe_all(&self, nodes: &[&str]) -> BTreeMap<String, Probe> {
-        self.clients.lock().retain(|node, _| nodes.contains(&node.as_str()));
-        until_steady(|| self.probe_each(nodes)).await
+        let probes = until_steady(|| self.probe_each(nodes)).await;
+        self.channels.lock().retain(|node, _| probes.contains_key(node));
+        probes
+    }
+
+    /// Opens the tunnel to a member that no look has asked for yet, so that the first need not wait for that.
+    pub(in crate::observe) async fn get_acquainted(&self, node: &str) {
+        let is_known = self.channels.lock().contains_key(node) || self.listed.lock().contains(node);
+        if !is_known {
+            self.probe(node).await;
+        }
     }
 
     async fn probe_each(&self, nodes: &[&str]) -> BTreeMap<String, Probe> {
-        let mut running = FuturesUnordered::new();
-        for &node in nodes {
-            running.push(async move { (node, self.probe(node).await) });
+        // The pod of a removed member lingers, and its host may be off. It gets no tunnel unless a list has its name, or
+        // there is no list.
+        let listed = self.listed.lock().clone();
+        let (known, mut others): (BTreeSet<&str>, BTreeSet<&str>) = nodes.iter().partition(|it| listed.contains(**it));
+        let mut probes = self.probe_members(known).await;
+        if let Some(members) = probes.values().find_map(Probe::members) {
+            others.retain(|node| is_among(members, node));
         }
-        let mut awaited: BTreeSet<&str> = nodes.iter().copied().collect();
+        probes.extend(self.probe_members(others).await);
+        probes
+    }
+
+    /// Waits for none that another's answer shows to be no member.
+    async fn probe_members(&self, mut awaited: BTreeSet<&str>) -> BTreeMap<String, Probe> {
+        let mut running = FuturesUnordered::new();
+        for &node in &awaited {
+            running.push(Box::pin(async move { (node, self.probe(node).await) }));
+        }
         let mut probes = BTreeMap::new();
         while let Some((node, probe)) = running.next().await {
             awaited.remove(node);
-            // The pod of a removed member lingers, and its host may be off: it must not hold up the pass.
             if let Some(members) = probe.members() {
-                awaited.retain(|node| members.iter().any(|member| member.name.as_deref() == Some(node)));
+                awaited.retain(|node| is_among(members, node));
             }
             probes.insert(node.to_owned(), probe);
             if awaited.is_empty() {
@@ -47,28 +71,31 @@ impl Members {
     }
 
     pub(super) async fn probe(&self, node: &str) -> Probe {
-        let kept = self.clients.lock().remove(node);
+        let kept = self.channels.lock().remove(node);
         let (reached_host, hung_up) = (AtomicBool::new(false), AtomicBool::new(false));
         let attempt = async |number: usize| {
-            let (mut client, on_close) = if let (0, Some(kept)) = (number, &kept) {
+            let (channel, on_close) = if let (0, Some(kept)) = (number, &kept) {
                 (kept.clone(), None)
             } else {
-                let tunnel = self.tunnel(node).await?;
+                let tunnel = Box::pin(self.tunnel(node)).await?;
                 reached_host.store(true, Ordering::Relaxed);
                 let on_close = tunnel.on_close.clone();
-                match self.connect(node, tunnel).await {
-                    Ok(client) => (client, Some(on_close)),
+                match Box::pin(self.connect(node, tunnel)).await {
+                    Ok(channel) => (channel, Some(on_close)),
                     // Twice is an answer, with no need to wait for attempts that hang at a dead API server.
                     Err(probe) if hung_up.swap(true, Ordering::Relaxed) => return Ok(probe),
                     Err(probe) => return Err(probe),
                 }
             };
-            let report = report(&mut client).await.map_err(|error| Probe::Silent(describe(&error)))?;
+            let report = report(channel.clone()).await.map_err(|error| Probe::Silent(describe(&error)))?;
             // A member that dies says so at once this way, long before its kubelet does.
             if let Some(on_close) = on_close {
-                on_close.get_or_init(|| self.on_change.clone());
+                on_close.get_or_init(|| self.last_look.clone());
             }
-            self.clients.lock().insert(node.to_owned(), client);
+            if let Standing::Quorate(members) = &report.standing {
+                *self.listed.lock() = members.iter().filter_map(|member| member.name.clone()).collect();
+            }
+            self.channels.lock().insert(node.to_owned(), channel);
             Ok(Probe::Answered(report))
         };
         match hedge::first_success(&attempt).await {
@@ -80,6 +107,10 @@ impl Members {
             Err(silent) => silent.unwrap_or_else(|| Probe::Silent("it took too long".to_owned())),
         }
     }
+}
+
+fn is_among(members: &[ListedMember], node: &str) -> bool {
+    members.iter().any(|member| member.name.as_deref() == Some(node))
 }
 
 /// Lists differ when a change falls between two answers. Only a difference that stays the same is the members' own.
@@ -94,8 +125,15 @@ async fn until_steady<F: Future<Output = BTreeMap<String, Probe>>>(round: impl F
     probes
 }
 
-async fn report(client: &mut Client) -> Result<Report, Error> {
-    let status = client.status().await?;
+async fn report(channel: Channel) -> Result<Report, Error> {
+    let mut client = client_of(channel).await?;
+    let mut maintenance = client.maintenance_client();
+    // Both are sent at once, but only the status says whether the read is worth waiting for.
+    let (asking, reading) = (pin!(maintenance.status()), pin!(standing(&mut client)));
+    let (status, reading) = match select(asking, reading).await {
+        Either::Left((status, reading)) => (status?, Either::Left(reading)),
+        Either::Right((standing, asking)) => (asking.await?, Either::Right(ready(standing))),
+    };
     let known = |id: u64| (id != 0).then_some(MemberId(id));
     let raised = |alarm: &Alarm| status.errors().iter().any(|error| error.contains(&alarm.to_string()));
     let standing = if status.is_learner() {
@@ -103,7 +141,7 @@ async fn report(client: &mut Client) -> Result<Report, Error> {
     } else if status.leader() == 0 {
         Standing::NoQuorum("it knows no leader".to_owned())
     } else {
-        standing(client).await?
+        reading.await?
     };
     Ok(Report {
         id: status.header().and_then(|header| known(header.member_id())),
@@ -176,7 +214,7 @@ mod tests {
         let made = Cell::new(0);
         let round = || {
             let versions = rounds.split(' ').nth(made.replace(made.get() + 1)).unwrap().char_indices();
-            std::future::ready(versions.map(|(node, version)| (node.to_string(), answer(version))).collect())
+            ready(versions.map(|(node, version)| (node.to_string(), answer(version))).collect())
         };
         let probes = until_steady(round).await;
         (made.get(), lists_agree(&probes))

@@ -1,6 +1,7 @@
 //! A byte stream to a port of a static pod, through the API server and the kubelet.
 
 mod spdy;
+mod websocket;
 
 use std::io;
 use std::pin::Pin;
@@ -8,38 +9,60 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::Api;
-use quorate_transport::CallError;
-use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
+use bytes::Bytes;
+use quorate_transport::{Call, CallError, Server};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::OnChange;
+use super::LastLook;
+
+/// What a probe's messages fit in. A buffer grows for larger ones.
+const BUFFER: usize = 1 << 10;
+/// The most that goes into one frame.
+const CHUNK: usize = 16 << 10;
+
+/// A forwarded port, in the frames of some protocol. It has no task of its own: whoever reads it drives it.
+trait Port: Send {
+    /// `None` once nothing more can come, for whatever reason.
+    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>>;
+    /// Queues all of `data`, or none.
+    fn poll_send(&mut self, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<()>>;
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
+}
 
 pub(super) struct Tunnel {
-    stream: DuplexStream,
-    /// Ends the task that moves the bytes, which would outlive the stream.
-    close: Box<dyn Fn() + Send + Sync>,
+    /// `None` once the far end has closed it.
+    port: Option<Box<dyn Port>>,
+    unread: Bytes,
     pub(super) on_close: OnClose,
 }
 
-/// Called, if it has been set, when the far end closes the tunnel.
-pub(super) type OnClose = Arc<OnceLock<OnChange>>;
+/// Outdated, if it has been set, when the far end closes the tunnel.
+pub(super) type OnClose = Arc<OnceLock<Arc<LastLook>>>;
 
 /// Opens the tunnels of one cluster, by WebSocket or else by SPDY, which is all that some proxies pass.
 #[derive(Clone)]
 pub(super) struct Tunnels {
-    client: kube::Client,
+    server: Arc<Server>,
     /// Which worked last, and is tried first.
     prefers_spdy: Arc<AtomicBool>,
 }
 
 impl Tunnels {
-    pub(super) fn new(client: kube::Client) -> Tunnels {
-        Tunnels { client, prefers_spdy: Arc::default() }
+    pub(super) fn new(server: Arc<Server>) -> Tunnels {
+        Tunnels { server, prefers_spdy: Arc::default() }
     }
 
     pub(super) async fn open(&self, pod: &str, port: u16) -> Result<Tunnel, CallError> {
-        let by = async |spdy| if spdy { self.by_spdy(pod, port).await } else { self.by_websocket(pod, port).await };
+        // A tunnel takes its connection with it, so a client that was kept would hold nothing of use.
+        let client = self.server.client().map_err(|error| CallError::Unreachable(error.to_string()))?;
+        let call = || Call::to("/api/v1/namespaces/kube-system/pods").at(pod).at("portforward");
+        let by = async |spdy| {
+            if spdy {
+                spdy::forward(&client, call(), port).await.map(Tunnel::new)
+            } else {
+                websocket::forward(&client, call(), port).await.map(Tunnel::new)
+            }
+        };
         let preferred = self.prefers_spdy.load(Ordering::Relaxed);
         let refusal = match by(preferred).await {
             Err(refusal) if refusal.code() != Some(404) => refusal,
@@ -49,52 +72,46 @@ impl Tunnels {
         self.prefers_spdy.store(!preferred, Ordering::Relaxed);
         Ok(tunnel)
     }
-
-    async fn by_websocket(&self, pod: &str, port: u16) -> Result<Tunnel, CallError> {
-        let mut forwarder =
-            Api::<Pod>::namespaced(self.client.clone(), "kube-system").portforward(pod, &[port]).await?;
-        // The kubelet reports a refused connection here. With nobody listening, the report ends the tunnel.
-        drop(forwarder.take_error(port));
-        let Some(stream) = forwarder.take_stream(port) else {
-            forwarder.abort();
-            return Err(CallError::Unreadable("the tunnel has no stream".to_owned()));
-        };
-        Ok(Tunnel { stream, close: Box::new(move || forwarder.abort()), on_close: OnClose::default() })
-    }
-
-    async fn by_spdy(&self, pod: &str, port: u16) -> Result<Tunnel, CallError> {
-        let (stream, forwarder) = spdy::forward(&self.client, pod, port).await?;
-        Ok(Tunnel { stream, close: Box::new(move || forwarder.abort()), on_close: OnClose::default() })
-    }
 }
 
-impl Drop for Tunnel {
-    fn drop(&mut self) {
-        (self.close)();
+impl Tunnel {
+    fn new(port: impl Port + 'static) -> Tunnel {
+        Tunnel { port: Some(Box::new(port)), unread: Bytes::new(), on_close: OnClose::default() }
     }
 }
 
 impl AsyncRead for Tunnel {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let room = buf.remaining();
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buf))?;
-        if let Some(on_close) = self.on_close.get().filter(|_| room > 0 && buf.remaining() == room) {
-            on_close();
+        while self.unread.is_empty() {
+            let Some(port) = &mut self.port else { return Poll::Ready(Ok(())) };
+            if let Some(data) = ready!(port.poll_receive(cx)) {
+                self.unread = data;
+            } else {
+                self.port = None;
+                self.on_close.get().into_iter().for_each(|last_look| last_look.outdate());
+            }
         }
+        let length = self.unread.len().min(buf.remaining());
+        // Letting go of the last piece frees the port's buffer for the next frame.
+        let data =
+            if length < self.unread.len() { self.unread.split_to(length) } else { std::mem::take(&mut self.unread) };
+        buf.put_slice(&data);
         Poll::Ready(Ok(()))
     }
 }
 
 impl AsyncWrite for Tunnel {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, buf)
+        let Some(port) = &mut self.port else { return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())) };
+        let chunk = buf.get(..CHUNK).unwrap_or(buf);
+        port.poll_send(cx, chunk).map_ok(|()| chunk.len())
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+        self.port.as_mut().map_or(Poll::Ready(Ok(())), |port| port.poll_flush(cx))
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(cx)
     }
 }

@@ -1,18 +1,23 @@
 //! As much of SPDY/3.1 as one forwarded port needs: two streams, and no flow control, which Kubernetes ignores too.
 
+use std::collections::VecDeque;
 use std::io;
+use std::task::{Context, Poll, ready};
 
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use futures::{SinkExt, StreamExt};
 use http::{HeaderValue, Method, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use quorate_api::text;
 use quorate_transport::{Call, CallError};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream};
-use tokio::sync::Mutex;
-use tokio::task::JoinHandle;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::codec::{Decoder, Encoder, Framed};
+
+use super::{BUFFER, CHUNK, Port};
 
 const ERROR_STREAM: u32 = 1;
 const DATA_STREAM: u32 = 3;
-const CHUNK: usize = 16 << 10;
+const HEADER: usize = 8;
 
 /// The first word of each control frame: its mark, the version and the type.
 mod control {
@@ -23,13 +28,8 @@ mod control {
     pub(super) const GOAWAY: u32 = 0x8003_0007;
 }
 
-/// The stream to the port, and the task that serves it until either end closes.
-pub(super) async fn forward(
-    client: &kube::Client,
-    pod: &str,
-    port: u16,
-) -> Result<(DuplexStream, JoinHandle<()>), CallError> {
-    let mut request = Call::to("/api/v1/namespaces/kube-system/pods").at(pod).at("portforward").into_request()?;
+pub(super) async fn forward(client: &kube::Client, call: Call, port: u16) -> Result<impl Port + use<>, CallError> {
+    let mut request = call.into_request()?;
     *request.method_mut() = Method::POST;
     let headers = request.headers_mut();
     headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
@@ -40,27 +40,19 @@ pub(super) async fn forward(
         return Err(CallError::Unreachable(format!("a port-forward got {}", response.status())));
     }
     let broken = |error: &(dyn std::error::Error + 'static)| CallError::Unreachable(text::root_cause(error));
-    let mut wire = BufReader::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(|error| broken(&error))?));
-    let early = open_streams(&mut wire, port).await.map_err(|error| broken(&error))?;
-    let (near, far) = tokio::io::duplex(4 * CHUNK);
-    Ok((near, tokio::spawn(async move { drop(pump(wire, far, early).await) })))
+    let mut spdy = Spdy::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(|error| broken(&error))?));
+    spdy.open_streams(port).await.map_err(|error| broken(&error))?;
+    Ok(spdy)
 }
 
 struct Frame {
     /// One of [`control`], or a data frame's stream.
     head: u32,
     is_last: bool,
-    body: Vec<u8>,
+    body: Bytes,
 }
 
 impl Frame {
-    async fn read(wire: &mut (impl AsyncRead + Unpin)) -> io::Result<Frame> {
-        let (head, flags_and_length) = (wire.read_u32().await?, wire.read_u32().await?);
-        let mut body = vec![0; (flags_and_length & 0x00ff_ffff) as usize];
-        wire.read_exact(&mut body).await?;
-        Ok(Frame { head, is_last: flags_and_length & 0x0100_0000 != 0, body })
-    }
-
     /// Nothing can follow on the data stream. The error stream speaks only to say that the port cannot be reached.
     fn ends_tunnel(&self) -> bool {
         match self.head {
@@ -73,10 +65,35 @@ impl Frame {
     }
 }
 
-async fn send(wire: &mut (impl AsyncWrite + Unpin), head: u32, body: &[u8]) -> io::Result<()> {
-    let length = u32::try_from(body.len()).map_err(io::Error::other)?;
-    wire.write_all(&[&head.to_be_bytes(), &length.to_be_bytes(), body].concat()).await?;
-    wire.flush().await
+struct Codec;
+
+impl Decoder for Codec {
+    type Item = Frame;
+    type Error = io::Error;
+
+    fn decode(&mut self, received: &mut BytesMut) -> io::Result<Option<Frame>> {
+        let Some(mut header) = received.get(..HEADER) else { return Ok(None) };
+        let (head, flags_and_length) = (header.get_u32(), header.get_u32());
+        let length = HEADER + (flags_and_length & 0x00ff_ffff) as usize;
+        let is_last = flags_and_length & 0x0100_0000 != 0;
+        Ok((received.len() >= length).then(|| Frame {
+            head,
+            is_last,
+            body: received.split_to(length).freeze().slice(HEADER..),
+        }))
+    }
+}
+
+impl Encoder<(u32, &[u8])> for Codec {
+    type Error = io::Error;
+
+    fn encode(&mut self, (head, body): (u32, &[u8]), out: &mut BytesMut) -> io::Result<()> {
+        let length = u32::try_from(body.len()).map_err(io::Error::other)?;
+        out.put_u32(head);
+        out.put_u32(length);
+        out.put_slice(body);
+        Ok(())
+    }
 }
 
 /// Headers must be a zlib stream, but it need not compress: each block is stored as it is, and then flushed.
@@ -103,82 +120,104 @@ fn syn_stream(id: u32, kind: &str, port: u16) -> io::Result<Vec<u8>> {
     .concat())
 }
 
-/// The server drops data that it gets before its reply. Returns what it sent on the streams before both replies.
-async fn open_streams(wire: &mut (impl AsyncRead + AsyncWrite + Unpin), port: u16) -> io::Result<Vec<Frame>> {
-    let mut early = Vec::new();
-    for (id, kind) in [(ERROR_STREAM, "error"), (DATA_STREAM, "data")] {
-        send(wire, control::SYN_STREAM, &syn_stream(id, kind, port)?).await?;
-        loop {
-            match Frame::read(wire).await? {
-                Frame { head: control::SYN_REPLY, .. } => break,
-                Frame { head: control::RST_STREAM | control::GOAWAY, .. } => {
-                    return Err(io::Error::other("the port-forward was refused"));
-                }
-                _ if early.len() > 8 => return Err(io::Error::other("the port-forward got no reply")),
-                other => early.push(other),
-            }
-        }
-    }
-    Ok(early)
+struct Spdy<W> {
+    frames: Framed<W, Codec>,
+    /// What the server sent on the streams before it had replied to both.
+    early: VecDeque<Frame>,
+    has_ended: bool,
 }
 
-async fn pump(wire: impl AsyncRead + AsyncWrite, stream: DuplexStream, early: Vec<Frame>) -> io::Result<()> {
-    let ((mut from_wire, to_wire), (mut from_stream, mut to_stream)) =
-        (tokio::io::split(wire), tokio::io::split(stream));
-    let to_wire = Mutex::new(to_wire);
-    let inward = async {
-        let mut early = early.into_iter();
-        loop {
-            let frame = match early.next() {
-                Some(frame) => frame,
-                None => Frame::read(&mut from_wire).await?,
-            };
-            match frame.head {
-                DATA_STREAM => to_stream.write_all(&frame.body).await?,
-                control::PING => send(&mut *to_wire.lock().await, control::PING, &frame.body).await?,
-                _ => {}
+impl<W: AsyncRead + AsyncWrite + Unpin> Spdy<W> {
+    fn new(wire: W) -> Spdy<W> {
+        let mut frames = Framed::with_capacity(wire, Codec, BUFFER);
+        frames.set_backpressure_boundary(CHUNK);
+        Spdy { frames, early: VecDeque::new(), has_ended: false }
+    }
+
+    /// The server drops data that it gets before its reply.
+    async fn open_streams(&mut self, port: u16) -> io::Result<()> {
+        for (id, kind) in [(ERROR_STREAM, "error"), (DATA_STREAM, "data")] {
+            self.frames.send((control::SYN_STREAM, &syn_stream(id, kind, port)?[..])).await?;
+            loop {
+                match self.frames.next().await.ok_or(io::ErrorKind::UnexpectedEof)?? {
+                    Frame { head: control::SYN_REPLY, .. } => break,
+                    Frame { head: control::RST_STREAM | control::GOAWAY, .. } => {
+                        return Err(io::Error::other("the port-forward was refused"));
+                    }
+                    _ if self.early.len() > 8 => return Err(io::Error::other("the port-forward got no reply")),
+                    other => self.early.push_back(other),
+                }
             }
-            if frame.ends_tunnel() {
-                return Ok(());
-            }
-        }
-    };
-    let outward = async {
-        let mut chunk = Vec::with_capacity(CHUNK);
-        while from_stream.read_buf(&mut chunk).await? > 0 {
-            send(&mut *to_wire.lock().await, DATA_STREAM, &chunk).await?;
-            chunk.clear();
         }
         Ok(())
-    };
-    tokio::select! {
-        ended = inward => ended,
-        ended = outward => ended,
+    }
+
+    fn poll_queue(&mut self, cx: &mut Context<'_>, head: u32, body: &[u8]) -> Poll<io::Result<()>> {
+        ready!(SinkExt::<(u32, &[u8])>::poll_ready_unpin(&mut self.frames, cx))?;
+        Poll::Ready(self.frames.start_send_unpin((head, body)))
+    }
+}
+
+impl<W: AsyncRead + AsyncWrite + Unpin + Send> Port for Spdy<W> {
+    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
+        while !self.has_ended {
+            let frame = match self.early.pop_front() {
+                Some(frame) => frame,
+                None => match ready!(self.frames.poll_next_unpin(cx)) {
+                    Some(Ok(frame)) => frame,
+                    _ => break,
+                },
+            };
+            self.has_ended = frame.ends_tunnel();
+            match frame.head {
+                DATA_STREAM => return Poll::Ready(Some(frame.body)),
+                // A server that does not read has no use for the answer.
+                control::PING => drop((self.poll_queue(cx, control::PING, &frame.body), self.poll_flush(cx))),
+                _ => {}
+            }
+        }
+        Poll::Ready(None)
+    }
+
+    fn poll_send(&mut self, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<()>> {
+        self.poll_queue(cx, DATA_STREAM, data)
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        SinkExt::<(u32, &[u8])>::poll_flush_unpin(&mut self.frames, cx)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
     use super::*;
+    use crate::observe::tunnel::Tunnel;
 
     #[tokio::test]
     async fn data_passes_pings_are_answered_and_a_report_on_the_error_stream_ends_the_tunnel() {
-        let ((wire, mut server), (mut near, far)) = (tokio::io::duplex(CHUNK), tokio::io::duplex(CHUNK));
+        let (wire, far) = tokio::io::duplex(CHUNK);
+        let (mut server, mut tunnel) = (Framed::new(far, Codec), Tunnel::new(Spdy::new(wire)));
+        let long = "long".repeat(CHUNK);
         let serving = async {
-            near.write_all(b"out").await.unwrap();
-            let frame = Frame::read(&mut server).await.unwrap();
+            let frame = server.next().await.unwrap().unwrap();
             assert_eq!((frame.head, &frame.body[..]), (DATA_STREAM, &b"out"[..]));
-            send(&mut server, control::PING, &[0, 0, 0, 2]).await.unwrap();
-            assert_eq!(Frame::read(&mut server).await.unwrap().body, [0, 0, 0, 2]);
-            for (head, body) in
-                [(ERROR_STREAM, ""), (DATA_STREAM, "in"), (ERROR_STREAM, "refused"), (DATA_STREAM, "late")]
-            {
-                send(&mut server, head, body.as_bytes()).await.unwrap();
+            server.send((control::PING, &[0, 0, 0, 2][..])).await.unwrap();
+            assert_eq!(server.next().await.unwrap().unwrap().body[..], [0, 0, 0, 2]);
+            let frames = [(ERROR_STREAM, ""), (DATA_STREAM, "in"), (DATA_STREAM, ""), (DATA_STREAM, &long)];
+            for (head, body) in frames.into_iter().chain([(ERROR_STREAM, "refused"), (DATA_STREAM, "late")]) {
+                server.feed((head, body.as_bytes())).await.unwrap();
             }
+            SinkExt::<(u32, &[u8])>::flush(&mut server).await.unwrap();
+        };
+        let using = async {
+            tunnel.write_all(b"out").await.unwrap();
+            tunnel.flush().await.unwrap();
             let mut received = String::new();
-            near.read_to_string(&mut received).await.unwrap();
+            tunnel.read_to_string(&mut received).await.unwrap();
             received
         };
-        assert_eq!(tokio::join!(pump(wire, far, Vec::new()), serving).1, "in");
+        assert_eq!(tokio::join!(serving, using).1, format!("in{long}"));
     }
 }

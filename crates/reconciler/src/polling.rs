@@ -1,0 +1,75 @@
+//! What calls for a pass: which changes are worth waking for, and which waits must be polled.
+
+use quorate_api::cluster_api::Machine;
+use quorate_api::condition::{HEALTH_CHECK_SUCCEEDED, MachineCondition, OWNER_REMEDIATED, Reason};
+
+use crate::situation::Situation;
+use crate::wait::{Wait, WaitReason};
+
+/// Whether a change to a Machine can be left to the timer that runs during any wait. Cluster API reports each stage of
+/// a Machine that has no Node yet, or that was released, and we act only on the last.
+pub fn is_passing_stage(old: &Machine, new: &Machine) -> bool {
+    let is_on_its_way = if new.is_deleting() { !new.has_hook() } else { new.node_name().is_none() };
+    let marks = |machine: &'_ Machine| {
+        [HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED].map(|kind| machine.status.conditions.status(kind))
+    };
+    let (before, after) = (&old.metadata, &new.metadata);
+    is_on_its_way
+        && old.node_name() == new.node_name()
+        && marks(old) == marks(new)
+        && (&before.uid, before.deletion_timestamp) == (&after.uid, after.deletion_timestamp)
+        && (&before.labels, &before.annotations) == (&after.labels, &after.annotations)
+        && before.owner_references == after.owner_references
+}
+
+impl Situation<'_> {
+    /// Whether it can end with no watched object changing: etcd and the deletion of workers send us no events.
+    pub fn needs_polling(&self, wait: &Wait) -> bool {
+        #[allow(clippy::enum_glob_use, reason = "a list of variants")]
+        use WaitReason::*;
+        let named = |name: &str| self.machines().find(|machine| machine.name() == name);
+        match wait {
+            // No member counts as a Machine's own before that has its Node.
+            Wait::MachineJoining { machine, condition, .. } | Wait::MachineNotHealthy { machine, condition, .. } => {
+                *condition == MachineCondition::EtcdMemberHealthy
+                    && named(machine).is_some_and(|machine| machine.node_name().is_some())
+            }
+            Wait::MachineLeaving { machine, .. } => {
+                let is_torn_down = self.objects.control_plane.metadata.is_deleting();
+                !is_torn_down
+                    && named(machine).is_some_and(|machine| !machine.has_hook() && self.may_be_in_etcd(machine))
+            }
+            Wait::RemediationBlocked { cause, .. } => self.needs_polling(cause),
+            other => matches!(
+                other.reason(),
+                SpecNotValid
+                    | CertificatesNotAvailable
+                    | KubeadmConfigUnusable
+                    | ClusterUnreachable
+                    | EtcdUnknown
+                    | EtcdAlarm
+                    | MemberJoining
+                    | QuorumAtRisk
+                    | LastMachine
+                    | JoinMayBeRunning
+                    | MemberOwnerUnclear
+                    | MemberWithoutMachine
+                    | RecordingAdmission
+                    | StaticPodNotReady
+                    | Soaking
+                    | WorkersRemain
+            ),
+        }
+    }
+
+    /// Whether a Machine that was released has a member still, or may yet win a vote.
+    fn may_be_in_etcd(&self, machine: &Machine) -> bool {
+        let Some(membership) = self.membership() else { return self.spec().has_stacked_etcd() };
+        // Cluster API deletes a Node only after its host.
+        let labels = self.health.verdict(machine.name(), MachineCondition::NodeKubeadmLabelsAndTaintsSet);
+        let is_off = machine.node_name().is_some() && labels.is_some_and(|it| it.reason == Reason::Deleting.as_str());
+        membership.of_machine(machine.name()).is_some()
+            || membership.possibly_of(machine.name()).next().is_some()
+            || (self.may_still_join(machine) && !is_off)
+    }
+}

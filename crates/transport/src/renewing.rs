@@ -1,0 +1,123 @@
+//! Leaves a shared connection that has stopped answering.
+//!
+//! HTTP/2 puts every request on one connection, and so on the one server that a load balancer chose for it. A new
+//! connection gets a new choice. Requests and watches that are under way stay where they are.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+pub(crate) struct Renewing<P> {
+    open: Box<dyn Fn() -> P + Send + Sync>,
+    patience: Duration,
+    current: Mutex<(P, Arc<Mutex<Record>>)>,
+}
+
+#[derive(Default)]
+struct Record {
+    /// When each request that has no answer yet was sent, by its number.
+    unanswered: BTreeMap<u64, Instant>,
+    requests: u64,
+    has_failed: bool,
+}
+
+/// Stands for one request, until it is answered or given up.
+pub(crate) struct Ticket {
+    record: Arc<Mutex<Record>>,
+    number: u64,
+    patience: Duration,
+}
+
+impl<P: Clone> Renewing<P> {
+    /// `open` makes a pool of connections.
+    pub(crate) fn new(patience: Duration, open: impl Fn() -> P + Send + Sync + 'static) -> Renewing<P> {
+        Renewing { current: Mutex::new((open(), Arc::default())), open: Box::new(open), patience }
+    }
+
+    /// The pool for one request.
+    pub(crate) fn pool(&self) -> (P, Ticket) {
+        let mut current = self.current.lock();
+        if current.1.lock().is_spoilt(self.patience) {
+            *current = ((self.open)(), Arc::default());
+        }
+        let (pool, record) = current.clone();
+        let number = record.lock().note_request();
+        (pool, Ticket { record, number, patience: self.patience })
+    }
+}
+
+impl Record {
+    fn is_spoilt(&self, patience: Duration) -> bool {
+        self.has_failed || self.unanswered.first_key_value().is_some_and(|(_, sent)| sent.elapsed() >= patience)
+    }
+
+    fn note_request(&mut self) -> u64 {
+        self.requests += 1;
+        self.unanswered.insert(self.requests, Instant::now());
+        self.requests
+    }
+}
+
+impl Ticket {
+    pub(crate) fn answered(self, is_well: bool) {
+        let mut record = self.record.lock();
+        record.unanswered.remove(&self.number);
+        record.has_failed |= !is_well;
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut record = self.record.lock();
+        let given_up = record.unanswered.remove(&self.number);
+        record.has_failed |= given_up.is_some_and(|sent| sent.elapsed() >= self.patience);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU8, Ordering};
+
+    use tokio::time::advance;
+
+    use super::*;
+
+    #[derive(Clone, Copy)]
+    enum Fate {
+        Waiting,
+        GivenUp,
+        Answered { is_well: bool },
+    }
+
+    /// The number of the pool that the second request gets, after the first has fared so for this long.
+    async fn next_pool(seconds: u64, fate: Fate) -> u8 {
+        let opened = AtomicU8::new(0);
+        let renewing = Renewing::new(Duration::from_secs(2), move || opened.fetch_add(1, Ordering::Relaxed));
+        let (_, first) = renewing.pool();
+        advance(Duration::from_secs(seconds)).await;
+        match fate {
+            Fate::Waiting => {}
+            Fate::GivenUp => drop(first),
+            Fate::Answered { is_well } => first.answered(is_well),
+        }
+        let (second, ticket) = renewing.pool();
+        ticket.answered(true);
+        assert_eq!(renewing.pool().0, second);
+        second
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_is_left_only_if_a_request_hangs_or_its_server_is_unwell() {
+        for (fate, soon, late) in [
+            (Fate::Waiting, 0, 1),
+            (Fate::GivenUp, 0, 1),
+            (Fate::Answered { is_well: true }, 0, 0),
+            (Fate::Answered { is_well: false }, 1, 1),
+        ] {
+            assert_eq!([next_pool(1, fate).await, next_pool(2, fate).await], [soon, late]);
+        }
+    }
+}

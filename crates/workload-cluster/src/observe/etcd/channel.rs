@@ -1,0 +1,72 @@
+//! gRPC over one stream. tonic's own channel has three tasks and two queues, which every member would keep.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use etcd_client::Channel;
+use h2::RecvStream;
+use h2::client::SendRequest;
+use http::uri::{Authority, Scheme};
+use http::{Request, Response, Uri};
+use http_body_util::BodyExt;
+use hyper::body::Frame;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::body::Body;
+use tower::BoxError;
+use tower::util::BoxCloneSyncService;
+
+/// How much of a snapshot may be on its way.
+const WINDOW: u32 = 2 << 20;
+
+/// The stream is closed when the last user of this has gone.
+struct Link {
+    requests: SendRequest<Bytes>,
+    authority: Authority,
+    _connection: AbortOnDropHandle<()>,
+}
+
+pub(super) async fn over(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    authority: Authority,
+) -> Result<Channel, h2::Error> {
+    let mut settings = h2::client::Builder::new();
+    settings.initial_window_size(WINDOW).initial_connection_window_size(WINDOW).enable_push(false);
+    let (requests, connection) = settings.handshake(Box::new(stream)).await?;
+    let connection = AbortOnDropHandle::new(tokio::spawn(futures::FutureExt::map(connection, drop)));
+    let link = Arc::new(Link { requests, authority, _connection: connection });
+    Ok(Channel::Custom(BoxCloneSyncService::new(tower::service_fn(move |request| call(link.clone(), request)))))
+}
+
+/// Every call that we make has a request of one message.
+async fn call(link: Arc<Link>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+    let (mut head, body) = request.into_parts();
+    let mut uri = head.uri.into_parts();
+    (uri.scheme, uri.authority) = (Some(Scheme::HTTPS), Some(link.authority.clone()));
+    head.uri = Uri::from_parts(uri)?;
+    let message = body.collect().await?.to_bytes();
+    let (response, mut sending) =
+        link.requests.clone().ready().await?.send_request(Request::from_parts(head, ()), false)?;
+    sending.send_data(message, true)?;
+    Ok(response.await?.map(|stream| Body::new(Reply { stream, _link: link })))
+}
+
+struct Reply {
+    stream: RecvStream,
+    _link: Arc<Link>,
+}
+
+impl hyper::body::Body for Reply {
+    type Data = Bytes;
+    type Error = h2::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
+        if let Some(data) = ready!(self.stream.poll_data(cx)).transpose()? {
+            self.stream.flow_control().release_capacity(data.len())?;
+            return Poll::Ready(Some(Ok(Frame::data(data))));
+        }
+        self.stream.poll_trailers(cx).map(|trailers| trailers.transpose().map(|trailers| trailers.map(Frame::trailers)))
+    }
+}
