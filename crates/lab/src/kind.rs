@@ -29,6 +29,7 @@ impl Kind {
     pub const KCP_TEMPLATE: Self = Self { name: "KubeadmControlPlaneTemplate", ..Self::KCP };
     pub const DEV_CLUSTER: Self = Self::new("infrastructure.cluster.x-k8s.io", "v1beta2", "DevCluster");
     pub const DEV_CLUSTER_TEMPLATE: Self = Self { name: "DevClusterTemplate", ..Self::DEV_CLUSTER };
+    pub const DEV_MACHINE: Self = Self { name: "DevMachine", ..Self::DEV_CLUSTER };
     pub const DEV_MACHINE_TEMPLATE: Self = Self { name: "DevMachineTemplate", ..Self::DEV_CLUSTER };
     pub const CONFIG_MAP: Self = Self::new("", "v1", "ConfigMap");
     pub const DAEMON_SET: Self = Self::new("apps", "v1", "DaemonSet");

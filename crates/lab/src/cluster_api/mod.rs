@@ -16,6 +16,8 @@ use crate::probe::Probe;
 use crate::process::{Launch, Process};
 use crate::{Management, Nodes, Options};
 
+pub(crate) const KCP: &str = "capi-kubeadm-control-plane";
+
 /// A webhook listens on every address, so each needs a port of its own. Only this process uses its network.
 static NEXT_PORT: AtomicU16 = AtomicU16::new(17000);
 
@@ -48,7 +50,7 @@ impl Provider {
         [
             ("capi-core", "core-components.yaml", true),
             ("capi-kubeadm-bootstrap", "bootstrap-components.yaml", true),
-            ("capi-kubeadm-control-plane", "control-plane-components.yaml", options.kcp),
+            (KCP, "control-plane-components.yaml", options.kcp),
             ("capi-dev", "infrastructure-components-development.yaml", options.nodes == Nodes::InMemory),
         ]
         .into_iter()
@@ -66,8 +68,8 @@ impl Provider {
 }
 
 impl Installation {
-    /// Runs the program, and returns once its webhooks answer. Its objects must have been applied.
-    pub async fn run(self, management: &Management) -> Result<Process> {
+    /// Runs the program, and returns it with its name once its webhooks answer. Its objects must have been applied.
+    pub async fn run(self, management: &Management) -> Result<(&'static str, Process)> {
         let Self { provider: Provider { name, program, .. }, components, webhook, health } = self;
         let state = management.dir().join("state").join(name);
         let kubeconfig = management.kubeconfig_of(&components.namespace, &components.service_account).await?;
@@ -84,6 +86,10 @@ impl Installation {
             "--diagnostics-address=0".into(),
         ]);
         let mut launch = Launch::go(program, args, management.host.log(name));
+        if name == KCP {
+            // Benchmarks measure its memory, so it runs as it is released.
+            launch.env.clear();
+        }
         launch.env.extend([
             // The development provider serves its clusters at the first. Nothing listens at the second.
             ("POD_IP".into(), webhook.ip().to_string()),
@@ -91,6 +97,6 @@ impl Installation {
         ]);
         let process = management.host.processes.spawn(&launch)?;
         Probe::Http(health, "/readyz").wait_for_start(name, &process).await?;
-        Ok(process)
+        Ok((name, process))
     }
 }

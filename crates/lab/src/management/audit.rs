@@ -1,4 +1,4 @@
-//! The API server's own record of what the controller asked.
+//! The API server's own record of what the controller, or KubeadmControlPlane's, asked.
 
 use std::path::Path;
 
@@ -7,6 +7,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::Object;
+
+const QUORATE: &str = "system:serviceaccounts:quorate-system";
+const KCP: &str = "system:serviceaccounts:capi-kubeadm-control-plane-system";
 
 /// One request that the management API server has answered.
 #[derive(Clone, Debug)]
@@ -21,6 +24,7 @@ pub struct AuditedRequest {
     pub uri: String,
     /// The HTTP status of the answer.
     pub code: u64,
+    pub(super) is_quorates: bool,
 }
 
 impl AuditedRequest {
@@ -35,7 +39,7 @@ pub(super) fn policy() -> String {
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
         "omitStages": ["RequestReceived", "ResponseStarted"],
-        "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts:quorate-system"]}, {"level": "None"}],
+        "rules": [{"level": "Metadata", "userGroups": [QUORATE, KCP]}, {"level": "None"}],
     })
     .to_string()
 }
@@ -58,5 +62,6 @@ fn parse(line: &str) -> Result<AuditedRequest> {
         name: object["name"].text().into(),
         uri: event["requestURI"].text().into(),
         code: event["responseStatus"]["code"].as_u64().unwrap_or_default(),
+        is_quorates: event["user"]["groups"].items().iter().any(|group| group == QUORATE),
     })
 }

@@ -18,7 +18,7 @@ pub use self::audit::AuditedRequest;
 pub use self::link::Link;
 use self::servers::Servers;
 use crate::address::Address;
-use crate::cluster_api::Provider;
+use crate::cluster_api::{self, Provider};
 use crate::folder::{Folder, write_private};
 use crate::pki::Authority;
 use crate::process::{Process, ProcessGroup};
@@ -63,7 +63,7 @@ impl Host {
 pub struct Management {
     pub(crate) host: Host,
     servers: Servers,
-    providers: Vec<Process>,
+    providers: Vec<(&'static str, Process)>,
     folder: Folder,
 }
 
@@ -152,7 +152,17 @@ impl Management {
 
     /// Every request so far by a ServiceAccount of `quorate-system`, oldest first.
     pub fn controller_requests(&self) -> Result<Vec<AuditedRequest>> {
+        Ok(self.provider_requests()?.into_iter().filter(|request| request.is_quorates).collect())
+    }
+
+    /// Likewise, with those of KubeadmControlPlane's controller.
+    pub fn provider_requests(&self) -> Result<Vec<AuditedRequest>> {
         audit::read(&self.dir().join("audit.log"))
+    }
+
+    /// The process of KubeadmControlPlane's controller, if that runs.
+    pub fn kcp_pid(&self) -> Option<u32> {
+        self.providers.iter().find(|(name, _)| *name == cluster_api::KCP).map(|(_, process)| process.pid)
     }
 
     /// Those of [`Self::controller_requests`] that asked for a change, whether or not they made one.

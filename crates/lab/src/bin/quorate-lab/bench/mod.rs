@@ -1,8 +1,13 @@
 //! `hack/bench`.
 
+mod contest;
+mod fleet;
 mod handoff;
+mod meter;
 mod neighbours;
+mod nodes;
 mod rollout;
+mod service;
 mod silent_fleet;
 mod status;
 mod timeline;
@@ -14,6 +19,15 @@ use anyhow::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Bench {
+    /// KubeadmControlPlane and Quorate, each creating, keeping and upgrading a fleet of in-memory clusters
+    #[command(override_usage = "hack/bench fleet --cluster-api BIN_DIR [OPTIONS]")]
+    Fleet(fleet::Args),
+    /// KubeadmControlPlane and Quorate, each upgrading kubeadm nodes while a client writes; needs root
+    #[command(override_usage = "hack/bench service --cluster-api BIN_DIR [OPTIONS]")]
+    Service(contest::Args),
+    /// What a cluster's worker Nodes and their heartbeats cost the controller
+    #[command(override_usage = "hack/bench nodes [OPTIONS]")]
+    Nodes(nodes::Args),
     /// The time from "could act" to "acted", for each step of an upgrade
     #[command(override_usage = "hack/bench rollout [OPTIONS]")]
     Rollout(rollout::Args),
@@ -30,6 +44,9 @@ pub enum Bench {
 
 pub async fn run(bench: Bench) -> Result<()> {
     match bench {
+        Bench::Fleet(args) => Box::pin(fleet::run(args)).await,
+        Bench::Service(args) => Box::pin(service::run(args)).await,
+        Bench::Nodes(args) => nodes::run(args).await,
         Bench::Rollout(args) => rollout::run(args).await,
         Bench::Handoff(args) => handoff::run(args).await,
         Bench::Neighbours(args) => neighbours::run(args).await,

@@ -18,6 +18,8 @@ const COMPONENTS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manage
 pub enum Milestone {
     Created,
     HasNodeRef,
+    /// Its in-memory host is Ready.
+    Running,
     /// A lab Node is labelled only once its member votes.
     Labelled,
     PodReady(&'static str),
@@ -37,12 +39,19 @@ pub struct Timeline {
 
 impl Timeline {
     pub async fn start(lab: &Lab, cluster: &str) -> Result<Self> {
-        let (workload, times, mut watches) = (lab.workload_client(cluster).await?, Arc::default(), JoinSet::new());
-        for (kind, objects) in [
-            (Kind::MACHINE, lab.objects(Kind::MACHINE)),
-            (Kind::NODE, Objects::all(&workload, Kind::NODE)),
-            (Kind::POD, Objects::all(&workload, Kind::POD)),
-        ] {
+        let workload = lab.workload_client(cluster).await?;
+        let [nodes, pods] = [Kind::NODE, Kind::POD].map(|kind| (kind, Objects::all(&workload, kind)));
+        Self::of([(Kind::MACHINE, lab.objects(Kind::MACHINE)), nodes, pods]).await
+    }
+
+    /// Of in-memory clusters, as the management cluster shows them.
+    pub async fn of_fleet(lab: &Lab) -> Result<Self> {
+        Self::of([Kind::MACHINE, Kind::DEV_MACHINE].map(|kind| (kind, lab.objects(kind)))).await
+    }
+
+    async fn of(sources: impl IntoIterator<Item = (Kind, Objects)>) -> Result<Self> {
+        let (times, mut watches) = (Arc::default(), JoinSet::new());
+        for (kind, objects) in sources {
             let (mut changes, times) = (objects.changes(), Arc::clone(&times));
             record(&times, kind, changes.next().await.context("a watch ended")?);
             watches.spawn(async move {
@@ -57,6 +66,15 @@ impl Timeline {
     pub fn when(&self, machine: &str, milestone: Milestone) -> Result<Instant> {
         let time = self.times.lock().get(&(machine.to_owned(), milestone)).copied();
         time.with_context(|| format!("{machine} was never seen at {milestone:?}"))
+    }
+
+    /// The Machines whose names begin with `prefix`, in the order in which they reached `milestone`.
+    pub fn in_order(&self, prefix: &str, milestone: Milestone) -> Vec<String> {
+        let times = self.times.lock();
+        let mut found: Vec<_> =
+            times.iter().filter(|((name, at), _)| *at == milestone && name.starts_with(prefix)).collect();
+        found.sort_by_key(|(_, time)| **time);
+        found.into_iter().map(|((name, _), _)| name.clone()).collect()
     }
 
     /// When the last sign of a new Machine's health appeared.
@@ -85,6 +103,7 @@ fn milestones(kind: Kind, object: &Value, gone: bool) -> Vec<(Milestone, bool)> 
     let (labels, annotations) = (&object["metadata"]["labels"], &object["metadata"]["annotations"]);
     match kind {
         Kind::NODE => vec![(Milestone::Labelled, labels["node-role.kubernetes.io/control-plane"].is_string())],
+        Kind::DEV_MACHINE => vec![(Milestone::Running, object.is_true("Ready"))],
         Kind::POD => {
             COMPONENTS.map(|it| (Milestone::PodReady(it), labels["component"] == it && object.is_true("Ready"))).into()
         }

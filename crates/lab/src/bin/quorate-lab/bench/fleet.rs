@@ -1,0 +1,197 @@
+//! `hack/bench fleet`.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::{FutureExt, StreamExt};
+use quorate_lab::{AuditedRequest, Change, Kind, Nodes, Object};
+use tokio::time::{sleep, timeout_at};
+
+use super::contest::{self, Entrant, Figures, NEW, OLD, has_reached, median};
+use super::timeline::{Milestone, Timeline};
+
+/// For the last writes that follow a creation, which are no part of the idle period.
+const SETTLING: Duration = Duration::from_secs(15);
+const METRICS_POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    contest: contest::Args,
+    /// How many clusters of three Machines
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    clusters: u16,
+    /// How many of them are upgraded
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
+    upgrade: u16,
+    /// How many are created or upgraded at one time
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
+    at_once: u16,
+    /// How long the fleet is left idle
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u16).range(1..))]
+    idle: u16,
+    /// Give a run up when no cluster has finished for so long
+    #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = clap::value_parser!(u16).range(1..))]
+    timeout: u16,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    args.contest.enter(Nodes::InMemory)?;
+    args.contest.compare(Nodes::InMemory, async |entrant| args.measure(entrant).await).await
+}
+
+/// When a cluster was created or edited, and how long it then took.
+type Spans = BTreeMap<String, (Instant, Duration)>;
+
+impl Args {
+    async fn measure(&self, entrant: &mut Entrant) -> Result<Figures> {
+        let names: Vec<String> = (0..self.clusters).map(|number| format!("c{number:04}")).collect();
+        let (meter, upgraded) = (entrant.meter()?, self.upgrade.min(self.clusters));
+
+        let (_, creation) =
+            cost(entrant, self.bring(entrant, &names, OLD, async |it| create(entrant, it).await)).await?;
+        sleep(SETTLING).await;
+        let ((), idle) = cost(entrant, sleep(Duration::from_secs(self.idle.into())).map(Ok)).await?;
+        let idle_memory = meter.resident_mib()?;
+
+        let timeline = Timeline::of_fleet(&entrant.lab).await?;
+        let upgrading = self.bring(entrant, &names[..upgraded.into()], NEW, async |name| entrant.upgrade(name).await);
+        let (spans, upgrade) = cost(entrant, upgrading).await?;
+        let dead: Result<_> = spans.iter().map(|(name, (edited, _))| dead_seconds(&timeline, name, *edited)).collect();
+        let times = spans.values().map(|(_, time)| time.as_secs_f64()).collect();
+
+        let (idle_rate, upgraded) = (idle.cpu / idle.seconds, f64::from(upgraded));
+        let resting = 1.0 - upgraded / f64::from(self.clusters);
+        let mut figures = vec![
+            ("Upgrade, s", median(times).unwrap_or_default()),
+            ("Dead time per upgrade, s", median(dead?).unwrap_or_default()),
+            ("CPU per upgrade, s", upgrade.cpu / upgraded),
+            (
+                "The same, less the other clusters' idling, s",
+                (upgrade.cpu - idle_rate * resting * upgrade.seconds) / upgraded,
+            ),
+            ("Writes per upgrade", upgrade.writes / upgraded),
+            ("Reads per upgrade", upgrade.reads / upgraded),
+            ("Creating the fleet, s", creation.seconds),
+            ("Writes per creation", creation.writes / f64::from(self.clusters)),
+            ("Peak RSS, MiB", meter.peak_mib()?),
+            ("Idle RSS, MiB", idle_memory),
+            ("Idle CPU per minute, s", idle_rate * 60.0),
+            ("Idle writes", idle.writes),
+        ];
+        figures.extend(self.restart(entrant).await?);
+        Ok(figures)
+    }
+
+    /// Starts each cluster when fewer than `--at-once` are under way, and waits until all are at `version`.
+    async fn bring(
+        &self,
+        entrant: &Entrant,
+        names: &[String],
+        version: &str,
+        start: impl AsyncFn(&str) -> Result<()>,
+    ) -> Result<Spans> {
+        let (mut changes, began) = (entrant.lab.objects(entrant.kind()).changes(), Instant::now());
+        let (mut queue, mut under_way, mut spans) = (names.iter(), BTreeMap::new(), Spans::new());
+        let mut last_progress = began;
+        while spans.len() < names.len() {
+            for name in queue.by_ref().take(usize::from(self.at_once) - under_way.len()) {
+                under_way.insert(name.clone(), Instant::now());
+                start(name).await?;
+            }
+            let control_planes = match timeout_at((last_progress + self.patience()).into(), changes.next()).await {
+                Ok(Some(Change::Listed(all))) => all,
+                Ok(Some(Change::Applied(one))) => vec![one],
+                Ok(_) => bail!("a control plane was deleted"),
+                Err(_) => {
+                    bail!("{} of {} clusters were at {version} after {:.0?}", spans.len(), names.len(), began.elapsed())
+                }
+            };
+            let reached = control_planes.iter().filter(|it| has_reached(it, version));
+            for (name, started) in reached.filter_map(|it| under_way.remove_entry(it.name())) {
+                spans.insert(name, (started, started.elapsed()));
+                last_progress = Instant::now();
+            }
+        }
+        Ok(spans)
+    }
+
+    /// Quorate alone has a metric that shows which clusters it has looked at.
+    async fn restart(&self, entrant: &mut Entrant) -> Result<Figures> {
+        let Some(controller) = &mut entrant.controller else { return Ok(Vec::new()) };
+        sleep(SETTLING).await;
+        let (before, killed) = (entrant.lab.provider_requests()?.len(), Instant::now());
+        controller.restart().await?;
+        let is_seen =
+            |(series, value): &(String, f64)| series.starts_with("quorate_control_plane_available{") && *value > 0.0;
+        while controller.metrics().await?.into_iter().filter(is_seen).count() < self.clusters.into() {
+            ensure!(killed.elapsed() < self.patience(), "some clusters were not seen after the restart");
+            sleep(METRICS_POLL).await;
+        }
+        let seconds = killed.elapsed().as_secs_f64();
+        sleep(SETTLING).await;
+        let writes = count(&entrant.lab.provider_requests()?[before..], is_write);
+        Ok(vec![("From a restart until all are seen, s", seconds), ("Writes after a restart", writes)])
+    }
+
+    fn patience(&self) -> Duration {
+        Duration::from_secs(self.timeout.into())
+    }
+}
+
+/// Without kubectl, which would take the provider's CPU.
+async fn create(entrant: &Entrant, name: &str) -> Result<()> {
+    let kinds = [Kind::DEV_MACHINE_TEMPLATE, Kind::CLUSTER, Kind::DEV_CLUSTER, entrant.kind()];
+    for object in entrant.manifest(name)?.objects() {
+        let kind = kinds.into_iter().find(|kind| object["kind"] == kind.name).context("an unknown kind")?;
+        entrant.lab.objects(kind).create(object).await?;
+    }
+    Ok(())
+}
+
+struct Cost {
+    seconds: f64,
+    cpu: f64,
+    reads: f64,
+    writes: f64,
+}
+
+/// What the provider uses while `phase` lasts.
+async fn cost<T>(entrant: &Entrant, phase: impl Future<Output = Result<T>>) -> Result<(T, Cost)> {
+    let (meter, earlier) = (entrant.meter()?, entrant.lab.provider_requests()?.len());
+    let (began, cpu) = (Instant::now(), meter.cpu_seconds()?);
+    let outcome = phase.await?;
+    let (seconds, cpu) = (began.elapsed().as_secs_f64(), meter.cpu_seconds()? - cpu);
+    let requests = &entrant.lab.provider_requests()?[earlier..];
+    let reads = count(requests, |request| matches!(request.verb.as_str(), "get" | "list"));
+    Ok((outcome, Cost { seconds, cpu, reads, writes: count(requests, is_write) }))
+}
+
+/// A dry run or a refused write costs the API server as much as another. Asking for one's own rights is no write.
+fn is_write(request: &AuditedRequest) -> bool {
+    matches!(request.verb.as_str(), "create" | "update" | "patch" | "delete")
+        && request.resource != "selfsubjectaccessreviews"
+}
+
+fn count(requests: &[AuditedRequest], holds: fn(&AuditedRequest) -> bool) -> f64 {
+    requests.iter().filter(|request| holds(request)).map(|_| 1.0).fold(0.0, |sum, one| sum + one)
+}
+
+/// The sum, over the nine steps of an upgrade, of the time from when the provider could act to when it did.
+fn dead_seconds(timeline: &Timeline, cluster: &str, edited: Instant) -> Result<f64> {
+    let prefix = format!("{cluster}-");
+    let mut new = timeline.in_order(&prefix, Milestone::Created);
+    let old = timeline.in_order(&prefix, Milestone::Gone);
+    new.retain(|machine| !old.contains(machine));
+    ensure!(new.len() == 3 && old.len() == 3, "{cluster} did not replace three Machines: {old:?} became {new:?}");
+    let (mut dead, mut could_create) = (Duration::ZERO, edited);
+    for (new, old) in new.iter().zip(&old) {
+        let could_delete = timeline.when(new, Milestone::HasNodeRef)?.max(timeline.when(new, Milestone::Running)?);
+        dead += timeline.when(new, Milestone::Created)? - could_create;
+        dead += timeline.when(old, Milestone::Deleting)? - could_delete;
+        dead += timeline.when(old, Milestone::Released)? - timeline.when(old, Milestone::AtHook)?;
+        could_create = timeline.when(old, Milestone::Gone)?;
+    }
+    Ok(dead.as_secs_f64())
+}
