@@ -36,7 +36,7 @@ pub use naming::next_machine_name;
 pub use objects::{DryRun, Objects, Refusal, Secret, SecretKind, Template, Workers};
 pub use outdated::Difference;
 pub use plan::Plan;
-pub use polling::is_passing_stage;
+pub use polling::{is_passing_stage, seems_at_rest};
 pub use situation::Situation;
 pub use status::{Figures, Publication};
 pub use step::{Action, Kind, RemovalCause, Step, Target, Write};

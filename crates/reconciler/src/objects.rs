@@ -148,11 +148,12 @@ impl Objects {
 
     /// What to look for in the workload cluster.
     pub fn lookout(&self) -> Lookout {
-        // A certificate takes a tunnel of its own, which no step should wait for. After a release there is time.
-        let leaving: Vec<_> = self.machines.iter().filter(|machine| machine.is_deleting()).collect();
-        let is_asked = |machine: &&Arc<Machine>| match leaving[..] {
-            [] => machine.status.conditions.status(MachineCondition::APIServerPodHealthy.as_str()) == Status::True,
-            _ => leaving.iter().all(|leaving| !leaving.has_hook()),
+        // A certificate takes a tunnel of its own. After a release there is time for that, and no step to delay.
+        let is_released = |machine: &Arc<Machine>| machine.is_deleting() && !machine.has_hook();
+        let is_lull = self.machines.iter().any(is_released);
+        let is_asked = |machine: &&Arc<Machine>| {
+            let serves = machine.status.conditions.status(MachineCondition::APIServerPodHealthy.as_str());
+            serves == Status::True || (is_lull && serves == Status::Unknown)
         };
         let certificates = self.machines.iter().filter(is_asked).filter_map(|machine| {
             Some((machine.node_name()?.to_owned(), self.config_without_expiry(machine)?.spec.api_server_port()))

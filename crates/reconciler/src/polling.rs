@@ -1,10 +1,28 @@
 //! What calls for a pass: which changes are worth waking for, and which waits must be polled.
 
-use quorate_api::cluster_api::Machine;
-use quorate_api::condition::{HEALTH_CHECK_SUCCEEDED, MachineCondition, OWNER_REMEDIATED, Reason};
+use std::sync::Arc;
 
+use quorate_api::cluster_api::Machine;
+use quorate_api::condition::{
+    ControlPlaneCondition, HEALTH_CHECK_SUCCEEDED, MachineCondition, OWNER_REMEDIATED, Reason, Status,
+};
+use quorate_api::control_plane::ControlPlane;
+
+use crate::plan::remediation;
 use crate::situation::Situation;
 use crate::wait::{Wait, WaitReason};
+
+/// Whether the management cluster shows nothing to do, so that a first look need not hurry.
+pub fn seems_at_rest(control_plane: &ControlPlane, machines: &[Arc<Machine>]) -> bool {
+    let is_well = |machine: &Arc<Machine>| {
+        !machine.is_deleting()
+            && !remediation::is_marked(machine)
+            && machine.status.conditions.status("Ready") == Status::True
+    };
+    control_plane.reports(ControlPlaneCondition::Settled)
+        && machines.len() == control_plane.spec.replicas()
+        && machines.iter().all(is_well)
+}
 
 /// Whether a change to a Machine can be left to the timer that runs during any wait. Cluster API reports each stage of
 /// a Machine that has no Node yet, or that was released, and we act only on the last.

@@ -74,13 +74,6 @@ pub enum RemovalCause {
     Incomplete,
 }
 
-impl Step {
-    /// Whether it needs no live read: it notes a fact of the look, on an object that must be as it was read.
-    pub fn only_takes_note(&self) -> bool {
-        self.writes.iter().all(|write| matches!(write, Write::RecordExpiry(..)))
-    }
-}
-
 impl Action {
     pub const REASONS: [&str; 14] = [
         "Bookkeeping",

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
+use http::{HeaderValue, Request, Response, Uri, header};
 use hyper::body::Incoming;
 use hyper_rustls::{DefaultServerNameResolver, FixedServerNameResolver, HttpsConnector, ResolveServerName};
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -81,7 +81,7 @@ impl Server {
     }
 
     /// A client whose requests and watches share one connection, if the server speaks HTTP/2. It goes on with another
-    /// when a request has had no answer for `patience`, or the server calls itself unwell or busy.
+    /// when a request has had no answer for `patience`, or the server calls itself unwell.
     pub fn multiplexed_client(&self, patience: Duration) -> Result<kube::Client, ClientError> {
         let connector = self.connector(&[b"h2", b"http/1.1"]);
         let open = move || (pool(connector.clone()), Arc::new(Semaphore::new(1)));
@@ -94,8 +94,7 @@ impl Server {
                 let response = pool.request(request).await?;
                 first_turn.close();
                 drop(scout);
-                let status = response.status();
-                ticket.answered(!status.is_server_error() && status != StatusCode::TOO_MANY_REQUESTS);
+                ticket.answered(!response.status().is_server_error());
                 Ok(response)
             }
         }))

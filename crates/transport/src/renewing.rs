@@ -16,8 +16,8 @@ pub(crate) struct Renewing<P> {
     current: Mutex<(P, Arc<Mutex<Record>>)>,
 }
 
-#[derive(Default)]
 struct Record {
+    opened: Instant,
     /// When each request that has no answer yet was sent, by its number.
     unanswered: BTreeMap<u64, Instant>,
     requests: u64,
@@ -34,14 +34,14 @@ pub(crate) struct Ticket {
 impl<P: Clone> Renewing<P> {
     /// `open` makes a pool of connections.
     pub(crate) fn new(patience: Duration, open: impl Fn() -> P + Send + Sync + 'static) -> Renewing<P> {
-        Renewing { current: Mutex::new((open(), Arc::default())), open: Box::new(open), patience }
+        Renewing { current: Mutex::new((open(), Record::new())), open: Box::new(open), patience }
     }
 
     /// The pool for one request.
     pub(crate) fn pool(&self) -> (P, Ticket) {
         let mut current = self.current.lock();
         if current.1.lock().is_spoilt(self.patience) {
-            *current = ((self.open)(), Arc::default());
+            *current = ((self.open)(), Record::new());
         }
         let (pool, record) = current.clone();
         let number = record.lock().note_request();
@@ -50,8 +50,19 @@ impl<P: Clone> Renewing<P> {
 }
 
 impl Record {
+    fn new() -> Arc<Mutex<Record>> {
+        Arc::new(Mutex::new(Record {
+            opened: Instant::now(),
+            unanswered: BTreeMap::new(),
+            requests: 0,
+            has_failed: false,
+        }))
+    }
+
+    /// Never while it is new: a server that fails every request must not get a handshake for each as well.
     fn is_spoilt(&self, patience: Duration) -> bool {
-        self.has_failed || self.unanswered.first_key_value().is_some_and(|(_, sent)| sent.elapsed() >= patience)
+        let hangs = self.unanswered.first_key_value().is_some_and(|(_, sent)| sent.elapsed() >= patience);
+        hangs || (self.has_failed && self.opened.elapsed() >= patience)
     }
 
     fn note_request(&mut self) -> u64 {
@@ -115,7 +126,7 @@ mod tests {
             (Fate::Waiting, 0, 1),
             (Fate::GivenUp, 0, 1),
             (Fate::Answered { is_well: true }, 0, 0),
-            (Fate::Answered { is_well: false }, 1, 1),
+            (Fate::Answered { is_well: false }, 0, 1),
         ] {
             assert_eq!([next_pool(1, fate).await, next_pool(2, fate).await], [soon, late]);
         }

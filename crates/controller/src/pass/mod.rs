@@ -14,9 +14,8 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use quorate_api::condition::ControlPlaneCondition;
 use quorate_api::health::Lookout;
-use quorate_reconciler::{Objects, Plan, Situation, Step, Write};
+use quorate_reconciler::{Objects, Plan, Situation, Step, Write, seems_at_rest};
 use quorate_transport::Gate;
 use quorate_workload_cluster::{Look, Observation, assess};
 use tokio::time::Instant;
@@ -51,7 +50,7 @@ pub(crate) struct Context {
 /// What is kept between the passes of one control plane. Losing it costs work, and starts a validation's count again.
 #[derive(Default)]
 pub(crate) struct Memory {
-    /// When the first pass is to begin, if the control plane is settled until then.
+    /// When the first pass is to begin, if the control plane seems at rest until then.
     start: Option<Instant>,
     access: Access,
     dry_runs: DryRuns,
@@ -75,12 +74,12 @@ struct Pass<'a> {
 /// Returns how long to wait for the next pass, if nothing wakes it sooner.
 pub(crate) async fn run(context: &Context, key: &Key, memory: &mut Memory) -> Duration {
     let Context { management, gate, metrics, workers, ramp, budget } = context;
-    let stored = management.control_planes.cache.get(key).and_then(Result::ok);
-    let is_settled = stored.is_some_and(|stored| stored.reports(ControlPlaneCondition::Settled));
-    let start =
-        if is_settled { memory.start.get_or_insert_with(|| ramp.slot()) } else { memory.start.insert(Instant::now()) };
-    if *start > Instant::now() {
-        return *start - Instant::now();
+    if memory.start.is_none_or(|start| start > Instant::now()) {
+        let start = if rests(management, key) { memory.start.unwrap_or_else(|| ramp.slot()) } else { Instant::now() };
+        let left = *memory.start.insert(start) - Instant::now();
+        if !left.is_zero() {
+            return left;
+        }
     }
     let mut pass = Pass { management, gate, metrics, budget, turn: workers.turn().await, key, memory };
     let started = Instant::now();
@@ -98,6 +97,13 @@ pub(crate) async fn run(context: &Context, key: &Key, memory: &mut Memory) -> Du
     };
     metrics.pass_ended(started.elapsed());
     again
+}
+
+fn rests(management: &Management, key: &Key) -> bool {
+    let Some(Ok(control_plane)) = management.control_planes.cache.get(key) else { return false };
+    let cluster = Key::new(&key.namespace, control_plane.cluster_name().unwrap_or_default());
+    let machines: Result<Vec<_>, _> = management.machines.cache.of_cluster(&cluster).into_iter().collect();
+    machines.is_ok_and(|machines| seems_at_rest(&control_plane, &machines))
 }
 
 impl Pass<'_> {
@@ -159,11 +165,11 @@ impl Pass<'_> {
             situation = Situation::new(&objects, &health, Timestamp::now()).with_brakes(brakes.clone());
         }
         let plan = situation.plan();
-        if !matches!(&plan, Plan::Step(step) if !step.only_takes_note()) {
+        if !matches!(plan, Plan::Step(_)) {
             return Ok(self.act(&objects, &situation, &plan, look).await);
         }
 
-        // No other step is taken on a cache's word. Reading after the look also matters: any Machine that could own a
+        // No step is taken on a cache's word. Reading after the look also matters: any Machine that could own a
         // member that was seen existed by then, and so is read.
         if situation.rests_on_dry_run() {
             self.memory.dry_runs.forget();

@@ -12,7 +12,7 @@ use crate::plan::Plan;
 use crate::situation::Situation;
 use crate::wait::{Wait, WaitReason};
 
-/// They only sum up the Machines' own conditions.
+/// They mostly sum up the Machines' own conditions, and turn at each replacement. Trouble in etcd shows in `Available`.
 const SUMMARIES: [ControlPlaneCondition; 3] = [
     ControlPlaneCondition::EtcdClusterHealthy,
     ControlPlaneCondition::ControlPlaneComponentsHealthy,

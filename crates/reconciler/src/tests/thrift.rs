@@ -6,7 +6,7 @@ use quorate_api::etcd::{Claim, Etcd, Role};
 use serde_json::json;
 
 use super::world::World;
-use crate::{Plan, Wait, is_passing_stage};
+use crate::{Plan, Wait, is_passing_stage, seems_at_rest};
 
 const LABELS: MachineCondition = MachineCondition::NodeKubeadmLabelsAndTaintsSet;
 
@@ -150,12 +150,24 @@ fn a_look_heeds_every_node_unless_a_machine_comes_or_goes() {
 }
 
 #[test]
-fn no_step_waits_for_a_certificate_and_only_its_record_needs_no_live_read() {
+fn a_certificate_is_asked_of_a_server_that_has_served_and_after_a_release_of_any_that_may() {
     let asked = |world: World| {
         world.objects.lookout().certificates.into_iter().map(|(node, _)| node).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!([joining().joined("b2"), draining(), released()].map(asked), ["b1 c1 a2", "", "c1 a2 b2"]);
-    let noting = released().change(|world| _ = world.health.extras.expiries.insert("b2".to_owned(), world.now));
-    let only_notes = |world: World| matches!(world.plan(), Plan::Step(step) if step.only_takes_note());
-    assert_eq!([noting, joining().joined("b2")].map(only_notes), [true, false]);
+    let (hanging, broken) = (draining().published(), stored(released(), "b2", "APIServerPodHealthy", "False"));
+    let worlds = [joining().joined("b2"), draining(), hanging, released(), broken];
+    assert_eq!(worlds.map(asked), ["b1 c1 a2", "c1 a2", "c1 a2 b2", "c1 a2 b2", "c1 a2"]);
+}
+
+#[test]
+fn a_first_look_may_wait_only_if_nothing_has_happened_since_the_status_said_settled() {
+    let settled = || World::settled("a1 b1 c1").published();
+    let rests = |world: World| seems_at_rest(&world.objects.control_plane, &world.objects.machines);
+    let edited = settled().change(|world| world.control_plane().metadata.generation += 1);
+    let unready = stored(settled(), "b1", "Ready", "False");
+    assert!(rests(settled()));
+    assert_eq!(
+        [edited, unready, settled().marked("b1"), settled().deleted("b1"), settled().gone("b1")].map(rests),
+        [false; 5]
+    );
 }

@@ -85,7 +85,7 @@ impl Connection {
     /// Looks afresh; nothing that can change comes from a cache.
     pub async fn observe(&self, lookout: &Lookout) -> Observation {
         self.last_look.begin(lookout);
-        let looks = tokio::try_join!(self.look(&lookout.nodes), async { Ok(self.extras(lookout).await) });
+        let looks = tokio::try_join!(self.look(lookout), async { Ok(self.extras(lookout).await) });
         let outcome = looks.map(|(seen, extras)| Seen { extras, ..seen });
         self.watches.lock().follow_up(outcome.as_ref().ok());
         outcome.map_or_else(
@@ -113,20 +113,20 @@ impl Connection {
         Survey::start(self.server.client().unwrap_or_else(|_| self.client.clone()))
     }
 
-    async fn look(&self, expected_nodes: &[String]) -> Result<Seen, CallError> {
+    async fn look(&self, lookout: &Lookout) -> Result<Seen, CallError> {
         let (mut nodes, pods, kubeadm_config) =
             tokio::try_join!(self.list::<wire::Node>(), self.list::<wire::Pod>(), async {
                 Ok(self.kubeadm_config.read(&self.client).await)
             })?;
         let etcd_hosts: Vec<&str> = pods.keys().filter_map(|pod| pod.strip_prefix("etcd-")).collect();
-        let wanted = expected_nodes.iter().map(String::as_str).chain(etcd_hosts.iter().copied());
+        let wanted = lookout.nodes.iter().map(String::as_str).chain(etcd_hosts.iter().copied());
         let unlabelled: BTreeSet<&str> = wanted.filter(|name| !nodes.contains_key(*name)).collect();
         nodes.extend(try_join_all(unlabelled.into_iter().map(|name| self.node(name))).await?.into_iter().flatten());
 
         // A mirror pod outlives its Node, but there is no way to it then.
         let reachable: Vec<&str> = etcd_hosts.into_iter().filter(|name| nodes.contains_key(*name)).collect();
         let probes = match &self.etcd {
-            Some(members) => members.probe_all(&reachable).await,
+            Some(members) => members.probe_all(&reachable, lookout).await,
             None => BTreeMap::new(),
         };
         Ok(Seen { nodes, pods, probes, kubeadm_config, extras: Extras::default() })

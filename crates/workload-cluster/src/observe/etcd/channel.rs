@@ -1,7 +1,7 @@
 //! gRPC over one stream. tonic's own channel has three tasks and two queues, which every member would keep.
 
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -18,8 +18,13 @@ use tonic::body::Body;
 use tower::BoxError;
 use tower::util::BoxCloneSyncService;
 
+use crate::observe::LastLook;
+
 /// How much of a snapshot may be on its way.
 const WINDOW: u32 = 2 << 20;
+
+/// Outdated, if it has been set, when the far end closes the stream.
+pub(super) type OnClose = Arc<OnceLock<Arc<LastLook>>>;
 
 /// The stream is closed when the last user of this has gone.
 struct Link {
@@ -31,11 +36,16 @@ struct Link {
 pub(super) async fn over(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     authority: Authority,
+    on_close: OnClose,
 ) -> Result<Channel, h2::Error> {
     let mut settings = h2::client::Builder::new();
     settings.initial_window_size(WINDOW).initial_connection_window_size(WINDOW).enable_push(false);
     let (requests, connection) = settings.handshake(Box::new(stream)).await?;
-    let connection = AbortOnDropHandle::new(tokio::spawn(futures::FutureExt::map(connection, drop)));
+    let connection = AbortOnDropHandle::new(tokio::spawn(futures::FutureExt::map(connection, move |_| {
+        if let Some(last_look) = on_close.get() {
+            last_look.outdate();
+        }
+    })));
     let link = Arc::new(Link { requests, authority, _connection: connection });
     Ok(Channel::Custom(BoxCloneSyncService::new(tower::service_fn(move |request| call(link.clone(), request)))))
 }

@@ -4,7 +4,8 @@ use etcd_client::Channel;
 use quorate_api::text;
 use rustls::pki_types::ServerName;
 
-use super::{Members, channel};
+use super::Members;
+use super::channel::{self, OnClose};
 use crate::observation::Probe;
 use crate::observe::tunnel::Tunnel;
 
@@ -14,7 +15,7 @@ impl Members {
     }
 
     /// The channel never reconnects by itself: when this tunnel ends, its calls fail.
-    pub(super) async fn connect(&self, node: &str, tunnel: Tunnel) -> Result<Channel, Probe> {
+    pub(super) async fn connect(&self, node: &str, tunnel: Tunnel, on_close: OnClose) -> Result<Channel, Probe> {
         let unusable = |error: &(dyn std::error::Error + 'static)| Probe::Unreachable(text::root_cause(error));
         let closed = || Probe::Silent("the connection was closed".to_owned());
         let pod = format!("etcd-{node}");
@@ -25,6 +26,6 @@ impl Members {
                 let is_tls_fault = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()).is_some();
                 if is_tls_fault { unusable(&error) } else { closed() }
             })?;
-        channel::over(stream, pod.parse().map_err(|error| unusable(&error))?).await.map_err(|_| closed())
+        channel::over(stream, pod.parse().map_err(|error| unusable(&error))?, on_close).await.map_err(|_| closed())
     }
 }

@@ -5,8 +5,9 @@ mod change;
 mod channel;
 mod dial;
 mod probe;
+mod round;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use etcd_client::{Channel, Client};
@@ -23,15 +24,13 @@ pub(super) struct Members {
     tunnels: Tunnels,
     credentials: EtcdCredentials,
     last_look: Arc<LastLook>,
-    /// The names in the latest list of members.
-    listed: Mutex<BTreeSet<String>>,
     /// By Node. Only a channel whose last probe was answered is kept, so a broken one cannot linger.
     channels: Mutex<BTreeMap<String, Channel>>,
 }
 
 impl Members {
     pub(super) fn new(tunnels: Tunnels, credentials: EtcdCredentials, last_look: Arc<LastLook>) -> Members {
-        Members { tunnels, credentials, last_look, listed: Mutex::default(), channels: Mutex::default() }
+        Members { tunnels, credentials, last_look, channels: Mutex::default() }
     }
 }
 

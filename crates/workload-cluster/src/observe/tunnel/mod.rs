@@ -5,15 +5,13 @@ mod websocket;
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use quorate_transport::{Call, CallError, Server};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-
-use super::LastLook;
 
 /// What a probe's messages fit in. A buffer grows for larger ones.
 const BUFFER: usize = 1 << 10;
@@ -33,11 +31,7 @@ pub(super) struct Tunnel {
     /// `None` once the far end has closed it.
     port: Option<Box<dyn Port>>,
     unread: Bytes,
-    pub(super) on_close: OnClose,
 }
-
-/// Outdated, if it has been set, when the far end closes the tunnel.
-pub(super) type OnClose = Arc<OnceLock<Arc<LastLook>>>;
 
 /// Opens the tunnels of one cluster, by WebSocket or else by SPDY, which is all that some proxies pass.
 #[derive(Clone)]
@@ -76,7 +70,7 @@ impl Tunnels {
 
 impl Tunnel {
     fn new(port: impl Port + 'static) -> Tunnel {
-        Tunnel { port: Some(Box::new(port)), unread: Bytes::new(), on_close: OnClose::default() }
+        Tunnel { port: Some(Box::new(port)), unread: Bytes::new() }
     }
 }
 
@@ -84,11 +78,9 @@ impl AsyncRead for Tunnel {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         while self.unread.is_empty() {
             let Some(port) = &mut self.port else { return Poll::Ready(Ok(())) };
-            if let Some(data) = ready!(port.poll_receive(cx)) {
-                self.unread = data;
-            } else {
-                self.port = None;
-                self.on_close.get().into_iter().for_each(|last_look| last_look.outdate());
+            match ready!(port.poll_receive(cx)) {
+                Some(data) => self.unread = data,
+                None => self.port = None,
             }
         }
         let length = self.unread.len().min(buf.remaining());

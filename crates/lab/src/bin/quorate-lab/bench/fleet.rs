@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout_at};
 use super::contest::{self, Entrant, Figures, NEW, OLD, has_reached, median};
 use super::timeline::{Milestone, Timeline};
 
-/// For the last writes that follow a creation, which are no part of the idle period.
+/// For the last writes of a creation or an upgrade, which count as part of it.
 const SETTLING: Duration = Duration::from_secs(15);
 const METRICS_POLL: Duration = Duration::from_millis(100);
 
@@ -49,15 +49,14 @@ impl Args {
         let names: Vec<String> = (0..self.clusters).map(|number| format!("c{number:04}")).collect();
         let (meter, upgraded) = (entrant.meter()?, self.upgrade.min(self.clusters));
 
-        let (_, creation) =
-            cost(entrant, self.bring(entrant, &names, OLD, async |it| create(entrant, it).await)).await?;
-        sleep(SETTLING).await;
-        let ((), idle) = cost(entrant, sleep(Duration::from_secs(self.idle.into())).map(Ok)).await?;
+        let creating = self.bring(entrant, &names, OLD, async |name| create(entrant, name).await);
+        let (_, creation) = cost(entrant, creating, SETTLING).await?;
+        let ((), idle) = cost(entrant, sleep(Duration::from_secs(self.idle.into())).map(Ok), Duration::ZERO).await?;
         let idle_memory = meter.resident_mib()?;
 
         let timeline = Timeline::of_fleet(&entrant.lab).await?;
         let upgrading = self.bring(entrant, &names[..upgraded.into()], NEW, async |name| entrant.upgrade(name).await);
-        let (spans, upgrade) = cost(entrant, upgrading).await?;
+        let (spans, upgrade) = cost(entrant, upgrading, SETTLING).await?;
         let dead: Result<_> = spans.iter().map(|(name, (edited, _))| dead_seconds(&timeline, name, *edited)).collect();
         let times = spans.values().map(|(_, time)| time.as_secs_f64()).collect();
 
@@ -120,7 +119,6 @@ impl Args {
     /// Quorate alone has a metric that shows which clusters it has looked at.
     async fn restart(&self, entrant: &mut Entrant) -> Result<Figures> {
         let Some(controller) = &mut entrant.controller else { return Ok(Vec::new()) };
-        sleep(SETTLING).await;
         let (before, killed) = (entrant.lab.provider_requests()?.len(), Instant::now());
         controller.restart().await?;
         let is_seen =
@@ -157,12 +155,13 @@ struct Cost {
     writes: f64,
 }
 
-/// What the provider uses while `phase` lasts.
-async fn cost<T>(entrant: &Entrant, phase: impl Future<Output = Result<T>>) -> Result<(T, Cost)> {
+/// What the provider uses while `phase` lasts, and the requests that it makes in `aftermath`.
+async fn cost<T>(entrant: &Entrant, phase: impl Future<Output = Result<T>>, aftermath: Duration) -> Result<(T, Cost)> {
     let (meter, earlier) = (entrant.meter()?, entrant.lab.provider_requests()?.len());
     let (began, cpu) = (Instant::now(), meter.cpu_seconds()?);
     let outcome = phase.await?;
     let (seconds, cpu) = (began.elapsed().as_secs_f64(), meter.cpu_seconds()? - cpu);
+    sleep(aftermath).await;
     let requests = &entrant.lab.provider_requests()?[earlier..];
     let reads = count(requests, |request| matches!(request.verb.as_str(), "get" | "list"));
     Ok((outcome, Cost { seconds, cpu, reads, writes: count(requests, is_write) }))

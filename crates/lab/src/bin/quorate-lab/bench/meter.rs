@@ -1,11 +1,11 @@
 //! What a process uses, by the kernel's count.
 
 use std::fs::read_to_string;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-
-/// `USER_HZ`, which is the same on every Linux.
-const TICKS_PER_SECOND: f64 = 100.0;
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
 
 #[derive(Clone, Copy)]
 pub struct Meter {
@@ -15,11 +15,8 @@ pub struct Meter {
 impl Meter {
     /// User and system time since it started.
     pub fn cpu_seconds(self) -> Result<f64> {
-        let stat = read_to_string(format!("/proc/{}/stat", self.pid))?;
-        // The program's name comes before, and may hold spaces.
-        let (_, fields) = stat.rsplit_once(')').context("the process has no name")?;
-        let ticks: Result<f64, _> = fields.split_whitespace().skip(11).take(2).map(str::parse::<f64>).sum();
-        Ok(ticks? / TICKS_PER_SECOND)
+        let clock = clock_getcpuclockid(Pid::from_raw(self.pid.cast_signed()))?;
+        Ok(Duration::from(clock.now()?).as_secs_f64())
     }
 
     pub fn resident_mib(self) -> Result<f64> {
