@@ -121,6 +121,11 @@ impl Call {
         Call { deadline, ..self }
     }
 
+    /// For a request that goes on to a kubelet, which refuses one that asks for JSON.
+    pub fn of_any_type(self) -> Call {
+        Call { accept: "*/*", ..self }
+    }
+
     pub fn metadata_only(self) -> Call {
         Call { accept: "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1", ..self }
     }

@@ -34,6 +34,9 @@ async fn answer(node: Arc<Node>, handshake: Accept<TcpStream>) -> Result<()> {
     let (state, pod) = (node.state(), request.path.strip_prefix("/portForward/kube-system/"));
     if !Component::ALL.iter().any(|&it| state.pod(it).declared && pod == Some(&it.pod_name(&node.spec.name))) {
         refuse(wire, "404 Not Found", "pod does not exist").await
+    } else if !matches!(request.header("accept").as_str(), "" | "*/*") {
+        // As a real kubelet does, whose route declares no media type.
+        refuse(wire, "406 Not Acceptable", "406: Not Acceptable").await
     } else if request.header("upgrade").eq_ignore_ascii_case(spdy::UPGRADE) {
         spdy::serve(&node, wire).await
     } else if node.spec.spdy_only {

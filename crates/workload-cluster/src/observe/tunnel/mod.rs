@@ -49,7 +49,7 @@ impl Tunnels {
     pub(super) async fn open(&self, pod: &str, port: u16) -> Result<Tunnel, CallError> {
         // A tunnel takes its connection with it, so a client that was kept would hold nothing of use.
         let client = self.server.client().map_err(|error| CallError::Unreachable(error.to_string()))?;
-        let call = || Call::to("/api/v1/namespaces/kube-system/pods").at(pod).at("portforward");
+        let call = || Call::to("/api/v1/namespaces/kube-system/pods").at(pod).at("portforward").of_any_type();
         let by = async |spdy| {
             if spdy {
                 spdy::forward(&client, call(), port).await.map(Tunnel::new)
