@@ -138,3 +138,11 @@ async fn stop_signal() -> Result<()> {
         _ = terminate.recv() => Ok(()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_command_is_well_formed() {
+        <super::Command as clap::CommandFactory>::command().debug_assert();
+    }
+}

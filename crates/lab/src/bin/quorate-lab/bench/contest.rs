@@ -17,6 +17,7 @@ pub const NEW: &str = "v1.34.3";
 const REPLICAS: u32 = 3;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     /// The folder of Cluster API's programs. If it holds `etcd`, that is used too
     #[arg(long, value_name = "BIN_DIR")]
