@@ -270,6 +270,11 @@ impl Machine {
         self.metadata.has_annotation(annotation::HOOK)
     }
 
+    /// Whether it is being deleted, and our hook no longer holds its host.
+    pub fn is_released(&self) -> bool {
+        self.is_deleting() && !self.has_hook()
+    }
+
     /// Other controllers' pre-terminate hooks.
     pub fn foreign_hooks(&self) -> impl Iterator<Item = &String> {
         let keys = self.metadata.annotations.keys();

@@ -149,8 +149,7 @@ impl Objects {
     /// What to look for in the workload cluster.
     pub fn lookout(&self) -> Lookout {
         // A certificate takes a tunnel of its own. After a release there is time for that, and no step to delay.
-        let is_released = |machine: &Arc<Machine>| machine.is_deleting() && !machine.has_hook();
-        let is_lull = self.machines.iter().any(is_released);
+        let is_lull = self.machines.iter().any(|machine| machine.is_released());
         let is_asked = |machine: &&Arc<Machine>| {
             let serves = machine.status.conditions.status(MachineCondition::APIServerPodHealthy.as_str());
             serves == Status::True || (is_lull && serves == Status::Unknown)
@@ -173,7 +172,7 @@ impl Objects {
 
     /// A Node that is not yet a Machine's, or whose Machine was released, changes often and ends no wait.
     fn heeded_nodes(&self) -> Option<Vec<String>> {
-        let kept = self.machines.iter().filter(|machine| !machine.is_deleting() || machine.has_hook());
+        let kept = self.machines.iter().filter(|machine| !machine.is_released());
         let nodes: Vec<_> = kept.filter_map(|machine| Some(machine.node_name()?.to_owned())).collect();
         (self.recorded_as_initialized() && nodes.len() < self.machines.len()).then_some(nodes)
     }

@@ -180,7 +180,7 @@ fn is_initialized(objects: &Objects, health: &Health) -> bool {
         return true;
     }
     // A first Machine that was let go may finish `kubeadm init` before its host is off, to no purpose.
-    let (let_go, kept): (Vec<_>, Vec<_>) = objects.machines.iter().partition(|it| it.is_deleting() && !it.has_hook());
+    let (let_go, kept): (Vec<_>, Vec<_>) = objects.machines.iter().partition(|it| it.is_released());
     let is_lost = kept.is_empty() || (!let_go.is_empty() && !kept.iter().any(|machine| machine.may_have_booted()));
     let has_config = matches!(health.kubeadm_config, KubeadmConfigMap::Found { .. } | KubeadmConfigMap::Malformed(_));
     has_config && !is_lost

@@ -31,8 +31,7 @@ pub(super) fn no_learner(membership: &Membership) -> Result<(), Wait> {
 /// The Machines that serve the API from a working member, and whose hosts stay up.
 fn servers<'a>(situation: &Situation<'a>) -> impl Iterator<Item = &'a Machine> {
     situation.machines().filter(|machine| {
-        let stays_up = !machine.is_deleting() || machine.has_hook();
-        stays_up && situation.health.serving.contains(machine.name()) && situation.is_sound(machine)
+        !machine.is_released() && situation.health.serving.contains(machine.name()) && situation.is_sound(machine)
     })
 }
 

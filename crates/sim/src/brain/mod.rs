@@ -154,7 +154,7 @@ impl Thought {
         let situation = self.situation(world, look);
         let plan: Plan = situation.plan();
         let publication = situation.publication(&plan, None);
-        let has_news = publication.status.is_some() || !publication.machines.is_empty();
+        let has_news = !publication.is_empty();
         if let Some(status) = publication.status {
             Arc::make_mut(&mut self.objects.control_plane).status = status;
         }

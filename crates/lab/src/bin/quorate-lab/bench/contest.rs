@@ -11,6 +11,7 @@ use quorate_lab::{ClusterManifest, Controller, ControllerOptions, Kind, Lab, Nod
 use serde_json::{Value, json};
 
 use super::meter::Meter;
+use super::middle;
 
 pub const OLD: &str = "v1.33.4";
 pub const NEW: &str = "v1.34.3";
@@ -143,11 +144,6 @@ impl Args {
     }
 }
 
-pub fn median(mut values: Vec<f64>) -> Option<f64> {
-    values.sort_by(f64::total_cmp);
-    Some(values[values.len().checked_sub(1)? / 2].midpoint(values[values.len() / 2]))
-}
-
 /// Three digits at most, unless it has more before the point.
 fn shown(value: f64) -> String {
     let decimals = [1.0, 10.0, 100.0].iter().filter(|bound| value.abs() < **bound).count();
@@ -173,9 +169,9 @@ fn table(results: &BTreeMap<Provider, Vec<Figures>>) -> String {
 
 fn summary(values: Vec<f64>) -> (Option<f64>, String) {
     let [least, most] = [f64::min, f64::max].map(|pick| values.iter().copied().reduce(pick).map(shown));
-    let middle = median(values);
+    let median = middle(values);
     let range = least.zip(most).filter(|(least, most)| least != most).map(|(least, most)| format!(" ({least}–{most})"));
-    (middle, middle.map(shown).unwrap_or_default() + &range.unwrap_or_default())
+    (median, median.map(shown).unwrap_or_default() + &range.unwrap_or_default())
 }
 
 #[cfg(test)]

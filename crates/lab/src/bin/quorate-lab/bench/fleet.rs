@@ -8,8 +8,9 @@ use futures::{FutureExt, StreamExt};
 use quorate_lab::{AuditedRequest, Change, Kind, Nodes, Object};
 use tokio::time::{sleep, timeout_at};
 
-use super::contest::{self, Entrant, Figures, NEW, OLD, has_reached, median};
+use super::contest::{self, Entrant, Figures, NEW, OLD, has_reached};
 use super::timeline::{Milestone, Timeline};
+use super::{median, middle};
 
 /// For the last writes of a creation or an upgrade, which count as part of it.
 const SETTLING: Duration = Duration::from_secs(15);
@@ -58,13 +59,13 @@ impl Args {
         let upgrading = self.bring(entrant, &names[..upgraded.into()], NEW, async |name| entrant.upgrade(name).await);
         let (spans, upgrade) = cost(entrant, upgrading, SETTLING).await?;
         let dead: Result<_> = spans.iter().map(|(name, (edited, _))| dead_seconds(&timeline, name, *edited)).collect();
-        let times = spans.values().map(|(_, time)| time.as_secs_f64()).collect();
+        let times: Vec<_> = spans.values().map(|(_, time)| *time).collect();
 
         let (idle_rate, upgraded) = (idle.cpu / idle.seconds, f64::from(upgraded));
         let resting = 1.0 - upgraded / f64::from(self.clusters);
         let mut figures = vec![
-            ("Upgrade, s", median(times).unwrap_or_default()),
-            ("Dead time per upgrade, s", median(dead?).unwrap_or_default()),
+            ("Upgrade, s", median(&times).unwrap_or_default().as_secs_f64()),
+            ("Dead time per upgrade, s", middle(dead?).unwrap_or_default()),
             ("CPU per upgrade, s", upgrade.cpu / upgraded),
             (
                 "The same, less the other clusters' idling, s",

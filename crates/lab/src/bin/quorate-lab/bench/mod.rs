@@ -54,10 +54,14 @@ pub async fn run(bench: Bench) -> Result<()> {
     }
 }
 
+/// The median.
+fn middle(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    Some(values[values.len().checked_sub(1)? / 2].midpoint(values[values.len() / 2]))
+}
+
 fn median(times: &[Duration]) -> Option<Duration> {
-    let mut sorted = times.to_vec();
-    sorted.sort();
-    Some((sorted[times.len().checked_sub(1)? / 2] + sorted[times.len() / 2]) / 2)
+    middle(times.iter().map(Duration::as_secs_f64).collect()).map(Duration::from_secs_f64)
 }
 
 fn summarize(label: &str, times: &[Duration]) -> Result<()> {
