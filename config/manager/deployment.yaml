@@ -62,7 +62,7 @@ spec:
             timeoutSeconds: 5
           # No limits: memory grows with the fleet, and a throttled leader renews its Lease late.
           resources:
-            requests: {cpu: 50m, memory: 128Mi}
+            requests: {cpu: 100m, memory: 192Mi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
