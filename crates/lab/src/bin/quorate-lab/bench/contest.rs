@@ -123,7 +123,9 @@ impl Args {
                 }
             }
         }
-        writeln!(stdout(), "\n{}", table(&results))?;
+        if !results.is_empty() {
+            writeln!(stdout(), "\n{}", table(&results))?;
+        }
         ensure!(failures == 0, "{failures} of the runs did not finish");
         Ok(())
     }

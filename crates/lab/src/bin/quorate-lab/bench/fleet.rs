@@ -1,6 +1,7 @@
 //! `hack/bench fleet`.
 
 use std::collections::BTreeMap;
+use std::io::{Write, stderr};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -104,14 +105,20 @@ impl Args {
                 Ok(Some(Change::Listed(all))) => all,
                 Ok(Some(Change::Applied(one))) => vec![one],
                 Ok(_) => bail!("a control plane was deleted"),
-                Err(_) => {
-                    bail!("{} of {} clusters were at {version} after {:.0?}", spans.len(), names.len(), began.elapsed())
-                }
+                Err(_) => bail!(
+                    "{} of {} clusters were at {version} after {:.0?}; raise --timeout, or keep the logs with --dir",
+                    spans.len(),
+                    names.len(),
+                    began.elapsed()
+                ),
             };
             let reached = control_planes.iter().filter(|it| has_reached(it, version));
             for (name, started) in reached.filter_map(|it| under_way.remove_entry(it.name())) {
                 spans.insert(name, (started, started.elapsed()));
                 last_progress = Instant::now();
+                if spans.len() % 10 == 0 || spans.len() == names.len() {
+                    writeln!(stderr(), "  ({} of {} clusters are at {version})", spans.len(), names.len())?;
+                }
             }
         }
         Ok(spans)
