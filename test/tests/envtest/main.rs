@@ -5,13 +5,17 @@
 mod admission;
 mod certificates;
 mod commands;
+mod contract;
 mod controller;
 mod crd;
 mod election;
 mod handover;
 mod manifests;
+mod metrics;
 mod process;
+mod redaction;
 mod staleness;
+mod unreadable;
 
 use anyhow::Result;
 use quorate_lab::{Kind, Management, Object};

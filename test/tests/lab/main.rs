@@ -2,6 +2,7 @@
 
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test may panic")]
 
+mod authorities;
 mod brakes;
 mod connections;
 mod dead_hardware;
@@ -10,6 +11,8 @@ mod external_etcd;
 mod faults;
 mod handoff;
 mod lifecycle;
+mod links;
+mod neighbours;
 mod plan;
 mod remediation;
 mod single_replica;

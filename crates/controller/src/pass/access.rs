@@ -6,73 +6,18 @@ use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use k8s_openapi::ByteString;
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::kubeadm::KeyAlgorithm;
-use quorate_api::meta::Meta;
-use quorate_api::names;
-use quorate_pki::{Authority, KeyMaterial, Subject, Validity, kubeconfig};
+use quorate_pki::{Authority, KeyMaterial, Subject};
 use quorate_reconciler::{Secret, SecretKind};
-use quorate_transport::{CallError, Gate};
+use quorate_transport::Gate;
 use quorate_workload_cluster::{Connection, EtcdCredentials};
-use serde::Deserialize;
 
+use super::stored_secret::StoredSecret;
 use crate::management::{Key, Management, ReadError};
 
 const ETCD_CLIENT_DAYS: i64 = 30;
 const RECONNECT_AFTER: Duration = Duration::from_hours(24 * 10);
-
-#[derive(Deserialize)]
-pub(super) struct StoredSecret {
-    metadata: Meta,
-    #[serde(default, rename = "type")]
-    kind: String,
-    #[serde(default)]
-    data: BTreeMap<String, ByteString>,
-}
-
-impl StoredSecret {
-    pub(super) async fn fetch(
-        management: &Management,
-        cluster: &Key,
-        kind: SecretKind,
-    ) -> Result<Option<StoredSecret>, CallError> {
-        management
-            .secrets
-            .resource
-            .object(&Key::new(&cluster.namespace, &kind.name(&cluster.name)))
-            .find(&management.client)
-            .await
-    }
-
-    pub(super) fn text(&self, key: &str) -> String {
-        self.data.get(key).map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned()).unwrap_or_default()
-    }
-
-    pub(super) fn material(&self) -> KeyMaterial {
-        KeyMaterial { public: self.text("tls.crt"), private: self.text("tls.key") }
-    }
-
-    fn summary(&self, kind: SecretKind) -> Secret {
-        let Meta { name, namespace, uid, resource_version, owner_references, .. } = self.metadata.clone();
-        let metadata = Meta { name, namespace, uid, resource_version, owner_references, ..Meta::default() };
-        let summary = Secret { metadata, managed: self.kind == names::SECRET_TYPE, ..Secret::default() };
-        if kind == SecretKind::Kubeconfig {
-            return Secret { expires: kubeconfig::expiry(&self.text("value")), ..summary };
-        }
-        let material = self.material();
-        let needs_key =
-            matches!(kind, SecretKind::EtcdClient | SecretKind::ServiceAccount) && material.private.is_empty();
-        let fault = if needs_key { Some(quorate_pki::Error::Key) } else { material.check().err() };
-        let expires = Validity::of(&material.public).ok().map(|validity| validity.not_after);
-        Secret {
-            has_key: !material.private.is_empty(),
-            fault: fault.map(|fault| fault.to_string()),
-            expires,
-            ..summary
-        }
-    }
-}
 
 #[derive(Default)]
 pub(crate) struct Access {

@@ -15,7 +15,7 @@ use quorate_workload_cluster::{Connection, EtcdError};
 use serde_json::{Map, Value, json};
 use tokio::sync::Semaphore;
 
-use super::access::StoredSecret;
+use super::stored_secret::StoredSecret;
 use crate::management::{Key, Management, Resource, Stored};
 
 #[derive(Debug, thiserror::Error)]

@@ -8,6 +8,7 @@ mod pace;
 mod publish;
 mod read;
 mod report;
+mod stored_secret;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

@@ -1,6 +1,7 @@
 //! All I/O with a workload cluster.
 
 mod addons;
+mod credentials_check;
 mod etcd;
 mod events;
 mod expiry;

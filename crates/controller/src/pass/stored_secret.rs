@@ -1,0 +1,65 @@
+//! One of a cluster's Secrets as it is stored, and the summary without keys that the planner gets.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::ByteString;
+use quorate_api::meta::Meta;
+use quorate_api::names;
+use quorate_pki::{KeyMaterial, Validity, kubeconfig};
+use quorate_reconciler::{Secret, SecretKind};
+use quorate_transport::CallError;
+use serde::Deserialize;
+
+use crate::management::{Key, Management};
+
+#[derive(Deserialize)]
+pub(super) struct StoredSecret {
+    metadata: Meta,
+    #[serde(default, rename = "type")]
+    kind: String,
+    #[serde(default)]
+    data: BTreeMap<String, ByteString>,
+}
+
+impl StoredSecret {
+    pub(super) async fn fetch(
+        management: &Management,
+        cluster: &Key,
+        kind: SecretKind,
+    ) -> Result<Option<StoredSecret>, CallError> {
+        management
+            .secrets
+            .resource
+            .object(&Key::new(&cluster.namespace, &kind.name(&cluster.name)))
+            .find(&management.client)
+            .await
+    }
+
+    pub(super) fn text(&self, key: &str) -> String {
+        self.data.get(key).map(|bytes| String::from_utf8_lossy(&bytes.0).into_owned()).unwrap_or_default()
+    }
+
+    pub(super) fn material(&self) -> KeyMaterial {
+        KeyMaterial { public: self.text("tls.crt"), private: self.text("tls.key") }
+    }
+
+    pub(super) fn summary(&self, kind: SecretKind) -> Secret {
+        let Meta { name, namespace, uid, resource_version, owner_references, .. } = self.metadata.clone();
+        let metadata = Meta { name, namespace, uid, resource_version, owner_references, ..Meta::default() };
+        let summary = Secret { metadata, managed: self.kind == names::SECRET_TYPE, ..Secret::default() };
+        if kind == SecretKind::Kubeconfig {
+            return Secret { expires: kubeconfig::expiry(&self.text("value")), ..summary };
+        }
+        let material = self.material();
+        let needs_key =
+            matches!(kind, SecretKind::EtcdClient | SecretKind::ServiceAccount) && material.private.is_empty();
+        let fault = if needs_key { Some(quorate_pki::Error::Key) } else { material.check().err() };
+        let expires = Validity::of(&material.public).ok().map(|validity| validity.not_after);
+        Secret {
+            has_key: !material.private.is_empty(),
+            fault: fault.map(|fault| fault.to_string()),
+            expires,
+            ..summary
+        }
+    }
+}

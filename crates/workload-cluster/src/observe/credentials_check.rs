@@ -1,0 +1,1 @@
+//! Asks a cluster whether it accepts a kubeconfig.

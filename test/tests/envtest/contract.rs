@@ -1,0 +1,1 @@
+//! Cluster API's contract for a control-plane provider.

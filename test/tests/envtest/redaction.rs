@@ -1,0 +1,1 @@
+//! An admission policy's refusal never shows a value that we sent.

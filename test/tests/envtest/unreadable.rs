@@ -1,0 +1,1 @@
+//! Objects that cannot be parsed affect only their own cluster.

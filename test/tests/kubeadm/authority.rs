@@ -1,0 +1,1 @@
+//! A corporate CA on kubeadm nodes.

@@ -1,0 +1,1 @@
+//! Clusters whose CAs and client certificates were made by openssl.

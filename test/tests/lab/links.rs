@@ -1,0 +1,1 @@
+//! Slow links, black holes, proxies and a throttled management cluster.

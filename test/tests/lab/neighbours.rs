@@ -1,0 +1,1 @@
+//! A healthy cluster is served beside broken ones.
