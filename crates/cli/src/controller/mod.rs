@@ -1,5 +1,6 @@
 //! `quorate controller`
 
+mod essential;
 mod options;
 
 use std::io::IsTerminal;
@@ -16,17 +17,15 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
+use self::essential::Essential;
 use self::options::LogFormat;
 pub use self::options::Options;
 
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let election = options.election()?;
     start_logs(options.log_format);
-    // A task that panicked would leave a process that looks well and does only part of its job.
-    std::panic::set_hook(Box::new(|panic| {
-        tracing::error!("{panic}");
-        std::process::exit(101);
-    }));
+    // A panic in one cluster's reconcile must not stop the others. `Essential` decides which panics end the process.
+    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
     // A pass mostly waits. Handing its small pieces of work between threads costs more than the work itself.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.context("the runtime cannot start")?;
@@ -53,17 +52,30 @@ fn start_logs(format: LogFormat) {
 }
 
 async fn serve(options: &Options, election: Option<Rules>) -> anyhow::Result<()> {
-    let stop = stop_on_signal()?;
+    let tasks = Essential::default();
+    let stop = stop_on_signal(&tasks)?;
     let config = crate::kubeconfig::load(options.kubeconfig.as_deref(), None).await?;
     let metrics = Arc::new(Metrics::new(election.as_ref().map_or("", |rules| &rules.name)));
     let ready = Arc::new(AtomicBool::new(false));
     let is_ready = ready.clone();
     let probes = endpoints::probes(move || is_ready.load(Ordering::Relaxed));
-    tokio::spawn(endpoints::serve(listen("--health-addr", &options.health_addr).await?, probes));
+    tasks.spawn("the probe server", endpoints::serve(listen("--health-addr", &options.health_addr).await?, probes));
     if let Some(address) = &options.metrics_addr {
-        tokio::spawn(endpoints::serve(listen("--metrics-addr", address).await?, endpoints::metrics(metrics.clone())));
+        let listener = listen("--metrics-addr", address).await?;
+        tasks.spawn("the metrics server", endpoints::serve(listener, endpoints::metrics(metrics.clone())));
     }
+    tasks.run(Box::pin(reconcile(options, election, config, metrics, &ready, stop))).await
+}
 
+/// Checks the installation, and then reconciles, as the leader if there is an election, until `stop` is cancelled.
+async fn reconcile(
+    options: &Options,
+    election: Option<Rules>,
+    config: kube::Config,
+    metrics: Arc<Metrics>,
+    ready: &AtomicBool,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
     let unusable = |error| anyhow!("the kubeconfig cannot be used: {error}");
     let connect = |gate: &Gate| quorate_transport::client(config.clone(), gate).map_err(unusable);
     let (shard, ungated) = (options.shard(), connect(&Gate::open())?);
@@ -111,11 +123,11 @@ async fn listen(flag: &str, address: &str) -> anyhow::Result<TcpListener> {
 }
 
 /// The first signal asks for an orderly end; the second does not wait for it.
-fn stop_on_signal() -> anyhow::Result<CancellationToken> {
+fn stop_on_signal(tasks: &Essential) -> anyhow::Result<CancellationToken> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let stop = CancellationToken::new();
     let asked = stop.clone();
-    tokio::spawn(async move {
+    tasks.spawn("the signal handler", async move {
         for _ in 0..2 {
             tokio::select! {
                 _ = terminate.recv() => {}
