@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use quorate_lab::{ControllerOptions, Cut, Kind, Management, Object, Proxy};
+use quorate_lab::{Cut, Kind, Management, Object, Proxy};
 use serde_json::{Value, json};
 
 use crate::{DEADLINE, command, quorate, read_yaml, until};
@@ -78,8 +78,10 @@ pub async fn kill_after_write(management: &Management, proxy: &Proxy, line: &str
         (count >= nth).then_some(Cut::ReplyDropped)
     });
     let mut command = command(management, line)?;
-    command.env("KUBECONFIG", token_kubeconfig(management).await?);
-    let mut child = command.envs(proxy.route(ControllerOptions::default()).env).spawn()?;
+    let direct = token_kubeconfig(management).await?;
+    let mut child = command
+        .env("KUBECONFIG", management.reroute_file(&direct, "proxied.kubeconfig", &proxy.as_route())?)
+        .spawn()?;
     let was_cut = tokio::select! {
         () = proxy.cut_off() => true,
         _ = child.wait() => false,

@@ -1,5 +1,7 @@
 //! Kubeconfig files, and clients made from them.
 
+use std::net::Ipv4Addr;
+
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -44,7 +46,11 @@ pub(crate) async fn client_without_retries(kubeconfig: &str) -> Result<Client> {
 async fn config(kubeconfig: &str) -> Result<Config> {
     let kubeconfig = Kubeconfig::from_yaml(kubeconfig)?;
     let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-    // A proxy from the environment could not reach this machine's loopback.
+    // The lab's own clients go straight to the server, whatever proxy or link a controller has been given. A route
+    // that replaces the server's address keeps its port, and leaves the real address in `tls-server-name`.
     config.proxy_url = None;
+    if let Some(address) = config.tls_server_name.as_ref().filter(|name| name.parse::<Ipv4Addr>().is_ok()) {
+        config.cluster_url = format!("https://{address}:{}", config.cluster_url.port_u16().unwrap_or(443)).parse()?;
+    }
     Ok(config)
 }

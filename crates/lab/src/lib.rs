@@ -55,6 +55,7 @@ mod programs;
 mod proxy;
 mod reconcile;
 mod replicas;
+mod reroute;
 mod stand_in;
 #[cfg(test)]
 mod tests;

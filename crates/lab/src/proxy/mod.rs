@@ -1,23 +1,25 @@
 //! A proxy between a controller and all the servers of a lab, which reads each request and can lose it or its reply.
 //!
-//! The controller finds it by `HTTPS_PROXY`, as it would any other. The lab holds every CA, so the proxy can end TLS.
+//! The controller finds it by `proxy-url` in its kubeconfigs. The lab holds every CA, so the proxy can end TLS.
 
 mod etcd;
 mod https;
 mod switchboard;
 
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::etcd::EtcdTap;
 use self::switchboard::{Order, Switchboard};
 use crate::address::{Address, port};
 use crate::node::listen;
-use crate::{ControllerOptions, Management};
+use crate::reroute::reroute_every_cluster;
+use crate::{ControllerOptions, Kind, Management, Objects};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Server {
@@ -79,6 +81,10 @@ pub struct Passage {
 /// Passes everything until it is told otherwise. It refuses any server that is not its lab's.
 pub struct Proxy {
     switchboard: Arc<Switchboard>,
+    /// The controller's credentials, by way of this proxy.
+    kubeconfig: PathBuf,
+    secrets: Objects,
+    rerouting: OnceLock<AbortOnDropHandle<()>>,
     _listener: AbortOnDropHandle<()>,
 }
 
@@ -87,17 +93,38 @@ impl Management {
     pub fn proxy(&self) -> Result<Proxy> {
         let switchboard = Arc::new(Switchboard::new(Address::claim()?));
         let listener = listen(switchboard.address.socket(port::API_SERVER))?;
+        let name = format!("{}.kubeconfig", switchboard.address);
+        let kubeconfig =
+            self.reroute_file(&self.dir().join("controller.kubeconfig"), &name, &route_to(&switchboard))?;
         let serving = tokio::spawn(https::serve(listener, https::Routes::new(self)?, switchboard.clone()));
         self.host.etcd_tap.attach(&switchboard);
-        Ok(Proxy { switchboard, _listener: AbortOnDropHandle::new(serving) })
+        Ok(Proxy {
+            switchboard,
+            kubeconfig,
+            secrets: self.objects(Kind::SECRET),
+            rerouting: OnceLock::new(),
+            _listener: AbortOnDropHandle::new(serving),
+        })
     }
 }
 
+fn route_to(switchboard: &Switchboard) -> Value {
+    json!({"proxy-url": switchboard.address.http(port::API_SERVER)})
+}
+
 impl Proxy {
-    /// Has a controller use this proxy.
-    pub fn route(&self, mut options: ControllerOptions) -> ControllerOptions {
-        options.env.push(("HTTPS_PROXY".into(), self.switchboard.address.http(port::API_SERVER)));
-        options
+    /// Has a controller use this proxy: replaces the options' kubeconfig, and from now on adds `proxy-url` to the
+    /// kubeconfig Secret of every workload cluster.
+    pub fn route(&self, options: ControllerOptions) -> ControllerOptions {
+        self.rerouting.get_or_init(|| {
+            AbortOnDropHandle::new(tokio::spawn(reroute_every_cluster(self.secrets.clone(), self.as_route())))
+        });
+        ControllerOptions { kubeconfig: Some(self.kubeconfig.clone()), ..options }
+    }
+
+    /// What [`Management::reroute_file`] needs to send another client through this proxy.
+    pub fn as_route(&self) -> Value {
+        route_to(&self.switchboard)
     }
 
     /// `rule` is asked about each write in turn. From a cut until [`Self::mend`], every further write is lost too.
