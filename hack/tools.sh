@@ -5,6 +5,7 @@
 #   install_tools                # everything; exports PROTOC and extends PATH
 #   install_tool NAME VERSION    # one conda-forge package, into $QUORATE_CACHE/NAME-VERSION
 #   install_promtool             # puts promtool on PATH, or fails
+#   install_tinyproxy            # an HTTP proxy for the tests, into $QUORATE_CACHE/tinyproxy
 #   install_container_runtime    # containerd, runc and CNI plugins, into $QUORATE_CACHE/container-runtime
 #   install_cargo_mutants        # builds cargo-mutants and puts it on PATH
 #   lint_python                  # ruff and mypy on hack/*.py
@@ -50,6 +51,15 @@ install_promtool() {
     command -v promtool >/dev/null && return
     command -v apt-get >/dev/null && _install_once "$QUORATE_CACHE/promtool" _fetch_promtool || return
     export PATH=$QUORATE_CACHE/promtool/bin:$PATH
+}
+
+# The distribution's proxy, with the library that gives it a hosts file of its own.
+install_tinyproxy() {
+    if [[ ! -e $QUORATE_CACHE/tinyproxy/.installed ]] && ! command -v apt-get >/dev/null; then
+        echo "error: tinyproxy is unpacked from a Debian package, which needs apt-get" >&2
+        return 1
+    fi
+    _install_once "$QUORATE_CACHE/tinyproxy" _fetch_tinyproxy
 }
 
 # conda-forge has no containerd. Unpacking the distribution's, unlike installing it, starts no service.
@@ -114,6 +124,11 @@ _fetch_crate() {
 _fetch_promtool() (
     # Up to Debian 12, promtool is part of the server's package.
     _unpack_debian "$1" promtool prometheus && cd "$1" && mv apt/files/usr/bin/promtool bin && rm -rf apt
+)
+
+_fetch_tinyproxy() (
+    _unpack_debian "$1" "tinyproxy-bin libnss-wrapper" && cd "$1" && mv apt/files/usr/bin/tinyproxy bin &&
+        cp -L apt/files/usr/lib/*/libnss_wrapper.so . && rm -rf apt
 )
 
 _fetch_container_runtime() (

@@ -20,6 +20,8 @@ pub struct Options {
     /// Whether KubeadmControlPlane's controller runs too.
     pub kcp: bool,
     pub nodes: Nodes,
+    /// More flags for the management cluster's API server. They come last, so they override the lab's own.
+    pub api_server_flags: Vec<String>,
 }
 
 /// Which CRDs stand for Cluster API's.

@@ -15,7 +15,7 @@ use futures::future::try_join_all;
 use kube::Client;
 
 pub use self::audit::AuditedRequest;
-pub use self::link::Link;
+pub use self::link::ManagementLink;
 use self::servers::Servers;
 use crate::address::Address;
 use crate::cluster_api::{self, Provider};
@@ -83,7 +83,12 @@ impl Management {
             processes: Arc::new(ProcessGroup::new()?),
             etcd_tap: EtcdTap::default(),
         };
-        let mut management = Self { servers: Servers::start(&host).await?, providers: Vec::new(), host, folder };
+        let mut management = Self {
+            servers: Servers::start(&host, &options.api_server_flags).await?,
+            providers: Vec::new(),
+            host,
+            folder,
+        };
         let providers = Provider::wanted(&options)?.into_iter().map(|provider| provider.prepare(&management));
         let providers = providers.collect::<Result<Vec<_>>>()?;
         management.install_crds(&options.crds, &providers).await?;

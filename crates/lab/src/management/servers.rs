@@ -24,7 +24,7 @@ pub(super) struct Servers {
 
 impl Servers {
     /// Starts etcd and the API server, and waits until they serve.
-    pub async fn start(host: &Host) -> Result<Self> {
+    pub async fn start(host: &Host, api_server_flags: &[String]) -> Result<Self> {
         let (address, authority) = (Address::claim()?, Authority::generate()?);
         let state = host.dir.join("state/management");
         let admin = authority.administrator("admin")?;
@@ -53,7 +53,7 @@ impl Servers {
         let etcd = host.processes.spawn(&launch)?;
         Probe::Http(address.socket(port::ETCD_METRICS), "/health").wait_for_start("etcd", &etcd).await?;
 
-        let flags = vec![
+        let mut flags = vec![
             format!("--etcd-servers={etcd_url}"),
             format!("--etcd-cafile={ca}"),
             format!("--etcd-certfile={}", serving.cert),
@@ -76,6 +76,7 @@ impl Servers {
             "--endpoint-reconciler-type=none".into(),
             "--enable-priority-and-fairness=false".into(),
         ];
+        flags.extend_from_slice(api_server_flags);
         let program = host.programs.kubernetes.join("kube-apiserver");
         let api_server = host.processes.spawn(&Launch::go(program, flags, host.log("management-kube-apiserver")))?;
         let readiness = Probe::Https(kubeconfig::client_without_retries(&kubeconfig).await?, "/readyz");

@@ -1,4 +1,4 @@
-//! How `fault` and `etcdctl` reach a running lab: one line of JSON each way, over a socket in its folder.
+//! How `fault`, `link` and `etcdctl` reach a running lab: one line of JSON each way, over a socket in its folder.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -14,9 +14,12 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 
+use crate::link::{Links, Settings};
+
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Fault { machine: String, kind: Fault, clear: bool },
+    Link(Settings),
     Etcdctl { machine: String },
 }
 
@@ -24,11 +27,11 @@ pub fn listen(dir: &Path) -> Result<UnixListener> {
     Ok(UnixListener::bind(socket_path(&File::open(dir)?))?)
 }
 
-pub async fn serve(lab: &Lab, nodes: Nodes, listener: UnixListener) -> Result<()> {
+pub async fn serve(lab: &Lab, nodes: Nodes, links: &Links, listener: UnixListener) -> Result<()> {
     let mut callers = FuturesUnordered::new();
     loop {
         tokio::select! {
-            accepted = listener.accept() => callers.push(answer(lab, nodes, accepted?.0)),
+            accepted = listener.accept() => callers.push(answer(lab, nodes, links, accepted?.0)),
             // A caller that hangs up early is no concern of the lab's.
             Some(_) = callers.next() => {}
         }
@@ -47,8 +50,9 @@ pub async fn ask<T: DeserializeOwned>(dir: &Path, request: &Request) -> Result<T
     receive::<Result<T, String>>(&mut stream).await.context("the lab did not answer")?.map_err(|cause| anyhow!(cause))
 }
 
-async fn answer(lab: &Lab, nodes: Nodes, mut stream: UnixStream) -> Result<()> {
+async fn answer(lab: &Lab, nodes: Nodes, links: &Links, mut stream: UnixStream) -> Result<()> {
     let outcome = match receive(&mut stream).await? {
+        Request::Link(settings) => links.apply(lab, &settings).await.map(Value::from),
         _ if nodes == Nodes::InMemory => {
             Err(anyhow!("in-memory nodes have no faults and no real etcd; start the lab with --nodes process"))
         }

@@ -6,6 +6,7 @@ mod bench;
 mod control;
 mod demo;
 mod isolation;
+mod link;
 mod progress;
 mod soak;
 mod up;
@@ -64,6 +65,14 @@ enum Command {
         #[arg(long)]
         clear: bool,
     },
+    /// Slow down or break the link between Quorate and a cluster, and show what has crossed it
+    Link {
+        /// The folder of a running lab
+        #[arg(long)]
+        dir: PathBuf,
+        #[command(flatten)]
+        settings: link::Settings,
+    },
     /// Run etcdctl against a Machine's member
     Etcdctl {
         /// The folder of a running lab
@@ -120,6 +129,10 @@ async fn run(command: Command) -> Result<()> {
         }
         Command::Fault { dir, machine, kind, clear } => {
             control::ask(&dir, &Request::Fault { machine, kind, clear }).await
+        }
+        Command::Link { dir, settings } => {
+            let description: String = control::ask(&dir, &Request::Link(settings)).await?;
+            Ok(writeln!(std::io::stdout(), "{description}")?)
         }
         Command::Etcdctl { dir, machine, args } => {
             let (lab, etcdctl): (u32, Etcdctl) = control::ask(&dir, &Request::Etcdctl { machine }).await?;

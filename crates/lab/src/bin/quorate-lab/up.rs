@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use quorate_lab::network::{self, relay};
-use quorate_lab::{ControllerOptions, Lab, Nodes, Options};
+use quorate_lab::{Controller, ControllerOptions, Lab, Nodes, Options};
+use tokio::sync::watch;
 
+use crate::link::Links;
 use crate::{control, isolation};
 
 #[derive(clap::Args)]
@@ -56,22 +58,44 @@ pub async fn run(Args { dir, no_controller, nodes, cluster_api, kcp, etcd, insid
 async fn serve(options: Options, program: Option<PathBuf>, inside: bool) -> Result<()> {
     let nodes = options.nodes;
     let lab = Lab::start(options).await?;
-    let controller = match program {
-        Some(_) => Some(lab.start_controller(ControllerOptions { program, ..ControllerOptions::default() }).await?),
+    let options = ControllerOptions { program, ..ControllerOptions::default() };
+    let controller = match options.program {
+        Some(_) => Some(lab.start_controller(options.clone()).await?),
         None => None,
     };
     let listener = control::listen(lab.dir())?;
     let relay = if inside { Some(relay::Inside::start(&lab, isolation::way_out()?).await?) } else { None };
     eprintln!("The lab is up. Ctrl-C stops it.\n  export KUBECONFIG={}", lab.publish_kubeconfig()?.display());
 
+    let links = Links::default();
+    let rerouted = links.controller_kubeconfig.subscribe();
     let controller_news = async {
-        if let Some(controller) = &controller {
-            let log = lab.dir().join("controller.log");
-            eprintln!("The controller is process {}, and logs to {}", controller.pid(), log.display());
-            eprintln!("The controller has ended ({}). The lab goes on without it.", controller.exited().await);
-        }
-        Ok(())
+        if let Some(controller) = controller { follow(&lab, controller, options, rerouted).await } else { Ok(()) }
     };
     let relaying = async { if let Some(relay) = relay { relay.serve().await.map(drop) } else { Ok(()) } };
-    tokio::try_join!(control::serve(&lab, nodes, listener), controller_news, relaying).map(drop)
+    tokio::try_join!(control::serve(&lab, nodes, &links, listener), controller_news, relaying).map(drop)
+}
+
+/// Reports on the controller, and restarts it when it is given another kubeconfig.
+async fn follow(
+    lab: &Lab,
+    mut controller: Controller,
+    options: ControllerOptions,
+    mut rerouted: watch::Receiver<Option<PathBuf>>,
+) -> Result<()> {
+    let log = lab.dir().join("controller.log");
+    loop {
+        eprintln!("The controller is process {}, and logs to {}", controller.pid(), log.display());
+        tokio::select! {
+            status = controller.exited() => {
+                eprintln!("The controller has ended ({status}). The lab goes on without it.");
+                return Ok(());
+            }
+            changed = rerouted.changed() => changed?,
+        }
+        eprintln!("Restarting the controller, so that it uses the link to the management cluster.");
+        controller.kill().await;
+        let kubeconfig = rerouted.borrow_and_update().clone();
+        controller = lab.spawn_controller(ControllerOptions { kubeconfig, ..options.clone() })?;
+    }
 }
