@@ -8,18 +8,20 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::bootstrap::BootstrapStatus;
 use crate::condition::{Conditions, Status};
 use crate::control_plane::{DeletionTimeouts, VersionCount};
-use crate::kubeadm::KubeadmConfigSpec;
+use crate::kubeadm::{KubeadmConfigSpec, is_control_plane_taint};
 use crate::meta::{Meta, Object, Unread};
 use crate::names::{self, annotation};
+use crate::time;
 use crate::version::Version;
 
 pub type Cluster = Object<ClusterSpec, ClusterStatus>;
 pub type Machine = Object<MachineSpec, MachineStatus>;
 /// A MachineDeployment or a MachinePool.
 pub type WorkerGroup = Object<WorkerGroupSpec, WorkerGroupStatus>;
-pub type KubeadmConfig = Object<KubeadmConfigSpec, Unread>;
+pub type KubeadmConfig = Object<KubeadmConfigSpec, BootstrapStatus>;
 pub type InfraTemplate = Object<InfraTemplateSpec, Unread>;
 
 /// Names an object in the same namespace.
@@ -96,6 +98,7 @@ pub struct Topology {
 #[serde(default)]
 pub struct Endpoint {
     pub host: String,
+    #[serde(deserialize_with = "crate::number::port")]
     pub port: u16,
 }
 
@@ -170,11 +173,13 @@ pub struct MachineStatus {
     pub node_ref: Option<NodeRef>,
     pub node_info: NodeInfo,
     pub addresses: Vec<Address>,
+    #[serde(deserialize_with = "crate::time::optional")]
     pub certificates_expiry_date: Option<Timestamp>,
     pub conditions: Conditions,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
 pub struct NodeRef {
     pub name: String,
 }
@@ -194,6 +199,7 @@ pub struct Address {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct WorkerGroupSpec {
+    #[serde(deserialize_with = "crate::number::optional")]
     pub replicas: Option<u32>,
     pub template: WorkerTemplate,
 }
@@ -208,8 +214,11 @@ pub struct WorkerTemplate {
 #[serde(default, rename_all = "camelCase")]
 pub struct WorkerGroupStatus {
     pub node_refs: Vec<NodeRef>,
+    #[serde(deserialize_with = "crate::number::required")]
     pub observed_generation: i64,
+    #[serde(deserialize_with = "crate::number::required")]
     pub replicas: u32,
+    #[serde(deserialize_with = "crate::number::optional")]
     pub up_to_date_replicas: Option<u32>,
     pub versions: Vec<VersionCount>,
 }
@@ -263,7 +272,12 @@ impl Machine {
         // A host that is not reported yet may be booting at this moment, however old its Machine is.
         let unreported = || self.metadata.deletion_timestamp.max(since("BootstrapConfigReady").flatten());
         let start = since("InfrastructureReady").unwrap_or_else(unreported).max(self.metadata.creation_timestamp);
-        start?.checked_add(JOIN_WINDOW).ok()
+        Some(time::add(start?, JOIN_WINDOW))
+    }
+
+    /// Whether `spec.taints` has Cluster API give its Node the control-plane taint.
+    pub fn taints_node(&self) -> bool {
+        self.spec.taints.iter().any(is_control_plane_taint)
     }
 
     pub fn has_hook(&self) -> bool {

@@ -80,12 +80,7 @@ impl KubeadmConfigSpec {
     /// Whether kubeadm gives a Node of this config the control-plane taint. No list at all means that it does.
     pub fn taints_node(&self) -> bool {
         let taints = self.at(&[self.form().section(), "nodeRegistration", "taints"]).and_then(Value::as_array);
-        taints.is_none_or(|taints| {
-            let has = |taint: &Value, field: &str, value: &str| taint.get(field).is_some_and(|own| own == value);
-            taints
-                .iter()
-                .any(|taint| has(taint, "key", label::NODE_ROLE_CONTROL_PLANE) && has(taint, "effect", "NoSchedule"))
-        })
+        taints.is_none_or(|taints| taints.iter().any(is_control_plane_taint))
     }
 
     /// Where the API server of a Machine with this config listens.
@@ -116,6 +111,11 @@ impl KubeadmConfigSpec {
     pub fn ca_validity_days(&self) -> i64 {
         self.cluster_setting("caCertificateValidityPeriodDays").and_then(Value::as_i64).unwrap_or(3650)
     }
+}
+
+pub(crate) fn is_control_plane_taint(taint: &Value) -> bool {
+    let has = |field: &str, value: &str| taint.get(field).is_some_and(|own| own == value);
+    has("key", label::NODE_ROLE_CONTROL_PLANE) && has("effect", "NoSchedule")
 }
 
 /// Declares only what the CRD's rules read. The rest is checked by a dry run against the bootstrap provider.

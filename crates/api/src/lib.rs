@@ -2,6 +2,7 @@
 //! reads, conditions, and what it knows of a workload cluster's health. Nothing here does I/O.
 
 pub mod addons;
+pub mod bootstrap;
 pub mod cluster_api;
 pub mod condition;
 pub mod control_plane;
@@ -10,9 +11,11 @@ pub mod health;
 pub mod kubeadm;
 pub mod meta;
 pub mod names;
+mod number;
 pub mod owned;
 pub mod provider;
 pub mod text;
+pub mod time;
 pub mod upgrade;
 pub mod validation;
 pub mod version;

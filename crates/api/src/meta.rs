@@ -32,8 +32,11 @@ pub struct Meta {
     pub namespace: String,
     pub uid: String,
     pub resource_version: String,
+    #[serde(deserialize_with = "crate::number::required")]
     pub generation: i64,
+    #[serde(deserialize_with = "crate::time::optional")]
     pub creation_timestamp: Option<Timestamp>,
+    #[serde(deserialize_with = "crate::time::optional")]
     pub deletion_timestamp: Option<Timestamp>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,

@@ -40,11 +40,11 @@ pub struct QuorateUpgradeSpec {
     #[schemars(length(min = 1, max = 32))]
     pub path: Vec<PathEntry>,
     /// How many clusters are under way at one time. One that has failed keeps its place.
-    #[serde(default = "number::<1>")]
+    #[serde(default = "number::<1>", deserialize_with = "crate::number::required")]
     #[schemars(with = "i32", range(min = 1))]
     pub max_concurrent: u32,
     /// No further cluster is started while this many have failed or timed out.
-    #[serde(default = "number::<1>")]
+    #[serde(default = "number::<1>", deserialize_with = "crate::number::required")]
     #[schemars(with = "i32", range(min = 1))]
     pub max_failed: u32,
     /// Clusters that must finish before any other starts.
@@ -59,7 +59,7 @@ pub struct QuorateUpgradeSpec {
     #[serde(default)]
     pub skip_worker_minors: bool,
     /// A cluster has failed if one roll of its control plane, or the wait for one worker, lasts longer than this.
-    #[serde(default = "number::<3600>")]
+    #[serde(default = "number::<3600>", deserialize_with = "crate::number::required")]
     #[schemars(with = "i32", range(min = 1))]
     pub roll_timeout_seconds: u32,
     /// The check before each step, between a MachineDeployment's Machines, and at the end.
@@ -95,7 +95,7 @@ pub struct Canary {
     /// Which of the selected Clusters go first.
     pub cluster_selector: LabelSelector,
     /// How long each must go on passing validation at the target.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "crate::number::required")]
     #[schemars(with = "i32", range(min = 0))]
     pub soak_seconds: u32,
 }
@@ -111,15 +111,19 @@ pub struct QuorateUpgradeStatus {
     /// The last version of the path.
     pub target: String,
     /// How many clusters are at the target.
+    #[serde(deserialize_with = "crate::number::required")]
     #[schemars(with = "i32")]
     pub done: usize,
     /// How many are under way and have not failed.
+    #[serde(deserialize_with = "crate::number::required")]
     #[schemars(with = "i32")]
     pub in_progress: usize,
     /// How many have not started.
+    #[serde(deserialize_with = "crate::number::required")]
     #[schemars(with = "i32")]
     pub waiting: usize,
     /// How many have failed, timed out or been set back.
+    #[serde(deserialize_with = "crate::number::required")]
     #[schemars(with = "i32")]
     pub failed: usize,
     /// The clusters that have started and are not done.
@@ -142,6 +146,7 @@ pub struct Progress {
     #[serde(default)]
     pub message: String,
     /// When that stage began.
+    #[serde(deserialize_with = "crate::time::required")]
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub since: Timestamp,
     /// The version that each part of the cluster was last given, or had when its turn came; the most recent last.

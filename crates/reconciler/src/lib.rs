@@ -5,6 +5,7 @@
 //! Nothing is remembered between calls: all progress is read from the objects.
 
 mod addons;
+mod bootstrap;
 mod brakes;
 pub mod budget;
 pub mod care;

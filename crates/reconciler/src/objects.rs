@@ -189,8 +189,10 @@ impl Objects {
 
     /// What the workload cluster should hold, for its assessment.
     pub fn expected(&self) -> Expected<'_> {
-        // With no config to say, a missing taint is no fault.
-        let tainted = |machine| self.config_of(machine).is_some_and(|config| config.spec.taints_node());
+        // Where neither the Machine nor a config asks for the taint, its absence is no fault.
+        let tainted = |machine: &Machine| {
+            machine.taints_node() || self.config_of(machine).is_some_and(|config| config.spec.taints_node())
+        };
         Expected {
             machines: self.machines.iter().map(|machine| (machine.as_ref(), tainted(machine))).collect(),
             stacked_etcd: self.control_plane.spec.has_stacked_etcd(),

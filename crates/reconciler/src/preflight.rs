@@ -5,6 +5,7 @@ use quorate_api::condition::{MachineCondition, Reason, Status, Verdict};
 use quorate_api::names::annotation;
 use quorate_api::version::Version;
 
+use crate::bootstrap;
 use crate::plan::remediation;
 use crate::situation::{Replica, Situation};
 use crate::wait::Wait;
@@ -12,7 +13,7 @@ use crate::wait::Wait;
 /// Every Machine that stays must be healthy. `leaving` is about to be removed, so its state does not matter.
 pub(crate) fn check(situation: &Situation, leaving: Option<&str>) -> Result<(), Wait> {
     let mut staying = situation.staying().filter(|replica| Some(replica.name()) != leaving);
-    let Some((replica, (condition, verdict))) =
+    let Some((replica, (condition, mut verdict))) =
         staying.find_map(|replica| Some((replica, blocker(situation, replica)?)))
     else {
         return Ok(());
@@ -29,6 +30,7 @@ pub(crate) fn check(situation: &Situation, leaving: Option<&str>) -> Result<(), 
     if let Some(alarm) = situation.health.etcd_alarm {
         return Err(situation.wait_for_alarm(alarm));
     }
+    verdict.message.extend(bootstrap::why_no_data(situation, replica.machine).map(|cause| format!(". {cause}")));
     let machine = replica.name().to_owned();
     Err(if is_joining(situation, replica) {
         Wait::MachineJoining { machine, condition, verdict }

@@ -44,7 +44,8 @@ waits! {
     /// No Machine exists, but the cluster was started before.
     MachinesLost { sign: String },
     WaitingForTopology { version: String },
-    Initializing { machine: String },
+    /// `no_data` says why it has no bootstrap data, if that is known.
+    Initializing { machine: String, no_data: Option<String> },
     MachineJoining { machine: String, condition: MachineCondition, verdict: Verdict },
     MachineNotHealthy { machine: String, condition: MachineCondition, verdict: Verdict },
     /// Nothing is left to do, and Cluster API has yet to call this Machine Ready.
@@ -163,7 +164,10 @@ impl fmt::Display for Wait {
                     "There is no Machine, but {sign}. Quorate will not start a second cluster: restore the Machines"
                 )
             }
-            Wait::Initializing { machine } => write!(f, "Waiting for Machine {machine} to start the cluster"),
+            Wait::Initializing { machine, no_data } => {
+                write!(f, "Waiting for Machine {machine} to start the cluster")?;
+                no_data.as_ref().map_or(Ok(()), |cause| write!(f, ". {cause}"))
+            }
             Wait::MachineJoining { machine, condition, verdict } => {
                 write!(f, "Waiting for Machine {machine} to join: {condition} is {verdict}")
             }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use quorate_lab::{ControllerOptions, Kind, Management, Object};
-use quorate_test::{Barrier, DEADLINE, strictest_crds};
+use quorate_test::{Barrier, DEADLINE, strictest_crds, until};
 use serde_json::json;
 
 use crate::{create_cluster, create_template, dead_endpoint, spec, template_ref};
@@ -127,10 +127,15 @@ async fn a_malformed_object_or_a_silent_cluster_holds_up_no_other() -> Result<()
     create_template(&management, "small").await?;
     let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
     create_cluster(&management, "silent", spec(&json!({})), silent.local_addr()?.port()).await?;
-    // The schema takes this date, and no calendar that we use has it.
-    let odd = json!({"rollout": {"after": "9999-12-31T23:59:59-23:59"}});
+    // As if it had been stored under another schema than ours.
+    let format = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/rollout/properties/after/format";
+    let (crd, patch) =
+        ("crd/quoratecontrolplanes.controlplane.cluster.x-k8s.io", json!([{"op": "remove", "path": format}]));
+    management.kubectl(&["patch", crd, "--type=json", "--patch", &patch.to_string()], "").await?.ok()?;
     let port = dead_endpoint().await?;
-    let malformed = create_cluster(&management, "malformed", spec(&odd), port).await?;
+    let malformed = create_cluster(&management, "malformed", spec(&json!({})), port).await?;
+    let odd = json!({"rollout": {"after": "tomorrow"}});
+    until("the looser schema", async || Ok(malformed.edit(odd.clone()).await.ok())).await?;
     let _controller = management.start_controller(ControllerOptions::default()).await?;
     let _never_answered = tokio::time::timeout(DEADLINE, silent.accept()).await??;
 

@@ -52,11 +52,12 @@ pub(crate) fn finished<'a>(mut crd: Value, additions: impl IntoIterator<Item = (
     crd
 }
 
-/// Drops `nullable`, so that a null is pruned as in any other CRD, and joins the lines of doc comments.
+/// Drops `nullable` and null defaults, so that a null is pruned as in any other CRD, and joins the lines of doc comments.
 fn tidy(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.remove("nullable");
+            fields.retain(|key, value| key != "default" || !value.is_null());
             if let Some(Value::String(description)) = fields.get_mut("description") {
                 *description = description.replace('\n', " ");
             }

@@ -24,7 +24,7 @@ use jiff::Timestamp;
 
 use crate::condition::{ControlPlaneCondition, Status};
 use crate::meta::{Object, Owner};
-use crate::names;
+use crate::{names, time};
 
 /// A QuorateControlPlane in the shape of the other views.
 pub type ControlPlane = Object<QuorateControlPlaneSpec, QuorateControlPlaneStatus>;
@@ -36,7 +36,7 @@ impl ControlPlane {
 
     /// Until when its brakes are lifted, if they are at `now`. An annotation that is no time lifts nothing.
     pub fn hurried_until(&self, now: Timestamp) -> Option<Timestamp> {
-        self.metadata.annotations.get(names::annotation::HURRY)?.parse().ok().filter(|until| now < *until)
+        time::parse(self.metadata.annotations.get(names::annotation::HURRY)?).filter(|until| now < *until)
     }
 
     /// Whether the stored status has this condition True for the present spec.

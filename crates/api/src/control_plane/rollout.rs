@@ -15,7 +15,7 @@ use super::{Validation, Window};
 pub struct Rollout {
     /// Once this time has passed, every Machine created before it is replaced. RFC 3339, such as
     /// 2027-01-31T22:00:00Z.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::time::optional", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub after: Option<Timestamp>,
     /// Replaces Machines ahead of an event.
@@ -36,7 +36,7 @@ pub struct Rollout {
     #[schemars(length(min = 1, max = 32))]
     pub windows: Vec<Window>,
     /// How long a new Machine must have stayed healthy before the rollout takes its next step.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub soak_seconds: Option<i32>,
     /// Further static pods in kube-system that must be Ready on every Machine that stays, such as kube-vip. Give the
@@ -45,7 +45,7 @@ pub struct Rollout {
     #[schemars(length(max = 8), inner(length(min = 1, max = 63), pattern(r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$")))]
     pub required_static_pods: Vec<String>,
     /// After this long without progress, the condition Progressing turns False. The rollout still goes on if it can.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub progress_deadline_seconds: Option<i32>,
     /// Replaces Machines until they are spread evenly over the failure domains.
@@ -57,7 +57,7 @@ pub struct Rollout {
 #[serde(rename_all = "camelCase")]
 pub struct RolloutBefore {
     /// Replaces a Machine whose certificates expire within this many days. At least 7.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 7))]
     pub certificates_expiry_days: Option<i32>,
 }

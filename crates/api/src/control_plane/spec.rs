@@ -34,7 +34,7 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[serde(rename_all = "camelCase")]
 pub struct QuorateControlPlaneSpec {
     /// How many Machines to run. At least 1, and odd unless etcd is external.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::replicas", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", extend("default" = 1))]
     pub replicas: Option<u32>,
     /// The Kubernetes version, such as v1.34.3; the v is optional. A change replaces every Machine. Go up one
@@ -162,15 +162,15 @@ pub enum TaintPropagation {
 #[serde(rename_all = "camelCase")]
 pub struct DeletionTimeouts {
     /// The longest time to spend draining the Node. Unset or 0 means no limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub node_drain_timeout_seconds: Option<i32>,
     /// The longest time to wait for the Node's volumes to detach. Unset or 0 means no limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub node_volume_detach_timeout_seconds: Option<i32>,
     /// The longest time to keep trying to delete the Node object: 10 unless set. 0 means no limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub node_deletion_timeout_seconds: Option<i32>,
 }
@@ -179,14 +179,14 @@ pub struct DeletionTimeouts {
 #[serde(rename_all = "camelCase")]
 pub struct Remediation {
     /// How often to try again when a replacement fails too. Unset means no limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     pub max_retry: Option<i32>,
     /// The least time from one try to the next: 0 unless set.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub retry_period_seconds: Option<i32>,
     /// A replacement that fails later than this is a new failure, not a retry: 3600 unless set.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub min_healthy_period_seconds: Option<i32>,
 }

@@ -20,16 +20,16 @@ pub struct QuorateControlPlaneStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
     /// How many Machines exist, those being deleted included.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
     /// How many Machines have the condition Ready.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     pub ready_replicas: Option<i32>,
     /// How many Machines have the condition Available.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     pub available_replicas: Option<i32>,
     /// How many Machines have the condition UpToDate.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     pub up_to_date_replicas: Option<i32>,
     /// The lowest Kubernetes version among the Machines.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -47,7 +47,7 @@ pub struct QuorateControlPlaneStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub machine_name_seed: Option<String>,
     /// The metadata.generation that this status was computed for.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// The latest replacement of an unhealthy Machine.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -57,7 +57,7 @@ pub struct QuorateControlPlaneStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub remediations: Vec<RemediationRecord>,
     /// When the next of spec.rollout.windows opens. Set only while a Machine is outdated and none is open.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::time::optional", skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("format" = "date-time"))]
     pub next_window: Option<Timestamp>,
     /// How far a rollout has come, while spec.rollout.progressDeadlineSeconds is running.
@@ -90,7 +90,7 @@ pub struct VersionCount {
     /// A Kubernetes version: the kubelet's where it is known, else the Machine's.
     pub version: String,
     /// How many Machines run it.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
 }
 
@@ -100,19 +100,24 @@ pub struct LastRemediation {
     /// The Machine that was removed.
     pub machine: String,
     /// When it was removed.
+    #[serde(deserialize_with = "crate::time::required")]
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub time: Timestamp,
     /// How many replacements in a row had failed before it.
+    #[serde(deserialize_with = "crate::number::required")]
     pub retry_count: i32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct RolloutProgress {
     /// How many Machines are outdated.
+    #[serde(deserialize_with = "crate::number::required")]
     pub outdated: i32,
     /// The most Machines that have been up to date and healthy at one time, since that count last changed.
+    #[serde(deserialize_with = "crate::number::required")]
     pub replaced: i32,
     /// When either count last changed.
+    #[serde(deserialize_with = "crate::time::required")]
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub time: Timestamp,
 }
@@ -122,9 +127,11 @@ pub struct FailedDomain {
     /// The failure domain.
     pub name: String,
     /// When its Machine was given up. The domain is avoided for an hour from then.
+    #[serde(deserialize_with = "crate::time::required")]
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub time: Timestamp,
     /// The metadata.generation at that time. After an edit, which may have mended the cause, it is tried again.
+    #[serde(deserialize_with = "crate::number::required")]
     pub generation: i64,
 }
 
@@ -158,13 +165,13 @@ pub struct V1Beta1Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_message: Option<String>,
     /// How many Machines match the spec.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     pub updated_replicas: Option<i32>,
     /// How many Machines have a Ready Node.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     pub ready_replicas: Option<i32>,
     /// How many Machines lack a Ready Node.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     pub unavailable_replicas: Option<i32>,
 }
 

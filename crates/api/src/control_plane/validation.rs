@@ -7,13 +7,16 @@ use serde::{Deserialize, Serialize};
 #[serde(default, rename_all = "camelCase")]
 pub struct Validation {
     /// How many passes in a row must find no blocking failure. A failure between two starts the count again.
+    #[serde(deserialize_with = "crate::number::required")]
     #[schemars(with = "i32", range(min = 1, max = 1000))]
     pub success_count: u32,
     /// The time from one pass to the next.
+    #[serde(deserialize_with = "crate::number::required")]
     #[schemars(with = "i32", range(min = 1, max = 3600))]
     pub interval_seconds: u32,
     /// After this long the condition says that validation has timed out. The roll still goes on if the cluster
     /// recovers.
+    #[serde(deserialize_with = "crate::number::required")]
     #[schemars(with = "i32", range(min = 1))]
     pub timeout_seconds: u32,
     /// Pods whose sickness is no failure.

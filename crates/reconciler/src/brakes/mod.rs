@@ -9,6 +9,8 @@ pub mod windows;
 use jiff::Timestamp;
 use quorate_api::condition::{Condition, ControlPlaneCondition, Reason, Verdict};
 use quorate_api::control_plane::ControlPlane;
+use quorate_api::names::annotation;
+use quorate_api::time;
 
 pub use self::validation::Findings;
 use self::windows::{Moment, Schedule};
@@ -112,6 +114,14 @@ impl Situation<'_> {
     /// [`WORKER_NOTICE`], if this wait is a brake that holds a version change.
     pub fn worker_notice(&self, wait: &Wait) -> Option<&'static str> {
         (wait.reason().is_brake() && self.is_changing_version()).then_some(WORKER_NOTICE)
+    }
+
+    /// Says so if the annotation that would lift this wait is there, and is not a time.
+    pub(crate) fn faulty_hurry(&self, wait: &Wait) -> Option<String> {
+        let key = annotation::HURRY;
+        let value = self.objects.control_plane.metadata.annotations.get(key)?;
+        (wait.reason().is_brake() && time::parse(value).is_none())
+            .then(|| format!("The annotation {key} is ignored: set it to a time such as 2027-01-31T22:00:00Z"))
     }
 
     fn is_changing_version(&self) -> bool {

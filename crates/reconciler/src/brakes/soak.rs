@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use quorate_api::condition::{MachineCondition, Status};
+use quorate_api::time;
 
 use super::static_pods;
 use crate::situation::{Replica, Situation};
@@ -29,6 +30,6 @@ pub(super) fn end(situation: &Situation, replica: &Replica) -> Option<Timestamp>
         stored.and_then(|it| it.last_transition_time).map_or(situation.now.as_second(), Timestamp::as_second)
     };
     // A condition's time is rounded down.
-    let healthy = Timestamp::from_second(health.chain(pods).map(since).max()? + 1).ok()?;
-    healthy.checked_add(SignedDuration::from_secs(seconds.into())).ok()
+    let healthy = health.chain(pods).map(since).max()? + 1;
+    Some(time::add(Timestamp::UNIX_EPOCH, SignedDuration::from_secs(healthy + i64::from(seconds))))
 }

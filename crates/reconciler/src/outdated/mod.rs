@@ -9,8 +9,8 @@ use jiff::{SignedDuration, Timestamp};
 use quorate_api::cluster_api::{InfraMachine, Machine, Reference};
 use quorate_api::control_plane::QuorateControlPlaneSpec;
 use quorate_api::names::annotation;
-use quorate_api::text;
 use quorate_api::version::Version;
+use quorate_api::{text, time};
 
 pub(crate) use self::config::ConfigStandard;
 pub(crate) use self::secrecy::may_show;
@@ -130,7 +130,7 @@ impl<'a> Standard<'a> {
 /// When a Machine falls due for replacement because of its certificates.
 pub(crate) fn renewal(spec: &QuorateControlPlaneSpec, machine: &Machine) -> Option<(Timestamp, Difference)> {
     let (expires, days) = (machine.status.certificates_expiry_date?, spec.rollout.before.certificates_expiry_days?);
-    let due = expires.checked_sub(SignedDuration::from_hours(24 * i64::from(days))).ok()?;
+    let due = time::add(expires, -SignedDuration::from_hours(24 * i64::from(days)));
     Some((due, Difference::CertificatesExpire { expires, days }))
 }
 

@@ -10,7 +10,7 @@ use crate::brakes::static_pods;
 use crate::situation::{Replica, Situation};
 use crate::step::{Action, Kind, RemovalCause, Step, Write};
 use crate::wait::Wait;
-use crate::{brakes, placement, preflight};
+use crate::{bootstrap, brakes, placement, preflight};
 
 /// Reached only when no Machine is being deleted.
 pub(super) fn converge(situation: &Situation) -> Stage {
@@ -19,9 +19,8 @@ pub(super) fn converge(situation: &Situation) -> Stage {
         return Stage::Break(withdrawal.into());
     }
     if !situation.is_initialized() {
-        return wait(
-            create::means(situation).err().unwrap_or(Wait::Initializing { machine: oldest.name().to_owned() }),
-        );
+        let (machine, no_data) = (oldest.name().to_owned(), bootstrap::why_no_data(situation, oldest));
+        return wait(create::means(situation).err().unwrap_or(Wait::Initializing { machine, no_data }));
     }
     let braked = |step: Result<Step, Wait>, leaving| {
         Stage::Break(step.and_then(|step| brakes::check(situation, leaving).map(|()| step)).into())

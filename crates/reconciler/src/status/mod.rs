@@ -81,6 +81,7 @@ impl Situation<'_> {
         let mut settled = Verdict { status: (*plan == Plan::Settled).into(), reason, message: message.clone() };
         if let Plan::Wait(wait) = plan {
             settled.message.extend(self.worker_notice(wait).into_iter().flat_map(|notice| [". ", notice]));
+            settled.message.extend(self.faulty_hurry(wait).map(|fault| format!(". {fault}")));
         }
         let paused =
             if self.objects.is_paused() { Verdict::yes(Reason::Paused) } else { Verdict::no(Reason::NotPaused, "") };
@@ -154,7 +155,8 @@ impl Situation<'_> {
             ready_replicas: count(&|replica| has(replica, "Ready")),
             available_replicas: count(&|replica| has(replica, "Available")),
             up_to_date_replicas: i32::try_from(self.replicas.iter().filter(|it| up_to_date(it).is_true()).count()).ok(),
-            version: versions.keys().next().map(Version::to_string),
+            // Cluster API takes a control plane without a version for one that is still being provisioned.
+            version: versions.keys().next().map(Version::to_string).or_else(|| control_plane.status.version.clone()),
             versions: versions
                 .iter()
                 .map(|(version, count)| VersionCount { version: version.to_string(), replicas: Some(*count) })

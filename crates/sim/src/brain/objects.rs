@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 use jiff::{SignedDuration, Timestamp};
+use quorate_api::bootstrap::BootstrapStatus;
 use quorate_api::cluster_api::{self, Cluster, InfraMachine, InfraTemplate, KubeadmConfig};
 use quorate_api::condition::{HEALTH_CHECK_SUCCEEDED, MachineCondition, OWNER_REMEDIATED};
 use quorate_api::control_plane::{ControlPlane, FailedDomain, LastRemediation, RemediationRecord};
@@ -285,6 +286,7 @@ fn machine(name: &str, at: At, own: Machine) -> Arc<cluster_api::Machine> {
 fn config(name: &str, own: Config) -> Arc<KubeadmConfig> {
     let mut config: KubeadmConfig = parse(desired::config(&control_plane(&Spec::default()), name, own.form));
     config.spec = defaulted(config.spec, own.has_new_default);
+    config.status = BootstrapStatus::NoComplaint;
     if own.is_bare {
         config.spec.0.remove(Form::Join.section());
     }

@@ -141,7 +141,7 @@ impl Reader<'_> {
     fn wait(&self, wait: &Wait) -> Verdict {
         let cause = if let Wait::RemediationBlocked { cause, .. } = wait { cause } else { wait };
         let about = match cause {
-            Wait::Initializing { machine }
+            Wait::Initializing { machine, .. }
             | Wait::MachineJoining { machine, .. }
             | Wait::MachineNotHealthy { machine, .. }
             | Wait::MachineNotReady { machine, .. }
