@@ -6,10 +6,13 @@ use std::sync::Arc;
 use futures::future::OptionFuture;
 use quorate_api::cluster_api::{GroupKind, InfraMachine, Machine};
 use quorate_api::control_plane::ControlPlane;
-use quorate_api::meta::{Meta, MetaOnly};
+use quorate_api::meta::Meta;
 use quorate_api::names::label;
 use quorate_reconciler::{DryRun, Objects, Template, Workers};
 use quorate_transport::{CallError, List};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::Pass;
 use crate::management::{Key, Management, ReadError, Resource, Source};
@@ -96,7 +99,7 @@ async fn gather_beside(
         machines: Vec::new(),
         configs: Vec::new(),
         infra_machines: Vec::new(),
-        template: template(management, &control_plane).await,
+        template: template(management, &control_plane, source).await,
         secrets: BTreeMap::new(),
         dry_run: DryRun::Failed("the control plane is paused".to_owned()),
         workers: Workers::default(),
@@ -166,26 +169,51 @@ fn caches_lag(management: &Management, live: &Objects, cluster: &Key) -> bool {
 }
 
 /// A fault here stops rollouts through `SpecValid`, and must not stop a removal that is under way.
-async fn template(management: &Management, control_plane: &ControlPlane) -> Template {
+async fn template(management: &Management, control_plane: &ControlPlane, source: Source) -> Template {
     let wanted = control_plane.spec.infrastructure_ref();
     if !wanted.kind.ends_with("Template") {
         return Template::KindUnknown;
     }
     let (kind, key) = (wanted.group_kind(), Key::new(&control_plane.metadata.namespace, &wanted.name));
-    let templates = match management.template_kind(&kind).await {
-        Ok(Some(templates)) => templates,
-        Ok(None) => return Template::KindUnknown,
-        Err(error) => return Template::Unreadable(error.to_string()),
+    find_template(management, &kind, &key, source).await.unwrap_or_else(|error| Template::Unreadable(error.to_string()))
+}
+
+/// Reads a template at the API version that its CRD declares, and sees that its InfraMachines are created at that
+/// version too. At any other, the API server would drop the fields that only this version has.
+async fn find_template(
+    management: &Management,
+    kind: &GroupKind,
+    key: &Key,
+    source: Source,
+) -> Result<Template, ReadError> {
+    let client = &management.client;
+    let failed = |cause| ReadError::Call { kind: kind.kind.clone(), cause };
+    // Every create follows a live read. And a template may seem missing because its version is no longer served.
+    if source == Source::Live || management.templates.known(kind).is_some_and(|known| !known.contains(key)) {
+        management.templates.recheck(client, kind).await.map_err(failed)?;
+    }
+    let Some(templates) = management.template_kind(kind).await.map_err(failed)? else {
+        return Ok(Template::KindUnknown);
     };
-    let found = match templates.get(&key, Source::Cache).await {
+    let found = match templates.get(key, Source::Cache).await? {
         // One that was applied together with the edit may not be in the cache yet.
-        Ok(None) => templates.get(&key, Source::Live).await,
+        None => templates.get(key, Source::Live).await?,
         cached => cached,
     };
-    found.map_or_else(
-        |error| Template::Unreadable(error.to_string()),
-        |found| found.map_or(Template::Missing, Template::Found),
-    )
+    let Some(found) = found else { return Ok(Template::Missing) };
+
+    let (instance, version) = (kind.instance(), &templates.resource.0.version);
+    let failed = |cause| ReadError::Call { kind: instance.kind.clone(), cause };
+    let machines = management.infra_kind(&instance).await.map_err(failed)?;
+    if machines.is_some_and(|machines| machines.resource.0.version != *version) {
+        if !management.infra_machines.switch_to(client, &instance, version).await.map_err(failed)? {
+            return Ok(Template::Unreadable(format!(
+                "its CRD declares {version}, at which {instance} is not served: finish that provider's upgrade"
+            )));
+        }
+        management.infra_kind(&instance).await.map_err(failed)?;
+    }
+    Ok(Template::Found(found))
 }
 
 async fn infra_machines(
@@ -225,21 +253,57 @@ async fn add_unlabelled_parts(management: &Management, objects: &mut Objects) ->
     Ok(())
 }
 
+/// The little that is read of a worker Machine, so that nothing else in one can fail the whole list.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Worker {
+    spec: WorkerSpec,
+    status: WorkerStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WorkerSpec {
+    #[serde(rename = "providerID")]
+    provider_id: Option<IgnoredAny>,
+    bootstrap: WorkerBootstrap,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WorkerBootstrap {
+    config_ref: Option<Value>,
+    data_secret_name: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WorkerStatus {
+    node_ref: Option<IgnoredAny>,
+}
+
+impl Worker {
+    /// Whether it has a Node, or what the kubeadm bootstrap provider gives only to a cluster that has started.
+    /// Bootstrap data that the user supplied is there from the start, and shows nothing.
+    fn has_booted(&self) -> bool {
+        let WorkerSpec { provider_id, bootstrap } = &self.spec;
+        let config_kind = bootstrap.config_ref.as_ref().and_then(|config| config.get("kind")?.as_str());
+        self.status.node_ref.is_some()
+            || (config_kind == Some("KubeadmConfig") && (provider_id.is_some() || bootstrap.data_secret_name.is_some()))
+    }
+}
+
 /// Always live: workers are many, matter seldom, and are not watched.
 async fn workers(management: &Management, cluster: &Key) -> Result<Workers, ReadError> {
     let selector = format!("{}={},!{}", label::CLUSTER_NAME, cluster.name, label::CONTROL_PLANE);
     let list = |resource: Resource| resource.within(&cluster.namespace).with("labelSelector", &selector);
     let (machines, pools) = tokio::try_join!(
-        list(Resource::machines()).send::<List<Machine>>(&management.client),
+        list(Resource::machines()).send::<List<Worker>>(&management.client),
         // The kind is absent where MachinePools are switched off.
-        list(Resource::machine_pools()).metadata_list().find::<List<MetaOnly>>(&management.client),
+        list(Resource::machine_pools()).metadata_list().find::<List<IgnoredAny>>(&management.client),
     )
     .map_err(|cause: CallError| ReadError::Call { kind: "The cluster's workers".to_owned(), cause })?;
     let machines = machines.into_items();
     let count = machines.len() + pools.map_or(0, |pools| pools.into_items().len());
-    // Bootstrap data that the user supplied is there from the start, and shows nothing.
-    let has_joined = |machine: &Machine| {
-        machine.node_name().is_some() || (machine.config_name().is_some() && machine.may_have_booted())
-    };
-    Ok(Workers { count, any_booted: machines.iter().any(has_joined) })
+    Ok(Workers { count, any_booted: machines.iter().any(Worker::has_booted) })
 }
