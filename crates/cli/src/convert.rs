@@ -1,10 +1,12 @@
 //! `quorate convert`
 
-use std::io::Write;
+mod in_place;
+
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use quorate_api::text;
 use quorate_manifest::{Converted, Manifest};
 use serde_json::{Value, json};
@@ -17,6 +19,8 @@ const EXAMPLES: &str = "\
 It needs no cluster. For one that runs already, see `quorate adopt`: to apply the result and prune the old object
 would delete its Machines.
 
+Give a ClusterClass and its control plane template in one command. Render a Helm chart first.
+
 Examples:
   quorate convert -f cluster.yaml >quorate.yaml
   quorate convert --in-place -f clusters/*.yaml
@@ -28,7 +32,7 @@ pub struct Options {
     /// YAML or JSON manifests, or - for standard input
     #[arg(short, long = "filename", value_name = "FILE", required = true, num_args = 1..)]
     files: Vec<PathBuf>,
-    /// Write each file back, if all of them can be converted
+    /// Write the files back: all of them, or none
     #[arg(long, conflicts_with = "output")]
     in_place: bool,
     #[command(flatten)]
@@ -36,31 +40,65 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let mut results = Vec::new();
-    for path in &options.files {
-        let file = File::read(path)?;
-        ensure!(file.path.is_some() || !options.in_place, "--in-place cannot write to standard input: leave it out");
-        let converted = file.manifest.convert().map_err(|fault| file.error(&fault))?;
-        results.push((file, converted));
-    }
+    let reads_stdin = options.files.iter().any(|path| path == Path::new("-"));
+    ensure!(!(reads_stdin && options.in_place), "--in-place cannot write to standard input: leave it out");
+    let outcome = read_and_convert(&options.files).and_then(|results| {
+        if options.in_place {
+            write_back(&results)?;
+        }
+        Ok(results)
+    });
+    let results = match outcome {
+        Ok(results) => results,
+        Err(errors) => {
+            for error in errors {
+                output::tell(&format!("error: {error:#}"));
+            }
+            return Ok(ExitCode::FAILURE);
+        }
+    };
     if !options.in_place {
         output::print(joined(&results, options.flags.output)?.as_bytes())?;
     }
-    for (file, Converted { text, count, warnings }) in &results {
+    for (file, Converted { count, warnings, .. }) in &results {
         for warning in warnings {
             output::tell(&format!("warning: {}", file.error(warning)));
         }
-        match file.path.as_deref().filter(|_| options.in_place) {
-            _ if *count == 0 => output::tell(&format!("{}: nothing to convert", file.name())),
-            Some(path) => {
-                replace(path, &file.manifest.encode(text))
-                    .with_context(|| format!("{} cannot be written", file.name()))?;
-                output::tell(&format!("{}: {} converted", file.name(), text::count(*count, "object")));
-            }
-            None => {}
+        if *count == 0 {
+            output::tell(&format!("{}: nothing to convert", file.name()));
+        } else if options.in_place {
+            output::tell(&format!("{}: {} converted", file.name(), text::count(*count, "object")));
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Fails with every fault of every file, so that one round of fixes is enough.
+fn read_and_convert(paths: &[PathBuf]) -> Result<Vec<(File, Converted)>, Vec<anyhow::Error>> {
+    let (mut files, mut errors, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+    // A glob may name a file and a link to it. A path that cannot be resolved gets its error when it is read.
+    for path in paths.iter().filter(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| (*path).clone()))) {
+        match File::read(path) {
+            Ok(file) => files.push(file),
+            Err(error) => errors.push(error),
+        }
+    }
+    let outcomes = quorate_manifest::convert(&files.iter().map(|file| &file.manifest).collect::<Vec<_>>());
+    let mut results = Vec::new();
+    for (file, outcome) in files.into_iter().zip(outcomes) {
+        match outcome {
+            Ok(converted) => results.push((file, converted)),
+            Err(faults) => errors.extend(faults.iter().map(|fault| file.error(fault))),
+        }
+    }
+    if errors.is_empty() { Ok(results) } else { Err(errors) }
+}
+
+fn write_back(results: &[(File, Converted)]) -> Result<(), Vec<anyhow::Error>> {
+    let changed = results.iter().filter(|(_, converted)| converted.count > 0);
+    in_place::replace_all(
+        changed.filter_map(|(file, it)| Some((file.path.as_deref()?, file.manifest.encode(&it.text)))),
+    )
 }
 
 fn joined(results: &[(File, Converted)], format: Format) -> Result<String> {
@@ -89,14 +127,4 @@ fn objects(file: &File, text: &str) -> Result<Vec<Value>> {
     let values = Manifest::read(text.as_bytes())
         .and_then(|it| it.objects().iter().map(quorate_manifest::Object::value).collect());
     values.map_err(|fault| file.error(&fault))
-}
-
-/// A reader sees the old file or the new, never a part. A link stays a link.
-fn replace(path: &Path, content: &[u8]) -> std::io::Result<()> {
-    let path = path.canonicalize()?;
-    let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    new.write_all(content)?;
-    new.as_file().set_permissions(path.metadata()?.permissions())?;
-    new.as_file().sync_all()?;
-    Ok(new.persist(&path).map(drop)?)
 }

@@ -1,10 +1,11 @@
 //! Users' manifests: reads them as kubectl would, and converts them with the least change to their text. No I/O.
 //!
-//! [`Manifest::convert`] changes trees, and then edits the text until it reads as those trees.
+//! [`convert()`] changes trees, and then edits the text until it reads as those trees.
 
 mod convert;
 mod edit;
 mod emit;
+mod helm;
 mod node;
 mod parse;
 mod variables;
@@ -55,6 +56,24 @@ pub struct Converted {
 /// A Kubernetes object in a manifest.
 pub struct Object<'a>(&'a Node);
 
+/// Turns KubeadmControlPlanes and their templates into Quorate's kinds, and the references to them likewise. A
+/// ClusterClass finds its template in any of the manifests. Gives each manifest's new text, or all of its faults.
+pub fn convert(manifests: &[&Manifest]) -> Vec<Result<Converted, Vec<Remark>>> {
+    let file = |manifest: &&Manifest| convert::File {
+        roots: manifest.documents.iter().map(|document| document.root.clone()).collect(),
+        report: convert::Report::default(),
+    };
+    let mut files: Vec<_> = manifests.iter().map(file).collect();
+    convert::files(&mut files);
+    manifests.iter().zip(files).map(|(manifest, file)| manifest.edited(file)).collect()
+}
+
+fn in_order(mut remarks: Vec<Remark>) -> Vec<Remark> {
+    remarks.sort_by_key(|remark| remark.line);
+    remarks.dedup();
+    remarks
+}
+
 impl Manifest {
     /// YAML or JSON, in UTF-8 or, after a byte order mark, UTF-16.
     pub fn read(bytes: &[u8]) -> Result<Manifest, Remark> {
@@ -67,7 +86,13 @@ impl Manifest {
             return Err(Remark::new(line, "this is not UTF-8, or UTF-16 with a byte order mark: save it as UTF-8"));
         }
         let marked = Encoding::for_bom(bytes).map(|(encoding, _)| encoding);
-        Ok(Manifest { documents: parse::documents(&text)?, text: text.into_owned(), marked })
+        let documents = parse::documents(&text).map_err(|fault| helm::find(&text).unwrap_or(fault))?;
+        if documents.iter().any(|document| document.root.has_map_as_key())
+            && let Some(advice) = helm::find(&text)
+        {
+            return Err(advice);
+        }
+        Ok(Manifest { documents, text: text.into_owned(), marked })
     }
 
     /// In order, with each `List` opened.
@@ -75,18 +100,18 @@ impl Manifest {
         self.documents.iter().flat_map(|document| document.root.objects()).map(Object).collect()
     }
 
-    /// Turns KubeadmControlPlanes and their templates into Quorate's kinds, and the references to them likewise.
-    pub fn convert(&self) -> Result<Converted, Remark> {
-        let (mut edits, mut report) = (Vec::new(), convert::Report::default());
-        for document in &self.documents {
-            let wanted = convert::document(&document.root, &mut report)?;
-            if wanted != document.root {
-                edits.extend(edit::to_read_as(&self.text, document, &wanted, &mut report.warnings));
+    fn edited(&self, convert::File { roots, mut report }: convert::File) -> Result<Converted, Vec<Remark>> {
+        if !report.faults.is_empty() {
+            return Err(in_order(report.faults));
+        }
+        let mut edits = Vec::new();
+        for (document, wanted) in self.documents.iter().zip(&roots) {
+            if *wanted != document.root {
+                edits.extend(edit::to_read_as(&self.text, document, wanted, &mut report.warnings));
             }
         }
-        report.warnings.sort_by_key(|warning| warning.line);
-        report.warnings.dedup();
-        Ok(Converted { text: edit::apply(&self.text, 0, &edits), count: report.count, warnings: report.warnings })
+        let text = edit::apply(&self.text, 0, &edits);
+        Ok(Converted { text, count: report.count, warnings: in_order(report.warnings) })
     }
 
     /// `text` in this manifest's own encoding.

@@ -194,6 +194,20 @@ impl Node {
         self.listed().map_or_else(|| vec![self], |list| list.items().iter().flat_map(Node::objects).collect())
     }
 
+    /// The same objects as [`Node::objects`], in the same order.
+    pub(crate) fn objects_mut(&mut self) -> Vec<&mut Node> {
+        if self.listed().is_none() {
+            return vec![self];
+        }
+        let list = if self.is_map() { self.get_mut("items") } else { Some(self) };
+        list.into_iter().flat_map(Node::items_mut).flat_map(Node::objects_mut).collect()
+    }
+
+    /// Whether it has a key that is itself a map, which is how YAML reads an unquoted `{{ … }}`.
+    pub(crate) fn has_map_as_key(&self) -> bool {
+        self.entries().iter().any(|entry| entry.key.is_map()) || self.children().any(Node::has_map_as_key)
+    }
+
     pub(crate) fn children(&self) -> impl Iterator<Item = &Node> {
         self.items().iter().chain(self.entries().iter().map(|entry| &entry.value))
     }
@@ -202,7 +216,10 @@ impl Node {
         let mut seen = BTreeSet::new();
         for Entry { key, .. } in self.entries() {
             let Some(name) = key.text() else {
-                return Err(Remark::new(key.line, "a key is not text: put {{ … }} in quotes, or render the template"));
+                return Err(Remark::new(
+                    key.line,
+                    "a key is not text: put {{ … }} in quotes, or render the template first",
+                ));
             };
             if !seen.insert(name) {
                 return Err(Remark::new(key.line, format!("the key {name:?} is given twice: keep one")));

@@ -1,7 +1,7 @@
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test may panic")]
 
 use proptest::prelude::*;
-use quorate_manifest::{Converted, Manifest};
+use quorate_manifest::{Converted, Manifest, Remark};
 use serde_json::{Value, json};
 
 const KCP: &str = "\
@@ -20,12 +20,16 @@ spec:
 const OTHER: &str = "kind:   ConfigMap\ndata: {a: 1,   a: 2}  # twice\n";
 const OLD_HEAD: &str = "apiVersion: controlplane.cluster.x-k8s.io/v1beta1\nkind: KubeadmControlPlane\n";
 
+fn try_convert(text: &[u8]) -> Result<Converted, Vec<Remark>> {
+    quorate_manifest::convert(&[&Manifest::read(text).map_err(|fault| vec![fault])?]).remove(0)
+}
+
 fn convert(text: impl AsRef<[u8]>) -> Converted {
-    Manifest::read(text.as_ref()).unwrap().convert().unwrap()
+    try_convert(text.as_ref()).unwrap()
 }
 
 fn refusal(text: impl AsRef<[u8]>) -> String {
-    Manifest::read(text.as_ref()).and_then(|it| it.convert()).err().unwrap().to_string()
+    try_convert(text.as_ref()).err().unwrap()[0].to_string()
 }
 
 fn values(text: &str) -> Vec<Value> {
@@ -194,7 +198,39 @@ fn references_and_selectors_follow() {
     let converted = convert(&text);
     assert_eq!(converted.text, text.replace("Kubeadm", "Quorate").replace("v1beta2", "v1alpha1"));
     assert!(converted.warnings[0].text.contains("cannot change"));
-    assert_eq!(convert("patches:\n- target: {kind: KubeadmControlPlane}\n").warnings[0].line, 2);
+}
+
+#[test]
+fn only_a_reference_to_the_old_kinds_gets_a_warning() {
+    let text = "patches:
+- target: {kind: KubeadmControlPlane}
+- name: kubeadmControlPlaneTemplate
+  description: KubeadmControlPlaneTemplate
+  labels: {app: kubeadmcontrolplane}
+rules:
+- resources:
+  - kubeadmcontrolplanes/status
+  resourceNames: [kubeadmcontrolplanes]
+- kinds: [controlplane.cluster.x-k8s.io/v1beta2/KubeadmControlPlaneTemplate]
+";
+    assert_eq!(convert(text).warnings.iter().map(|it| it.line).collect::<Vec<_>>(), [2, 8, 10]);
+}
+
+#[test]
+fn helm_source_is_told_from_other_templates() {
+    for (text, line) in [
+        (format!("{{{{- if .Values.enabled }}}}\n{OLD_HEAD}{{{{- end }}}}\n"), 1),
+        (format!("{OLD_HEAD}metadata:\n  name: {{{{ .Release.Name }}}}\n"), 4),
+        (format!("{OLD_HEAD}metadata:\n  name: {{{{ .Release.Name }}}}-a\n"), 4),
+        (format!("{OLD_HEAD}metadata:\n  labels:\n    {{{{- include \"labels\" . | nindent 4 }}}}\n"), 5),
+        ("kind: {{ .Values.kind }}\n".to_owned(), 1),
+        ("{{ template \"plane\" . }}\n".to_owned(), 1),
+    ] {
+        let fault = refusal(&text);
+        assert!(fault.starts_with(&format!("{line}: ")) && fault.contains("render it first"), "{text}: {fault}");
+    }
+    assert_eq!(convert(format!("{OLD_HEAD}spec:\n  version: '{{{{ .Values.version }}}}'\n")).count, 1);
+    assert!(refusal("name: '{{ ds.meta_data.hostname }}'\n b: 2\n").contains("this is not YAML"));
 }
 
 #[test]
@@ -206,6 +242,18 @@ fn a_v1beta1_patch_is_converted_or_refused() {
     for (old, new) in [
         (add("files/-", "valueFrom", json!({"variable": "a"})), add("files/-", "valueFrom", json!({"variable": "a"}))),
         (etcd.clone(), etcd),
+        (
+            add(&one, "valueFrom", json!({"template": "{{- if .a }}b{{ end }}"})),
+            add(&end, "valueFrom", json!({"template": "name: \"v\"\nvalue: {{ if .a }}b{{ end }}\n"})),
+        ),
+        (
+            add("initConfiguration/bootstrapTokens/-", "value", json!({"ttl": "1m"})),
+            add("initConfiguration/bootstrapTokens/-", "value", json!({"ttlSeconds": 60})),
+        ),
+        (
+            json!({"op": "replace", "path": "/spec/template/spec/rolloutBefore", "valueFrom": {"variable": "a"}}),
+            json!({"op": "add", "path": "/spec/template/spec/rollout/before", "valueFrom": {"variable": "a"}}),
+        ),
         (add(flags, "value", json!({"v": "2"})), add(flags, "value", json!([flag]))),
         (add(&one, "value", json!("2")), add(&end, "value", flag)),
         (
@@ -220,7 +268,9 @@ fn a_v1beta1_patch_is_converted_or_refused() {
         add(flags, "valueFrom", json!({"variable": "a"})),
         add("clusterConfiguration", "valueFrom", json!({"template": "apiServer: {extraArgs: {}}"})),
         add("clusterConfiguration/apiServer", "value", json!({"timeoutForControlPlane": "1m", "certSANs": ["a"]})),
-        json!({"op": "remove", "path": "/spec/template/spec/rolloutStrategy"}),
+        add("clusterConfiguration", "valueFrom", json!({"template": "apiServer: {{ toJson .server }}"})),
+        add("clusterConfiguration/scheduler", "valueFrom", json!({"template": "{{ .scheduler | toJson }}"})),
+        add("joinConfiguration/discovery/timeout", "valueFrom", json!({"variable": "a"})),
     ] {
         assert!(refusal(class("v1beta1", &old)).contains("another shape"), "{old}");
     }
@@ -266,7 +316,7 @@ proptest! {
     fn damage_gives_an_error_or_a_manifest_that_can_be_read(at in 0..KCP.len(), damage in r"[ &*!|>:#\[\]{},'$\n\r\té-]{1,3}") {
         let mut text = KCP.replace("v1beta2", "v1beta1").replace("- content", "- append: false\n      content").into_bytes();
         text.splice(at..at, damage.bytes());
-        if let Ok(converted) = Manifest::read(&text).and_then(|it| it.convert()) {
+        if let Ok(converted) = try_convert(&text) {
             prop_assert!(Manifest::read(converted.text.as_bytes()).is_ok(), "{}", converted.text);
         }
     }

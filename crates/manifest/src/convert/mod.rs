@@ -1,10 +1,15 @@
 //! Which objects change, and how. The text is not its concern.
 
+mod class;
 mod patches;
+mod pointer;
+mod template;
 mod v1beta1;
 
 use quorate_api::names::{self, annotation, kcp};
 
+use self::template::Template;
+use self::v1beta1::Empty;
 use crate::Remark;
 use crate::node::Node;
 
@@ -23,6 +28,8 @@ const SERVER_METADATA: [&str; 8] = [
 pub(crate) struct Report {
     pub(crate) count: usize,
     pub(crate) warnings: Vec<Remark>,
+    /// With any of these, the converted trees must not be used.
+    pub(crate) faults: Vec<Remark>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -31,40 +38,126 @@ enum Api {
     V1Beta2,
 }
 
-pub(crate) fn document(root: &Node, report: &mut Report) -> Result<Node, Remark> {
-    let mut converted = root.clone();
-    convert(&mut converted, report)?;
-    leftovers(&converted, &mut report.warnings);
-    Ok(converted)
+/// A file's documents, which are converted in place, and what there is to say about them.
+pub(crate) struct File {
+    pub(crate) roots: Vec<Node>,
+    pub(crate) report: Report,
 }
 
-fn convert(node: &mut Node, report: &mut Report) -> Result<(), Remark> {
-    if node.listed().is_some() {
-        let list = if node.is_map() { node.get_mut("items") } else { Some(&mut *node) };
-        list.into_iter().flat_map(Node::items_mut).try_for_each(|item| convert(item, report))?;
-        if node.text_at("kind").is_some_and(|kind| kind.starts_with(kcp::KIND)) {
-            node.reword("kind", "List");
-            node.reword("apiVersion", "v1");
+/// A control plane template, and where it was found.
+struct Found {
+    file: usize,
+    /// Among the file's objects.
+    index: usize,
+    before: Node,
+    template: Template,
+}
+
+/// Converts the files together, since a ClusterClass and its template depend on each other.
+pub(crate) fn files(files: &mut [File]) {
+    let originals: Vec<Vec<Node>> = files.iter().map(|file| file.roots.clone()).collect();
+    let mut templates = Vec::new();
+    for (file, File { roots, report }) in files.iter_mut().enumerate() {
+        for (index, object) in roots.iter_mut().flat_map(Node::objects_mut).enumerate() {
+            let before = object.clone();
+            match convert_alone(object, &mut report.warnings) {
+                Ok(()) if is_template(object) => {
+                    let template = Template::new(object.clone(), api(&before) == Ok(Api::V1Beta1));
+                    templates.push(Found { file, index, before, template });
+                }
+                Ok(()) => {}
+                Err(fault) => report.faults.push(fault),
+            }
         }
-        return Ok(());
     }
-    let is_core = node
-        .text_at("apiVersion")
-        .and_then(|it| it.split_once('/'))
-        .is_some_and(|(group, _)| group == names::CLUSTER_GROUP);
-    let before = node.clone();
-    match before.text_at("kind") {
-        Some("Cluster") if is_core => node.at_mut("spec.controlPlaneRef").into_iter().for_each(retarget),
-        Some("ClusterClass") if is_core => cluster_class(node, &mut report.warnings)?,
-        _ if our_kind(node).is_some() => control_plane(node, &mut report.warnings)?,
-        _ => {}
+    for (file, File { roots, report }) in files.iter_mut().enumerate() {
+        for class in roots.iter_mut().flat_map(Node::objects_mut).filter(|it| is_core(it, "ClusterClass")) {
+            let mut template = template_of(class, file, &mut templates);
+            if let Some(template) = &mut template {
+                template.has_class = true;
+            }
+            class::convert(class, template, report);
+        }
     }
-    if *node != before {
-        before.ensure_unambiguous()?;
-        drop_server_fields(node);
-        report.count += 1;
+    for Found { file, index, before, template } in templates {
+        let Some(File { roots, report }) = files.get_mut(file) else { continue };
+        if template.was_v1beta1 && !template.has_class {
+            let warning = "no ClusterClass in these files has this template, so it was not fitted to any patches: \
+                           convert both in one command";
+            report.warnings.push(Remark::new(before.line, warning));
+        }
+        if let Some(object) = roots.iter_mut().flat_map(Node::objects_mut).nth(index) {
+            *object = template.finish();
+        }
+    }
+    for (file, originals) in files.iter_mut().zip(&originals) {
+        finish(file, originals);
+    }
+}
+
+fn convert_alone(object: &mut Node, warnings: &mut Vec<Remark>) -> Result<(), Remark> {
+    if is_core(object, "Cluster") {
+        object.at_mut("spec.controlPlaneRef").into_iter().for_each(retarget);
+    } else if our_kind(object).is_some() {
+        control_plane(object, warnings)?;
     }
     Ok(())
+}
+
+/// The template that a class names. Of several with that name, the one in the class's namespace, and then the one in
+/// its file. `None` if that still leaves several.
+fn template_of<'a>(class: &Node, file: usize, templates: &'a mut [Found]) -> Option<&'a mut Template> {
+    let (name, namespace) = (class::reference(class)?.text_at("name"), class.text_at("metadata.namespace"));
+    let rank = |found: &Found| {
+        let own = found.before.text_at("metadata.namespace");
+        let is_elsewhere = own.is_some() && namespace.is_some() && own != namespace;
+        (found.before.text_at("metadata.name") == name && !is_elsewhere)
+            .then_some((own == namespace, found.file == file))
+    };
+    let best = templates.iter().filter_map(rank).max()?;
+    let mut candidates = templates.iter_mut().filter(|found| rank(found) == Some(best));
+    match (candidates.next(), candidates.next()) {
+        (Some(only), None) => Some(&mut only.template),
+        _ => None,
+    }
+}
+
+fn finish(File { roots, report }: &mut File, originals: &[Node]) {
+    for (root, original) in roots.iter_mut().zip(originals) {
+        for (object, before) in root.objects_mut().into_iter().zip(original.objects()) {
+            if object != before {
+                report.faults.extend(before.ensure_unambiguous().err());
+                drop_server_fields(object);
+                report.count += 1;
+            }
+        }
+        rename_lists(root);
+        leftovers(root, &mut report.warnings);
+    }
+}
+
+/// A `KubeadmControlPlaneList` no longer holds that kind.
+fn rename_lists(node: &mut Node) {
+    if node.listed().is_none() {
+        return;
+    }
+    if node.text_at("kind").is_some_and(|kind| kind.starts_with(kcp::KIND)) {
+        node.reword("kind", "List");
+        node.reword("apiVersion", "v1");
+    }
+    let list = if node.is_map() { node.get_mut("items") } else { Some(node) };
+    list.into_iter().flat_map(Node::items_mut).for_each(rename_lists);
+}
+
+fn is_core(object: &Node, kind: &str) -> bool {
+    let group = object.text_at("apiVersion").and_then(|it| it.split_once('/')).map(|(group, _)| group);
+    group == Some(names::CLUSTER_GROUP) && object.text_at("kind") == Some(kind)
+}
+
+/// Of an object, a reference or a selector: whether its kind is either provider's control plane template.
+fn is_template(node: &Node) -> bool {
+    let kind = node.text_at("kind").and_then(|kind| kind.strip_suffix("Template"));
+    kind.is_some_and(|kind| [kcp::KIND, names::CONTROL_PLANE_KIND].contains(&kind))
 }
 
 /// Of an object or a reference that has one of KubeadmControlPlane's kinds.
@@ -107,8 +200,13 @@ pub(crate) fn to_current(node: &Node, warnings: &mut Vec<Remark>) -> Result<Node
     node.ensure_unambiguous()?;
     let mut node = node.clone();
     if our_kind(&node).is_some() && api(&node)? == Api::V1Beta1 {
-        let path = if node.text_at("kind") == Some(kcp::KIND) { "spec" } else { "spec.template.spec" };
-        node.at_mut(path).map_or(Ok(()), |spec| v1beta1::convert(spec, warnings))?;
+        // Which of a template's empty sections can go depends on the patches of its classes.
+        let (path, empty) =
+            if is_template(&node) { ("spec.template.spec", Empty::Keep) } else { ("spec", Empty::Drop) };
+        if let Some(spec) = node.at_mut(path) {
+            v1beta1::reshape(spec, warnings)?;
+            v1beta1::prune(spec, "", empty);
+        }
         node.reword("apiVersion", kcp::API_VERSION);
     }
     if node.at("metadata.uid").is_some() {
@@ -133,43 +231,22 @@ fn drop_server_fields(node: &mut Node) {
     }
 }
 
-fn cluster_class(node: &mut Node, warnings: &mut Vec<Remark>) -> Result<(), Remark> {
-    let mut is_ours = false;
-    for path in ["spec.controlPlane.templateRef", "spec.controlPlane.ref"] {
-        if let Some(reference) = node.at_mut(path).filter(|reference| our_kind(reference).is_some()) {
-            let warning = "a Cluster that has this ClusterClass already cannot change its control plane's kind: \
-                           give the class a new name, and use it for new clusters";
-            warnings.push(Remark::new(reference.line, warning));
-            retarget(reference);
-            is_ours = true;
-        }
-    }
-    for patch in node.at_mut("spec.patches").into_iter().flat_map(Node::items_mut) {
-        if let Some(external) = patch.get("external").filter(|_| is_ours) {
-            warnings.push(Remark::new(external.line, "this extension must know QuorateControlPlaneTemplate"));
-        }
-        for definition in patch.get_mut("definitions").into_iter().flat_map(Node::items_mut) {
-            let Some(selector) = definition.get_mut("selector").filter(|it| our_kind(it).is_some()) else { continue };
-            let api = api(selector)?;
-            retarget(selector);
-            if api == Api::V1Beta1 {
-                let operations = definition.get_mut("jsonPatches").into_iter().flat_map(Node::items_mut);
-                operations.into_iter().try_for_each(|operation| patches::convert(operation, warnings))?;
-            }
-        }
-    }
-    Ok(())
-}
-
-/// Such as a Kustomization's target, or a role's rule.
-fn leftovers(node: &Node, warnings: &mut Vec<Remark>) {
-    let kinds = ["", "Template", "s", "templates"].map(|suffix| format!("{}{suffix}", kcp::KIND));
-    let mut nodes = vec![node];
-    while let Some(node) = nodes.pop() {
-        if node.text().is_some_and(|text| kinds.iter().any(|kind| kind.eq_ignore_ascii_case(text))) {
+/// Warns of what still refers to KubeadmControlPlane's kinds, such as a Kustomization's target or a role's rule. The
+/// same word as a name, a label or a description refers to nothing.
+fn leftovers(root: &Node, warnings: &mut Vec<Remark>) {
+    let spellings = ["", "Template", "s", "templates"].map(|suffix| format!("{}{suffix}", kcp::KIND));
+    let is_spelling = |word: &str| spellings.iter().any(|own| own.eq_ignore_ascii_case(word));
+    let holds_kinds = |key: &str| {
+        let key = key.to_ascii_lowercase();
+        ["kind", "kinds", "resource", "resources"].iter().any(|end| key.ends_with(end))
+    };
+    let mut nodes = vec![("", root)];
+    while let Some((key, node)) = nodes.pop() {
+        if node.text().is_some_and(|text| text.split('/').any(is_spelling)) && holds_kinds(key) {
             warnings
                 .push(Remark::new(node.line, "this still names KubeadmControlPlane: change it if it should follow"));
         }
-        nodes.extend(node.children());
+        nodes.extend(node.items().iter().map(|item| (key, item)));
+        nodes.extend(node.entries().iter().map(|entry| (entry.name(), &entry.value)));
     }
 }

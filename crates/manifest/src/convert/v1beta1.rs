@@ -19,6 +19,25 @@ pub(super) enum Change {
     Tokens,
 }
 
+impl Change {
+    /// Where the field goes, if it leaves its place.
+    pub(super) fn targets(&self) -> &[&'static str] {
+        match self {
+            Change::Move(target) | Change::Reference(target) => std::slice::from_ref(target),
+            Change::Seconds(targets) => targets,
+            Change::Drop | Change::Flags | Change::Tokens => &[],
+        }
+    }
+}
+
+/// What to do with an empty map or list.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Empty {
+    Drop,
+    /// A ClusterClass's patch may write into it.
+    Keep,
+}
+
 macro_rules! config {
     ($path:literal) => {
         concat!("kubeadmConfigSpec.", $path)
@@ -89,34 +108,31 @@ const UNSET_IF_ZERO: [&str; 5] = [
 /// Their keys or values are the user's own, and an empty one means something.
 const TAKEN_WHOLE: [&str; 6] = ["labels", "annotations", "featureGates", "config", "extraArgs", "kubeletExtraArgs"];
 
-pub(super) fn convert(spec: &mut Node, warnings: &mut Vec<Remark>) -> Result<(), Remark> {
+/// Moves the fields. [`prune`] completes the conversion.
+pub(super) fn reshape(spec: &mut Node, warnings: &mut Vec<Remark>) -> Result<(), Remark> {
     if let Some(networking) = spec.at(config!("clusterConfiguration.networking")).filter(|it| !it.entries().is_empty())
     {
         let warning = "clusterConfiguration.networking is dropped: the Cluster's spec.clusterNetwork must say the same";
         warnings.push(Remark::new(networking.line, warning));
     }
-    for (path, change) in CHANGES {
-        apply(spec, path, change)?;
-    }
-    prune(spec, "");
-    Ok(())
+    CHANGES.iter().try_for_each(|(path, change)| apply(spec, path, change))
 }
 
 fn apply(spec: &mut Node, path: &str, change: &Change) -> Result<(), Remark> {
     let Some(old) = spec.at_mut(path).filter(|old| !old.is_null()) else { return Ok(()) };
     let line = old.line;
-    let (targets, new) = match change {
+    let new = match change {
         Change::Flags => return flags(old, path).map(|list| *old = list),
         Change::Tokens => {
             return old.items_mut().iter_mut().try_for_each(|it| apply(it, "ttl", &Change::Seconds(&["ttlSeconds"])));
         }
-        Change::Drop => (&[][..], Node::default()),
-        Change::Move(target) => (std::slice::from_ref(target), old.clone()),
-        Change::Seconds(targets) => (*targets, seconds(old, path)?),
-        Change::Reference(target) => (std::slice::from_ref(target), reference(old)?),
+        Change::Drop => Node::default(),
+        Change::Move(_) => old.clone(),
+        Change::Seconds(_) => seconds(old, path)?,
+        Change::Reference(_) => reference(old)?,
     };
     spec.take(path);
-    targets.iter().try_for_each(|target| {
+    change.targets().iter().try_for_each(|target| {
         let is_placed = spec.at(target).is_none() && spec.put(target, new.clone()).is_some();
         let clash = || Remark::new(line, format!("{path} becomes {target}, which is set too: keep the v1beta1 field"));
         is_placed.then_some(()).ok_or_else(clash)
@@ -158,13 +174,13 @@ fn reference(old: &Node) -> Result<Node, Remark> {
 }
 
 /// Drops the empty fields, which v1beta2 refuses, and says whether this one is to stay.
-fn prune(node: &mut Node, name: &str) -> bool {
+pub(super) fn prune(node: &mut Node, name: &str, empty: Empty) -> bool {
     if !TAKEN_WHOLE.contains(&name) {
         for item in node.items_mut() {
-            prune(item, "");
+            prune(item, "", empty);
         }
         if let Some(entries) = node.entries_mut() {
-            entries.retain_mut(|entry| prune(&mut entry.value, entry.key.text().unwrap_or_default()));
+            entries.retain_mut(|entry| prune(&mut entry.value, entry.key.text().unwrap_or_default(), empty));
         }
     }
     let is_plain = node.style == Style::Plain;
@@ -173,6 +189,7 @@ fn prune(node: &mut Node, name: &str) -> bool {
         Some("false" | "False" | "FALSE" | "no" | "No" | "NO" | "off") if is_plain => !UNSET_IF_FALSE.contains(&name),
         Some("0") if is_plain => !UNSET_IF_ZERO.contains(&name),
         Some(text) => !text.is_empty() || name == "value",
+        None if empty == Empty::Keep => true,
         // No list of taints means one taint.
         None => node.children().next().is_some() || matches!(name, "taints" | "controlPlane"),
     }
