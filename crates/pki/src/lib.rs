@@ -4,11 +4,17 @@
 //! No type here shows a key through `Debug` or an error.
 
 mod authority;
+mod bundle;
 pub mod kubeconfig;
+mod material;
 #[cfg(test)]
 mod properties;
+mod signing;
 
-pub use authority::{Authority, KeyMaterial, Subject, Validity};
+pub use authority::Authority;
+pub use bundle::Validity;
+pub use material::KeyMaterial;
+pub use signing::Subject;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -18,6 +24,14 @@ pub enum Error {
     Key,
     #[error("tls.key is not the key of tls.crt")]
     Mismatch,
+    #[error("the certificate of tls.key is not the first in tls.crt: move it to the top")]
+    NotFirst,
+    #[error("the certificate in tls.crt may not sign others: it needs CA:TRUE and, if it has a keyUsage, keyCertSign")]
+    NotAnAuthority,
+    #[error("the CA's certificate expired at {0}")]
+    Expired(jiff::Timestamp),
+    #[error("it is not a kubeconfig whose current context has a client certificate")]
+    Kubeconfig,
     #[error("a key or certificate could not be made: {0}")]
     Generation(String),
 }

@@ -9,8 +9,9 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use quorate_api::kubeadm::KeyAlgorithm::EcdsaP256;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::kubeconfig::Renewal;
 use crate::{Authority, Error, KeyMaterial, Subject, Validity, kubeconfig};
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -28,6 +29,59 @@ fn damaged(text: &str, changes: &[(Index, u8)]) -> String {
 
 fn changes() -> impl Strategy<Value = Vec<(Index, u8)>> {
     prop::collection::vec(any::<(Index, u8)>(), 1..4)
+}
+
+/// Any bytes, or a few PEM blocks: intact, damaged, or with any content under a label that we read.
+fn pem_like() -> impl Strategy<Value = String> {
+    let bytes = || prop::collection::vec(any::<u8>(), 0..200);
+    let label = prop::sample::select(vec!["CERTIFICATE", "PUBLIC KEY", "PRIVATE KEY", "RSA PRIVATE KEY", ""]);
+    let block = prop_oneof![
+        Just(CA.public.clone()),
+        Just(CA.private.clone()),
+        changes().prop_map(|changes| damaged(&CA.public, &changes)),
+        changes().prop_map(|changes| damaged(&CA.private, &changes)),
+        (label, bytes()).prop_map(|(label, bytes)| pem::encode(&pem::Pem::new(label, bytes))),
+        bytes().prop_map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
+    ];
+    prop::collection::vec(block, 0..4).prop_map(|blocks| blocks.concat())
+}
+
+/// Runs everything that reads a Secret or a kubeconfig. Whatever is issued must be usable.
+fn read_and_renew(ca: &KeyMaterial, text: &str) {
+    let _ = (ca.check(), ca.check_key_is_first(), ca.expiry(), ca.fingerprint(), Validity::of(&ca.public));
+    let _ = (kubeconfig::expiry(text), kubeconfig::ca_fingerprint(text));
+    if let Ok(issued) = kubeconfig::issue("c", "https://c", ca, EcdsaP256, NOW) {
+        assert_eq!(kubeconfig::ca_fingerprint(&issued), Some(ca.fingerprint().unwrap()));
+    }
+    let _ = kubeconfig::renewals(text, ca, Renewal::CaChanged, EcdsaP256, NOW);
+    if let Ok(renewed) = kubeconfig::renewals(text, ca, Renewal::Expiring, EcdsaP256, NOW) {
+        assert_eq!(kubeconfig::expiry(&renewed[0]).unwrap().as_second(), NOW.as_second() + 365 * DAY);
+    }
+}
+
+static KUBECONFIG: LazyLock<String> =
+    LazyLock::new(|| kubeconfig::issue("c", "https://c", &CA, EcdsaP256, NOW).unwrap());
+
+const FIELDS: [&str; 12] = [
+    "",
+    "/current-context",
+    "/contexts",
+    "/contexts/0/context",
+    "/contexts/0/context/user",
+    "/clusters/0",
+    "/clusters/0/cluster",
+    "/clusters/0/cluster/certificate-authority-data",
+    "/users",
+    "/users/0/user",
+    "/users/0/user/client-certificate-data",
+    "/users/0/user/client-key-data",
+];
+
+fn field_value() -> impl Strategy<Value = Value> {
+    prop_oneof![
+        prop::sample::select(vec![json!(null), json!(1), json!(""), json!([]), json!([null]), json!({})]),
+        pem_like().prop_map(|text| BASE64_STANDARD.encode(text).into()),
+    ]
 }
 
 proptest! {
@@ -80,7 +134,7 @@ proptest! {
     fn a_renewal_changes_only_the_client_certificate(cluster in "[a-z0-9.-]{1,6}", server in r"\PC{0,12}", days in 1..400_i64) {
         let later = Timestamp::from_second(NOW.as_second() + days * DAY).unwrap();
         let issued = kubeconfig::issue(&cluster, &server, &CA, EcdsaP256, NOW).unwrap();
-        let renewed = kubeconfig::renew(&issued, &CA, EcdsaP256, later).unwrap();
+        let renewed = kubeconfig::renewals(&issued, &CA, Renewal::Expiring, EcdsaP256, later).unwrap().remove(0);
         prop_assert_eq!(kubeconfig::expiry(&renewed).unwrap().as_second(), later.as_second() + 365 * DAY);
         let [old, mut new] = [issued, renewed].map(|text| quorate_api::yaml::read(&text).unwrap());
         prop_assert_eq!([&new["clusters"][0]["name"], &new["clusters"][0]["cluster"]["server"]], [&cluster, &server]);
@@ -89,14 +143,24 @@ proptest! {
     }
 
     #[test]
-    fn a_kubeconfig_expires_with_its_earliest_certificate_that_can_be_read(days in prop::collection::vec(0..9_i64, 0..4), junk in ".{0,9}") {
-        let user = |days: &i64| {
-            let text = if *days == 0 { junk.clone() } else { KeyMaterial::new_authority(EcdsaP256, NOW, *days).unwrap().public };
-            json!({"user": {"client-certificate-data": BASE64_STANDARD.encode(text)}})
-        };
-        let text = json!({"users": days.iter().map(user).collect::<Vec<_>>()}).to_string();
-        let earliest = days.iter().filter(|days| **days > 0).min().map(|days| NOW.as_second() + days * DAY);
-        prop_assert_eq!(kubeconfig::expiry(&text).map(Timestamp::as_second), earliest);
-        prop_assert_eq!(kubeconfig::expiry(&junk), None);
+    fn no_secret_panics(public in pem_like(), private in prop_oneof![Just(CA.private.clone()), pem_like()]) {
+        read_and_renew(&KeyMaterial { public, private }, &KUBECONFIG);
+    }
+
+    #[test]
+    fn no_value_in_a_kubeconfig_panics(field in prop::sample::select(&FIELDS[..]), value in field_value()) {
+        let mut config = quorate_api::yaml::read(&KUBECONFIG).unwrap();
+        *config.pointer_mut(field).unwrap() = value;
+        read_and_renew(&CA, &config.to_string());
+    }
+
+    #[test]
+    fn no_bytes_in_a_kubeconfig_panic(changes in changes(), junk in prop::collection::vec(any::<u8>(), 0..200)) {
+        let mut bytes = KUBECONFIG.clone().into_bytes();
+        for (place, byte) in &changes {
+            *place.get_mut(&mut bytes) = *byte;
+        }
+        read_and_renew(&CA, &String::from_utf8_lossy(&bytes));
+        read_and_renew(&CA, &String::from_utf8_lossy(&junk));
     }
 }

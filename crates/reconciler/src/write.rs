@@ -53,6 +53,7 @@ pub enum Write {
     /// The condition at this position in the status.
     RemoveCondition(Target, usize),
     RecordExpiry(Target, Timestamp),
+    /// Tries the new kubeconfig against the cluster first, and fails unless it works.
     RenewKubeconfig(Target, KeyAlgorithm),
     /// Fails if the name is taken.
     Create(Kind, Value),
@@ -119,6 +120,7 @@ impl Write {
             SetClusterConfiguration { .. }
                 | PatchAddon { .. }
                 | EnsureRoleBinding(_)
+                | RenewKubeconfig(..)
                 | MoveLeader { .. }
                 | ConfirmEtcd { .. }
                 | RemoveMember { .. }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use quorate_lab::{ControllerOptions, Kind, Management, Object, Options};
+use quorate_lab::{ControllerOptions, Kind, Management, Object, Options, UserAuthority};
 use quorate_test::read_yaml;
 use serde_json::{Value, json};
 
@@ -27,7 +27,11 @@ fn openssl(command: &str, input: &str) -> Result<String> {
 /// A certificate and its key.
 fn authority(keygen: &str) -> Result<[String; 2]> {
     let key = openssl(keygen, "")?;
-    Ok([openssl("req -x509 -new -key /dev/stdin -subj /O=Example/CN=own -days 30", &key)?, key])
+    certified(key, "-x509")
+}
+
+fn certified(key: String, options: &str) -> Result<[String; 2]> {
+    Ok([openssl(&format!("req -new -key /dev/stdin -subj /O=Example/CN=own -days 30 {options}"), &key)?, key])
 }
 
 fn secret(cluster: &str, [certificate, key]: &[String; 2]) -> Value {
@@ -56,6 +60,7 @@ async fn a_users_authority_is_used_in_any_form_and_never_replaced() -> Result<()
         ("pkcs8", "genpkey -algorithm RSA", "BEGIN PRIVATE KEY"),
         ("sec1", "ecparam -genkey -name prime256v1", "BEGIN EC PRIVATE KEY"),
         ("pkcs8-ec", "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-384", "BEGIN PRIVATE KEY"),
+        ("p521", "genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-521", "BEGIN PRIVATE KEY"),
     ];
     for (name, keygen, header) in forms {
         let own = authority(keygen)?;
@@ -76,7 +81,9 @@ async fn a_users_authority_is_used_in_any_form_and_never_replaced() -> Result<()
     assert!(lasts(399) && !lasts(401));
 
     let ([certificate, key], [_, other_key]) = (authority(forms[2].1)?, authority(forms[2].1)?);
+    let leaf = certified(key.clone(), "-x509 -config /dev/null -addext basicConstraints=CA:FALSE")?;
     for (name, faulty, fault) in [
+        ("leaf", leaf, "the certificate in tls.crt may not sign others"),
         ("mismatch", [certificate.clone(), other_key], "tls.key is not the key of tls.crt"),
         ("corrupt", [certificate.replacen("MII", "AAA", 1), key], "tls.crt is not a PEM certificate"),
         ("keyless", [certificate, "lost".to_owned()], "tls.key is not a PEM private key"),
@@ -89,4 +96,57 @@ async fn a_users_authority_is_used_in_any_form_and_never_replaced() -> Result<()
         assert_eq!((secrets.get(before.name()).await?, cluster.names(Kind::MACHINE).await?.len()), (before, 0));
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn openssl_verifies_what_is_issued_under_any_subject_and_key_identifier() -> Result<()> {
+    let management = Management::start(Options::default()).await?;
+    let _controller = management.start_controller(ControllerOptions::default()).await?;
+    let (secrets, port) = (management.objects(Kind::SECRET), dead_endpoint().await?);
+    create_template(&management, "small").await?;
+    let elliptic = json!({"encryptionAlgorithm": "ECDSA-P256"});
+    let spec = spec(&json!({"kubeadmConfigSpec": {"clusterConfiguration": elliptic}}));
+    // Returns the client certificate, with its chain, once openssl has verified it with no other CA than `root`.
+    let issued = async |name: &str, own: &[String; 2], root: &str| {
+        secrets.create(secret(name, own)).await?;
+        create_cluster(&management, name, spec.clone(), port).await?.reaches("Settled", "Initializing").await?;
+        let client = client_certificate(&management, name).await?;
+        let [trusted, chain] = ["root.crt", "chain.crt"].map(|file| management.dir().join("state").join(file));
+        std::fs::write(&trusted, root)?;
+        std::fs::write(&chain, &client)?;
+        let verify = format!("verify -purpose sslclient -CAfile {} -untrusted {}", trusted.display(), chain.display());
+        openssl(&verify, &client).with_context(|| name.to_owned())?;
+        anyhow::Ok(client)
+    };
+    let halves = |ca: &UserAuthority| ["tls.crt", "tls.key"].map(|key| ca.secret_data()[key].text().to_owned());
+
+    let subjects = [UserAuthority::REPEATED, UserAuthority::MULTI_VALUED, UserAuthority::NON_ASCII];
+    for (name, subject) in ["repeated", "multi-valued", "non-ascii"].into_iter().zip(subjects) {
+        let ca = UserAuthority::root(subject)?;
+        issued(name, &halves(&ca), ca.certificates()).await?;
+    }
+    let root = UserAuthority::generate()?;
+    let third = root.intermediate("/CN=Policy")?.intermediate(UserAuthority::MIXED)?;
+    let chain = issued("chain", &halves(&third), root.certificates()).await?;
+    assert_eq!(chain.matches("BEGIN CERTIFICATE").count(), 3);
+
+    let bare = "-x509 -config /dev/null -addext basicConstraints=CA:TRUE -addext subjectKeyIdentifier";
+    for (name, options, identifier) in [
+        ("own-identifier", format!("{bare}=01:02:03:04"), Some("01:02:03:04")),
+        ("no-identifier", format!("{bare}=none"), None),
+        ("version-1", "-x509v1 -config /dev/null".to_owned(), None),
+    ] {
+        let own = certified(openssl("ecparam -genkey -name prime256v1", "")?, &options)?;
+        let extension = openssl("x509 -noout -ext authorityKeyIdentifier", &issued(name, &own, &own[0]).await?)?;
+        assert_eq!(extension.lines().nth(1).map(str::trim), identifier, "{name}");
+    }
+
+    // A rotation of the service-account key, with the old public key first.
+    let [old, new] = [openssl("genrsa 2048", "")?, openssl("genrsa 2048", "")?];
+    let public = openssl("pkey -pubout", &old)? + &openssl("pkey -pubout", &new)?;
+    let mut rotating = secret("rotating", &[public, new]);
+    rotating["metadata"]["name"] = "rotating-sa".into();
+    secrets.create(rotating).await?;
+    let cluster = create_cluster(&management, "rotating", spec.clone(), port).await?;
+    cluster.reaches("CertificatesAvailable", "Available").await.map(drop)
 }

@@ -1,1 +1,99 @@
 //! Clusters whose CAs and client certificates were made by openssl.
+
+use anyhow::Result;
+use quorate_lab::{Kind, Lab, Object, Options, UserAuthority};
+use quorate_test::DEADLINE;
+use serde_json::{Value, json};
+
+use crate::{Bench, NEW, manifest};
+
+const KUBECONFIG: &str = "demo-kubeconfig";
+
+#[tokio::test]
+async fn a_cluster_under_an_intermediate_ca_is_created_upgraded_and_renewed() -> Result<()> {
+    let ca = UserAuthority::root(UserAuthority::NON_ASCII)?.intermediate(UserAuthority::MIXED)?;
+    let bench = create_upgrade_and_renew(&ca, &UserAuthority::root(UserAuthority::REPEATED)?).await?;
+    a_renewal_that_the_cluster_refuses_is_not_stored(&bench, &ca).await?;
+    bench.finish().await
+}
+
+#[tokio::test]
+#[ignore = "four clusters, for several minutes: see docs/certificates.md"]
+async fn each_shape_of_ca_is_created_upgraded_and_renewed() -> Result<()> {
+    for subject in [UserAuthority::REPEATED, UserAuthority::MULTI_VALUED, UserAuthority::NON_ASCII] {
+        let (ca, etcd) = (UserAuthority::root(subject)?, UserAuthority::root(subject)?);
+        create_upgrade_and_renew(&ca, &etcd).await?.finish().await?;
+    }
+    let root = UserAuthority::root("/CN=Example Root")?;
+    let (ca, etcd) = (root.intermediate("/CN=Example Kubernetes")?, root.intermediate("/CN=Example etcd")?);
+    create_upgrade_and_renew(&ca, &etcd).await?.finish().await
+}
+
+/// The upgrade removes an etcd member, so etcd has accepted the controller's certificate too.
+async fn create_upgrade_and_renew(ca: &UserAuthority, etcd: &UserAuthority) -> Result<Bench> {
+    let bench = create(ca, etcd).await?;
+    ca.verify_kubeconfig(&kubeconfig(&bench).await?)?;
+    assert_eq!(bench.edit(json!({"version": NEW})).await?, (1, 1));
+    let expiring = ca.kubeconfig(&cluster(&bench).await?, 20)?;
+    store(&bench, KUBECONFIG, json!({"value": expiring})).await?;
+    ca.verify_kubeconfig(&working_successor(&bench, &expiring).await?)?;
+    Ok(bench)
+}
+
+async fn a_renewal_that_the_cluster_refuses_is_not_stored(bench: &Bench, ca: &UserAuthority) -> Result<()> {
+    // The Secret names a new signer, of which the API server knows nothing.
+    let rotating = UserAuthority::generate()?.followed_by(ca);
+    store(bench, "demo-ca", rotating.secret_data()).await?;
+    let mut expiring: Value = serde_json::from_str(&ca.kubeconfig(&cluster(bench).await?, 20)?)?;
+    expiring["clusters"] =
+        serde_json::from_str::<Value>(&rotating.kubeconfig(&cluster(bench).await?, 20)?)?["clusters"].take();
+    let expiring = expiring.to_string();
+    store(bench, KUBECONFIG, json!({"value": expiring})).await?;
+
+    let message = bench.demo().says("Settled", "RenewKubeconfig", "the old one is kept: Unauthorized").await?;
+    assert!(message.contains("Secret demo-ca"), "{message}");
+    assert!(kubeconfig(bench).await? == expiring, "the kubeconfig was replaced");
+    let events = bench.lab.objects(Kind { group: "", version: "v1", name: "Event" });
+    let is_warning = |it: &Value| it["type"] == "Warning" && it["reason"] == "RenewKubeconfig";
+    events.wait_for("a warning", DEADLINE, |all| all.iter().any(is_warning)).await?;
+
+    store(bench, "demo-ca", ca.secret_data()).await?;
+    ca.verify_kubeconfig(&working_successor(bench, &expiring).await?)?;
+    bench.settles().await.map(drop)
+}
+
+async fn create(ca: &UserAuthority, etcd: &UserAuthority) -> Result<Bench> {
+    let lab = Lab::start(Options::default()).await?;
+    lab.create_cluster_secret("demo", "ca", ca.secret_data()).await?;
+    lab.create_cluster_secret("demo", "etcd", etcd.secret_data()).await?;
+    let bench = Bench::create(lab, &manifest(1)?, |_, _| {}).await?;
+    bench.settles().await?;
+    Ok(bench)
+}
+
+async fn cluster(bench: &Bench) -> Result<Value> {
+    bench.lab.objects(Kind::CLUSTER).get("demo").await
+}
+
+async fn store(bench: &Bench, secret: &str, data: Value) -> Result<()> {
+    bench.lab.objects(Kind::SECRET).patch(secret, json!({"stringData": data})).await.map(drop)
+}
+
+async fn kubeconfig(bench: &Bench) -> Result<String> {
+    Ok(bench.lab.objects(Kind::SECRET).get(KUBECONFIG).await?.secret("value").unwrap())
+}
+
+/// Waits for the kubeconfig that replaces `old`, and returns it once kubectl has used it.
+async fn working_successor(bench: &Bench, old: &str) -> Result<String> {
+    let is_new = |it: &Value| it.secret("value").unwrap() != old;
+    let secret = bench.lab.objects(Kind::SECRET).wait_for_one(KUBECONFIG, "its renewal", DEADLINE, is_new).await?;
+    let new = secret.secret("value").unwrap();
+    kubectl_accepts(bench, &new).await?;
+    Ok(new)
+}
+
+async fn kubectl_accepts(bench: &Bench, kubeconfig: &str) -> Result<()> {
+    let path = bench.lab.dir().join("state/workload.kubeconfig");
+    std::fs::write(&path, kubeconfig)?;
+    bench.lab.kubectl(&["--kubeconfig", path.to_str().unwrap(), "get", "nodes"], "").await?.ok().map(drop)
+}

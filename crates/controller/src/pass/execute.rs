@@ -8,7 +8,8 @@ use k8s_openapi::ByteString;
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::kubeadm::KeyAlgorithm;
 use quorate_api::names::{self, annotation};
-use quorate_pki::{KeyMaterial, kubeconfig};
+use quorate_pki::KeyMaterial;
+use quorate_pki::kubeconfig::{self, Renewal};
 use quorate_reconciler::{Kind, SecretKind, Step, Target, Write};
 use quorate_transport::{Call, CallError};
 use quorate_workload_cluster::{Connection, EtcdError};
@@ -35,6 +36,11 @@ enum Cause {
     Pki(#[from] quorate_pki::Error),
     #[error("{0} is not available")]
     Unavailable(String),
+    #[error(
+        "the new kubeconfig does not work, so the old one is kept: {cause}. Check that the cluster is up, and that \
+         Secret {ca} holds the CA that its API servers use"
+    )]
+    NotAccepted { cause: String, ca: String },
 }
 
 impl StepError {
@@ -43,7 +49,7 @@ impl StepError {
         match &self.cause {
             Cause::Call(error) => matches!(error.code(), Some(404 | 409)),
             Cause::Etcd(error) => matches!(error, EtcdError::Changed),
-            Cause::Pki(_) | Cause::Unavailable(_) => false,
+            Cause::Pki(_) | Cause::Unavailable(_) | Cause::NotAccepted { .. } => false,
         }
     }
 
@@ -110,7 +116,7 @@ impl Executor<'_> {
                 self.patch(target, json!({"annotations": {annotation::CERTIFICATES_EXPIRY: expires}})).await
             }
             Write::RenewKubeconfig(target, algorithm) => {
-                let data = json!({"value": bytes(self.renewed_kubeconfig(*algorithm).await?)});
+                let data = json!({"value": bytes(self.renewed_kubeconfig(Renewal::Expiring, *algorithm).await?)});
                 self.send(
                     &target.kind,
                     self.object(target)?.merge(&json!({"metadata": unchanged(target, json!({})), "data": data})),
@@ -223,9 +229,17 @@ impl Executor<'_> {
         off_thread(move || kubeconfig::issue(&cluster.name, &server, &ca, algorithm, Timestamp::now())).await
     }
 
-    async fn renewed_kubeconfig(&self, algorithm: KeyAlgorithm) -> Result<String, Cause> {
+    /// Returns only a kubeconfig that the cluster has just accepted: all of Cluster API depends on this Secret.
+    async fn renewed_kubeconfig(&self, renewal: Renewal, algorithm: KeyAlgorithm) -> Result<String, Cause> {
         let (ca, old) = tokio::try_join!(self.secret(SecretKind::Ca), self.secret(SecretKind::Kubeconfig))?;
-        off_thread(move || kubeconfig::renew(&old.text("value"), &ca.material(), algorithm, Timestamp::now())).await
+        let (ca, old) = (ca.material(), old.text("value"));
+        let candidates = off_thread(move || kubeconfig::renewals(&old, &ca, renewal, algorithm, Timestamp::now()));
+        let mut candidates = candidates.await?.into_iter();
+        let best = candidates.next().ok_or_else(|| Cause::Unavailable("a new kubeconfig".to_owned()))?;
+        Box::pin(Connection::first_accepted(best, candidates.collect())).await.map_err(|cause| Cause::NotAccepted {
+            cause: cause.to_string(),
+            ca: SecretKind::Ca.name(&self.cluster().name),
+        })
     }
 
     /// A pass follows every step, so it is no loss that the events of these writes then wake nobody.
@@ -274,5 +288,6 @@ async fn off_thread<T: Send + 'static>(
     // More threads would only take the processor from the passes.
     static THREADS: Semaphore = Semaphore::const_new(2);
     let _thread = THREADS.acquire().await;
-    Ok(tokio::task::spawn_blocking(work).await.map_err(|_| Cause::Unavailable("a thread".to_owned()))??)
+    let outcome = tokio::task::spawn_blocking(work).await;
+    Ok(outcome.map_err(|error| quorate_pki::Error::Generation(error.to_string()))??)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::ByteString;
 use quorate_api::meta::Meta;
 use quorate_api::names;
-use quorate_pki::{KeyMaterial, Validity, kubeconfig};
+use quorate_pki::{Authority, KeyMaterial, kubeconfig};
 use quorate_reconciler::{Secret, SecretKind};
 use quorate_transport::CallError;
 use serde::Deserialize;
@@ -51,15 +51,23 @@ impl StoredSecret {
             return Secret { expires: kubeconfig::expiry(&self.text("value")), ..summary };
         }
         let material = self.material();
-        let needs_key =
-            matches!(kind, SecretKind::EtcdClient | SecretKind::ServiceAccount) && material.private.is_empty();
-        let fault = if needs_key { Some(quorate_pki::Error::Key) } else { material.check().err() };
-        let expires = Validity::of(&material.public).ok().map(|validity| validity.not_after);
         Secret {
             has_key: !material.private.is_empty(),
-            fault: fault.map(|fault| fault.to_string()),
-            expires,
+            fault: check(kind, &material).err().map(|fault| fault.to_string()),
+            // A service-account key has no date, and a certificate that cannot be read is the fault above.
+            expires: material.expiry().ok(),
             ..summary
         }
+    }
+}
+
+fn check(kind: SecretKind, material: &KeyMaterial) -> Result<(), quorate_pki::Error> {
+    let has_key = !material.private.is_empty();
+    match kind {
+        SecretKind::EtcdClient | SecretKind::ServiceAccount if !has_key => Err(quorate_pki::Error::Key),
+        // The API server accepts tokens of every key in the bundle, whatever their order.
+        SecretKind::ServiceAccount => material.check(),
+        SecretKind::Ca if has_key => Authority::load(material).and_then(|_| material.check_key_is_first()),
+        _ => material.check_key_is_first(),
     }
 }

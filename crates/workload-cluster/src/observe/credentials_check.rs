@@ -1,1 +1,49 @@
 //! Asks a cluster whether it accepts a kubeconfig.
+
+use std::time::Duration;
+
+use quorate_transport::{Call, CallError, Gate, Server};
+use serde::de::IgnoredAny;
+
+use super::{ConnectError, Connection, self_contained, steady_cause};
+
+/// For a new connection and one request, on a link with a round trip of a second or two.
+const DEADLINE: Duration = Duration::from_secs(15);
+
+/// Why a kubeconfig is not known to work.
+#[derive(Debug, thiserror::Error)]
+pub enum NotAccepted {
+    #[error(transparent)]
+    Unusable(#[from] ConnectError),
+    #[error("{}", steady_cause(.0))]
+    Call(#[from] CallError),
+}
+
+impl Connection {
+    /// Returns the first of the kubeconfigs with which the cluster can be read, or else why `best` failed. Each is
+    /// tried on a connection of its own, so this also works when the kubeconfig in use has expired.
+    pub async fn first_accepted(best: String, fallbacks: Vec<String>) -> Result<String, NotAccepted> {
+        let Err(error) = try_kubeconfig(&best).await else { return Ok(best) };
+        // The others go to the same endpoint, and each would hold up the reconcile for as long again.
+        if matches!(error, NotAccepted::Call(CallError::TimedOut)) {
+            return Err(error);
+        }
+        for fallback in fallbacks {
+            match try_kubeconfig(&fallback).await {
+                Ok(()) => return Ok(fallback),
+                Err(error) => tracing::debug!("A fallback kubeconfig was not accepted either: {error}"),
+            }
+        }
+        Err(error)
+    }
+}
+
+/// Lists a Node, which needs authorisation. `/version` would also answer an anonymous client.
+async fn try_kubeconfig(kubeconfig: &str) -> Result<(), NotAccepted> {
+    // The gate keeps a deposed leader from writing, and this only reads.
+    let server = Server::new(self_contained(kubeconfig)?, &Gate::open());
+    let client = server.and_then(|server| server.client()).map_err(ConnectError::from)?;
+    let call = Call::to("/api/v1/nodes").with("limit", "1").metadata_list().within(DEADLINE);
+    call.send::<IgnoredAny>(&client).await?;
+    Ok(())
+}
