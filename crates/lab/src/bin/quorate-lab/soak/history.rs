@@ -11,6 +11,7 @@ use quorate_lab::{Cut, Event, Fault, Usage, Writes};
 use serde::{Deserialize, Serialize};
 
 use super::census::Census;
+use super::policy::SecretWrite;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Line {
@@ -51,6 +52,8 @@ pub enum Entry {
     Stage { run: usize, stage: String, creates: usize },
     /// One of the controller's, as the proxy saw it.
     Write { write: String, #[serde(default)] variant: String, committed: bool, cut: Option<Cut> },
+    /// How often the audit log has the policy refuse this write, and whether a condition then named the policy.
+    Policy { write: SecretWrite, refused: usize, reported: bool },
     /// Something that the run itself could not do. It went on.
     Mishap { text: String },
 

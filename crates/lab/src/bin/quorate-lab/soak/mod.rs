@@ -5,6 +5,7 @@ mod cut_points;
 mod cuts;
 mod history;
 mod judge;
+mod policy;
 mod scan;
 mod schedule;
 mod storm;
@@ -21,8 +22,8 @@ use anyhow::{Result, ensure};
 pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
-    /// How long the faults go on
-    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=1440))]
+    /// How long the faults go on. With 0, the cluster meets only the admission policy
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(0..=1440))]
     minutes: u32,
     /// Chooses the faults and the edits
     #[arg(long, default_value_t = 1)]

@@ -7,10 +7,10 @@ use quorate_lab::{Controller, Fault, Kind, Object};
 use serde_json::{Value, json};
 use tokio::sync::MutexGuard;
 
-use super::Files;
 use super::history::{Entry, Line};
 use super::schedule::{Blow, Edit, Harm, Round, Schedule, Victim};
 use super::trial::{NAME, REMEDIATE, Spec, Trial};
+use super::{Files, policy};
 
 const VERSIONS: [&str; 3] = ["v1.32.3", "v1.33.4", "v1.34.3"];
 /// Each write stays, and each new API server must load them all.
@@ -44,11 +44,12 @@ pub async fn run(minutes: u32, seed: u64, files: &Files) -> Result<()> {
 async fn rage(trial: &Trial, length: Duration, mut schedule: Schedule) -> Result<()> {
     let spec = Spec { version: VERSIONS[0], replicas: 3, max_surge: 1, revision: 0 };
     trial.say(&format!("creating three machines at {}", spec.version))?;
-    trial.create(spec).await?;
+    policy::create_cluster(trial, spec).await?;
     ensure!(trial.rest(REST_DEADLINE, || trial.is_settled()).await?, "the cluster did not start: {}", trial.state());
     trial.lab.objects(Kind::MACHINE_HEALTH_CHECK).create(health_check()).await?;
     let writer = || trial.lab.start_writer_pausing(NAME, WRITE_PAUSE);
     let writers = [writer().await?, writer().await?];
+    policy::refuse_edits(trial, spec).await?;
 
     let (started, mut settled) = (Instant::now(), Instant::now());
     let mut storm = Storm { trial, spec, before_edit: spec, kills_until: started + length / 3 };

@@ -2,6 +2,7 @@
 
 mod coverage;
 mod quorum;
+mod refusals;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -42,7 +43,7 @@ impl fmt::Display for Verdict {
 
 pub fn judge(lines: &[Line]) -> Vec<Verdict> {
     let always = [course, writes, quorum::judge, convergence, usage::judge, secrecy];
-    always.into_iter().map(|judge| judge(lines)).chain(coverage::judge(lines)).collect()
+    always.into_iter().map(|judge| judge(lines)).chain(refusals::judge(lines)).chain(coverage::judge(lines)).collect()
 }
 
 fn listed(counts: &BTreeMap<String, usize>) -> String {

@@ -131,6 +131,21 @@ fn a_leak_fails_and_so_does_an_empty_scan() {
 }
 
 #[test]
+fn a_soak_fails_unless_the_policy_refused_each_write_and_the_status_said_so() {
+    let policy = |write: &str| json!({"event": "policy", "write": write, "refused": 1, "reported": true});
+    let started = json!({"event": "started", "command": "--minutes 0 --seed 1"});
+    let whole = [started, policy("secret-create"), policy("config-dry-run"), policy("config-create")];
+    assert_eq!(after(whole.clone()), PASSES);
+    for index in 1..whole.len() {
+        for (field, value) in [("refused", json!(0)), ("reported", json!(false)), ("event", json!("finished"))] {
+            let mut events = whole.clone();
+            events[index][field] = value;
+            assert_eq!(after(events), ["refused by a policy that quotes secrets"], "{index} {field}");
+        }
+    }
+}
+
+#[test]
 fn a_write_that_was_not_cut_both_ways_fails_and_so_does_an_extra_machine() {
     let stage = |run: u8| json!({"event": "stage", "run": run, "stage": "upgrade", "creates": 0});
     let write = |cut: Option<&str>| json!({"event": "write", "write": "upgrade: x", "committed": true, "cut": cut});
