@@ -11,4 +11,4 @@ spec:
   publishNotReadyAddresses: true
   selector: {app.kubernetes.io/name: quorate}
   ports:
-    - {name: metrics, port: 8080, targetPort: metrics}
+    - {name: metrics, port: 8443, targetPort: metrics}

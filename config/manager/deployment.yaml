@@ -43,7 +43,7 @@ spec:
           args:
             - controller
             - --leader-elect
-            - --metrics-addr=0.0.0.0:8080
+            - --metrics-addr=:8443
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
@@ -51,7 +51,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
           ports:
             - {name: health, containerPort: 9440}
-            - {name: metrics, containerPort: 8080}
+            - {name: metrics, containerPort: 8443}
           livenessProbe:
             httpGet: {path: /healthz, port: health}
             timeoutSeconds: 5

@@ -10,4 +10,4 @@ spec:
     controlplane.cluster.x-k8s.io/quorate-leader: "true"
     controlplane.cluster.x-k8s.io/quorate-lease: quorate
   ports:
-    - {name: metrics, port: 8080, targetPort: metrics}
+    - {name: metrics, port: 8443, targetPort: metrics}

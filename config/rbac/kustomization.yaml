@@ -4,4 +4,5 @@ resources:
   - account.yaml
   - election.yaml
   - manager.yaml
+  - metrics.yaml
   - providers.yaml

@@ -34,9 +34,24 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: quorate-control-plane-reader}
 # As Users, since clusterctl moves every ServiceAccount subject into Quorate's own namespace.
 subjects:
+  # Where clusterctl installs the two providers.
   - apiGroup: rbac.authorization.k8s.io
     kind: User
     name: system:serviceaccount:capi-kubeadm-bootstrap-system:capi-kubeadm-bootstrap-manager
   - apiGroup: rbac.authorization.k8s.io
     kind: User
     name: system:serviceaccount:capm3-system:capm3-manager
+  # Where cluster-api-operator's Helm chart does.
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: system:serviceaccount:kubeadm-bootstrap-system:capi-kubeadm-bootstrap-manager
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: system:serviceaccount:metal3-infrastructure-system:capm3-manager
+  # Where cluster-api-operator's clusterctl plugin does.
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: system:serviceaccount:capi-operator-system:capi-kubeadm-bootstrap-manager
+  - apiGroup: rbac.authorization.k8s.io
+    kind: User
+    name: system:serviceaccount:capi-operator-system:capm3-manager

@@ -1,5 +1,6 @@
 //! The values that flags and variables take. Each error says what would do.
 
+use std::fmt;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -47,11 +48,28 @@ pub fn duration(text: &str) -> Parsed<Duration> {
     parsed.filter(is_sensible).ok_or("give a time from 100ms to 24h with its unit, such as 40s or 1m30s")
 }
 
-/// `:8080` is every interface, as in Go's controllers.
-pub fn address(text: &str) -> Parsed<String> {
-    match text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()) {
-        Some(("", port)) => Ok(format!("0.0.0.0:{port}")),
-        Some(_) => Ok(text.to_owned()),
-        None => Err("give HOST:PORT or :PORT, such as 127.0.0.1:8080"),
+/// Where to listen.
+#[derive(Clone, Debug)]
+pub enum Address {
+    /// `:PORT`: every IPv4 and IPv6 address of this host, as in Go's controllers.
+    Any { port: u16 },
+    /// `HOST:PORT`, as it was written.
+    Host(String),
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Address::Any { port } => write!(f, ":{port}"),
+            Address::Host(host_and_port) => f.write_str(host_and_port),
+        }
+    }
+}
+
+pub fn address(text: &str) -> Parsed<Address> {
+    match text.rsplit_once(':').map(|(host, port)| (host, port.parse())) {
+        Some(("", Ok(port))) => Ok(Address::Any { port }),
+        Some((_, Ok(_))) => Ok(Address::Host(text.to_owned())),
+        _ => Err("give HOST:PORT or :PORT, such as 127.0.0.1:8443, [::1]:8443 or :8443"),
     }
 }

@@ -1,5 +1,7 @@
 //! Runs the shipped `quorate controller`.
 
+mod in_cluster;
+
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -68,6 +70,8 @@ pub struct Controller {
     launch: Launch,
     processes: Arc<ProcessGroup>,
     address: Address,
+    /// What the lab reads the metrics with. `None` under `--insecure-diagnostics`.
+    metrics_token: Option<String>,
 }
 
 impl Controller {
@@ -80,6 +84,9 @@ impl Controller {
             format!("--health-addr={}", address.socket(port::HEALTH)),
             format!("--metrics-addr={}", address.socket(port::METRICS)),
         ];
+        let is_insecure = options.args.iter().any(|arg| arg.trim_end_matches("=true") == "--insecure-diagnostics");
+        let metrics_token =
+            if is_insecure { None } else { Some(fs::read_to_string(host.dir.join("state/metrics.token"))?) };
         let log_level = env::var("RUST_LOG").ok().map(|level| ("RUST_LOG".to_owned(), level));
         let launch = Launch {
             program,
@@ -87,7 +94,8 @@ impl Controller {
             env: log_level.into_iter().chain(options.env).collect(),
             log: host.dir.join("controller.log"),
         };
-        Ok(Self { process: host.processes.spawn(&launch)?, launch, processes: host.processes.clone(), address })
+        let process = host.processes.spawn(&launch)?;
+        Ok(Self { process, launch, processes: host.processes.clone(), address, metrics_token })
     }
 
     pub fn pid(&self) -> u32 {
@@ -104,9 +112,23 @@ impl Controller {
         Probe::Http(self.health_addr(), path).passes().await
     }
 
-    /// What it serves at `/metrics`.
+    /// Where it serves `/metrics`.
+    pub fn metrics_addr(&self) -> SocketAddr {
+        self.address.socket(port::METRICS)
+    }
+
+    /// What it serves at `/metrics`. To check the lab's token, the controller must reach the management cluster. A
+    /// test that reads the metrics while it cannot passes `--insecure-diagnostics`.
     pub async fn metrics_page(&self) -> Result<String> {
-        crate::probe::get(self.address.socket(port::METRICS), "/metrics").await?.context("no metrics")
+        let Some(token) = &self.metrics_token else {
+            return crate::probe::get(self.metrics_addr(), "/metrics").await?.context("no metrics");
+        };
+        let mut config = kube::Config::new(self.address.https(port::METRICS).parse()?);
+        // The certificate is self-signed. Roots are given only so that kube does not load the system's.
+        (config.accept_invalid_certs, config.root_cert) = (true, Some(Vec::new()));
+        config.auth_info.token = Some(token.clone().into());
+        let request = http::Request::get("/metrics").body(Vec::new())?;
+        kube::Client::try_from(config)?.request_text(request).await.context("no metrics")
     }
 
     /// Each series, with its labels as they are written, and its value.

@@ -10,6 +10,7 @@ mod controller;
 mod crd;
 mod election;
 mod handover;
+mod install;
 mod manifests;
 mod metrics;
 mod process;

@@ -1,6 +1,7 @@
 //! `quorate controller`
 
 mod essential;
+mod listen;
 mod options;
 
 use std::io::IsTerminal;
@@ -10,24 +11,31 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, anyhow, bail};
 use quorate_controller::election::{Candidate, Rules};
-use quorate_controller::{Metrics, Settings, endpoints, startup};
+use quorate_controller::endpoints::{self, Protection};
+use quorate_controller::{Metrics, Settings, startup};
 use quorate_transport::Gate;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use self::essential::Essential;
+use self::listen::listen;
 use self::options::LogFormat;
 pub use self::options::Options;
+
+/// For the threads that look up names and make keys. While DNS is silent there can be 512 of them, and at the default
+/// of 2 MiB their stacks would take 1 GiB of address space.
+const BLOCKING_STACK_BYTES: usize = 512 << 10;
 
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let election = options.election()?;
     start_logs(options.log_format);
     // A panic in one cluster's reconcile must not stop the others. `Essential` decides which panics end the process.
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    raise_open_file_limit();
     // A pass mostly waits. Handing its small pieces of work between threads costs more than the work itself.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().thread_stack_size(BLOCKING_STACK_BYTES).enable_all().build();
     let runtime = runtime.context("the runtime cannot start")?;
     let outcome = runtime.block_on(serve(options, election));
     runtime.shutdown_background();
@@ -37,6 +45,14 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
             Ok(ExitCode::FAILURE)
         }
         (outcome, _) => outcome.map(|()| ExitCode::SUCCESS),
+    }
+}
+
+/// Each cluster takes several sockets, and the usual soft limit of 1,024 would run out in a fleet of a few hundred.
+fn raise_open_file_limit() {
+    match rlimit::increase_nofile_limit(u64::MAX) {
+        Ok(limit) => tracing::debug!("Up to {limit} files may be open"),
+        Err(error) => tracing::warn!("The limit of open files cannot be raised: {error}: set it with `ulimit -n`"),
     }
 }
 
@@ -58,11 +74,13 @@ async fn serve(options: &Options, election: Option<Rules>) -> anyhow::Result<()>
     let metrics = Arc::new(Metrics::new(election.as_ref().map_or("", |rules| &rules.name)));
     let ready = Arc::new(AtomicBool::new(false));
     let is_ready = ready.clone();
-    let probes = endpoints::probes(move || is_ready.load(Ordering::Relaxed));
-    tasks.spawn("the probe server", endpoints::serve(listen("--health-addr", &options.health_addr).await?, probes));
+    let listener = listen("--health-addr", &options.health_addr).await?;
+    tasks.spawn("the probe server", endpoints::serve_probes(listener, move || is_ready.load(Ordering::Relaxed)));
     if let Some(address) = &options.metrics_addr {
         let listener = listen("--metrics-addr", address).await?;
-        tasks.spawn("the metrics server", endpoints::serve(listener, endpoints::metrics(metrics.clone())));
+        let protection =
+            if options.insecure_diagnostics { None } else { Some(Protection::new(connect(&config, &Gate::open())?)?) };
+        tasks.spawn("the metrics server", endpoints::serve_metrics(listener, metrics.clone(), protection));
     }
     tasks.run(Box::pin(reconcile(options, election, config, metrics, &ready, stop))).await
 }
@@ -76,9 +94,7 @@ async fn reconcile(
     ready: &AtomicBool,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
-    let unusable = |error| anyhow!("the kubeconfig cannot be used: {error}");
-    let connect = |gate: &Gate| quorate_transport::client(config.clone(), gate).map_err(unusable);
-    let (shard, ungated) = (options.shard(), connect(&Gate::open())?);
+    let (shard, ungated) = (options.shard(), connect(&config, &Gate::open())?);
     let checked = stop
         .run_until_cancelled(startup::check(&ungated, &config.cluster_url, &shard, election.as_ref()))
         .await
@@ -93,7 +109,7 @@ async fn reconcile(
     }
 
     let gate = candidate.as_ref().map_or_else(Gate::open, Candidate::gate);
-    let client = connect(&gate)?;
+    let client = connect(&config, &gate)?;
     let work = async {
         let settings = Settings {
             shard: shard.clone(),
@@ -117,9 +133,12 @@ async fn reconcile(
     Ok(())
 }
 
-async fn listen(flag: &str, address: &str) -> anyhow::Result<TcpListener> {
-    let listener = TcpListener::bind(address).await;
-    listener.map_err(|error| anyhow!("{flag} {address}: {error}: choose a free port on an address of this host"))
+fn connect(config: &kube::Config, gate: &Gate) -> anyhow::Result<kube::Client> {
+    quorate_transport::client(config.clone(), gate).map_err(unusable)
+}
+
+fn unusable(error: impl std::fmt::Display) -> anyhow::Error {
+    anyhow!("the kubeconfig cannot be used: {error}")
 }
 
 /// The first signal asks for an orderly end; the second does not wait for it.

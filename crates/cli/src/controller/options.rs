@@ -8,12 +8,12 @@ use anyhow::{bail, ensure};
 use quorate_controller::Shard;
 use quorate_controller::election::{OwnPod, Rules};
 
-use crate::values::{address, count, duration, label_value, namespace, object_name, optional, variable};
+use crate::values::{Address, address, count, duration, label_value, namespace, object_name, optional, variable};
 
 const EXAMPLES: &str = "\
 Examples:
   quorate controller --kubeconfig management.kubeconfig
-  quorate controller --leader-elect --metrics-addr :8080 --log-format json
+  quorate controller --leader-elect --metrics-addr :8443 --log-format json
   quorate controller --leader-elect --leader-elect-id quorate-blue --watch-filter blue
 
 With POD_NAME and POD_NAMESPACE set, an elected replica keeps its Pod's leader label and readiness gate.
@@ -25,12 +25,16 @@ pub struct Options {
     /// The management cluster's kubeconfig [default: $KUBECONFIG, ~/.kube/config, then the Pod's service account]
     #[arg(long, value_name = "FILE")]
     pub(super) kubeconfig: Option<PathBuf>,
-    /// Where to serve /healthz and /readyz
-    #[arg(long, value_name = "HOST:PORT", default_value = "0.0.0.0:9440", value_parser = address)]
-    pub(super) health_addr: String,
-    /// Where to serve /metrics [default: nowhere]
-    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
-    pub(super) metrics_addr: Option<String>,
+    /// Where to serve /healthz and /readyz. Without HOST, on every IPv4 and IPv6 address
+    #[arg(long, value_name = "HOST:PORT", default_value = ":9440", value_parser = address)]
+    pub(super) health_addr: Address,
+    /// Where to serve /metrics, over HTTPS and to tokens that may get that path [default: nowhere]
+    #[arg(long, visible_alias = "diagnostics-address", value_name = "HOST:PORT", value_parser = address)]
+    pub(super) metrics_addr: Option<Address>,
+    /// Serve /metrics over plain HTTP and to anyone
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value_t = false,
+          default_missing_value = "true", action = clap::ArgAction::Set, hide_possible_values = true)]
+    pub(super) insecure_diagnostics: bool,
     /// How to write logs, which go to stderr
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     pub(super) log_format: LogFormat,

@@ -18,6 +18,8 @@ use crate::{ClusterApiCrds, Kind, Object, Objects, crds, kubeconfig};
 const DEADLINE: Duration = Duration::from_mins(1);
 const NAMESPACE: &str = "quorate-system";
 const SERVICE_ACCOUNT: &str = "quorate";
+/// The ServiceAccount that reads the metrics, and its namespace. Its token is in `state/metrics.token`.
+const SCRAPER: &str = "scraper";
 
 impl Management {
     /// With `providers`, installs all their components in place of `cluster_api`.
@@ -42,27 +44,48 @@ impl Management {
     }
 
     pub(super) async fn install_rbac(&self) -> Result<()> {
-        self.apply(&self.kustomize("config/rbac").await?).await.context("installing config/rbac")?;
+        let documents = format!("{}\n---\n{}", self.kustomize("config/rbac").await?, scraper());
+        self.apply(&documents).await.context("installing config/rbac")?;
         let aggregated = |roles: &[Value]| roles.iter().all(|role| is_aggregated(role, roles));
         Objects::all(self.client(), Kind::CLUSTER_ROLE).wait_for("roles to aggregate", DEADLINE, aggregated).await?;
 
+        write_private(&self.dir().join("state"), "metrics.token", &self.token_of(SCRAPER, SCRAPER).await?)?;
         let kubeconfig = self.kubeconfig_of(NAMESPACE, SERVICE_ACCOUNT).await?;
         write_private(self.dir(), "controller.kubeconfig", &kubeconfig).map(drop)
     }
 
     /// A ServiceAccount's credentials.
     pub(crate) async fn kubeconfig_of(&self, namespace: &str, account: &str) -> Result<String> {
+        let (server, token) = (self.servers.address.https(port::API_SERVER), self.token_of(namespace, account).await?);
+        kubeconfig::with_token(&server, &self.servers.authority, &token, namespace)
+    }
+
+    /// A new token of a ServiceAccount.
+    pub async fn token_of(&self, namespace: &str, account: &str) -> Result<String> {
         let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
         let body = json!({"spec": {"expirationSeconds": 365 * 24 * 3600}}).to_string().into_bytes();
         let request = http::Request::post(path).header("Content-Type", "application/json").body(body)?;
         let reply: Value = self.client().request(request).await.with_context(|| format!("a token for {account}"))?;
-        let (server, token) = (self.servers.address.https(port::API_SERVER), reply["status"]["token"].text());
-        kubeconfig::with_token(&server, &self.servers.authority, token, namespace)
+        Ok(reply["status"]["token"].text().to_owned())
     }
 
     async fn kustomize(&self, folder: &str) -> Result<String> {
         self.kubectl(&["kustomize", &repository().join(folder).to_string_lossy()], "").await?.ok()
     }
+}
+
+/// An account that is bound to the shipped reader role, as a user's Prometheus would be.
+fn scraper() -> Value {
+    let binding = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": SCRAPER},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "quorate-metrics-reader"},
+        "subjects": [{"kind": "ServiceAccount", "name": SCRAPER, "namespace": SCRAPER}],
+    });
+    json!({"apiVersion": "v1", "kind": "List", "items": [
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": SCRAPER}},
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": SCRAPER, "namespace": SCRAPER}},
+        binding,
+    ]})
 }
 
 fn read_yaml_files(folder: &Path) -> Result<Vec<String>> {

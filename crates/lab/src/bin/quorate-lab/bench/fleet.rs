@@ -175,10 +175,9 @@ async fn cost<T>(entrant: &Entrant, phase: impl Future<Output = Result<T>>, afte
     Ok((outcome, Cost { seconds, cpu, reads, writes: count(requests, is_write) }))
 }
 
-/// A dry run or a refused write costs the API server as much as another. Asking for one's own rights is no write.
+/// A dry run or a refused write costs the API server as much as another. A review of a token or a right is no write.
 fn is_write(request: &AuditedRequest) -> bool {
-    matches!(request.verb.as_str(), "create" | "update" | "patch" | "delete")
-        && request.resource != "selfsubjectaccessreviews"
+    matches!(request.verb.as_str(), "create" | "update" | "patch" | "delete") && !request.resource.ends_with("reviews")
 }
 
 fn count(requests: &[AuditedRequest], holds: fn(&AuditedRequest) -> bool) -> f64 {

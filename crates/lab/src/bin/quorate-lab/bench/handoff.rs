@@ -15,6 +15,8 @@ const NAME: &str = "bench";
 const DEADLINE: Duration = Duration::from_mins(2);
 /// Lets a restarted replica become an idle standby, as it is in production.
 const REST: Duration = Duration::from_millis(300);
+/// At this rate of scrapes, TLS handshakes and a token's review would be part of the time that is measured.
+const FLAGS: &[&str] = &["--insecure-diagnostics"];
 const SCRAPE_PERIOD: Duration = Duration::from_millis(5);
 
 #[derive(clap::Args)]
@@ -31,9 +33,9 @@ pub async fn run(Args { count, dir }: Args) -> Result<()> {
     let (program, mut out) = (ControllerOptions::default().find_program()?, stdout());
     writeln!(out, "Controller: {}\nCreating three machines", program.display())?;
     let lab = Lab::start(Options { dir, ..Options::default() }).await?;
-    let mut leader = ("a", lab.start_replica("a", &[]).await?);
+    let mut leader = ("a", lab.start_replica("a", FLAGS).await?);
     lab.leader_after("").await?;
-    let mut standby = ("b", lab.start_replica("b", &[]).await?);
+    let mut standby = ("b", lab.start_replica("b", FLAGS).await?);
     lab.apply(&ClusterManifest::new(NAME, 3, "v1.34.3")?.to_string()).await?;
     lab.wait_settled(NAME).await?;
 

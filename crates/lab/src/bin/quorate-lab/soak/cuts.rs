@@ -28,6 +28,8 @@ pub async fn run(most_runs: usize, files: &Files) -> Result<()> {
     let (trial, proxy) = Trial::start("cuts".into(), files, async |lab, options| {
         let proxy = lab.proxy()?;
         *options = proxy.route(options.clone());
+        // The metrics are read while the controller is cut off, when it could not have a token reviewed.
+        options.args.push("--insecure-diagnostics".into());
         Ok(proxy)
     })
     .await?;
