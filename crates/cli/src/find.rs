@@ -4,17 +4,18 @@ use anyhow::{Context, Result, anyhow, bail};
 use futures::future::try_join_all;
 use quorate_api::cluster_api::Cluster;
 use quorate_api::control_plane::ControlPlane;
-use quorate_api::meta::{Meta, MetaOnly};
+use quorate_api::meta::Meta;
 use quorate_api::names::{self, label};
 use quorate_api::provider::Provider;
 use quorate_api::text;
+use quorate_controller::inspect::{Document, Malformed, Stored};
 use quorate_controller::{Key, Resource};
 use quorate_transport::List;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::flags::Site;
+use crate::output;
 
 /// A control plane as it is stored.
 pub struct Found {
@@ -24,12 +25,42 @@ pub struct Found {
 
 impl Found {
     pub fn view(&self) -> Result<ControlPlane> {
-        ControlPlane::deserialize(&self.json).with_context(|| format!("the {} cannot be read", self.provider))
+        Stored::from(self.json.clone()).view(self.provider.kind()).map_err(|malformed| unreadable(&malformed))
     }
 }
 
-/// Nothing, if the kind is not installed.
-pub async fn list<T: DeserializeOwned>(
+fn unreadable(malformed: &Malformed) -> anyhow::Error {
+    match malformed.metadata().namespace.as_str() {
+        "" => anyhow!("{malformed}"),
+        namespace => anyhow!("in namespace {namespace}, {malformed}"),
+    }
+}
+
+/// Each control plane of one kind, or why it cannot be read.
+pub async fn each(client: &kube::Client, kind: &Resource, namespace: Option<&str>) -> Result<Vec<Result<Value>>> {
+    let read = |document: Document| {
+        let json = document.into_json(&kind.0.kind)?;
+        let _: ControlPlane = Stored::from(json.clone()).view(&kind.0.kind)?;
+        Ok(json)
+    };
+    let all = items(client, kind, namespace).await?.into_iter();
+    Ok(all.map(|document| read(document).map_err(|malformed| unreadable(&malformed))).collect())
+}
+
+/// The control planes of one kind. One that cannot be read is named on standard error, and left out.
+pub async fn list(client: &kube::Client, kind: &Resource, namespace: Option<&str>) -> Result<Vec<Value>> {
+    let mut readable = Vec::new();
+    for found in each(client, kind, namespace).await? {
+        match found {
+            Ok(json) => readable.push(json),
+            Err(error) => output::tell(&format!("warning: {error}. It is left out")),
+        }
+    }
+    Ok(readable)
+}
+
+/// Nothing, if the kind is not installed. `T` should be [`Stored`] or [`Document`], which no object fails to be.
+pub async fn items<T: DeserializeOwned>(
     client: &kube::Client,
     kind: &Resource,
     namespace: Option<&str>,
@@ -41,7 +72,8 @@ pub async fn list<T: DeserializeOwned>(
 /// `name` is its own, or its Cluster's. Where both kinds exist, the Cluster says which.
 pub async fn control_plane(site: &Site, name: &str) -> Result<Found> {
     let key = place(site, name).await?;
-    let cluster = Resource::clusters().object(&key).find::<Cluster>(&site.client).await?;
+    let cluster = Resource::clusters().object(&key).find::<Stored>(&site.client).await?;
+    let cluster: Option<Cluster> = cluster.map(|it| it.view("Cluster")).transpose().map_err(|it| unreadable(&it))?;
     let named = cluster.and_then(|cluster| cluster.spec.control_plane_ref);
     if let Some(named) = &named {
         let provider = Provider::of_kind(&named.kind)
@@ -60,7 +92,7 @@ pub async fn control_plane(site: &Site, name: &str) -> Result<Found> {
 /// `name` is its own, or its control plane's.
 pub async fn cluster(site: &Site, name: &str) -> Result<Key> {
     let key = place(site, name).await?;
-    if Resource::clusters().object(&key).metadata_only().find::<MetaOnly>(&site.client).await?.is_some() {
+    if Resource::clusters().object(&key).metadata_only().find::<Stored>(&site.client).await?.is_some() {
         return Ok(key);
     }
     let Some(found) = either(&site.client, &key).await? else { return Err(unknown(site, name).await) };
@@ -70,7 +102,9 @@ pub async fn cluster(site: &Site, name: &str) -> Result<Key> {
 }
 
 pub async fn get(client: &kube::Client, provider: Provider, key: &Key) -> Result<Option<Found>> {
-    Ok(Resource::of(provider).object(key).find(client).await?.map(|json| Found { provider, json }))
+    let Some(document) = Resource::of(provider).object(key).find::<Document>(client).await? else { return Ok(None) };
+    let json = document.into_json(provider.kind()).map_err(|malformed| unreadable(&malformed))?;
+    Ok(Some(Found { provider, json }))
 }
 
 async fn either(client: &kube::Client, key: &Key) -> Result<Option<Found>> {
@@ -94,15 +128,14 @@ async fn place(site: &Site, name: &str) -> Result<Key> {
 
 /// Those of the control planes and of their Clusters.
 async fn names(client: &kube::Client, namespace: Option<&str>) -> Result<Vec<Key>> {
-    let calls =
-        Provider::ALL.map(|it| Resource::of(it).across(namespace).metadata_list().find::<List<MetaOnly>>(client));
+    let calls = Provider::ALL.map(|it| Resource::of(it).across(namespace).metadata_list().find::<List<Stored>>(client));
     let all = try_join_all(calls).await?.into_iter().flatten().flat_map(List::into_items);
-    let both = |own: Meta| {
+    let both = |own: &Meta| {
         let owner = own.owner(names::CLUSTER_GROUP, "Cluster").map(|owner| &owner.name);
         let cluster = owner.or_else(|| own.labels.get(label::CLUSTER_NAME)).unwrap_or(&own.name);
-        [Key::of(&own), Key::new(&own.namespace, cluster)]
+        [Key::of(own), Key::new(&own.namespace, cluster)]
     };
-    let mut keys: Vec<Key> = all.flat_map(|it| both(it.metadata)).collect();
+    let mut keys: Vec<Key> = all.flat_map(|it| both(it.metadata())).collect();
     keys.sort();
     keys.dedup();
     Ok(keys)
@@ -110,7 +143,7 @@ async fn names(client: &kube::Client, namespace: Option<&str>) -> Result<Vec<Key
 
 async fn unknown(site: &Site, name: &str) -> anyhow::Error {
     let namespace = site.namespace.as_deref();
-    // Not everyone may list every namespace.
+    // Not everyone may list every namespace. These names are only hints, so the error stands without them.
     let known = match names(&site.client, None).await {
         Ok(known) => known,
         Err(_) => names(&site.client, namespace).await.unwrap_or_default(),

@@ -28,6 +28,7 @@ impl Budget {
     pub(crate) fn ask(&self, management: &Management, asking: &ControlPlane) -> Admission {
         let Some(limit) = self.limit else { return Admission::Unlimited };
         let mut granted = self.granted.lock();
+        // A control plane that cannot be read takes no step, so it neither holds a rollout slot nor queues for one.
         let fleet = management.control_planes.cache.all();
         let fleet = || fleet.iter().flatten().map(AsRef::as_ref);
         granted.retain(|uid| fleet().any(|it: &ControlPlane| it.metadata.uid == *uid));

@@ -11,6 +11,7 @@ use quorate_reconciler::{Brakes, Findings, Objects};
 use quorate_transport::{CallError, Gate};
 use quorate_workload_cluster::{Care, EtcdError, Observation, assess};
 
+pub use crate::management::{Document, Malformed, Stored};
 use crate::management::{Key, Management, ReadError, Resource, Source};
 pub use crate::pass::refusal;
 use crate::pass::{Access, DryRuns, gather};

@@ -18,6 +18,7 @@ use prometheus_client::registry::Registry;
 use quorate_reconciler::{Action, Figures};
 
 use crate::management::Key;
+use crate::run::panics;
 
 type Label = (&'static str, &'static str);
 
@@ -53,6 +54,7 @@ impl Metrics {
         let leader = labelled("leader", "Whether this process reconciles", ("lease", lease));
         registry.register("passes", "Passes that have ended", passes.clone());
         registry.register("pass_errors", "Passes in which a read, a step or the status failed", errors.clone());
+        registry.register("reconcile_panics", "Panics that were contained", panics::COUNT.clone());
         registry.register("pass_duration_seconds", "How long a pass took, once it had its turn", durations.clone());
         registry.register("queue_depth", "Passes that wait for their turn", queue_depth.clone());
         registry.register("steps", "Steps carried out", steps.clone());

@@ -1,9 +1,12 @@
 //! Ties the watches to kube-runtime's scheduler, which runs one pass at a time for each control plane.
 
+pub(crate) mod panics;
+
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, future, stream};
 use kube::core::{PartialObjectMeta, PartialObjectMetaExt};
@@ -16,6 +19,7 @@ use quorate_transport::Gate;
 use tokio::sync::mpsc;
 use tracing::Instrument;
 
+use self::panics::Backoff;
 use crate::budget::Budget;
 use crate::management::{Key, Management};
 use crate::pass::{self, Memory};
@@ -37,7 +41,14 @@ pub struct Settings {
 
 struct Context {
     shared: pass::Context,
-    memories: Mutex<HashMap<Key, Arc<tokio::sync::Mutex<Memory>>>>,
+    memories: Mutex<HashMap<Key, Arc<tokio::sync::Mutex<State>>>>,
+}
+
+/// What one control plane keeps between its reconciles.
+#[derive(Default)]
+struct State {
+    memory: Memory,
+    after_panic: Backoff,
 }
 
 /// Reconciles every control plane until the future is dropped, which ends all its work. It starts from a fresh
@@ -102,12 +113,30 @@ pub async fn run(client: kube::Client, gate: Gate, settings: Settings, on_ready:
 async fn reconcile(stub: Arc<Stub>, context: Arc<Context>) -> Result<Action, Infallible> {
     let (namespace, name) = (stub.metadata.namespace.clone(), stub.metadata.name.clone());
     let key = Key { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() };
-    let Some(memory) = context.memories.lock().get(&key).cloned() else { return Ok(Action::await_change()) };
-    let mut memory = memory.lock().await;
+    let Some(state) = context.memories.lock().get(&key).cloned() else { return Ok(Action::await_change()) };
+    let mut state = state.lock().await;
     let known = context.shared.management.control_planes.cache.get(&key).and_then(Result::ok);
     let cluster = known.as_ref().and_then(|control_plane| control_plane.cluster_name()).unwrap_or_default();
     // At this level, so that no filter leaves a line without its cluster.
     let span = tracing::error_span!(parent: None, "pass", cluster, control_plane = %key);
-    let again = pass::run(&context.shared, &key, &mut memory).instrument(span).await;
+    let again = reconcile_contained(&context.shared, &key, &mut state).instrument(span).await;
     Ok(Action::requeue(again))
+}
+
+/// A panic costs this control plane its reconcile and its memory, and no other control plane anything.
+async fn reconcile_contained(shared: &pass::Context, key: &Key, state: &mut State) -> Duration {
+    let State { memory, after_panic } = state;
+    let pause = after_panic.remaining();
+    if !pause.is_zero() {
+        return pause;
+    }
+    match after_panic.contain(Box::pin(pass::run(shared, key, memory))).await {
+        Ok(again) => again,
+        Err(panicked) => {
+            *memory = Memory::after_panic();
+            // A second panic is logged and counted like the first, and leaves nothing more to try.
+            let _ = panics::contain(pass::report_failure(shared, key, &panicked.to_string())).await;
+            after_panic.remaining()
+        }
+    }
 }

@@ -13,6 +13,9 @@ use crate::election::Rules;
 use crate::management::Resource;
 
 const RETRY: Duration = Duration::from_millis(500);
+/// The least that an API server asks for when it throttles.
+const THROTTLED_RETRY: Duration = Duration::from_secs(1);
+const THROTTLED_ATTEMPTS: u32 = 30;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
@@ -125,6 +128,18 @@ fn needs<'a>(shard: &'a Shard, election: Option<&'a Rules>) -> impl Iterator<Ite
     })
 }
 
+/// Only the review that was throttled is repeated. If all were, they would never pass a priority level of one seat,
+/// where they throttle one another.
+async fn send_review(review: &Call, client: &kube::Client) -> Result<Value, CallError> {
+    for _ in 1..THROTTLED_ATTEMPTS {
+        match review.clone().send(client).await {
+            Err(error) if error.code() == Some(429) => tokio::time::sleep(THROTTLED_RETRY).await,
+            outcome => return outcome,
+        }
+    }
+    review.clone().send(client).await
+}
+
 impl Need<'_> {
     async fn check(self, client: &kube::Client) -> Result<(), Stop> {
         let Need { verb, group, resource: path, namespace } = self;
@@ -134,7 +149,7 @@ impl Need<'_> {
         }}});
         // A review stores nothing. As a dry run it says so to whoever counts writes in the audit log.
         let call = Call::to("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews").with("dryRun", "All");
-        let allowed = match call.create(&review).send::<Value>(client).await {
+        let allowed = match send_review(&call.create(&review), client).await {
             Ok(reply) => reply.pointer("/status/allowed") == Some(&Value::Bool(true)),
             // We may not ask, which says nothing of the answer.
             Err(error) if error.code() == Some(403) => true,

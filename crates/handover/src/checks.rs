@@ -63,7 +63,7 @@ impl Scene {
         if let Some(source) = &self.source {
             outcome.metadata.uid.clone_from(&source.metadata.uid);
             outcome.metadata.owner_references.clone_from(&source.metadata.owner_references);
-            outcome.status = Deserialize::deserialize(source.at("/status")).unwrap_or_default();
+            outcome.status = Option::deserialize(source.at("/status"))?.unwrap_or_default();
         }
         Ok(outcome)
     }

@@ -48,13 +48,12 @@ impl Stored {
         Reference::deserialize(self.at(pointer)).ok()
     }
 
-    /// Whether this control plane is that Cluster's, or is about to be.
-    pub fn belongs_to(&self, cluster: &Stored) -> bool {
-        let own = &self.metadata;
-        let owner = own.owner(names::CLUSTER_GROUP, "Cluster").map(|owner| &owner.name);
-        match owner.or_else(|| own.labels.get(label::CLUSTER_NAME)) {
-            Some(name) => *name == cluster.metadata.name,
-            None => cluster.at("/spec/controlPlaneRef/name") == own.name.as_str(),
+    /// Whether that control plane is this Cluster's, or is about to be.
+    pub fn has_control_plane(&self, control_plane: &Meta) -> bool {
+        let owner = control_plane.owner(names::CLUSTER_GROUP, "Cluster").map(|owner| &owner.name);
+        match owner.or_else(|| control_plane.labels.get(label::CLUSTER_NAME)) {
+            Some(name) => *name == self.metadata.name,
+            None => self.at("/spec/controlPlaneRef/name") == control_plane.name.as_str(),
         }
     }
 

@@ -1,16 +1,17 @@
 //! Whether the other providers could build a Machine for a QuorateControlPlane. One that cannot would show it only at
 //! the next rollout or repair.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use quorate_api::names;
 use quorate_api::provider::Provider;
+use quorate_controller::inspect::Document;
 use quorate_controller::{Key, Resource};
 use quorate_handover::{Findings, Scene, Stored};
 use quorate_reconciler::Objects;
 use quorate_transport::{Call, CallError, List};
 use serde_json::{Value, json};
 
-use super::store::Store;
+use super::store::{Store, whole};
 
 /// A provider: its label, and its usual namespace and ServiceAccount.
 struct Component(&'static str, &'static str, &'static str);
@@ -35,7 +36,7 @@ pub async fn check(store: &Store, scene: &Scene, objects: &Objects, findings: &m
             .map(|it| (QUORATE, ("create", it, label), "so no Machine could be made")),
     );
     for (component, (verb, resource, remedy), harm) in needs {
-        let account = account(&store.client, &component).await;
+        let account = account(&store.client, &component).await?;
         let plural = &resource.0.plural;
         match may(&store.client, &account, verb, &resource, &scene.cluster.metadata.namespace).await {
             Ok(true) => {}
@@ -59,18 +60,22 @@ pub async fn check(store: &Store, scene: &Scene, objects: &Objects, findings: &m
 }
 
 /// `None` if there is none, or we may not look.
-async fn deployment(client: &kube::Client, label: &str) -> Option<Stored> {
+async fn deployment(client: &kube::Client, label: &str) -> Result<Option<Stored>> {
     let call = Call::to("/apis/apps/v1/deployments")
         .with("labelSelector", &format!("{}/provider={label}", names::CLUSTER_GROUP));
-    Stored::new("Deployment", call.send::<List<Value>>(client).await.ok()?.into_items().pop()?).ok()
+    let listed = match call.send::<List<Document>>(client).await {
+        Err(error) if error.code() == Some(403) => return Ok(None),
+        listed => listed.with_context(|| format!("the Deployment of provider {label} cannot be looked up"))?,
+    };
+    listed.into_items().pop().map(|document| whole("Deployment", document)).transpose()
 }
 
-async fn account(client: &kube::Client, Component(label, namespace, name): &Component) -> String {
-    let found = deployment(client, label).await;
+async fn account(client: &kube::Client, Component(label, namespace, name): &Component) -> Result<String> {
+    let found = deployment(client, label).await?;
     let (namespace, name) = found.as_ref().map_or((*namespace, *name), |it| {
         (&it.metadata.namespace, it.at("/spec/template/spec/serviceAccountName").as_str().unwrap_or("default"))
     });
-    format!("system:serviceaccount:{namespace}:{name}")
+    Ok(format!("system:serviceaccount:{namespace}:{name}"))
 }
 
 async fn may(
@@ -92,7 +97,7 @@ async fn may(
 }
 
 async fn uses_cluster_modules(store: &Store, scene: &Scene) -> Result<bool> {
-    let provider = deployment(&store.client, "infrastructure-vsphere").await;
+    let provider = deployment(&store.client, "infrastructure-vsphere").await?;
     if provider.is_some_and(|it| it.at("/spec/template/spec/containers").to_string().contains("NodeAntiAffinity=false"))
     {
         return Ok(false);

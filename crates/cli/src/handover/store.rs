@@ -6,13 +6,12 @@ use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use quorate_api::names::{self, label};
 use quorate_api::provider::Provider;
-use quorate_controller::inspect::Inspector;
+use quorate_controller::inspect::{self, Document, Inspector};
 use quorate_controller::{Key, Resource};
 use quorate_handover::{Change, MANAGER, Request, Scene, Stored};
 use quorate_reconciler::SecretKind;
 use quorate_transport::{Call, CallError, List};
 use serde::de::IgnoredAny;
-use serde_json::Value;
 
 pub struct Store {
     pub client: kube::Client,
@@ -21,6 +20,11 @@ pub struct Store {
     to: Provider,
     /// By kind.
     resources: BTreeMap<String, Resource>,
+}
+
+/// The error names the object.
+pub fn whole(kind: &str, document: Document) -> Result<Stored> {
+    Ok(Stored::new(kind, document.into_json(kind)?)?)
 }
 
 impl Store {
@@ -34,8 +38,7 @@ impl Store {
     /// The parts come last, so that none that the source made before its pause is missed.
     pub async fn read(&mut self) -> Result<Scene> {
         let cluster = Resource::clusters().object(&self.cluster).find(&self.client).await?;
-        let cluster =
-            Stored::new("Cluster", cluster.with_context(|| format!("there is no Cluster {}", self.cluster))?)?;
+        let cluster = whole("Cluster", cluster.with_context(|| format!("there is no Cluster {}", self.cluster))?)?;
         let (source, successor) =
             tokio::try_join!(self.control_plane(self.to.other(), &cluster), self.control_plane(self.to, &cluster))?;
 
@@ -64,28 +67,31 @@ impl Store {
     }
 
     async fn control_plane(&self, provider: Provider, cluster: &Stored) -> Result<Option<Stored>> {
-        let mut all = self.list(Resource::of(provider), Call::metadata_list).await?;
-        all.retain(|it| it.belongs_to(cluster));
+        // The namespace may hold other clusters' control planes, and a fault in one of those is not this cluster's.
+        let call = Resource::of(provider).within(&self.cluster.namespace).metadata_list();
+        let listed = call.find::<List<inspect::Stored>>(&self.client).await?;
+        let mut all = listed.map(List::into_items).unwrap_or_default();
+        all.retain(|it| cluster.has_control_plane(it.metadata()));
         ensure!(all.len() < 2, "Cluster {} has {} of the kind {provider}: keep one", self.cluster, all.len());
         let Some(found) = all.pop() else { return Ok(None) };
-        let whole = Resource::of(provider).object(&Key::of(&found.metadata)).find(&self.client).await?;
-        Ok(whole.map(|json| Stored::new(provider.kind(), json)).transpose()?)
+        let found = Resource::of(provider).object(&Key::of(found.metadata())).find(&self.client).await?;
+        found.map(|document| whole(provider.kind(), document)).transpose()
     }
 
     /// By name, since one that a user supplied may have no label. Their keys are not read.
     async fn secrets(&self) -> Result<Vec<Stored>> {
         let get = |kind: SecretKind| {
             let key = Key::new(&self.cluster.namespace, &kind.name(&self.cluster.name));
-            Resource::secrets().object(&key).metadata_only().find::<Value>(&self.client)
+            Resource::secrets().object(&key).metadata_only().find::<Document>(&self.client)
         };
         let found = try_join_all(SecretKind::ALL.map(get)).await?.into_iter().flatten();
-        Ok(found.map(|json| Stored::new("Secret", json)).collect::<Result<_, _>>()?)
+        found.map(|document| whole("Secret", document)).collect()
     }
 
     async fn list(&self, resource: Resource, narrow: impl FnOnce(Call) -> Call) -> Result<Vec<Stored>> {
-        let listed = narrow(resource.within(&self.cluster.namespace)).find::<List<Value>>(&self.client).await?;
+        let listed = narrow(resource.within(&self.cluster.namespace)).find::<List<Document>>(&self.client).await?;
         let all = listed.into_iter().flat_map(List::into_items);
-        Ok(all.map(|json| Stored::new(&resource.0.kind, json)).collect::<Result<_, _>>()?)
+        all.map(|document| whole(&resource.0.kind, document)).collect()
     }
 
     pub async fn send(&self, request: &Request, is_dry_run: bool) -> Result<(), CallError> {

@@ -53,9 +53,11 @@ struct Report {
 
 pub(super) async fn run(options: &Options, flags: &Flags) -> Result<ExitCode> {
     let (site, started, mut shown) = (flags.connect().await?, Instant::now(), None::<Report>);
+    let mut last_error = None;
     loop {
         match find::control_plane(&site, &options.name).await {
             Ok(found) => {
+                last_error = None;
                 let report = Report::new(&found)?;
                 if shown.as_ref() != Some(&report) {
                     output::print(if shown.is_some() && flags.output == Format::Yaml { b"---\n" } else { b"" })?;
@@ -71,7 +73,13 @@ pub(super) async fn run(options: &Options, flags: &Flags) -> Result<ExitCode> {
             // A management cluster that runs itself is away for moments of its own rollout.
             Err(error)
                 if shown.is_some()
-                    && error.chain().any(<dyn std::error::Error>::is::<quorate_transport::CallError>) => {}
+                    && error.chain().any(<dyn std::error::Error>::is::<quorate_transport::CallError>) =>
+            {
+                let text = format!("warning: {error:#}; trying again");
+                if last_error.replace(text.clone()).as_ref() != Some(&text) {
+                    output::tell(&text);
+                }
+            }
             Err(error) => return Err(error),
         }
         if !options.watch {

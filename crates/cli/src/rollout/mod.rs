@@ -86,7 +86,9 @@ pub async fn run(Options { command, flags }: Options) -> Result<ExitCode> {
     ensure!(name.is_some() || flags.all_namespaces, "name a cluster, or add -A for all of them");
     let site = flags.connect().await?;
     let all = chosen(&site, name.as_deref(), order).await?;
-    let outcomes = futures::stream::iter(&all).map(|found| give(&site, found, order, now)).buffered(AT_A_TIME);
+    let (site, total) = (&site, all.len());
+    let outcomes = futures::stream::iter(all).map(|found| async move { give(site, &found?, order, now).await });
+    let outcomes = outcomes.buffered(AT_A_TIME);
 
     let (mut page, mut items, mut failed) = (Page::new(), Vec::new(), 0);
     for outcome in outcomes.collect::<Vec<_>>().await {
@@ -98,7 +100,7 @@ pub async fn run(Options { command, flags }: Options) -> Result<ExitCode> {
                     json!({"namespace": key.namespace, "name": key.name, "message": order.to_string(), "notes": notes}),
                 );
             }
-            Err(error) if all.len() == 1 => return Err(error),
+            Err(error) if total == 1 => return Err(error),
             Err(error) => {
                 failed += 1;
                 output::tell(&format!("error: {error:#}"));
@@ -106,21 +108,22 @@ pub async fn run(Options { command, flags }: Options) -> Result<ExitCode> {
         }
     }
     flags.output.print(&json!({"items": items}), || page.finish())?;
-    ensure!(failed == 0, "{failed} of {} control planes were not changed", all.len());
+    ensure!(failed == 0, "{failed} of {total} control planes were not changed");
     Ok(ExitCode::SUCCESS)
 }
 
-async fn chosen(site: &Site, name: Option<&str>, order: Order) -> Result<Vec<Found>> {
+/// One that cannot be read is an error of its own, so that the others get the order.
+async fn chosen(site: &Site, name: Option<&str>, order: Order) -> Result<Vec<Result<Found>>> {
     let provider = Provider::Quorate;
     let Some(name) = name else {
-        let all = find::list(&site.client, &Resource::of(provider), None).await?;
+        let all = find::each(&site.client, &Resource::of(provider), None).await?;
         ensure!(!all.is_empty(), "there is no {provider} in any namespace: check --context");
-        return Ok(all.into_iter().map(|json| Found { provider, json }).collect());
+        return Ok(all.into_iter().map(|json| Ok(Found { provider, json: json? })).collect());
     };
     let found = find::control_plane(site, name).await?;
     let is_possible = found.provider == provider || order == Order::Restart;
     ensure!(is_possible, "{name} has a {}, which has no brakes: see `quorate adopt`", found.provider);
-    Ok(vec![found])
+    Ok(vec![Ok(found)])
 }
 
 /// Returns what the user should know of its effect.

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use quorate_api::control_plane::QuorateControlPlaneStatus;
+use quorate_api::meta::Object;
 use quorate_api::provider::Provider;
+use quorate_controller::inspect::Stored;
 use quorate_controller::{Key, Resource};
 use serde::{Deserialize, Serialize};
 
@@ -11,23 +13,7 @@ use crate::find;
 use crate::flags::Site;
 use crate::page::{Page, Tone, cell};
 
-/// So little of the spec that no spec can fail to be read.
-#[derive(Deserialize)]
-struct Listed {
-    metadata: Metadata,
-    #[serde(default)]
-    spec: Spec,
-    #[serde(default)]
-    status: QuorateControlPlaneStatus,
-}
-
-#[derive(Deserialize)]
-struct Metadata {
-    name: String,
-    namespace: String,
-    generation: i64,
-}
-
+/// So little of the spec that a fault elsewhere in it does not hide the row.
 #[derive(Default, Deserialize)]
 struct Spec {
     version: Option<String>,
@@ -47,23 +33,36 @@ pub struct Row {
     state: State,
 }
 
+impl Row {
+    fn new(provider: Provider, stored: Stored) -> Row {
+        let (Object { metadata, spec, status }, fault) =
+            match stored.view::<Spec, QuorateControlPlaneStatus>(provider.kind()) {
+                Ok(view) => (view, None),
+                Err(malformed) => (malformed.without_spec(), Some(malformed.to_string())),
+            };
+        let (key, conditions) = (Key::of(&metadata), &status.conditions);
+        let state = match fault {
+            Some(fault) => State::unreadable(&key, &fault, conditions),
+            None => State::stored(&key, provider, conditions, metadata.generation)
+                .or_spec_fault(&key, stored_spec_fault(conditions)),
+        };
+        Row {
+            kind: provider.kind(),
+            state,
+            namespace: metadata.namespace,
+            name: metadata.name,
+            version: spec.version,
+            replicas: spec.replicas.unwrap_or(1),
+            ready_replicas: status.ready_replicas.unwrap_or_default(),
+            up_to_date_replicas: status.up_to_date_replicas.unwrap_or_default(),
+        }
+    }
+}
+
 pub async fn rows(site: &Site) -> Result<Vec<Row>> {
     let of = async |provider| {
-        let all = find::list::<Listed>(&site.client, &Resource::of(provider), site.namespace.as_deref()).await?;
-        anyhow::Ok(all.into_iter().map(move |Listed { metadata, spec, status }| {
-            let key = Key::new(&metadata.namespace, &metadata.name);
-            Row {
-                kind: Provider::kind(provider),
-                state: State::stored(&key, provider, &status.conditions, metadata.generation)
-                    .or_spec_fault(&key, stored_spec_fault(&status.conditions)),
-                namespace: metadata.namespace,
-                name: metadata.name,
-                version: spec.version,
-                replicas: spec.replicas.unwrap_or(1),
-                ready_replicas: status.ready_replicas.unwrap_or_default(),
-                up_to_date_replicas: status.up_to_date_replicas.unwrap_or_default(),
-            }
-        }))
+        let all = find::items::<Stored>(&site.client, &Resource::of(provider), site.namespace.as_deref()).await?;
+        anyhow::Ok(all.into_iter().map(move |stored| Row::new(provider, stored)))
     };
     let (ours, theirs) = tokio::try_join!(of(Provider::Quorate), of(Provider::Kubeadm))?;
     let mut rows: Vec<Row> = ours.chain(theirs).collect();

@@ -65,6 +65,11 @@ impl State {
         state.with_availability(conditions)
     }
 
+    /// For a control plane that this program cannot read, whether or not a controller has said so yet.
+    pub fn unreadable(key: &Key, cause: &str, conditions: &Conditions) -> State {
+        State::new(key, Reason::InternalError.as_str(), cause).with_availability(conditions)
+    }
+
     /// KubeadmControlPlane has no one condition that says it.
     fn of_kubeadm(key: &Key, conditions: &Conditions) -> State {
         #[allow(clippy::enum_glob_use, reason = "a list of variants")]

@@ -10,6 +10,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use kube_runtime::watcher;
+use quorate_api::meta::Unread;
 use quorate_api::names;
 use quorate_transport::{CallError, ClientError, Gate};
 use tokio::sync::watch;
@@ -95,7 +96,11 @@ impl Candidate {
         let Rules { namespace, name, pod, .. } = &self.rules;
         let ours = watcher::Config::default().fields(&format!("metadata.name={name}"));
         let watching = follow::follow(&self.client, Resource::leases(), namespace, ours, |object| {
-            self.note(object.and_then(|object| serde_json::from_value(serde_json::json!(object)).ok()));
+            // A Lease that cannot be read is not a free one.
+            match object.map(|object| object.view::<LeaseSpec, Unread>("Lease")).transpose() {
+                Ok(lease) => self.note(lease.map(Lease::from)),
+                Err(malformed) => tracing::warn!("{malformed}"),
+            }
         });
         let labelling = async {
             let Some(own) = pod else { return std::future::pending().await };
@@ -157,10 +162,10 @@ impl Candidate {
     /// For a process that ends without having led. The Lease may bear its name all the same: from before a restart,
     /// or from an attempt whose answer was lost.
     pub async fn withdraw(&self) {
-        if let Ok(Ok(Some(lease))) = timeout(PARTING_DEADLINE, self.read()).await
-            && lease.spec.holder_identity == self.identity
-        {
-            self.release(&lease.spec).await;
+        match timeout(PARTING_DEADLINE, self.read()).await.unwrap_or(Err(CallError::TimedOut)) {
+            Ok(Some(lease)) if lease.spec.holder_identity == self.identity => self.release(&lease.spec).await,
+            Ok(_) => {}
+            Err(error) => tracing::warn!("The Lease cannot be read; if it is ours, it will run out: {error}"),
         }
     }
 

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 
 use super::follow::follow;
-use crate::management::Resource;
+use crate::management::{Resource, Stored};
 
 /// The Pod that this process runs in.
 #[derive(Clone, Debug)]
@@ -91,8 +91,8 @@ impl PodKeeper<'_> {
         let leads = role == Role::Leader;
         // The others first, so that the Service never has two endpoints.
         if leads {
-            let claimants = self.pods().with("labelSelector", label::LEADER).send::<List<Pod>>(self.client).await?;
-            for rival in claimants.into_items().iter().map(|pod| &pod.metadata).filter(|pod| self.is_rival(pod)) {
+            let claimants = self.pods().with("labelSelector", label::LEADER).send::<List<Stored>>(self.client).await?;
+            for rival in claimants.into_items().iter().map(Stored::metadata).filter(|pod| self.is_rival(pod)) {
                 self.set_labels(rival, false).await?;
             }
         }

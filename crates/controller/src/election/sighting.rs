@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use quorate_api::meta::{Object, Unread};
 use serde::Deserialize;
 use tokio::time::Instant;
 
@@ -26,6 +27,12 @@ pub(super) struct LeaseSpec {
     pub(super) acquire_time: String,
     pub(super) renew_time: String,
     pub(super) lease_transitions: i32,
+}
+
+impl From<Object<LeaseSpec, Unread>> for Lease {
+    fn from(Object { metadata, spec, .. }: Object<LeaseSpec, Unread>) -> Lease {
+        Lease { metadata: LeaseMeta { resource_version: metadata.resource_version }, spec }
+    }
 }
 
 impl LeaseSpec {

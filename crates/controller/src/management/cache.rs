@@ -6,18 +6,15 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use quorate_api::meta::{Meta, Object};
-use quorate_api::names::{annotation, label};
-use quorate_api::text;
+use quorate_api::names::label;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use super::resource::Key;
-use super::stored::Stored;
+use super::stored::{Malformed, Stored};
 
 /// A partial view of some kind.
 pub(crate) trait View: Sized + Send + Sync + 'static {
-    /// The error comes with the metadata.
-    fn of(stored: Stored) -> Result<Self, (Box<Meta>, serde_json::Error)>;
+    fn of(kind: &str, stored: Stored) -> Result<Self, Malformed>;
     fn metadata(&self) -> &Meta;
     /// Whether anything that we read differs, the resource version apart.
     fn differs_from(&self, other: &Self) -> bool;
@@ -28,14 +25,8 @@ where
     Spec: DeserializeOwned + Default + PartialEq + Send + Sync + 'static,
     Status: DeserializeOwned + Default + PartialEq + Send + Sync + 'static,
 {
-    fn of(Stored { metadata, spec, status }: Stored) -> Result<Self, (Box<Meta>, serde_json::Error)> {
-        fn part<T: DeserializeOwned + Default>(value: Option<Value>) -> serde_json::Result<T> {
-            value.map_or_else(|| Ok(T::default()), serde_json::from_value)
-        }
-        match (part(spec), part(status)) {
-            (Ok(spec), Ok(status)) => Ok(Object { metadata, spec, status }),
-            (Err(error), _) | (_, Err(error)) => Err((Box::new(metadata), error)),
-        }
+    fn of(kind: &str, stored: Stored) -> Result<Self, Malformed> {
+        stored.view(kind)
     }
 
     fn metadata(&self) -> &Meta {
@@ -49,30 +40,16 @@ where
     }
 }
 
-/// An object that does not fit its view. It is kept, since a Machine that we cannot read still counts.
-#[derive(Debug, thiserror::Error)]
-#[error("{kind} {} cannot be read: {cause}", metadata.name)]
-pub struct Malformed {
-    kind: String,
-    metadata: Meta,
-    cause: String,
-}
-
 pub(crate) type Entry<V> = Result<Arc<V>, Arc<Malformed>>;
 
-pub(crate) fn parse<V: View>(kind: &str, mut stored: Stored) -> Entry<V> {
-    // A copy of the whole object, which for a Secret holds its keys.
-    stored.metadata.annotations.remove(annotation::LAST_APPLIED);
-    V::of(stored).map(Arc::new).map_err(|(metadata, error)| {
-        let cause = text::printable(&error.to_string(), 200);
-        Arc::new(Malformed { kind: kind.to_owned(), metadata: *metadata, cause })
-    })
+pub(crate) fn parse<V: View>(kind: &str, stored: Stored) -> Entry<V> {
+    V::of(kind, stored).map(Arc::new).map_err(Arc::new)
 }
 
 pub(crate) fn metadata<V: View>(entry: &Entry<V>) -> &Meta {
     match entry {
         Ok(view) => view.metadata(),
-        Err(malformed) => &malformed.metadata,
+        Err(malformed) => malformed.metadata(),
     }
 }
 
@@ -211,7 +188,7 @@ impl<V: View> Cache<V> {
 #[cfg(test)]
 mod tests {
     use quorate_api::cluster_api::Machine;
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 

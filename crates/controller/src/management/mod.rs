@@ -1,7 +1,9 @@
 //! The management cluster: what we watch of it, and which control plane each change wakes.
 
 mod cache;
+mod events;
 mod infrastructure;
+mod json;
 mod resource;
 mod stored;
 mod watched;
@@ -18,12 +20,14 @@ use quorate_transport::CallError;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 
+pub(crate) use self::cache::{Entry, metadata};
+pub(crate) use self::events::Events;
 use self::infrastructure::Kinds;
 pub use self::resource::{Key, Resource};
-pub(crate) use self::stored::Stored;
+pub use self::stored::{Document, Malformed, Stored};
 pub use self::watched::ReadError;
 use self::watched::Scope;
-pub(crate) use self::watched::{Source, WATCH_SECONDS, Watched};
+pub(crate) use self::watched::{Source, Watched};
 use crate::Shard;
 
 impl Shard {

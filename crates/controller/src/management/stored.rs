@@ -1,24 +1,143 @@
-//! An object as the API server sends it, without the bulk that no view reads.
+//! An object as the API server sends it. Reading one never fails, so that it cannot fail the list or the watch that
+//! it came in. What is wrong with it shows when it is turned into a view.
 
 use std::borrow::Cow;
 
 use kube::api::ObjectMeta;
 use kube::core::{ApiResource, DynamicResourceScope};
-use quorate_api::meta::Meta;
+use quorate_api::meta::{Meta, Object};
+use quorate_api::names::annotation;
+use quorate_api::text;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// Most of an object is its managed fields, which are passed over as they are read. So is a Secret's data.
+use super::json;
+use crate::run::panics;
+
+/// An object that does not fit its view. It is kept, since a Machine that we cannot read still counts.
+#[derive(Debug, thiserror::Error)]
+#[error("{kind} {} cannot be read: {cause}", text::printable(&object.metadata.name, 253))]
+pub struct Malformed {
+    kind: String,
+    cause: String,
+    /// Without its spec.
+    object: Box<Stored>,
+}
+
+impl Malformed {
+    fn new(kind: &str, object: Stored, cause: &str) -> Malformed {
+        let object = Box::new(Stored { spec: None, ..object });
+        Malformed { kind: kind.to_owned(), cause: text::printable(cause, 300), object }
+    }
+
+    /// The fields of its metadata that can be read.
+    pub fn metadata(&self) -> &Meta {
+        &self.object.metadata
+    }
+
+    /// See [`Stored::without_spec`].
+    pub fn without_spec<Spec: Default, Status: DeserializeOwned + Default>(&self) -> Object<Spec, Status> {
+        self.object.without_spec()
+    }
+}
+
+/// A whole object, for a caller that needs every field.
 #[derive(Clone, Deserialize)]
-pub(crate) struct Stored {
-    #[serde(default)]
-    pub(super) metadata: Meta,
-    pub(super) spec: Option<Value>,
-    pub(super) status: Option<Value>,
+#[serde(transparent)]
+pub struct Document(#[serde(deserialize_with = "json::read_bounded")] Value);
+
+impl Document {
+    /// The object's JSON, if all of it was read and its metadata is well formed.
+    pub fn into_json(self, kind: &str) -> Result<Value, Malformed> {
+        // The managed fields mirror the spec, so in reverse order of name the cause comes before its echo.
+        let mut sections = self.0.as_object().into_iter().flatten().rev();
+        let depth = sections.try_for_each(|(section, value)| json::check_depth(section, value));
+        match depth.and_then(|()| read_metadata(&self.0)) {
+            Ok(_) => Ok(self.0),
+            Err(cause) => Err(Malformed::new(kind, Stored::from(self.0), &cause)),
+        }
+    }
+}
+
+fn read_metadata(object: &Value) -> Result<Meta, String> {
+    json::decode("metadata", object.get("metadata").ok_or("it has no metadata")?)
+}
+
+/// An object without the bulk that no view reads, such as its managed fields or a Secret's data.
+#[derive(Clone, Deserialize)]
+#[serde(from = "Document")]
+pub struct Stored {
+    /// If the metadata is at fault, those of its fields that are not.
+    metadata: Meta,
+    metadata_fault: Option<String>,
+    spec: Option<Value>,
+    status: Option<Value>,
+}
+
+impl From<Document> for Stored {
+    fn from(document: Document) -> Stored {
+        Stored::from(document.0)
+    }
+}
+
+impl From<Value> for Stored {
+    fn from(mut object: Value) -> Stored {
+        let (mut metadata, metadata_fault) = match read_metadata(&object) {
+            Ok(metadata) => (metadata, None),
+            Err(fault) => (object.get("metadata").map(json::salvage).unwrap_or_default(), Some(fault)),
+        };
+        // A copy of the whole object, which for a Secret holds its keys.
+        metadata.annotations.remove(annotation::LAST_APPLIED);
+        let mut take = |section| object.get_mut(section).map(Value::take).filter(|value| !value.is_null());
+        Stored { metadata, metadata_fault, spec: take("spec"), status: take("status") }
+    }
+}
+
+impl std::fmt::Debug for Stored {
+    /// A spec can hold secrets.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.metadata.name)
+    }
+}
+
+impl Stored {
+    /// The fields of its metadata that can be read.
+    pub fn metadata(&self) -> &Meta {
+        &self.metadata
+    }
+
+    /// The error names the object, as one of `kind`, and the field at fault.
+    pub fn view<Spec, Status>(self, kind: &str) -> Result<Object<Spec, Status>, Malformed>
+    where
+        Spec: DeserializeOwned + Default,
+        Status: DeserializeOwned + Default,
+    {
+        fn section<T: DeserializeOwned + Default>(name: &str, value: Option<&Value>) -> Result<T, String> {
+            let Some(value) = value else { return Ok(T::default()) };
+            json::check_depth(name, value)?;
+            json::decode(name, value)
+        }
+        let read = || match &self.metadata_fault {
+            Some(fault) => Err(fault.clone()),
+            None => Ok((section("spec", self.spec.as_ref())?, section("status", self.status.as_ref())?)),
+        };
+        match panics::contain_call(read).unwrap_or_else(|panicked| Err(panicked.to_string())) {
+            Ok((spec, status)) => Ok(Object { metadata: self.metadata, spec, status }),
+            Err(cause) => Err(Malformed::new(kind, self, &cause)),
+        }
+    }
+
+    /// What can be read of its metadata and status, with an empty spec. It is for reporting on an object that may be
+    /// malformed. No step may rest on it.
+    pub fn without_spec<Spec: Default, Status: DeserializeOwned + Default>(&self) -> Object<Spec, Status> {
+        let status = self.status.as_ref().map(json::salvage).unwrap_or_default();
+        Object { metadata: self.metadata.clone(), spec: Spec::default(), status }
+    }
 }
 
 /// A [`Stored`] in the shape that kube's watcher needs, which reads nothing of it but the resource version.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Stored")]
 pub(super) struct Delivered<const METADATA_ONLY: bool> {
     version: ObjectMeta,
@@ -29,13 +148,6 @@ impl<const METADATA_ONLY: bool> From<Stored> for Delivered<METADATA_ONLY> {
     fn from(stored: Stored) -> Self {
         let resource_version = Some(stored.metadata.resource_version.clone());
         Delivered { version: ObjectMeta { resource_version, ..ObjectMeta::default() }, stored }
-    }
-}
-
-/// A spec can hold secrets.
-impl<const METADATA_ONLY: bool> std::fmt::Debug for Delivered<METADATA_ONLY> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.stored.metadata.name)
     }
 }
 
@@ -71,3 +183,6 @@ impl<const METADATA_ONLY: bool> kube::Resource for Delivered<METADATA_ONLY> {
         &mut self.version
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,22 +1,23 @@
 //! One kind: its watch, its cache, and the live reads that bypass them.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use futures::StreamExt;
-use kube::api::Api;
-use kube_runtime::{WatchStreamExt, watcher};
+use kube_runtime::watcher::{self, Event};
 use quorate_api::meta::Meta;
-use quorate_api::{names, text};
+use quorate_api::names;
 use quorate_transport::{CallError, List};
 use tokio::sync::watch;
+use tracing::Instrument;
 
-use super::cache::{self, Cache, Entry, Malformed, View};
+use super::cache::{self, Cache, Entry, View};
+use super::events::Events;
 use super::resource::{Key, Resource};
-use super::stored::{Delivered, Stored};
+use super::stored::{Malformed, Stored};
+use crate::run::panics::Backoff;
 
-/// Below the idle limit of common load balancers, which drop a quiet connection without a word.
-pub(crate) const WATCH_SECONDS: u32 = 200;
+/// Between the attempts of a watch that fails. It adds to the time in which an edit is noticed after an outage.
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Source {
@@ -30,6 +31,13 @@ pub enum ReadError {
     Call { kind: String, cause: CallError },
     #[error(transparent)]
     Malformed(#[from] Arc<Malformed>),
+}
+
+impl ReadError {
+    /// The API server has asked us to come back later, which says nothing about the object.
+    pub(crate) fn is_throttled(&self) -> bool {
+        matches!(self, ReadError::Call { cause, .. } if cause.code() == Some(429))
+    }
 }
 
 /// How much of a kind is watched.
@@ -83,45 +91,45 @@ impl<V: View> Watched<V> {
     }
 
     pub(crate) async fn synced(&self) {
+        // The only error is that the sender has gone, and `self` holds it.
         let _ = self.synced.subscribe().wait_for(|synced| *synced).await;
     }
 
-    /// Keeps the cache current, through any outage, until it is dropped.
+    /// Keeps the cache current, through any outage or panic, until it is dropped.
     pub(crate) async fn watch(&self) {
-        if self.scope.metadata_only {
-            self.follow::<true>().await;
-        } else {
-            self.follow::<false>().await;
+        let span = tracing::error_span!(parent: None, "watch", kind = self.resource.0.kind);
+        let mut backoff = Backoff::default();
+        while backoff.contain(self.follow()).instrument(span.clone()).await.is_err() {
+            // The cache may have missed an event, so reads are live until the next list is in.
+            self.synced.send_replace(false);
+            tokio::time::sleep(backoff.remaining()).await;
         }
     }
 
-    async fn follow<const METADATA_ONLY: bool>(&self) {
-        let api: Api<Delivered<METADATA_ONLY>> = match &self.scope.namespace {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &self.resource.0),
-            None => Api::all_with(self.client.clone(), &self.resource.0),
-        };
-        let config = watcher::Config { label_selector: self.scope.selector.clone(), ..watcher::Config::default() };
-        let mut events = std::pin::pin!(watcher(api, config.timeout(WATCH_SECONDS).page_size(100)).default_backoff());
-        let parse = |object: Delivered<METADATA_ONLY>| Some(self.parse(object.stored)).filter(|it| self.keeps(it));
+    async fn follow(&self) {
+        let Scope { namespace, selector, metadata_only, .. } = &self.scope;
+        let selection = watcher::Config { label_selector: selector.clone(), ..watcher::Config::default() };
+        let mut events = Events::new(&self.client, &self.resource, namespace.as_deref(), selection, LONGEST_PAUSE);
+        if *metadata_only {
+            events = events.metadata_only();
+        }
+        let parse = |object| Some(self.parse(object)).filter(|it| self.keeps(it));
         let mut listed = Vec::new();
         while let Some(event) = events.next().await {
             match event {
-                Ok(watcher::Event::Init) => listed.clear(),
-                Ok(watcher::Event::InitApply(object)) => listed.extend(parse(object)),
-                Ok(watcher::Event::InitDone) => self.replace(&std::mem::take(&mut listed)),
-                Ok(watcher::Event::Apply(object)) => {
+                Event::Init => listed.clear(),
+                Event::InitApply(object) => listed.extend(parse(object)),
+                Event::InitDone => self.replace(&std::mem::take(&mut listed)),
+                Event::Apply(object) => {
                     if let Some(entry) = parse(object) {
                         self.report(self.cache.apply(entry.clone()).as_ref(), &entry);
                     }
                 }
-                Ok(watcher::Event::Delete(object)) => {
+                Event::Delete(object) => {
                     if let Some(entry) = parse(object) {
                         self.cache.remove(cache::metadata(&entry));
                         (self.on_change)(cache::metadata(&entry));
                     }
-                }
-                Err(error) => {
-                    tracing::warn!("The watch of {} failed: {}", self.resource.0.plural, text::root_cause(&error))
                 }
             }
         }
@@ -147,6 +155,11 @@ impl<V: View> Watched<V> {
     }
 
     fn report(&self, old: Option<&Entry<V>>, new: &Entry<V>) {
+        if let Err(malformed) = new
+            && !matches!(old, Some(Err(known)) if known.to_string() == malformed.to_string())
+        {
+            tracing::warn!(object = %Key::of(malformed.metadata()), "{malformed}");
+        }
         let matters = match (old, new) {
             (Some(Ok(old)), Ok(new)) if self.scope.names.is_some() => old.metadata() != new.metadata(),
             (Some(Ok(old)), Ok(new)) => !(self.is_minor)(old, new) && new.differs_from(old),

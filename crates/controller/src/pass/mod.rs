@@ -62,6 +62,13 @@ pub(crate) struct Memory {
     caches_lag: bool,
 }
 
+impl Memory {
+    /// The reconcile that panicked may have made a write that the caches lack, so the next one reads live.
+    pub(crate) fn after_panic() -> Memory {
+        Memory { start: Some(Instant::now()), caches_lag: true, ..Memory::default() }
+    }
+}
+
 struct Pass<'a> {
     management: &'a Management,
     gate: &'a Gate,
@@ -86,18 +93,32 @@ pub(crate) async fn run(context: &Context, key: &Key, memory: &mut Memory) -> Du
     let started = Instant::now();
     let again = match pass.reconcile().await {
         Ok(again) => again,
-        Err(error) => {
-            tracing::warn!("{error}");
+        // Nothing new is known of the cluster, and a status would be one more request to a server that wants fewer.
+        Err(error) if error.is_throttled() => {
+            tracing::warn!("The management cluster throttles us: {error}");
             metrics.pass_failed();
             pass.memory.validating = None;
-            if let Err(error) = publish::failed_read(management, metrics, key, &error.to_string()).await {
-                tracing::debug!("The status cannot be written: {error}");
-            }
+            pass.memory.pace.after_throttling()
+        }
+        Err(error) => {
+            tracing::warn!("{error}");
+            pass.memory.validating = None;
+            report_failure(context, key, &error.to_string()).await;
             pass.memory.pace.after_failure()
         }
     };
     metrics.pass_ended(started.elapsed());
     again
+}
+
+/// Counts a reconcile that did not get as far as a plan, and puts the cause in the control plane's conditions.
+pub(crate) async fn report_failure(Context { management, metrics, .. }: &Context, key: &Key, cause: &str) {
+    metrics.pass_failed();
+    match publish::failed_read(management, metrics, key, cause).await {
+        Err(error) if error.code() != Some(409) => tracing::warn!("The status cannot be written: {error}"),
+        // After a conflict, the next reconcile writes it.
+        _ => {}
+    }
 }
 
 fn rests(management: &Management, key: &Key) -> bool {

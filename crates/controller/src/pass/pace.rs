@@ -49,6 +49,11 @@ impl Pace {
         (Duration::from_millis(5) * 2_u32.pow(self.failures.min(13))).min(IDLE)
     }
 
+    /// An API server never asks for a pause of less than a second.
+    pub(super) fn after_throttling(&mut self) -> Duration {
+        Duration::from_secs(1) + self.after_failure()
+    }
+
     /// `look_age` is that of a look that an earlier pass made.
     pub(super) fn while_waiting(
         &mut self,

@@ -1,11 +1,10 @@
 //! Writes status, Events and log lines.
 
-use futures::future::try_join_all;
+use futures::future::join_all;
 use jiff::Timestamp;
 use quorate_api::cluster_api::Machine;
 use quorate_api::condition::{Condition, ControlPlaneCondition, MachineCondition, Status};
 use quorate_api::control_plane::{ControlPlane, QuorateControlPlaneStatus};
-use quorate_api::meta::{Object, Unread};
 use quorate_api::{names, text};
 use quorate_reconciler::{Action, Figures, Plan, Publication, Target};
 use quorate_transport::CallError;
@@ -13,7 +12,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::Metrics;
-use crate::management::{Key, Management, Resource};
+use crate::management::{Key, Management, Resource, Stored};
 
 const STATUS_MANAGER: &str = "quorate";
 
@@ -23,18 +22,27 @@ pub(super) async fn write(
     control_plane: &ControlPlane,
     publication: &Publication,
 ) -> Result<(), CallError> {
+    let namespace = &control_plane.metadata.namespace;
     let mut writes = Vec::new();
     for (machine, conditions) in &publication.machines {
-        writes.push(machine_conditions(management, &control_plane.metadata.namespace, machine, conditions));
+        writes.push(machine_conditions(management, namespace, machine, conditions));
     }
-    let machines = try_join_all(writes).await;
+    let mut machines = Ok(());
+    for (mut outcome, (machine, conditions)) in join_all(writes).await.into_iter().zip(&publication.machines) {
+        // At a priority level with few seats these writes throttle one another, and one at a time they do not.
+        if outcome.as_ref().is_err_and(|error| error.code() == Some(429)) {
+            outcome = machine_conditions(management, namespace, machine, conditions).await;
+        }
+        machines = machines.and(outcome);
+    }
     if let Some(status) = &publication.status {
         own_status(management, control_plane, status).await?;
     }
-    machines.map(drop)
+    machines
 }
 
-/// Says in the status that a pass could not read its objects. The spec is left unread, since it may be the cause.
+/// Says in the status why a reconcile ended before it had a plan. The control plane itself may be the cause, so its
+/// spec is left unread, and so is whatever else of it is malformed.
 pub(super) async fn failed_read(
     management: &Management,
     metrics: &Metrics,
@@ -42,9 +50,9 @@ pub(super) async fn failed_read(
     cause: &str,
 ) -> Result<(), CallError> {
     let call = management.control_planes.resource.object(key);
-    let stored = call.find::<Object<Unread, QuorateControlPlaneStatus>>(&management.client).await?;
-    let Some(stored) = stored.filter(|stored| management.shard.holds(&stored.metadata)) else { return Ok(()) };
-    let control_plane = ControlPlane { metadata: stored.metadata, status: stored.status, ..ControlPlane::default() };
+    let stored = call.find::<Stored>(&management.client).await?;
+    let Some(stored) = stored.filter(|stored| management.shard.holds(stored.metadata())) else { return Ok(()) };
+    let control_plane: ControlPlane = stored.without_spec();
     let available = control_plane.status.is_initialized().then_some(false);
     metrics.record(key, control_plane.cluster_name().unwrap_or_default(), Figures { available, ..Figures::default() });
     write(management, &control_plane, &Publication::of_failed_read(&control_plane, cause, Timestamp::now())).await

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::write;
 use crate::management::{Key, Management, Resource};
+use crate::run::panics::Backoff;
 use crate::validation;
 
 /// Losing it starts a validation's count again, and changes nothing else.
@@ -23,6 +24,14 @@ pub(super) struct Memory {
     pub(super) in_doubt: Option<(Subject, Scope)>,
     survey: Option<Survey>,
     count: Option<Count>,
+    after_panic: Backoff,
+}
+
+impl Memory {
+    /// Forgets what it has seen, but not a write that is in doubt.
+    pub(super) fn reset(&mut self) {
+        (self.next_look, self.survey, self.count) = (None, None, None);
+    }
 }
 
 pub(super) struct Driver<'a> {
@@ -38,19 +47,29 @@ pub(super) struct Driver<'a> {
 impl Driver<'_> {
     /// Returns whether the cluster is done.
     pub(super) async fn advance(mut self, stage: &Stage, record: &mut Progress) -> bool {
-        if self.memory.next_look.as_ref().is_some_and(|(seen, due)| seen == stage && Instant::now() < *due) {
+        let is_early = self.memory.next_look.as_ref().is_some_and(|(seen, due)| seen == stage && Instant::now() < *due);
+        if is_early || !self.memory.after_panic.remaining().is_zero() {
             return false;
         }
         let (upgrade, subject, soak, count) = (self.upgrade, self.subject, self.soak, self.memory.count.take());
         let (count, now) = (count.as_ref(), Timestamp::now());
         let turn = Turn { upgrade, subject, stage, soak, record, count, inventory: None, failures: None, now };
-        let decision = self.take(turn).await.unwrap_or_else(|error| {
-            tracing::warn!("{error}");
+        let mut after_panic = std::mem::take(&mut self.memory.after_panic);
+        let outcome = match after_panic.contain(self.take(turn)).await {
+            Ok(outcome) => outcome.map_err(|error| error.to_string()),
+            Err(panicked) => {
+                self.memory.reset();
+                Err(panicked.to_string())
+            }
+        };
+        let decision = outcome.unwrap_or_else(|cause| {
+            tracing::warn!("{cause}");
             self.memory.may_have_left_hooks = true;
-            Turn { now: Timestamp::now(), ..turn }.failed(&error.to_string())
+            Turn { now: Timestamp::now(), ..turn }.failed(&cause)
         });
         self.memory.survey.take_if(|_| !decision.keeps_watching);
-        self.memory.next_look = Some((stage.clone(), Instant::now() + decision.look_in));
+        self.memory.next_look = Some((stage.clone(), Instant::now() + decision.look_in.max(after_panic.remaining())));
+        self.memory.after_panic = after_panic;
         (self.memory.count, *record) = (decision.count, decision.record);
         decision.is_done
     }
@@ -116,9 +135,9 @@ impl Driver<'_> {
                 Write::Version(change) => {
                     // The cluster may be out of our hands before any pass has seen this roll.
                     self.memory.may_have_left_hooks = true;
-                    let written = write::version(management, self.subject, change).await;
-                    written
-                        .inspect_err(|_| self.memory.in_doubt = Some((self.subject.clone(), change.scope.clone())))?;
+                    self.memory.in_doubt = Some((self.subject.clone(), change.scope.clone()));
+                    write::version(management, self.subject, change).await?;
+                    self.memory.in_doubt = None;
                     tracing::info!("Set {} to {}", change.scope, change.to);
                 }
             }

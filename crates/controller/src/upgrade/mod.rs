@@ -1,34 +1,34 @@
 //! Runs the QuorateUpgrades. A pass reads the caches, and sends requests only for the clusters that are under way.
 
 mod cluster;
+mod subjects;
 mod write;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use quorate_api::cluster_api::{Reference, WorkerGroup};
+use quorate_api::condition::{Conditions, Reason, Verdict};
 use quorate_api::names;
 use quorate_api::upgrade::{QuorateUpgradeStatus, Upgrade};
 use quorate_api::validation::Scope;
-use quorate_reconciler::upgrade::{Fleet, Path, Subject};
+use quorate_reconciler::upgrade::Fleet;
 use quorate_transport::{CallError, Gate};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::Instrument;
 
 use self::cluster::Driver;
-use crate::management::{Key, Management, Resource, Source, Stored, Watched};
+use self::subjects::{GroupKinds, Selected};
+use crate::management::{Entry, Key, Management, Resource, Stored};
+use crate::run::panics::{self, Backoff};
 
 /// A fleet changes all the time, and one pass can answer many changes.
 const PAUSE: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(2);
 const IDLE: Duration = Duration::from_secs(30);
-
-type GroupKinds = Vec<(fn(String) -> Scope, Arc<Watched<WorkerGroup>>)>;
 
 #[derive(Default)]
 struct Memory {
@@ -40,31 +40,48 @@ struct Memory {
     unwritten: Option<QuorateUpgradeStatus>,
 }
 
+impl Memory {
+    /// After a panic. What we know of our own writes stays, since the caches may lack it.
+    fn reset(&mut self) {
+        self.served = None;
+        self.clusters.values_mut().for_each(cluster::Memory::reset);
+    }
+}
+
+/// One that is malformed has no spec here. Its status still claims the clusters that it has started.
+fn best_view(entry: &Entry<Upgrade>) -> Arc<Upgrade> {
+    entry.clone().unwrap_or_else(|malformed| Arc::new(malformed.without_spec()))
+}
+
 pub(crate) async fn run(management: Arc<Management>, gate: Gate) {
     tokio::join!(management.synced(), management.upgrades.synced());
-    let (mut memories, mut kinds) = (BTreeMap::<String, Memory>::new(), None);
+    let (mut memories, mut kinds) = (BTreeMap::<String, (Memory, Backoff)>::new(), None);
     loop {
-        let all: Vec<Arc<Upgrade>> = management.upgrades.cache.all().into_iter().flatten().collect();
+        let entries = management.upgrades.cache.all();
+        let all: Vec<Arc<Upgrade>> = entries.iter().map(best_view).collect();
         memories.retain(|uid, _| all.iter().any(|upgrade| upgrade.metadata.uid == *uid));
-        if kinds.is_none() && !all.is_empty() {
-            kinds = group_kinds(&management)
-                .await
-                .inspect_err(|error| tracing::warn!("Worker groups cannot be watched: {error}"))
-                .ok();
-        }
         if all.is_empty() {
             management.upgrade_changed.notified().await;
             continue;
         }
+        if kinds.is_none() {
+            match panics::contain(group_kinds(&management)).await {
+                Ok(Ok(found)) => kinds = Some(found),
+                Ok(Err(error)) => tracing::warn!("Worker groups cannot be watched: {error}"),
+                Err(panics::Panicked) => sleep(IDLE).await,
+            }
+        }
+        let Some(kinds) = &kinds else {
+            sleep(RETRY).await;
+            continue;
+        };
         let mut passes = Vec::new();
-        for (upgrade, kinds) in all.iter().filter_map(|upgrade| Some((upgrade, kinds.as_ref()?))) {
-            let memory = memories.remove(&upgrade.metadata.uid).unwrap_or_default();
+        for (upgrade, entry) in all.iter().zip(&entries) {
+            let (memory, after_panic) = memories.remove(&upgrade.metadata.uid).unwrap_or_default();
             let span = tracing::error_span!(parent: None, "upgrade", upgrade = %Key::of(&upgrade.metadata));
-            passes.push(
-                Pass { management: &management, gate: &gate, kinds, all: &all, upgrade: (**upgrade).clone(), memory }
-                    .run()
-                    .instrument(span),
-            );
+            let (upgrade, fault) = ((**upgrade).clone(), entry.as_ref().err().map(ToString::to_string));
+            let pass = Pass { management: &management, gate: &gate, kinds, all: &all, upgrade, fault, memory };
+            passes.push(pass.run(after_panic).instrument(span));
         }
         let mut next = Instant::now() + IDLE;
         for (uid, memory, again) in join_all(passes).await {
@@ -95,20 +112,40 @@ struct Pass<'a> {
     kinds: &'a GroupKinds,
     all: &'a [Arc<Upgrade>],
     upgrade: Upgrade,
+    /// Why the stored object cannot be read. Then `upgrade` has an empty spec.
+    fault: Option<String>,
     memory: Memory,
 }
 
 impl Pass<'_> {
     /// Returns its UID, what to remember, and when it wants another pass.
-    async fn run(mut self) -> (String, Memory, Instant) {
-        let outcome = self.reconcile().await;
-        if let Some(error) = outcome.as_ref().err().filter(|error| error.code() != Some(409)) {
-            tracing::warn!("{error}");
+    async fn run(mut self, mut after_panic: Backoff) -> (String, (Memory, Backoff), Instant) {
+        let mut again = None;
+        if after_panic.remaining().is_zero() {
+            match after_panic.contain(self.attempt()).await {
+                Ok(due) => again = Some(due),
+                Err(panicked) => {
+                    self.memory.reset();
+                    if let Ok(Err(error)) = panics::contain(self.publish_fault(&panicked.to_string())).await {
+                        tracing::warn!("The status cannot be written: {error}");
+                    }
+                }
+            }
+        }
+        let again = again.unwrap_or_else(|| Instant::now() + after_panic.remaining());
+        (self.upgrade.metadata.uid, (self.memory, after_panic), again)
+    }
+
+    /// Returns when it wants another pass.
+    async fn attempt(&mut self) -> Instant {
+        if let Err(error) = self.reconcile().await {
+            if error.code() != Some(409) {
+                tracing::warn!("{error}");
+            }
+            return Instant::now() + RETRY;
         }
         let looks = self.memory.clusters.values().filter_map(|cluster| Some(cluster.next_look.as_ref()?.1));
-        let again =
-            if outcome.is_ok() { looks.min().unwrap_or_else(|| Instant::now() + IDLE) } else { Instant::now() + RETRY };
-        (self.upgrade.metadata.uid, self.memory, again)
+        looks.min().unwrap_or_else(|| Instant::now() + IDLE)
     }
 
     async fn reconcile(&mut self) -> Result<(), CallError> {
@@ -130,6 +167,11 @@ impl Pass<'_> {
             }
             (false, true) => {}
         }
+        // Its hooks stay, as in a pause. Deleting it, above, needs no spec and releases them.
+        if let Some(fault) = self.fault.clone() {
+            self.memory.reset();
+            return self.publish_fault(&fault).await;
+        }
         if let Some(status) = self.memory.unwritten.clone() {
             self.publish(status).await?;
         }
@@ -141,25 +183,25 @@ impl Pass<'_> {
             }
         }
 
-        let (upgrade, subjects) = (self.upgrade.clone(), self.subjects()?);
+        let upgrade = self.upgrade.clone();
+        let selected = Selected::by(&upgrade, self.management, self.kinds).await?;
         let rivals = self
             .all
             .iter()
             .map(AsRef::as_ref)
             .filter(|it| it.metadata.namespace == own.namespace && it.metadata.uid != own.uid);
-        let missing_templates = self.missing_templates(&subjects).await;
         let fleet = Fleet {
             upgrade: &upgrade,
-            subjects: &subjects,
+            subjects: &selected.subjects,
             rivals: rivals.collect(),
-            missing_templates,
+            missing_templates: selected.missing_templates.clone(),
             now: Timestamp::now(),
         };
         let mut roster = fleet.roster();
         // A cluster's place is stored before it is touched.
-        self.publish(fleet.status(&roster)).await?;
+        self.publish(selected.explain(fleet.status(&roster))).await?;
 
-        let served = roster.served();
+        let served = [roster.served(), selected.unknown_groups.clone()].concat();
         for cluster in self.memory.clusters.values_mut() {
             self.memory.served.take_if(|_| std::mem::take(&mut cluster.may_have_left_hooks));
         }
@@ -191,50 +233,21 @@ impl Pass<'_> {
                 self.memory.clusters.insert(subject.cluster.metadata.uid.clone(), memory);
             }
         }
-        self.memory.unwritten = Some(fleet.status(&roster));
-        self.publish(fleet.status(&roster)).await
+        let status = selected.explain(fleet.status(&roster));
+        self.memory.unwritten = Some(status.clone());
+        self.publish(status).await
     }
 
-    fn subjects(&self) -> Result<Vec<Subject>, CallError> {
-        let (management, namespace) = (self.management, &self.upgrade.metadata.namespace);
-        let clusters = management.clusters.cache.all().into_iter().flatten().filter(|cluster| {
-            let own = &cluster.metadata;
-            own.namespace == *namespace && !own.is_deleting() && self.upgrade.spec.cluster_selector.matches(&own.labels)
-        });
-        let mut subjects = Vec::new();
-        for cluster in clusters {
-            let named = cluster.spec.control_plane_ref.as_ref().filter(|named| named.kind == names::CONTROL_PLANE_KIND);
-            let control_plane =
-                named.and_then(|named| management.control_planes.cache.get(&Key::new(namespace, &named.name))?.ok());
-            let mut groups = Vec::new();
-            for (scope, watched) in self.kinds {
-                for group in watched.cache.of_cluster(&Key::of(&cluster.metadata)) {
-                    // A group that we passed over could be left beyond the skew policy.
-                    let group = group.map_err(|malformed| CallError::Unreadable(malformed.to_string()))?;
-                    groups.extend(
-                        (!group.metadata.is_deleting()).then(|| (scope(group.metadata.name.clone()), group.clone())),
-                    );
-                }
-            }
-            subjects.push(Subject { cluster, control_plane, groups });
+    /// Says why nothing is known of the upgrade, and leaves its record of the clusters as it is.
+    async fn publish_fault(&mut self, cause: &str) -> Result<(), CallError> {
+        let (own, stored) = (&self.upgrade.metadata, &self.upgrade.status.conditions);
+        let verdict = Verdict::unknown(Reason::InternalError, cause);
+        let unknown = |kind| stored.record(kind, &verdict, own.generation, Timestamp::now());
+        let conditions = Conditions(["Complete", "SpecValid"].map(unknown).into());
+        if conditions == *stored {
+            return Ok(());
         }
-        subjects.sort_by(|a, b| a.name().cmp(b.name()));
-        Ok(subjects)
-    }
-
-    async fn missing_templates(&self, subjects: &[Subject]) -> Vec<Reference> {
-        let Ok(path) = Path::of(&self.upgrade.spec) else { return Vec::new() };
-        let needed: HashSet<Reference> = subjects.iter().flat_map(|subject| path.templates(subject)).collect();
-        let mut missing = Vec::new();
-        for template in needed {
-            let key = Key::new(&self.upgrade.metadata.namespace, &template.name);
-            let found = match self.management.template_kind(&template.group_kind()).await {
-                Ok(Some(templates)) => templates.get(&key, Source::Cache).await.ok().flatten(),
-                _ => None,
-            };
-            missing.extend(found.is_none().then_some(template));
-        }
-        missing
+        self.patch(true, json!({"status": {"conditions": conditions}})).await
     }
 
     async fn publish(&mut self, status: QuorateUpgradeStatus) -> Result<(), CallError> {
@@ -251,11 +264,14 @@ impl Pass<'_> {
             patch.as_object_mut().and_then(|fields| fields.entry("metadata").or_insert(json!({})).as_object_mut());
         metadata.map(|metadata| metadata.insert("resourceVersion".to_owned(), json!(own.resource_version)));
         let call = Resource::upgrades().object(&Key::of(own));
-        let reply: Value =
+        let reply: Stored =
             if is_status { call.at("status") } else { call }.merge(&patch).send(&self.management.client).await?;
-        let unreadable = |error: serde_json::Error| CallError::Unreadable(error.to_string());
-        self.management.upgrades.absorb_merged(Stored::deserialize(&reply).map_err(unreadable)?, |_, _| false);
-        self.upgrade = serde_json::from_value(reply).map_err(unreadable)?;
+        self.management.upgrades.absorb_merged(reply.clone(), |_, _| false);
+        self.upgrade = match reply.view("QuorateUpgrade") {
+            Ok(upgrade) => upgrade,
+            Err(malformed) if self.fault.is_some() => malformed.without_spec(),
+            Err(malformed) => return Err(CallError::Unreadable(malformed.to_string())),
+        };
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! What a QuorateUpgrade writes to a cluster: versions, and hooks.
 
-use quorate_api::meta::{Meta, MetaOnly};
+use quorate_api::meta::Meta;
 use quorate_api::names::{self, annotation, label};
 use quorate_api::validation::Scope;
 use quorate_reconciler::upgrade::{Change, Subject, gate};
@@ -68,9 +68,9 @@ pub(super) async fn hook(management: &Management, machine: &Meta, upgrade: Optio
 pub(super) async fn sweep(management: &Management, upgrade: &Meta, served: &[String]) -> Result<(), CallError> {
     let selector = format!("{}={}", label::UPGRADE, names::label_value(&upgrade.name));
     let call = Resource::machines().within(&upgrade.namespace).with("labelSelector", &selector).metadata_list();
-    for machine in call.send::<List<MetaOnly>>(&management.client).await?.into_items() {
-        if !gate::is_served(&machine.metadata, served) {
-            hook(management, &machine.metadata, None).await?;
+    for machine in call.send::<List<Stored>>(&management.client).await?.into_items() {
+        if !gate::is_served(machine.metadata(), served) {
+            hook(management, machine.metadata(), None).await?;
         }
     }
     Ok(())
