@@ -1,32 +1,42 @@
 //! Finds the management cluster.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::Context;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use anyhow::anyhow;
+use kube::config::{Kubeconfig, KubeconfigError};
+use quorate_transport::kubeconfig::{describe, settings};
 
+/// From `path`, or else from where kubectl looks: `KUBECONFIG`, the home folder, and a Pod's service account.
+#[expect(clippy::unused_async, reason = "its callers await it")]
 pub async fn load(path: Option<&Path>, context: Option<String>) -> anyhow::Result<kube::Config> {
-    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-    let Some(path) = path else {
-        if let Some(context) = &options.context {
-            let config = kube::Config::from_kubeconfig(&options).await.ok();
-            return config.with_context(|| {
-                format!("--context {context}: no kubeconfig has it: see `kubectl config get-contexts`")
-            });
+    let outcome = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).and_then(|mut kubeconfig| {
+        kubeconfig.current_context = context.clone().or(kubeconfig.current_context);
+        settings(kubeconfig)
+    });
+    match (outcome, path, context) {
+        (Ok(config), ..) => Ok(config),
+        (Err(error), _, Some(context))
+            if matches!(error, KubeconfigError::LoadContext(_)) || (path.is_none() && is_absent(&error)) =>
+        {
+            Err(anyhow!("--context {context}: no kubeconfig has it: see `kubectl config get-contexts`"))
         }
-        return kube::Config::infer()
-            .await
-            .ok()
-            .context("no kubeconfig was found, and this is no Pod: pass --kubeconfig FILE");
-    };
-    let config = async { kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await };
-    config.await.map_err(|error| {
-        let cause = match error {
-            KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
-            // The parser would quote the file, which holds a key.
-            KubeconfigError::Parse(_) => "it is not a kubeconfig".to_owned(),
-            other => other.to_string(),
-        };
-        anyhow::anyhow!("--kubeconfig {}: {cause}: name the management cluster's kubeconfig", path.display())
-    })
+        (Err(error), Some(path), _) => Err(anyhow!(
+            "--kubeconfig {}: {}: name the management cluster's kubeconfig",
+            path.display(),
+            describe(&error)
+        )),
+        (Err(error), None, _) if is_absent(&error) => kube::Config::incluster()
+            .map_err(|cause| anyhow!("no kubeconfig was found, and this is no Pod ({cause}): pass --kubeconfig FILE")),
+        (Err(error), None, _) => {
+            Err(anyhow!("the kubeconfig cannot be used: {}: fix it, or pass --kubeconfig FILE", describe(&error)))
+        }
+    }
+}
+
+fn is_absent(error: &KubeconfigError) -> bool {
+    match error {
+        KubeconfigError::ReadConfig(cause, _) => cause.kind() == ErrorKind::NotFound,
+        other => matches!(other, KubeconfigError::FindPath | KubeconfigError::CurrentContextNotSet),
+    }
 }

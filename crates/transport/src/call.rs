@@ -1,90 +1,24 @@
 //! One request to an API server.
 
 use std::fmt::Write;
+use std::pin::pin;
 use std::time::Duration;
 
-use http::{Method, Request, StatusCode, header};
-use kube::core::Status;
+use http::{HeaderValue, Method, Request, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use quorate_api::text;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::time::{sleep, timeout};
+
+use crate::client::STALL;
+use crate::{CallError, Reply, until_admitted};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const JSON: &str = "application/json";
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum CallError {
-    #[error("{}", text::printable(&.0.message, 500))]
-    Refused(Box<Status>),
-    #[error("the API server cannot be reached: {0}")]
-    Unreachable(String),
-    /// A write that timed out may still have been made.
-    #[error("the API server did not answer in time")]
-    TimedOut,
-    #[error("the API server's reply cannot be read: {0}")]
-    Unreadable(String),
-}
-
-impl CallError {
-    /// The HTTP status of a refusal.
-    pub fn code(&self) -> Option<u16> {
-        match self {
-            CallError::Refused(status) => Some(status.code),
-            _ => None,
-        }
-    }
-}
-
-impl From<kube::Error> for CallError {
-    fn from(error: kube::Error) -> CallError {
-        match error {
-            kube::Error::Api(status) => CallError::Refused(status),
-            other => CallError::Unreachable(text::root_cause(&other)),
-        }
-    }
-}
-
-/// The HTTP status is believed over the body, which proxies and some servers fill with other things.
-fn refusal(code: StatusCode, body: &[u8]) -> CallError {
-    let mut status: Status = serde_json::from_slice(body).unwrap_or_default();
-    status.code = code.as_u16();
-    if status.message.is_empty() {
-        status.message = format!("the API server answered {code}");
-    }
-    CallError::Refused(Box::new(status))
-}
-
-#[derive(Deserialize)]
-pub struct List<T> {
-    #[serde(default)]
-    metadata: ListMeta,
-    items: Option<Vec<T>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct ListMeta {
-    resource_version: String,
-    #[serde(rename = "continue")]
-    next_page: String,
-}
-
-impl<T> List<T> {
-    pub fn resource_version(&self) -> &str {
-        &self.metadata.resource_version
-    }
-
-    /// The value of `continue` that asks for the rest.
-    pub fn next_page(&self) -> Option<&str> {
-        Some(self.metadata.next_page.as_str()).filter(|token| !token.is_empty())
-    }
-
-    pub fn into_items(self) -> Vec<T> {
-        self.items.unwrap_or_default()
-    }
-}
+/// Names and continue tokens come from clusters, and kube panics on a URL of 64 KiB.
+const LONGEST_TARGET: usize = 16 << 10;
+/// A little after the client has given up on its pooled connections, so that the second request gets a new one.
+const REPEAT_AFTER: Duration = STALL.saturating_add(Duration::from_millis(100));
 
 /// A request. Names and parameters are escaped, so that text from a cluster cannot change what is asked.
 #[derive(Clone)]
@@ -96,13 +30,25 @@ pub struct Call {
     accept: &'static str,
     body: Option<(&'static str, Vec<u8>)>,
     deadline: Duration,
+    largest_reply: usize,
+    is_dry_run: bool,
 }
 
 impl Call {
-    /// A GET of `path`, which is taken as it is.
-    pub fn to(path: impl Into<String>) -> Call {
-        let (query, deadline) = (String::new(), Duration::from_secs(30));
-        Call { method: Method::GET, path: path.into(), query, accept: JSON, body: None, deadline }
+    /// A GET of `target`, a path with or without a query, which is taken as it is.
+    pub fn to(target: impl Into<String>) -> Call {
+        let mut path = target.into();
+        let query = path.split_off(path.find('?').unwrap_or(path.len()));
+        Call {
+            method: Method::GET,
+            path,
+            query,
+            accept: JSON,
+            body: None,
+            deadline: Duration::from_secs(30),
+            largest_reply: usize::MAX,
+            is_dry_run: false,
+        }
     }
 
     /// Adds one segment to the path.
@@ -114,11 +60,17 @@ impl Call {
     pub fn with(mut self, parameter: &str, value: &str) -> Call {
         let separator = if self.query.is_empty() { '?' } else { '&' };
         let _ = write!(self.query, "{separator}{parameter}={}", utf8_percent_encode(value, RESERVED));
+        self.is_dry_run |= parameter == "dryRun";
         self
     }
 
     pub fn within(self, deadline: Duration) -> Call {
         Call { deadline, ..self }
+    }
+
+    /// Allows the reply less memory than the client's [`Limits`](crate::Limits) do.
+    pub fn reply_at_most(self, bytes: usize) -> Call {
+        Call { largest_reply: bytes, ..self }
     }
 
     /// For a request that goes on to a kubelet, which refuses one that asks for JSON.
@@ -171,8 +123,11 @@ impl Call {
     }
 
     pub fn into_request(self) -> Result<Request<Vec<u8>>, CallError> {
-        let request = Request::builder().method(self.method).uri(self.path + &self.query);
-        let request = request.header(header::ACCEPT, self.accept);
+        let target = self.path + &self.query;
+        if target.len() > LONGEST_TARGET {
+            return Err(CallError::Unreadable("it holds a name that is too long for a URL".to_owned()));
+        }
+        let request = Request::builder().method(self.method).uri(target).header(header::ACCEPT, self.accept);
         let request = match self.body {
             Some((content_type, body)) => request.header(header::CONTENT_TYPE, content_type).body(body),
             None => request.body(Vec::new()),
@@ -180,20 +135,47 @@ impl Call {
         request.map_err(|error| CallError::Unreachable(error.to_string()))
     }
 
-    /// Sends it once.
+    /// Sends the request and reads the reply, both within the deadline.
+    ///
+    /// A write is sent once. A read or a dry run changes nothing, so it is sent again after a 429, when the server
+    /// says, and also if it gets no answer on a connection that may be dead.
     pub async fn send<T: DeserializeOwned>(self, client: &kube::Client) -> Result<T, CallError> {
-        let deadline = self.deadline;
-        let request = self.into_request()?;
-        // kube's own calls log a reply that they cannot parse, and a reply can hold keys.
         let exchange = async {
-            let reply = client.send(request.map(Into::into)).await?;
-            Ok::<_, kube::Error>((reply.status(), reply.into_body().collect_bytes().await?))
+            let reply = if self.method == Method::GET || self.is_dry_run {
+                until_admitted(self.deadline, || self.start_again_if_unanswered(client)).await?
+            } else {
+                self.start(client).await?
+            };
+            reply.json().await
         };
-        let (status, reply) = tokio::time::timeout(deadline, exchange).await.map_err(|_| CallError::TimedOut)??;
-        if !status.is_success() {
-            return Err(refusal(status, &reply));
+        timeout(self.deadline, Box::pin(exchange)).await.map_err(|_| CallError::TimedOut)?
+    }
+
+    /// Sends the request once and returns when the headers have arrived, whatever their status. It has no deadline.
+    /// It is for callers that hedge their reads.
+    pub async fn start(&self, client: &kube::Client) -> Result<Reply, CallError> {
+        let mut request = self.clone().into_request()?;
+        // A watch is read as it arrives, by `Reply::chunk`, which does not decompress.
+        if !self.is_watch() {
+            request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         }
-        serde_json::from_slice(&reply).map_err(|error| CallError::Unreadable(text::printable(&error.to_string(), 200)))
+        Reply::to(request, client, self.largest_reply).await
+    }
+
+    pub fn is_watch(&self) -> bool {
+        self.query.split(['?', '&']).any(|parameter| parameter == "watch=true")
+    }
+
+    async fn start_again_if_unanswered(&self, client: &kube::Client) -> Result<Reply, CallError> {
+        let mut first = pin!(self.start(client));
+        tokio::select! {
+            reply = &mut first => return reply,
+            () = sleep(REPEAT_AFTER) => {}
+        }
+        tokio::select! {
+            reply = first => reply,
+            reply = Box::pin(self.start(client)) => reply,
+        }
     }
 
     /// As [`Call::send`], with "not found" as `None`.
@@ -210,15 +192,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_refusal_has_its_http_status_whatever_its_body() {
-        for body in [r#"{"ErrStatus": {"code": 404}}"#, "<html>", ""] {
-            let error = refusal(StatusCode::NOT_FOUND, body.as_bytes());
-            assert_eq!(
-                (error.code(), error.to_string().as_str()),
-                (Some(404), "the API server answered 404 Not Found")
-            );
-        }
-        assert_eq!(refusal(StatusCode::CONFLICT, br#"{"message": "it exists"}"#).to_string(), "it exists");
+    fn a_target_may_bring_its_own_query_and_has_a_greatest_length() {
+        let call = Call::to("/api/v1/pods?watch=true").with("limit", "2");
+        assert!(call.is_watch());
+        assert_eq!(call.into_request().unwrap().uri(), "/api/v1/pods?watch=true&limit=2");
+        assert!(Call::to("/api/v1/nodes").at(&"n".repeat(65_500)).into_request().is_err());
     }
 
     #[test]

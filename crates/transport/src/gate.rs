@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
 
 /// Asked before each write to a socket. While it is shut nothing leaves, whichever task queued it, and that
 /// includes what is tunnelled to etcd.
@@ -35,6 +36,8 @@ impl Gate {
 pub(crate) struct GatedStream {
     pub(crate) stream: TcpStream,
     pub(crate) gate: Gate,
+    /// Counts the socket against its server's limit for as long as it is open.
+    pub(crate) _permit: OwnedSemaphorePermit,
 }
 
 impl AsyncRead for GatedStream {

@@ -1,7 +1,8 @@
 //! Leaves a shared connection that has stopped answering.
 //!
 //! HTTP/2 puts every request on one connection, and so on the one server that a load balancer chose for it. A new
-//! connection gets a new choice. Requests and watches that are under way stay where they are.
+//! connection gets a new choice. After a black hole, too, every pooled connection may be dead although a new one would
+//! work. Requests and watches that are under way stay where they are.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +13,6 @@ use tokio::time::Instant;
 
 pub(crate) struct Renewing<P> {
     open: Box<dyn Fn() -> P + Send + Sync>,
-    patience: Duration,
     current: Mutex<(P, Arc<Mutex<Record>>)>,
 }
 
@@ -28,24 +28,24 @@ struct Record {
 pub(crate) struct Ticket {
     record: Arc<Mutex<Record>>,
     number: u64,
-    patience: Duration,
+    stall: Duration,
 }
 
 impl<P: Clone> Renewing<P> {
     /// `open` makes a pool of connections.
-    pub(crate) fn new(patience: Duration, open: impl Fn() -> P + Send + Sync + 'static) -> Renewing<P> {
-        Renewing { current: Mutex::new((open(), Record::new())), open: Box::new(open), patience }
+    pub(crate) fn new(open: impl Fn() -> P + Send + Sync + 'static) -> Renewing<P> {
+        Renewing { current: Mutex::new((open(), Record::new())), open: Box::new(open) }
     }
 
-    /// The pool for one request.
-    pub(crate) fn pool(&self) -> (P, Ticket) {
+    /// The pool for one request. It is a new one if an earlier request has had no answer for `stall`.
+    pub(crate) fn pool(&self, stall: Duration) -> (P, Ticket) {
         let mut current = self.current.lock();
-        if current.1.lock().is_spoilt(self.patience) {
+        if current.1.lock().is_spoilt(stall) {
             *current = ((self.open)(), Record::new());
         }
         let (pool, record) = current.clone();
         let number = record.lock().note_request();
-        (pool, Ticket { record, number, patience: self.patience })
+        (pool, Ticket { record, number, stall })
     }
 }
 
@@ -60,9 +60,9 @@ impl Record {
     }
 
     /// Never while it is new: a server that fails every request must not get a handshake for each as well.
-    fn is_spoilt(&self, patience: Duration) -> bool {
-        let hangs = self.unanswered.first_key_value().is_some_and(|(_, sent)| sent.elapsed() >= patience);
-        hangs || (self.has_failed && self.opened.elapsed() >= patience)
+    fn is_spoilt(&self, stall: Duration) -> bool {
+        let hangs = self.unanswered.first_key_value().is_some_and(|(_, sent)| sent.elapsed() >= stall);
+        hangs || (self.has_failed && self.opened.elapsed() >= stall)
     }
 
     fn note_request(&mut self) -> u64 {
@@ -84,7 +84,7 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let mut record = self.record.lock();
         let given_up = record.unanswered.remove(&self.number);
-        record.has_failed |= given_up.is_some_and(|sent| sent.elapsed() >= self.patience);
+        record.has_failed |= given_up.is_some_and(|sent| sent.elapsed() >= self.stall);
     }
 }
 
@@ -96,6 +96,8 @@ mod tests {
 
     use super::*;
 
+    const STALL: Duration = Duration::from_secs(2);
+
     #[derive(Clone, Copy)]
     enum Fate {
         Waiting,
@@ -106,17 +108,17 @@ mod tests {
     /// The number of the pool that the second request gets, after the first has fared so for this long.
     async fn next_pool(seconds: u64, fate: Fate) -> u8 {
         let opened = AtomicU8::new(0);
-        let renewing = Renewing::new(Duration::from_secs(2), move || opened.fetch_add(1, Ordering::Relaxed));
-        let (_, first) = renewing.pool();
+        let renewing = Renewing::new(move || opened.fetch_add(1, Ordering::Relaxed));
+        let (_, first) = renewing.pool(STALL);
         advance(Duration::from_secs(seconds)).await;
         match fate {
             Fate::Waiting => {}
             Fate::GivenUp => drop(first),
             Fate::Answered { is_well } => first.answered(is_well),
         }
-        let (second, ticket) = renewing.pool();
+        let (second, ticket) = renewing.pool(STALL);
         ticket.answered(true);
-        assert_eq!(renewing.pool().0, second);
+        assert_eq!(renewing.pool(STALL).0, second);
         second
     }
 

@@ -12,4 +12,7 @@ pub mod validation;
 pub use assess::assess;
 pub use observation::Observation;
 #[cfg(feature = "observe")]
-pub use observe::{Care, ConnectError, Connection, EtcdCredentials, EtcdError, Look, Snapshot, Survey};
+pub use observe::{
+    Care, ConnectError, Connection, EtcdAccess, EtcdCredentials, EtcdCredentialsError, EtcdError, EtcdTimeouts, Look,
+    Snapshot, Survey,
+};

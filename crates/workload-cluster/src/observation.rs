@@ -57,9 +57,9 @@ pub enum Pod {
 /// The outcome of asking one etcd member.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Probe {
-    /// No tunnel reached its host, which says nothing of the member.
+    /// No tunnel reached its host, or the way to it was too slow. That says nothing of the member.
     Unreachable(String),
-    /// The tunnel opened, and the member did not answer.
+    /// The way to its host works, and the member hangs up, fails or is frozen.
     Silent(String),
     Answered(Report),
 }

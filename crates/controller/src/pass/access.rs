@@ -2,6 +2,7 @@
 //! executor.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
@@ -11,7 +12,7 @@ use quorate_api::kubeadm::KeyAlgorithm;
 use quorate_pki::{Authority, KeyMaterial, Subject};
 use quorate_reconciler::{Secret, SecretKind};
 use quorate_transport::Gate;
-use quorate_workload_cluster::{Connection, EtcdCredentials};
+use quorate_workload_cluster::{Connection, EtcdAccess, EtcdCredentials, EtcdCredentialsError, EtcdTimeouts};
 
 use super::stored_secret::StoredSecret;
 use crate::management::{Key, Management, ReadError};
@@ -19,7 +20,6 @@ use crate::management::{Key, Management, ReadError};
 const ETCD_CLIENT_DAYS: i64 = 30;
 const RECONNECT_AFTER: Duration = Duration::from_hours(24 * 10);
 
-#[derive(Default)]
 pub(crate) struct Access {
     summaries: BTreeMap<SecretKind, Secret>,
     /// The content of the Secrets that a connection is made from.
@@ -27,9 +27,27 @@ pub(crate) struct Access {
     etcd_ca: Option<KeyMaterial>,
     etcd_client: Option<KeyMaterial>,
     connection: Option<(Connection, Instant)>,
+    etcd_timeouts: EtcdTimeouts,
+}
+
+impl Default for Access {
+    fn default() -> Access {
+        Access::with_timeouts(EtcdTimeouts::default())
+    }
 }
 
 impl Access {
+    pub(crate) fn with_timeouts(etcd_timeouts: EtcdTimeouts) -> Access {
+        Access {
+            summaries: BTreeMap::new(),
+            kubeconfig: None,
+            etcd_ca: None,
+            etcd_client: None,
+            connection: None,
+            etcd_timeouts,
+        }
+    }
+
     pub(crate) fn connection(&self) -> Option<&Connection> {
         self.connection.as_ref().map(|(connection, _)| connection)
     }
@@ -55,11 +73,15 @@ impl Access {
 
         self.connection.take_if(|(_, opened)| opened.elapsed() > RECONNECT_AFTER);
         if let (None, Some(kubeconfig)) = (&self.connection, &self.kubeconfig) {
-            let etcd = if stacked { self.etcd_credentials() } else { None };
+            let etcd = stacked.then(|| EtcdAccess {
+                credentials: self.etcd_credentials(&cluster.name),
+                timeouts: self.etcd_timeouts,
+            });
             let opened = Connection::open(kubeconfig, etcd, gate, management.waker(Key::of(&control_plane.metadata)));
             if let Some(summary) = self.summaries.get_mut(&SecretKind::Kubeconfig) {
                 summary.fault = opened.as_ref().err().map(ToString::to_string);
             }
+            // The error is reported as the Secret's fault.
             self.connection = opened.ok().map(|connection| (connection, Instant::now()));
         }
         Ok(self.summaries.clone())
@@ -111,18 +133,23 @@ impl Access {
         }
     }
 
-    /// `None` if a Secret is missing or faulty, which `CertificatesAvailable` reports.
-    fn etcd_credentials(&self) -> Option<EtcdCredentials> {
-        let ca = self.etcd_ca.as_ref()?;
-        let client = if ca.private.is_empty() {
-            self.etcd_client.clone()?
+    /// The error names the Secret at fault.
+    fn etcd_credentials(&self, cluster: &str) -> Result<EtcdCredentials, String> {
+        let missing = |kind: SecretKind| format!("Secret {} does not exist", kind.name(cluster));
+        let faulty = |kind: SecretKind, cause: &dyn Display| format!("Secret {}: {cause}", kind.name(cluster));
+        let ca = self.etcd_ca.as_ref().ok_or_else(|| missing(SecretKind::EtcdCa))?;
+        let (source, client) = if ca.private.is_empty() {
+            (SecretKind::EtcdClient, self.etcd_client.clone().ok_or_else(|| missing(SecretKind::EtcdClient))?)
         } else {
             // An elliptic key takes microseconds, so it needs no thread of its own.
-            Authority::load(ca)
-                .ok()?
-                .issue(Subject::ETCD_CLIENT, KeyAlgorithm::EcdsaP256, Timestamp::now(), ETCD_CLIENT_DAYS)
-                .ok()?
+            let issued = Authority::load(ca).and_then(|authority| {
+                authority.issue(Subject::ETCD_CLIENT, KeyAlgorithm::EcdsaP256, Timestamp::now(), ETCD_CLIENT_DAYS)
+            });
+            (SecretKind::EtcdCa, issued.map_err(|cause| faulty(SecretKind::EtcdCa, &cause))?)
         };
-        EtcdCredentials::new(&ca.public, &client.public, &client.private).ok()
+        EtcdCredentials::new(&ca.public, &client.public, &client.private).map_err(|cause| match cause {
+            EtcdCredentialsError::Ca => faulty(SecretKind::EtcdCa, &cause),
+            _ => faulty(source, &cause),
+        })
     }
 }

@@ -1,13 +1,13 @@
 //! kube-proxy, CoreDNS and kubeadm's role bindings.
 
-use std::time::Duration;
-
 use quorate_api::addons::{Addon, AddonState, RoleBinding};
 use quorate_transport::{Call, CallError};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-const DEADLINE: Duration = Duration::from_secs(5);
+use super::api::Api;
+use super::limits;
+
 const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// The object, and the path of the part that matters.
@@ -20,9 +20,9 @@ fn place(addon: Addon) -> (Call, &'static str) {
     (Call::to(path), content)
 }
 
-pub(super) async fn read(client: &kube::Client, addon: Addon) -> (Addon, AddonState) {
+pub(super) async fn read(api: &Api, addon: Addon) -> (Addon, AddonState) {
     let (call, content) = place(addon);
-    let state = match super::read::<Value>(client, call).await {
+    let state = match api.read::<Value>(call.reply_at_most(limits::ADDON_BYTES)).await {
         Ok(mut object) => AddonState::Found {
             resource_version: object
                 .pointer("/metadata/resourceVersion")
@@ -37,23 +37,18 @@ pub(super) async fn read(client: &kube::Client, addon: Addon) -> (Addon, AddonSt
     (addon, state)
 }
 
-pub(super) async fn patch(
-    client: &kube::Client,
-    addon: Addon,
-    resource_version: &str,
-    content: &Value,
-) -> Result<(), CallError> {
+pub(super) async fn patch(api: &Api, addon: Addon, resource_version: &str, content: &Value) -> Result<(), CallError> {
     let metadata = json!({"resourceVersion": resource_version});
     let patch = match addon {
         Addon::Corefile => json!({"metadata": metadata, "data": content}),
         Addon::KubeProxy | Addon::CoreDns => json!({"metadata": metadata, "spec": {"template": {"spec": content}}}),
     };
-    place(addon).0.merge(&patch).within(DEADLINE).send::<IgnoredAny>(client).await.map(drop)
+    api.write(place(addon).0.merge(&patch)).await
 }
 
-pub(super) async fn ensure_binding(client: &kube::Client, binding: &RoleBinding) -> Result<(), CallError> {
+pub(super) async fn ensure_binding(api: &Api, binding: &RoleBinding) -> Result<(), CallError> {
     let bindings = || Call::to("/apis").at(RBAC).at("v1").at("clusterrolebindings");
-    match super::read::<IgnoredAny>(client, bindings().at(binding.name)).await {
+    match api.read::<IgnoredAny>(bindings().at(binding.name)).await {
         Err(error) if error.code() == Some(404) => {}
         found => return found.map(drop),
     }
@@ -64,5 +59,5 @@ pub(super) async fn ensure_binding(client: &kube::Client, binding: &RoleBinding)
         "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": binding.role},
         "subjects": [{"apiGroup": RBAC, "kind": binding.subject.0, "name": binding.subject.1}],
     });
-    bindings().create(&object).within(DEADLINE).send::<IgnoredAny>(client).await.map(drop)
+    api.write(bindings().create(&object)).await
 }

@@ -9,13 +9,17 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use quorate_pki::Validity;
 use rustls::pki_types::ServerName;
+use tokio::time::timeout;
+use tower::BoxError;
 
 use super::tls;
 use super::tunnel::Tunnels;
 
-/// The pass waits for this, and has more urgent things to do. A distant cluster needs the longer one.
+/// The reconcile waits for this, and has more urgent things to do, so the first try is short.
 const FIRST_DEADLINE: Duration = Duration::from_secs(1);
 const LATER_DEADLINE: Duration = Duration::from_secs(5);
+/// A tunnel and a handshake take about five round trips, which a distant cluster gets on top.
+const ROUND_TRIPS: u32 = 8;
 const RETRY: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
@@ -36,10 +40,16 @@ impl Expiries {
                     return (node.to_owned(), known);
                 }
                 let deadline = if is_retry { LATER_DEADLINE } else { FIRST_DEADLINE };
-                let outcome = tokio::time::timeout(deadline, ask(tunnels, node, port)).await.ok().flatten().ok_or_else(Instant::now);
-                if outcome.is_err() && is_retry {
-                    tracing::warn!("The certificate of pod kube-apiserver-{node} cannot be read on port {port}, so its expiry is not known");
+                let deadline = deadline + ROUND_TRIPS * tunnels.server.round_trip();
+                let outcome = timeout(deadline, ask(tunnels, node, port)).await.unwrap_or_else(|late| Err(late.into()));
+                match &outcome {
+                    Ok(_) => {}
+                    Err(cause) if is_retry => tracing::warn!(
+                        "The certificate of pod kube-apiserver-{node} cannot be read on port {port}, so its expiry is not known: {cause}"
+                    ),
+                    Err(cause) => tracing::debug!("The certificate of pod kube-apiserver-{node} was not read: {cause}"),
                 }
+                let outcome = outcome.map_err(|_| Instant::now());
                 (node.to_owned(), outcome)
             });
         }
@@ -49,10 +59,10 @@ impl Expiries {
     }
 }
 
-async fn ask(tunnels: &Tunnels, node: &str, port: u16) -> Option<Timestamp> {
-    let tunnel = tunnels.open(&format!("kube-apiserver-{node}"), port).await.ok()?;
+async fn ask(tunnels: &Tunnels, node: &str, port: u16) -> Result<Timestamp, BoxError> {
+    let tunnel = tunnels.open(&format!("kube-apiserver-{node}"), port).await?;
     // An address sends no server name, which gets us the certificate that kubeadm issued.
-    let stream = tls::inspector().ok()?.connect(ServerName::from(Ipv4Addr::LOCALHOST), tunnel).await.ok()?;
-    let certificate = stream.get_ref().1.peer_certificates()?.first()?;
-    Validity::of_der(certificate).ok().map(|validity| validity.not_after)
+    let stream = tls::inspector()?.connect(ServerName::from(Ipv4Addr::LOCALHOST), tunnel).await?;
+    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).ok_or("it presented none")?;
+    Ok(Validity::of_der(certificate)?.not_after)
 }

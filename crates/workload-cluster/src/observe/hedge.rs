@@ -1,30 +1,31 @@
 //! During a rollout a load balancer often picks an API server that has just lost its etcd member. Such a request
 //! hangs, so waiting for it to fail before trying another would stall every step.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 const ATTEMPTS: usize = 4;
-const PATIENCE: Duration = Duration::from_millis(600);
-/// Less than that, so that the next attempt finds the connection stalled, and gets another.
-pub(super) const STALL: Duration = Duration::from_millis(550);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(10);
-const DEADLINE: Duration = Duration::from_secs(5);
 
-/// Starts `attempt(0)`, and another whenever the last fails or is slow, and returns the first success.
-/// The error is the latest failure, or `None` if no attempt ended in time. For reads only.
-pub(super) async fn first_success<T, E, F>(attempt: impl Fn(usize) -> F) -> Result<T, Option<E>>
+/// Starts `attempt(0)`, and another whenever the last fails or has run for `delay`, and returns the first success.
+/// The error is the latest failure, or `None` if no attempt ended `within` that time. For reads only.
+pub(super) async fn first_success<T, E, F>(
+    delay: Duration,
+    within: Duration,
+    attempt: impl Fn(usize) -> F,
+) -> Result<T, Option<E>>
 where
     F: Future<Output = Result<T, E>>,
 {
     // Boxed, since a connection may keep the waker of an attempt, and with it the room that the attempt took.
     let start = |number| Box::pin(attempt(number));
-    let deadline = Instant::now() + DEADLINE;
+    let mut deadline = pin!(sleep(within));
     let mut running = FuturesUnordered::from_iter([start(0)]);
-    let (mut started, mut next_start, mut failure) = (1, Instant::now() + PATIENCE, None);
+    let (mut started, mut next_start, mut failure) = (1, Instant::now() + delay, None);
     while started < ATTEMPTS || !running.is_empty() {
         tokio::select! {
             Some(outcome) = running.next() => match outcome {
@@ -33,9 +34,9 @@ where
             },
             () = sleep_until(next_start), if started < ATTEMPTS => {
                 running.push(start(started));
-                (started, next_start) = (started + 1, Instant::now() + PATIENCE);
+                (started, next_start) = (started + 1, Instant::now() + delay);
             }
-            () = sleep_until(deadline) => break,
+            () = &mut deadline => break,
         }
     }
     Err(failure)
@@ -47,18 +48,23 @@ mod tests {
 
     use super::*;
 
+    const DELAY: Duration = Duration::from_millis(600);
+    const DEADLINE: Duration = Duration::from_secs(5);
+
     #[tokio::test(start_paused = true)]
     async fn a_hung_attempt_is_overtaken() {
         let start = Instant::now();
-        let outcome = first_success(|n| async move { if n == 0 { pending().await } else { Ok::<_, ()>(n) } }).await;
-        assert_eq!((outcome, start.elapsed()), (Ok(1), PATIENCE));
+        let outcome =
+            first_success(DELAY, DEADLINE, |n| async move { if n == 0 { pending().await } else { Ok::<_, ()>(n) } })
+                .await;
+        assert_eq!((outcome, start.elapsed()), (Ok(1), DELAY));
     }
 
     #[tokio::test(start_paused = true)]
     async fn attempts_and_time_are_bounded() {
-        assert_eq!(first_success(|n| async move { Err::<(), _>(n) }).await, Err(Some(ATTEMPTS - 1)));
+        assert_eq!(first_success(DELAY, DEADLINE, |n| async move { Err::<(), _>(n) }).await, Err(Some(ATTEMPTS - 1)));
         let start = Instant::now();
-        assert_eq!(first_success(|_| pending::<Result<(), ()>>()).await, Err(None));
+        assert_eq!(first_success(DELAY, DEADLINE, |_| pending::<Result<(), ()>>()).await, Err(None));
         assert_eq!(start.elapsed(), DEADLINE);
     }
 }

@@ -1,7 +1,6 @@
 //! The ConfigMap from which a joining Machine takes the cluster's settings.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use quorate_api::health::KubeadmConfigMap;
@@ -9,8 +8,9 @@ use quorate_api::meta::Meta;
 use quorate_api::{text, yaml};
 use quorate_transport::{Call, CallError};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
+
+use super::api::Api;
 
 const PATH: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
 const KEY: &str = "ClusterConfiguration";
@@ -29,8 +29,8 @@ pub(super) struct Reader(Mutex<Option<(String, Parsed)>>);
 type Parsed = Result<Map<String, Value>, String>;
 
 impl Reader {
-    pub(super) async fn read(&self, client: &kube::Client) -> KubeadmConfigMap {
-        let mut stored = match super::read::<ConfigMap>(client, Call::to(PATH)).await {
+    pub(super) async fn read(&self, api: &Api) -> KubeadmConfigMap {
+        let mut stored = match api.read::<ConfigMap>(Call::to(PATH)).await {
             Ok(stored) => stored,
             Err(error) if error.code() == Some(404) => return KubeadmConfigMap::Absent,
             Err(error) => return KubeadmConfigMap::Unread(error.to_string()),
@@ -61,14 +61,10 @@ fn parse(text: &str) -> Parsed {
     }
 }
 
-pub(super) async fn write(
-    client: &kube::Client,
-    resource_version: &str,
-    content: &Map<String, Value>,
-) -> Result<(), CallError> {
+pub(super) async fn write(api: &Api, resource_version: &str, content: &Map<String, Value>) -> Result<(), CallError> {
     let yaml = text::yaml(content).map_err(CallError::Unreadable)?;
     let patch = json!({"metadata": {"resourceVersion": resource_version}, "data": {KEY: yaml}});
-    Call::to(PATH).merge(&patch).within(Duration::from_secs(5)).send::<IgnoredAny>(client).await.map(drop)
+    api.write(Call::to(PATH).merge(&patch)).await
 }
 
 #[cfg(test)]

@@ -1,55 +1,80 @@
 //! All I/O with a workload cluster.
 
 mod addons;
+mod api;
 mod credentials_check;
 mod etcd;
-mod events;
 mod expiry;
 mod hedge;
 mod kubeadm_config;
+mod kubeconfig;
 mod last_look;
+mod limits;
+mod object;
 mod survey;
 mod tls;
 mod tunnel;
 mod watch;
+mod watcher;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::{join_all, try_join_all};
-use kube::config::Kubeconfig;
 use parking_lot::Mutex;
 use quorate_api::addons::{Addon, RoleBinding};
-use quorate_api::condition::Verdict;
+use quorate_api::condition::{Reason, Verdict};
 use quorate_api::etcd::{MemberId, Membership};
 use quorate_api::health::{Extras, Lookout};
-use quorate_transport::{Call, CallError, ClientError, Gate, List, Server};
-use serde::de::DeserializeOwned;
+use quorate_transport::{Call, CallError, Gate, List};
 use serde_json::{Map, Value};
 
-pub use self::etcd::{Care, EtcdError, Snapshot};
+use self::api::Api;
+pub use self::etcd::{Care, EtcdAccess, EtcdError, EtcdTimeouts, Snapshot};
+pub use self::kubeconfig::ConnectError;
+use self::kubeconfig::server_of;
 use self::last_look::LastLook;
 pub use self::last_look::Look;
 pub use self::survey::Survey;
-pub use self::tls::EtcdCredentials;
+pub use self::tls::{EtcdCredentials, EtcdCredentialsError};
 use self::wire::Watched;
 use crate::observation::{Node, Observation, Pod, Seen};
 
-#[derive(Debug, thiserror::Error)]
-pub enum ConnectError {
-    #[error("it is not a kubeconfig with a current context")]
-    Kubeconfig,
-    #[error("it names a program or a file; only credentials held in the kubeconfig itself are used")]
-    NotSelfContained,
-    #[error(transparent)]
-    Client(#[from] ClientError),
+/// Why the Nodes and pods of a control plane were not observed.
+enum NotObserved {
+    Call(CallError),
+    TooMany { what: &'static str, limit: usize },
+}
+
+impl From<CallError> for NotObserved {
+    fn from(error: CallError) -> NotObserved {
+        NotObserved::Call(error)
+    }
+}
+
+impl From<NotObserved> for Observation {
+    fn from(failure: NotObserved) -> Observation {
+        match failure {
+            NotObserved::Call(error) => Observation::Failed {
+                api_answered: !matches!(error, CallError::Unreachable(_) | CallError::TimedOut),
+                cause: steady_cause(&error),
+            },
+            NotObserved::TooMany { what, limit } => Observation::Failed {
+                api_answered: true,
+                cause: format!("it has more than {limit} {what}: delete or relabel those that belong to no Machine"),
+            },
+        }
+    }
+}
+
+fn at_most(limit: usize, count: usize, what: &'static str) -> Result<(), NotObserved> {
+    if count > limit { Err(NotObserved::TooMany { what, limit }) } else { Ok(()) }
 }
 
 /// The way into one workload cluster. Dropping it ends its watches and tunnels.
 pub struct Connection {
-    client: kube::Client,
-    server: Arc<Server>,
+    api: Api,
     tunnels: tunnel::Tunnels,
     etcd: Option<Arc<etcd::Members>>,
     expiries: expiry::Expiries,
@@ -63,23 +88,22 @@ impl Connection {
     /// when an etcd member hangs up. With no `etcd`, no member is asked.
     pub fn open(
         kubeconfig: &str,
-        etcd: Option<EtcdCredentials>,
+        etcd: Option<EtcdAccess>,
         gate: &Gate,
         on_change: impl Fn() + Send + Sync + 'static,
     ) -> Result<Connection, ConnectError> {
-        let server = Arc::new(Server::new(self_contained(kubeconfig)?, gate)?);
-        let client = server.multiplexed_client(hedge::STALL)?;
-        let (last_look, tunnels) = (Arc::new(LastLook::new(on_change)), tunnel::Tunnels::new(server.clone()));
+        let server = Arc::new(server_of(kubeconfig, gate)?);
+        let api = Api { client: server.multiplexed_client()?, server: server.clone() };
+        let (last_look, tunnels) = (Arc::new(LastLook::new(on_change)), tunnel::Tunnels::new(server));
         let etcd = etcd.map(|it| Arc::new(etcd::Members::new(tunnels.clone(), it, last_look.clone())));
         Ok(Connection {
             expiries: expiry::Expiries::default(),
             kubeadm_config: kubeadm_config::Reader::default(),
-            watches: Mutex::new(watch::Watches::new(client.clone(), etcd.clone(), last_look.clone())),
+            watches: Mutex::new(watch::Watches::new(api.clone(), etcd.clone(), last_look.clone())),
             etcd,
             last_look,
             tunnels,
-            client,
-            server,
+            api,
         })
     }
 
@@ -89,13 +113,7 @@ impl Connection {
         let looks = tokio::try_join!(self.look(lookout), async { Ok(self.extras(lookout).await) });
         let outcome = looks.map(|(seen, extras)| Seen { extras, ..seen });
         self.watches.lock().follow_up(outcome.as_ref().ok());
-        outcome.map_or_else(
-            |error| Observation::Failed {
-                api_answered: matches!(error, CallError::Refused(_) | CallError::Unreadable(_)),
-                cause: steady_cause(&error),
-            },
-            Observation::Seen,
-        )
+        outcome.map_or_else(Observation::from, Observation::Seen)
     }
 
     /// Keeps the latest look for [`Connection::recall`], unless a change has been reported since it began.
@@ -111,15 +129,22 @@ impl Connection {
     /// Starts to follow the whole cluster, for validation.
     pub fn survey(&self) -> Survey {
         // Its lists are large, so their slowness would say nothing of a shared connection.
-        Survey::start(self.server.client().unwrap_or_else(|_| self.client.clone()))
+        let client = self.api.server.client().unwrap_or_else(|error| {
+            tracing::debug!("Validation shares the cluster's connection, since {error}");
+            self.api.client.clone()
+        });
+        Survey::start(Api { client, server: self.api.server.clone() })
     }
 
-    async fn look(&self, lookout: &Lookout) -> Result<Seen, CallError> {
+    async fn look(&self, lookout: &Lookout) -> Result<Seen, NotObserved> {
         let (mut nodes, pods, kubeadm_config) =
             tokio::try_join!(self.list::<wire::Node>(), self.list::<wire::Pod>(), async {
-                Ok(self.kubeadm_config.read(&self.client).await)
+                Ok(self.kubeadm_config.read(&self.api).await)
             })?;
         let etcd_hosts: Vec<&str> = pods.keys().filter_map(|pod| pod.strip_prefix("etcd-")).collect();
+        at_most(limits::CONTROL_PLANE_NODES, nodes.len(), "control-plane Nodes")?;
+        at_most(limits::CONTROL_PLANE_NODES, etcd_hosts.len(), "etcd pods")?;
+        at_most(limits::STATIC_PODS, pods.len(), "control-plane pods")?;
         let wanted = lookout.nodes.iter().map(String::as_str).chain(etcd_hosts.iter().copied());
         let unlabelled: BTreeSet<&str> = wanted.filter(|name| !nodes.contains_key(*name)).collect();
         nodes.extend(try_join_all(unlabelled.into_iter().map(|name| self.node(name))).await?.into_iter().flatten());
@@ -136,7 +161,7 @@ impl Connection {
     async fn extras(&self, lookout: &Lookout) -> Extras {
         let mut reads = Vec::new();
         for &addon in &lookout.addons {
-            reads.push(addons::read(&self.client, addon));
+            reads.push(addons::read(&self.api, addon));
         }
         let mut pods = Vec::new();
         for name in &lookout.pods {
@@ -149,21 +174,23 @@ impl Connection {
 
     /// By name, since no label is common to such pods.
     async fn static_pod(&self, name: &str) -> (String, Verdict) {
-        let pod = match read::<wire::Pod>(&self.client, Call::to("/api/v1/namespaces/kube-system/pods").at(name)).await
-        {
+        let pod = match self.api.read::<wire::Pod>(Call::to(wire::Pod::PATH).at(name)).await {
             Ok(pod) => Some(pod.view()),
             Err(error) if error.code() == Some(404) => None,
-            Err(_) => Some(Pod::Unknown),
+            Err(error) => {
+                let cause = format!("pod {name} cannot be read: {}", steady_cause(&error));
+                return (name.to_owned(), Verdict::unknown(Reason::InspectionFailed, cause));
+            }
         };
         (name.to_owned(), Pod::verdict(pod.as_ref(), name))
     }
 
     async fn list<W: Watched>(&self) -> Result<BTreeMap<String, W::View>, CallError> {
-        Ok(wire::views(read::<List<W>>(&self.client, W::list()).await?))
+        Ok(wire::views(self.api.read::<List<W>>(Call::to(W::PATH).with("labelSelector", W::SELECTOR)).await?))
     }
 
     async fn node(&self, name: &str) -> Result<Option<(String, Node)>, CallError> {
-        match read::<wire::Node>(&self.client, Call::to("/api/v1/nodes").at(name)).await {
+        match self.api.read::<wire::Node>(Call::to(wire::Node::PATH).at(name)).await {
             Ok(node) => Ok(Some((name.to_owned(), node.view()))),
             Err(error) if error.code() == Some(404) => Ok(None),
             Err(error) => Err(error),
@@ -176,17 +203,17 @@ impl Connection {
         resource_version: &str,
         content: &Map<String, Value>,
     ) -> Result<(), CallError> {
-        kubeadm_config::write(&self.client, resource_version, content).await
+        kubeadm_config::write(&self.api, resource_version, content).await
     }
 
     /// Merges `content` into an add-on's pod spec or data, unless the object has changed since it was read.
     pub async fn patch_addon(&self, addon: Addon, resource_version: &str, content: &Value) -> Result<(), CallError> {
-        addons::patch(&self.client, addon, resource_version, content).await
+        addons::patch(&self.api, addon, resource_version, content).await
     }
 
     /// Creates the binding, unless one of its name exists.
     pub async fn ensure_role_binding(&self, binding: &RoleBinding) -> Result<(), CallError> {
-        addons::ensure_binding(&self.client, binding).await
+        addons::ensure_binding(&self.api, binding).await
     }
 
     /// Fails unless each of `voters` commits an entry now, and still sees the members and roles of `expected`
@@ -231,33 +258,6 @@ fn steady_cause(error: &CallError) -> String {
     if is_silence { "nothing answers at its endpoint".to_owned() } else { error.to_string() }
 }
 
-/// A read that survives a load balancer's choice of a dead API server.
-async fn read<T: DeserializeOwned>(client: &kube::Client, call: Call) -> Result<T, CallError> {
-    let attempt = |_| async {
-        match call.clone().send(client).await {
-            Err(error) if error.code().is_none_or(|code| code >= 500 || code == 429) => Err(error),
-            answer => Ok(answer),
-        }
-    };
-    hedge::first_success(attempt).await.unwrap_or_else(|error| Err(error.unwrap_or(CallError::TimedOut)))
-}
-
-/// Whoever can write a Secret must not thereby run programs or read files as the controller.
-fn self_contained(text: &str) -> Result<kube::Config, ConnectError> {
-    // The parser's errors quote the text, which holds a key.
-    let kubeconfig = Kubeconfig::from_yaml(text).map_err(|_| ConnectError::Kubeconfig)?;
-    let mut users = kubeconfig.auth_infos.iter().filter_map(|user| user.auth_info.as_ref());
-    let mut clusters = kubeconfig.clusters.iter().filter_map(|cluster| cluster.cluster.as_ref());
-    let reaches_out = users.any(|user| {
-        let files = [&user.token_file, &user.client_certificate, &user.client_key];
-        user.exec.is_some() || user.auth_provider.is_some() || files.iter().any(|file| file.is_some())
-    }) || clusters.any(|cluster| cluster.certificate_authority.is_some());
-    if reaches_out {
-        return Err(ConnectError::NotSelfContained);
-    }
-    kube::Config::try_from(kubeconfig).map_err(|_| ConnectError::Kubeconfig)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -269,19 +269,5 @@ mod tests {
             assert_eq!(cause(text), steady_cause(&CallError::TimedOut));
         }
         assert!(cause("invalid peer certificate: Expired").contains("Expired"));
-    }
-
-    #[test]
-    fn a_kubeconfig_may_not_name_programs_or_files() {
-        let with_user = |user: &str| {
-            self_contained(&format!(
-                "current-context: c\ncontexts: [{{name: c, context: {{cluster: c, user: u}}}}]\n\
-                 clusters: [{{name: c, cluster: {{server: 'https://127.0.0.1:1'}}}}]\nusers: [{{name: u, user: {user}}}]"
-            ))
-        };
-        assert!(with_user("{token: t}").is_ok());
-        for user in ["{exec: {command: 'true'}}", "{tokenFile: token}", "{client-key: key}"] {
-            assert!(matches!(with_user(user), Err(ConnectError::NotSelfContained)), "{user}");
-        }
     }
 }

@@ -3,29 +3,37 @@
 //! No selector picks pods by priority class, so all of them pass through here, a page at a time. Only the critical
 //! ones that are sick are kept.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::{TryStreamExt, stream};
 use parking_lot::Mutex;
-use quorate_transport::{Call, CallError, List};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use quorate_api::text;
+use quorate_transport::CallError;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::events;
+use super::api::Api;
+use super::limits;
+use super::object::Object;
+use super::watcher::{self, Collection, Event};
 use crate::validation::{SickPod, Sighting};
 
-const PAGE: &str = "250";
 const RELIST_PAUSE: Duration = Duration::from_secs(10);
+/// A dead connection looks like a cluster in which nothing fails, until its watch is due to end. So that is soon.
+const WATCH_SECONDS: u32 = 30;
+/// The reconcile waits this long for the first list, which goes on meanwhile.
+const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(30);
+/// What a map's entry takes beside its text.
+const ENTRY_BYTES: usize = 100;
 
 /// Dropping it ends its watches.
 pub struct Survey {
     state: Arc<Mutex<State>>,
     has_listed: watch::Receiver<bool>,
-    _task: AbortOnDropHandle<()>,
+    task: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
@@ -37,16 +45,18 @@ struct State {
     fault: Option<String>,
     /// Why they were, at some time since the last look.
     gap: Option<String>,
+    /// The memory of all that has been added to `present` since it was listed.
+    bytes_added: usize,
 }
 
 impl Survey {
-    pub(super) fn start(client: kube::Client) -> Survey {
+    pub(super) fn start(api: Api) -> Survey {
         let (state, (listed, has_listed)) = (Arc::<Mutex<State>>::default(), watch::channel(false));
         let own = state.clone();
         let task = tokio::spawn(async move {
             loop {
                 let started = Instant::now();
-                if let Err(error) = follow(&client, &own, &listed).await {
+                if let Err(error) = follow(&api, &own, &listed).await {
                     let (mut state, cause) = (own.lock(), super::steady_cause(&error));
                     (state.fault, state.gap) = (Some(cause.clone()), Some(cause));
                 }
@@ -54,12 +64,18 @@ impl Survey {
                 sleep_until(started + RELIST_PAUSE).await;
             }
         });
-        Survey { state, has_listed, _task: AbortOnDropHandle::new(task) }
+        Survey { state, has_listed, task: AbortOnDropHandle::new(task) }
     }
 
     /// It sends no request, but the first waits for the first list.
     pub async fn look(&mut self) -> Result<Sighting, String> {
-        let _ = self.has_listed.wait_for(|listed| *listed).await;
+        let waiting = async { self.has_listed.wait_for(|listed| *listed).await.is_ok() };
+        match timeout(FIRST_LIST_TIMEOUT, waiting).await {
+            Ok(true) if !self.task.is_finished() => {}
+            // Only a panic ends the task, and what it saw last would otherwise pass for the present.
+            Ok(_) => return Err("its watches have stopped".to_owned()),
+            Err(_) => return Err("its Nodes and pods are still being listed".to_owned()),
+        }
         let mut state = self.state.lock();
         let begun = std::mem::take(&mut state.begun);
         if let Some(cause) = state.gap.take().or_else(|| state.fault.clone()) {
@@ -75,99 +91,96 @@ impl Survey {
     }
 }
 
-/// Lists afresh, and returns when either watch ends.
-async fn follow(client: &kube::Client, state: &Mutex<State>, listed: &watch::Sender<bool>) -> Result<(), CallError> {
-    let (nodes, pods) = (Call::to("/api/v1/nodes"), Call::to("/api/v1/pods"));
-    let mut fresh = State::default();
-    let nodes_version = list(client, &nodes, |node| fresh.note_node(node, true)).await?;
-    let pods_version = list(client, &pods, |pod| fresh.note_pod(pod, true)).await?;
-    {
+/// Lists afresh, and then follows the changes until either watch fails.
+async fn follow(api: &Api, state: &Mutex<State>, listed: &watch::Sender<bool>) -> Result<(), CallError> {
+    type Note = fn(&mut State, Item, bool);
+    let all = |path, note: Note| {
+        let events = watcher::watch::<Item>(api.clone(), Collection { path, selector: None }, WATCH_SECONDS);
+        events.map_ok(move |event| (note, event))
+    };
+    let mut events = stream::select(all("/api/v1/nodes", State::note_node), all("/api/v1/pods", State::note_pod));
+    let mut lists_to_come = 2_u8;
+    state.lock().forget_all();
+    while let Some((note, event)) = events.try_next().await? {
         let mut state = state.lock();
-        (state.present, state.fault) = (fresh.present, None);
+        match event {
+            Event::Init => {}
+            Event::InitApply(item) | Event::Apply(item) => note(&mut state, item, true),
+            Event::Delete(item) => note(&mut state, item, false),
+            Event::InitDone => {
+                lists_to_come = lists_to_come.saturating_sub(1);
+                if lists_to_come == 0 {
+                    (state.begun, state.fault) = (Sighting::default(), None);
+                    listed.send_replace(true);
+                }
+            }
+        }
+        if state.bytes_added > limits::VALIDATION_BYTES {
+            let limit = text::bytes(limits::VALIDATION_BYTES as u64);
+            return Err(CallError::Unreadable(format!("its Nodes and unhealthy critical pods take more than {limit}")));
+        }
     }
-    listed.send_replace(true);
-    let started = Instant::now();
-    tokio::select! {
-        ended = events::follow(client, nodes, &nodes_version, |node, exists| state.lock().note_node(node, exists)) => ended?,
-        ended = events::follow(client, pods, &pods_version, |pod, exists| state.lock().note_pod(pod, exists)) => ended?,
-    }
-    // The pause before the next list would go unwatched.
-    if started.elapsed() < RELIST_PAUSE {
-        Err(CallError::Unreachable("a watch ended at once".to_owned()))
-    } else {
-        Ok(())
-    }
-}
-
-async fn list<T: DeserializeOwned>(
-    client: &kube::Client,
-    all: &Call,
-    mut on_item: impl FnMut(T),
-) -> Result<String, CallError> {
-    let mut call = all.clone();
-    loop {
-        let page = super::read::<List<T>>(client, call.with("limit", PAGE)).await?;
-        let (version, next) = (page.resource_version().to_owned(), page.next_page().map(str::to_owned));
-        page.into_items().into_iter().for_each(&mut on_item);
-        let Some(next) = next else { return Ok(version) };
-        call = all.clone().with("continue", &next);
-    }
+    Err(CallError::Unreachable("a watch ended".to_owned()))
 }
 
 impl State {
+    /// Until the lists are complete, a look waits for them or reports `fault`.
+    fn forget_all(&mut self) {
+        (self.present, self.begun, self.bytes_added) = Default::default();
+    }
+
     fn note_node(&mut self, node: Item, exists: bool) {
         let is = |kind: &str| node.status.conditions.iter().any(|it| it.kind == kind && it.status == "True");
-        let (is_ready, name) = (is("Ready") && !is("NetworkUnavailable"), node.metadata.name);
+        let (is_ready, name) = (is("Ready") && !is("NetworkUnavailable"), node.metadata.name.unwrap_or_default());
         if !exists {
             self.present.nodes.remove(&name);
-        } else if self.present.nodes.insert(name.clone(), is_ready) != Some(false) && !is_ready {
+            return;
+        }
+        let was_ready = self.present.nodes.insert(name.clone(), is_ready);
+        if was_ready.is_none() {
+            self.bytes_added += ENTRY_BYTES + name.len();
+        }
+        if was_ready != Some(false) && !is_ready {
             self.begun.nodes.insert(name, false);
         }
     }
 
     fn note_pod(&mut self, pod: Item, exists: bool) {
-        let sick = pod.sickness().filter(|_| exists);
-        let Meta { namespace, name, labels } = pod.metadata;
-        if namespace == "kube-system" && labels.get("tier").is_some_and(|tier| tier == "control-plane") {
-            if exists {
-                self.present.static_pods.insert(name.clone())
-            } else {
-                self.present.static_pods.remove(&name)
-            };
+        let sick = sickness(&pod).filter(|_| exists);
+        let is_control_plane = pod.label("tier") == Some("control-plane");
+        let (namespace, name) = (pod.metadata.namespace.unwrap_or_default(), pod.metadata.name.unwrap_or_default());
+        if namespace == "kube-system" && is_control_plane {
+            if !exists {
+                self.present.static_pods.remove(&name);
+            } else if self.present.static_pods.insert(name.clone()) {
+                self.bytes_added += ENTRY_BYTES + name.len();
+            }
         }
         let key = (namespace, name);
         let Some(sick) = sick else { return drop(self.present.sick_pods.remove(&key)) };
-        if self.present.sick_pods.insert(key.clone(), sick.clone()).is_none() {
+        let earlier = self.present.sick_pods.insert(key.clone(), sick.clone());
+        if earlier.as_ref() != Some(&sick) {
+            let labels = sick.labels.iter().flat_map(|(key, value)| [key, value]);
+            let texts = labels.chain([&key.0, &key.1]).chain(&sick.node);
+            self.bytes_added += texts.map(|text| ENTRY_BYTES + text.len()).sum::<usize>();
+        }
+        if earlier.is_none() {
             self.begun.sick_pods.insert(key, sick);
         }
     }
 }
 
 /// The few fields that matter of a Node or a pod.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Item {
-    metadata: Meta,
-    spec: Spec,
-    status: Status,
-}
+type Item = Object<Spec, Status>;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Meta {
-    namespace: String,
-    name: String,
-    labels: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     node_name: Option<String>,
     priority_class_name: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
     phase: String,
@@ -175,33 +188,31 @@ struct Status {
     container_statuses: Vec<Container>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 struct Container {
     ready: bool,
 }
 
-impl Item {
-    fn sickness(&self) -> Option<SickPod> {
-        let is_cluster_critical = match self.spec.priority_class_name.as_str() {
-            "system-cluster-critical" => true,
-            "system-node-critical" => false,
-            _ => return None,
-        };
-        let trouble = match self.status.phase.as_str() {
-            "Succeeded" => return None,
-            "Pending" => "is pending",
-            "Unknown" => "is in an unknown state",
-            _ if self.status.container_statuses.iter().any(|container| !container.ready) => {
-                "has a container that is not ready"
-            }
-            _ => return None,
-        };
-        Some(SickPod {
-            is_cluster_critical,
-            node: self.spec.node_name.clone(),
-            labels: self.metadata.labels.clone(),
-            trouble,
-        })
-    }
+fn sickness(pod: &Item) -> Option<SickPod> {
+    let is_cluster_critical = match pod.spec.priority_class_name.as_str() {
+        "system-cluster-critical" => true,
+        "system-node-critical" => false,
+        _ => return None,
+    };
+    let trouble = match pod.status.phase.as_str() {
+        "Succeeded" => return None,
+        "Pending" => "is pending",
+        "Unknown" => "is in an unknown state",
+        _ if pod.status.container_statuses.iter().any(|container| !container.ready) => {
+            "has a container that is not ready"
+        }
+        _ => return None,
+    };
+    Some(SickPod {
+        is_cluster_critical,
+        node: pod.spec.node_name.clone(),
+        labels: pod.metadata.labels.clone().unwrap_or_default(),
+        trouble,
+    })
 }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use quorate_transport::identity::{self, IdentityError};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, WantsClientCert};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio_rustls::TlsConnector;
@@ -15,15 +16,27 @@ use tokio_rustls::TlsConnector;
 #[derive(Clone)]
 pub struct EtcdCredentials(pub(super) TlsConnector);
 
+#[derive(Debug, thiserror::Error)]
+pub enum EtcdCredentialsError {
+    #[error("it holds no CA certificate in PEM")]
+    Ca,
+    #[error(transparent)]
+    Client(#[from] IdentityError),
+    #[error(transparent)]
+    Tls(#[from] Error),
+}
+
 impl EtcdCredentials {
     /// All three are PEM.
-    pub fn new(ca: &str, certificate: &str, key: &str) -> Result<EtcdCredentials, Error> {
+    pub fn new(ca: &str, certificate: &str, key: &str) -> Result<EtcdCredentials, EtcdCredentialsError> {
         let mut roots = RootCertStore::empty();
+        // As in Go, a bundle may hold blocks that are of no use beside those that are.
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
-        let chain = CertificateDer::pem_slice_iter(certificate.as_bytes()).flatten().collect();
-        let key =
-            PrivateKeyDer::from_pem_slice(key.as_bytes()).map_err(|_| Error::General("no private key".to_owned()))?;
-        let mut config = trusting(Some(roots))?.with_client_auth_cert(chain, key)?;
+        if roots.is_empty() {
+            return Err(EtcdCredentialsError::Ca);
+        }
+        let identity = identity::from_pem(certificate.as_bytes(), key.as_bytes())?;
+        let mut config = trusting(Some(roots))?.with_client_cert_resolver(identity);
         config.alpn_protocols = vec![b"h2".to_vec()];
         // A tunnel lasts as long as its member, so sessions would only take room.
         config.resumption = Resumption::disabled();

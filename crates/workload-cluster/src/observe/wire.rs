@@ -1,22 +1,24 @@
 //! The few fields of Nodes and pods that matter, as the API server sends them.
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 
-use quorate_api::cluster_api::Address;
 use quorate_api::condition::Status;
 use quorate_api::names::label;
 use quorate_api::text;
-use quorate_transport::{Call, List};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use quorate_transport::List;
+use serde::{Deserialize, Serialize};
 
+use super::object::Object;
+use super::watcher::Item;
 use crate::observation;
 
-/// A kind that is listed in each pass and watched between passes.
-pub(super) trait Watched: DeserializeOwned + Send + 'static {
-    type View: PartialEq + Send;
+/// A kind that is listed in each reconcile and watched between them.
+pub(super) trait Watched: Item {
+    type View: Hash + Send;
+    const PATH: &str;
+    const SELECTOR: &str;
 
-    fn list() -> Call;
     fn name(&self) -> &str;
     /// Some servers do not apply a selector to the events of a watch.
     fn is_selected(&self) -> bool;
@@ -28,14 +30,7 @@ pub(super) fn views<W: Watched>(list: List<W>) -> BTreeMap<String, W::View> {
     selected.map(|item| (item.name().to_owned(), item.view())).collect()
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Meta {
-    name: String,
-    labels: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub(super) struct Condition {
     #[serde(rename = "type")]
@@ -47,49 +42,47 @@ fn ready(conditions: &[Condition]) -> Option<&str> {
     conditions.iter().find(|condition| condition.kind == "Ready").map(|condition| condition.status.as_str())
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Node {
-    metadata: Meta,
-    spec: NodeSpec,
-    status: NodeStatus,
-}
+pub(super) type Node = Object<NodeSpec, NodeStatus>;
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
-struct NodeSpec {
+pub(super) struct NodeSpec {
     #[serde(rename = "providerID")]
     provider_id: String,
     taints: Vec<Taint>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 struct Taint {
     key: String,
     effect: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
-struct NodeStatus {
+pub(super) struct NodeStatus {
     addresses: Vec<Address>,
     conditions: Vec<Condition>,
 }
 
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+struct Address {
+    address: String,
+}
+
 impl Watched for Node {
     type View = observation::Node;
-
-    fn list() -> Call {
-        Call::to("/api/v1/nodes").with("labelSelector", label::NODE_ROLE_CONTROL_PLANE)
-    }
+    const PATH: &str = "/api/v1/nodes";
+    const SELECTOR: &str = label::NODE_ROLE_CONTROL_PLANE;
 
     fn name(&self) -> &str {
-        &self.metadata.name
+        Object::name(self)
     }
 
     fn is_selected(&self) -> bool {
-        self.metadata.labels.contains_key(label::NODE_ROLE_CONTROL_PLANE)
+        self.label(label::NODE_ROLE_CONTROL_PLANE).is_some()
     }
 
     fn view(&self) -> observation::Node {
@@ -110,42 +103,40 @@ impl Watched for Node {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Pod {
-    metadata: Meta,
-    status: PodStatus,
-}
+pub(super) type Pod = Object<PodSpec, PodStatus>;
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub(super) struct PodSpec {}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-struct PodStatus {
+pub(super) struct PodStatus {
     phase: String,
     conditions: Vec<Condition>,
     container_statuses: Vec<Container>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Container {
     state: ContainerState,
     last_state: ContainerState,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 struct ContainerState {
     waiting: Option<Waiting>,
     terminated: Option<Terminated>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 struct Waiting {
     reason: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Terminated {
     exit_code: i64,
@@ -166,17 +157,15 @@ impl Container {
 
 impl Watched for Pod {
     type View = observation::Pod;
-
-    fn list() -> Call {
-        Call::to("/api/v1/namespaces/kube-system/pods").with("labelSelector", "tier=control-plane")
-    }
+    const PATH: &str = "/api/v1/namespaces/kube-system/pods";
+    const SELECTOR: &str = "tier=control-plane";
 
     fn name(&self) -> &str {
-        &self.metadata.name
+        Object::name(self)
     }
 
     fn is_selected(&self) -> bool {
-        self.metadata.labels.get("tier").is_some_and(|tier| tier == "control-plane")
+        self.label("tier") == Some("control-plane")
     }
 
     fn view(&self) -> observation::Pod {
@@ -223,13 +212,18 @@ mod tests {
             ),
         ];
         for (status, expected) in cases {
-            assert_eq!(Pod::deserialize(json!({"status": status})).unwrap().view(), expected, "{status}");
+            assert_eq!(
+                Pod::deserialize(json!({"metadata": {"name": "p"}, "status": status})).unwrap().view(),
+                expected,
+                "{status}"
+            );
         }
     }
 
     #[test]
     fn an_unreachable_node_is_unknown_whatever_it_last_said() {
         let node = json!({
+            "metadata": {"name": "n"},
             "spec": {"taints": [{"key": "node.kubernetes.io/unreachable", "effect": "NoExecute"}]},
             "status": {"conditions": [{"type": "Ready", "status": "True"}]},
         });

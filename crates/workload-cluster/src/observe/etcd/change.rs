@@ -7,9 +7,7 @@ use futures::future::try_join_all;
 use quorate_api::etcd::{MemberId, Membership};
 use tonic::Code;
 
-use super::{Members, client_of, describe, probe};
-
-const DEADLINE: Duration = Duration::from_secs(5);
+use super::{Members, client_of, describe, report};
 
 #[derive(Debug, thiserror::Error)]
 pub enum EtcdError {
@@ -46,19 +44,19 @@ impl Members {
     where
         F: Future<Output = Result<T, Error>>,
     {
-        within(DEADLINE, node, Box::pin(call(self.client(node).await?))).await
+        within(self.access.timeouts.call, node, Box::pin(call(self.client(node).await?))).await
     }
 
     pub(super) async fn client(&self, node: &str) -> Result<Client, EtcdError> {
-        let channel = self.channels.lock().get(node).cloned().ok_or(EtcdError::Changed)?;
-        within(DEADLINE, node, client_of(channel)).await
+        let channel = self.links.lock().get(node).ok_or(EtcdError::Changed)?.channel.clone();
+        within(self.access.timeouts.call, node, client_of(channel)).await
     }
 
     pub(in crate::observe) async fn confirm(&self, expected: &Membership, voters: &[String]) -> Result<(), EtcdError> {
         // Listing alarms is a raft proposal, which the member that is asked must apply before it answers.
         let unchanged = |mut client: Client| async move {
             let alarms = client.alarm(AlarmAction::Get, AlarmType::None, None).await?;
-            let listed = probe::list(&mut client).await?;
+            let listed = report::list(&mut client).await?;
             let expected = expected.members.iter().map(|member| (member.id, member.role));
             Ok(alarms.alarms().iter().all(|raised| raised.alarm() == AlarmType::None)
                 && listed.iter().map(|member| (member.id, member.role)).eq(expected))

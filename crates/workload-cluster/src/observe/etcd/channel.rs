@@ -18,7 +18,7 @@ use tonic::body::Body;
 use tower::BoxError;
 use tower::util::BoxCloneSyncService;
 
-use crate::observe::LastLook;
+use crate::observe::{LastLook, limits};
 
 /// How much of a snapshot may be on its way.
 const WINDOW: u32 = 2 << 20;
@@ -27,7 +27,7 @@ const WINDOW: u32 = 2 << 20;
 pub(super) type OnClose = Arc<OnceLock<Arc<LastLook>>>;
 
 /// The stream is closed when the last user of this has gone.
-struct Link {
+struct Shared {
     requests: SendRequest<Bytes>,
     authority: Authority,
     _connection: AbortOnDropHandle<()>,
@@ -46,37 +46,41 @@ pub(super) async fn over(
             last_look.outdate();
         }
     })));
-    let link = Arc::new(Link { requests, authority, _connection: connection });
-    Ok(Channel::Custom(BoxCloneSyncService::new(tower::service_fn(move |request| call(link.clone(), request)))))
+    let shared = Arc::new(Shared { requests, authority, _connection: connection });
+    Ok(Channel::Custom(BoxCloneSyncService::new(tower::service_fn(move |request| call(shared.clone(), request)))))
 }
 
 /// Every call that we make has a request of one message.
-async fn call(link: Arc<Link>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+async fn call(shared: Arc<Shared>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
     let (mut head, body) = request.into_parts();
+    let is_snapshot = head.uri.path().ends_with("/Snapshot");
+    let bytes_left = if is_snapshot { usize::MAX } else { limits::ETCD_REPLY_BYTES };
     let mut uri = head.uri.into_parts();
-    (uri.scheme, uri.authority) = (Some(Scheme::HTTPS), Some(link.authority.clone()));
+    (uri.scheme, uri.authority) = (Some(Scheme::HTTPS), Some(shared.authority.clone()));
     head.uri = Uri::from_parts(uri)?;
     let message = body.collect().await?.to_bytes();
     let (response, mut sending) =
-        link.requests.clone().ready().await?.send_request(Request::from_parts(head, ()), false)?;
+        shared.requests.clone().ready().await?.send_request(Request::from_parts(head, ()), false)?;
     sending.send_data(message, true)?;
-    Ok(response.await?.map(|stream| Body::new(Reply { stream, _link: link })))
+    Ok(response.await?.map(|stream| Body::new(Reply { stream, bytes_left, _shared: shared })))
 }
 
 struct Reply {
     stream: RecvStream,
-    _link: Arc<Link>,
+    bytes_left: usize,
+    _shared: Arc<Shared>,
 }
 
 impl hyper::body::Body for Reply {
     type Data = Bytes;
-    type Error = h2::Error;
+    type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, h2::Error>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         if let Some(data) = ready!(self.stream.poll_data(cx)).transpose()? {
+            self.bytes_left = self.bytes_left.checked_sub(data.len()).ok_or("the reply is too large")?;
             self.stream.flow_control().release_capacity(data.len())?;
             return Poll::Ready(Some(Ok(Frame::data(data))));
         }
-        self.stream.poll_trailers(cx).map(|trailers| trailers.transpose().map(|trailers| trailers.map(Frame::trailers)))
+        Poll::Ready(ready!(self.stream.poll_trailers(cx))?.map(|trailers| Ok(Frame::trailers(trailers))))
     }
 }

@@ -1,31 +1,69 @@
-//! From a tunnel to a channel for an etcd client.
+//! Connects to a member: a port-forward to its pod, then TLS and HTTP/2 inside that.
 
-use etcd_client::Channel;
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+
 use quorate_api::text;
 use rustls::pki_types::ServerName;
+use tokio::time::{Instant, timeout_at};
 
-use super::Members;
 use super::channel::{self, OnClose};
-use crate::observation::Probe;
+use super::{CLOSED, Failure, Link, Members};
+use crate::observe::tls::EtcdCredentials;
 use crate::observe::tunnel::Tunnel;
 
-impl Members {
-    pub(super) async fn tunnel(&self, node: &str) -> Result<Tunnel, Probe> {
-        self.tunnels.open(&format!("etcd-{node}"), 2379).await.map_err(|error| Probe::Unreachable(error.to_string()))
-    }
+/// Tells a frozen member from a bad link, although either makes a dial time out.
+///
+/// Opening a tunnel takes several round trips to the member's host, and the member's answer to a handshake takes one. So
+/// if a whole new tunnel opens while an earlier handshake waits, the way to the host works and the member is silent.
+#[derive(Default)]
+pub(super) struct Handshakes {
+    /// A bit for each attempt that is waiting for the member.
+    waiting: AtomicU8,
+    host_answered_meanwhile: AtomicBool,
+}
 
-    /// The channel never reconnects by itself: when this tunnel ends, its calls fail.
-    pub(super) async fn connect(&self, node: &str, tunnel: Tunnel, on_close: OnClose) -> Result<Channel, Probe> {
-        let unusable = |error: &(dyn std::error::Error + 'static)| Probe::Unreachable(text::root_cause(error));
-        let closed = || Probe::Silent("the connection was closed".to_owned());
-        let pod = format!("etcd-{node}");
-        // A Node named by its IP address makes no DNS name.
-        let name = ServerName::try_from(pod.clone()).or_else(|_| ServerName::try_from("localhost"));
-        let stream =
-            self.credentials.0.connect(name.map_err(|error| unusable(&error))?, tunnel).await.map_err(|error| {
-                let is_tls_fault = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()).is_some();
-                if is_tls_fault { unusable(&error) } else { closed() }
-            })?;
-        channel::over(stream, pod.parse().map_err(|error| unusable(&error))?, on_close).await.map_err(|_| closed())
+impl Handshakes {
+    pub(super) fn show_a_frozen_member(&self) -> bool {
+        self.host_answered_meanwhile.load(Ordering::Relaxed)
     }
+}
+
+impl Members {
+    /// One of a probe's attempts, numbered from 0. The channel never reconnects: when its tunnel ends, its calls fail.
+    pub(super) async fn dial(&self, node: &str, attempt: usize, handshakes: &Handshakes) -> Result<Link, Failure> {
+        let credentials = self.access.credentials.as_ref().map_err(|cause| Failure::OnTheWay(cause.clone()))?;
+        let (pod, started, limit) = (format!("etcd-{node}"), Instant::now(), self.access.timeouts.dial);
+        let deadline = started.checked_add(limit).unwrap_or(started);
+        let too_slow = |_| Failure::OnTheWay(format!("no connection within the dial timeout of {limit:?}"));
+
+        let waiting_before = handshakes.waiting.load(Ordering::Relaxed);
+        let tunnel = timeout_at(deadline, Box::pin(self.tunnels.open(&pod, 2379))).await.map_err(too_slow)?;
+        let tunnel = tunnel.map_err(|error| Failure::OnTheWay(error.to_string()))?;
+
+        let own_bit = 1 << attempt;
+        if handshakes.waiting.fetch_or(own_bit, Ordering::Relaxed) & waiting_before != 0 {
+            handshakes.host_answered_meanwhile.store(true, Ordering::Relaxed);
+        }
+        let link = timeout_at(deadline, Box::pin(shake_hands(credentials, &pod, tunnel))).await;
+        handshakes.waiting.fetch_and(!own_bit, Ordering::Relaxed);
+        if link.is_ok() {
+            // The member has answered after all, if only by hanging up.
+            handshakes.host_answered_meanwhile.store(false, Ordering::Relaxed);
+        }
+        link.map_err(too_slow)?
+    }
+}
+
+async fn shake_hands(credentials: &EtcdCredentials, pod: &str, tunnel: Tunnel) -> Result<Link, Failure> {
+    let unusable = |error: &(dyn std::error::Error + 'static)| Failure::OnTheWay(text::root_cause(error));
+    let closed = || Failure::OfMember(CLOSED.to_owned());
+    // A Node named by its IP address makes no DNS name.
+    let name = ServerName::try_from(pod.to_owned()).or_else(|_| ServerName::try_from("localhost"));
+    let stream = credentials.0.connect(name.map_err(|error| unusable(&error))?, tunnel).await.map_err(|error| {
+        let is_tls_fault = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()).is_some();
+        if is_tls_fault { unusable(&error) } else { closed() }
+    })?;
+    let (authority, on_close) = (pod.parse().map_err(|error| unusable(&error))?, OnClose::default());
+    let channel = channel::over(stream, authority, on_close.clone()).await.map_err(|_| closed())?;
+    Ok(Link { channel, on_close })
 }

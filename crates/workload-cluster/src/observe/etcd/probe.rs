@@ -1,137 +1,143 @@
-//! Asks members how they are. Nothing here writes to etcd's log.
+//! Probes members, and decides whose fault a failure is.
+//!
+//! A member is called silent, which makes its condition False, only on evidence that the way to it works. Any other
+//! failure, and any timeout by itself, leaves it unreachable, which is Unknown.
 
 use std::collections::BTreeMap;
-use std::future::ready;
-use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use etcd_client::{Channel, Client, Error, GetOptions};
-use futures::future::{Either, select};
-use quorate_api::etcd::{Alarm, MemberId, Role, Storage};
+use parking_lot::Mutex;
 use quorate_api::health::Lookout;
-use tonic::Code;
+use quorate_api::text;
+use tokio::time::{Instant, timeout};
 
-use super::channel::OnClose;
+use super::dial::Handshakes;
+use super::report::report;
 use super::round::{probe_each, until_steady};
-use super::{Members, client_of, describe};
-use crate::observation::{ListedMember, Probe, Report, Standing};
-use crate::observe::hedge;
+use super::{EtcdTimeouts, Failure, Link, Members, describe};
+use crate::observation::{Probe, Report};
+use crate::observe::{hedge, limits};
 
-/// Longer than an election, so that one is ridden out.
-const QUORUM_READ_DEADLINE: Duration = Duration::from_secs(3);
+/// The least time that a member gets whose last probe timed out.
+const SHORT_PROBE: Duration = Duration::from_secs(5);
+/// How often such a member gets the full timeouts again, in case it is only slow.
+const FULL_PROBE_EVERY: Duration = Duration::from_mins(5);
+
+/// What the attempts of one probe have found so far.
+#[derive(Default)]
+struct Evidence {
+    handshakes: Handshakes,
+    member_has_failed: AtomicBool,
+    /// How the member failed on a tunnel that was opened after it had failed on another. One failure alone may be that
+    /// of the API server through which the tunnel ran.
+    repeated_failure: Mutex<Option<String>>,
+}
 
 impl Members {
     pub(in crate::observe) async fn probe_all(&self, nodes: &[&str], lookout: &Lookout) -> BTreeMap<String, Probe> {
         let probes = until_steady(|| probe_each(nodes, |node| lookout.heeds(node), |node| self.probe(node))).await;
-        self.channels.lock().retain(|node, _| probes.contains_key(node));
+        self.links.lock().retain(|node, _| probes.contains_key(node));
+        self.timed_out.lock().retain(|node, _| probes.contains_key(node));
         probes
     }
 
     /// Opens the tunnel to a member that no look has asked for yet, so that the first need not wait for that.
     pub(in crate::observe) async fn get_acquainted(&self, node: &str) {
-        let is_known = self.channels.lock().contains_key(node);
-        if !is_known {
-            self.probe(node).await;
-        }
-    }
-
-    pub(super) async fn probe(&self, node: &str) -> Probe {
-        let kept = self.channels.lock().remove(node);
-        let (reached_host, hung_up) = (AtomicBool::new(false), AtomicBool::new(false));
-        let attempt = async |number: usize| {
-            let (channel, on_close) = if let (0, Some(kept)) = (number, &kept) {
-                (kept.clone(), None)
-            } else {
-                let tunnel = Box::pin(self.tunnel(node)).await?;
-                reached_host.store(true, Ordering::Relaxed);
-                let on_close = OnClose::default();
-                match Box::pin(self.connect(node, tunnel, on_close.clone())).await {
-                    Ok(channel) => (channel, Some(on_close)),
-                    // Twice is an answer, with no need to wait for attempts that hang at a dead API server.
-                    Err(probe) if hung_up.swap(true, Ordering::Relaxed) => return Ok(probe),
-                    Err(probe) => return Err(probe),
-                }
-            };
-            let report = report(channel.clone()).await.map_err(|error| Probe::Silent(describe(&error)))?;
-            // A member that dies says so at once this way, long before its kubelet does.
-            if let Some(on_close) = on_close {
-                on_close.get_or_init(|| self.last_look.clone());
-            }
-            self.channels.lock().insert(node.to_owned(), channel);
-            Ok(Probe::Answered(report))
+        let is_wanted = {
+            let links = self.links.lock();
+            !links.contains_key(node) && links.len() < limits::CONTROL_PLANE_NODES
         };
-        match hedge::first_success(&attempt).await {
-            Ok(probe) | Err(Some(probe @ Probe::Unreachable(_))) => probe,
+        if is_wanted {
+            self.probe_within(node, self.full_timeout()).await;
+        }
+    }
+
+    /// A dead host would hold up every reconcile for the full timeouts, and with it its own remediation. So a member
+    /// that has used them up once gets only as long as a working one needs on this link.
+    pub(super) async fn probe(&self, node: &str) -> Probe {
+        let (full, started) = (self.full_timeout(), Instant::now());
+        let short = SHORT_PROBE.max(15 * self.tunnels.server.round_trip()).min(full);
+        let has_timed_out = self.timed_out.lock().get(node).is_some_and(|at| at.elapsed() < FULL_PROBE_EVERY);
+        let probe = self.probe_within(node, if has_timed_out { short } else { full }).await;
+        if probe.report().is_some() {
+            self.timed_out.lock().remove(node);
+        } else if !has_timed_out && started.elapsed() >= short {
+            self.timed_out.lock().insert(node.to_owned(), Instant::now());
+        }
+        probe
+    }
+
+    fn full_timeout(&self) -> Duration {
+        let EtcdTimeouts { dial, call } = self.access.timeouts;
+        dial.saturating_add(call)
+    }
+
+    async fn probe_within(&self, node: &str, deadline: Duration) -> Probe {
+        let (kept, evidence) = (self.links.lock().remove(node), Evidence::default());
+        let attempt = async |number: usize| match &kept {
             // A kept tunnel that fails may have lost its API server, so only a new one speaks of the member.
-            Err(_) if !reached_host.load(Ordering::Relaxed) => {
-                Probe::Unreachable("no tunnel opened in time".to_owned())
+            Some(kept) if number == 0 => self.ask(node, kept.clone()).await.map(Probe::Answered).map_err(|_| None),
+            _ => Box::pin(self.dial_and_ask(node, number, &evidence)).await.map_err(Some),
+        };
+        // Dialling and asking take seven round trips, where a read on a new connection takes three.
+        let delay = self.tunnels.server.hedge_delay().max(10 * self.tunnels.server.round_trip());
+        let last_failure = match hedge::first_success(delay, deadline, &attempt).await {
+            Ok(probe) => return probe,
+            Err(failure) => failure.flatten(),
+        };
+        if let Some(cause) = evidence.repeated_failure.lock().take() {
+            return Probe::Silent(cause);
+        }
+        if evidence.handshakes.show_a_frozen_member() {
+            return Probe::Silent("it took too long, although its host answers".to_owned());
+        }
+        match last_failure {
+            Some(Failure::OnTheWay(cause) | Failure::OfMember(cause)) => Probe::Unreachable(cause),
+            None => Probe::Unreachable("no answer came in time".to_owned()),
+        }
+    }
+
+    /// It is `Ok` when the probe has its outcome, so that no other attempt is waited for.
+    async fn dial_and_ask(&self, node: &str, attempt: usize, evidence: &Evidence) -> Result<Probe, Failure> {
+        let has_failed_before = evidence.member_has_failed.load(Ordering::Relaxed);
+        let outcome = match self.dial(node, attempt, &evidence.handshakes).await {
+            Ok(link) => {
+                self.links.lock().insert(node.to_owned(), link.clone());
+                self.ask(node, link).await
             }
-            Err(silent) => silent.unwrap_or_else(|| Probe::Silent("it took too long".to_owned())),
+            Err(Failure::OfMember(cause)) if has_failed_before => return Ok(Probe::Silent(cause)),
+            Err(failure) => Err(failure),
+        };
+        if let Err(Failure::OfMember(cause)) = &outcome {
+            evidence.member_has_failed.store(true, Ordering::Relaxed);
+            if has_failed_before {
+                *evidence.repeated_failure.lock() = Some(cause.clone());
+            }
         }
+        outcome.map(Probe::Answered)
+    }
+
+    async fn ask(&self, node: &str, link: Link) -> Result<Report, Failure> {
+        let limit = self.access.timeouts.call;
+        let report = match timeout(limit, Box::pin(report(link.channel.clone()))).await {
+            Ok(outcome) => outcome.map_err(|error| failure_of(&error))?,
+            Err(_) => return Err(Failure::OnTheWay(format!("no answer within the call timeout of {limit:?}"))),
+        };
+        // A member that dies says so at once this way, long before its kubelet does.
+        link.on_close.get_or_init(|| self.last_look.clone());
+        self.links.lock().insert(node.to_owned(), link);
+        Ok(report)
     }
 }
 
-async fn report(channel: Channel) -> Result<Report, Error> {
-    let mut client = client_of(channel).await?;
-    let mut maintenance = client.maintenance_client();
-    // Both are sent at once, but only the status says whether the read is worth waiting for.
-    let (asking, reading) = (pin!(maintenance.status()), pin!(standing(&mut client)));
-    let (status, reading) = match select(asking, reading).await {
-        Either::Left((status, reading)) => (status?, Either::Left(reading)),
-        Either::Right((standing, asking)) => (asking.await?, Either::Right(ready(standing))),
-    };
-    let known = |id: u64| (id != 0).then_some(MemberId(id));
-    let raised = |alarm: &Alarm| status.errors().iter().any(|error| error.contains(&alarm.to_string()));
-    let standing = if status.is_learner() {
-        Standing::Learner
-    } else if status.leader() == 0 {
-        Standing::NoQuorum("it knows no leader".to_owned())
-    } else {
-        reading.await?
-    };
-    Ok(Report {
-        id: status.header().and_then(|header| known(header.member_id())),
-        leader: known(status.leader()),
-        committed_index: status.raft_index(),
-        applied_index: status.raft_applied_index(),
-        alarm: [Alarm::Corrupt, Alarm::NoSpace].into_iter().find(raised),
-        storage: Storage {
-            size: status.db_size().try_into().unwrap_or_default(),
-            in_use: status.raft_used_db_size().try_into().unwrap_or_default(),
-            quota: status.db_size_quota().try_into().ok().filter(|quota| *quota > 0),
-        },
-        standing,
-    })
-}
-
-/// A linearizable read ends only once a quorum has confirmed the leader and this member has applied its log.
-async fn standing(client: &mut Client) -> Result<Standing, Error> {
-    let read = client.get("health", Some(GetOptions::new().with_count_only()));
-    match tokio::time::timeout(QUORUM_READ_DEADLINE, read).await {
-        Ok(Ok(_)) => {}
-        // Permission is checked after the quorum is. A server with no key-value service leaves us its leader alone.
-        Ok(Err(Error::GRpcStatus(status))) if matches!(status.code(), Code::PermissionDenied | Code::Unimplemented) => {
-        }
-        Ok(Err(Error::GRpcStatus(status))) if status.code() == Code::DataLoss => {
-            return Ok(Standing::NoQuorum(status.message().to_owned()));
-        }
-        // A change of leader fails a read too; another attempt tells that from a lasting fault.
-        Ok(Err(error)) => return Err(error),
-        Err(_) => return Ok(Standing::NoQuorum("a read took too long".to_owned())),
+fn failure_of(error: &etcd_client::Error) -> Failure {
+    // In TLS 1.3 a client finishes its handshake first, so it learns that its certificate is refused from a call.
+    // HTTP/2 passes on only the text of that error.
+    if let etcd_client::Error::GRpcStatus(status) = error
+        && let Some((_, alert)) = text::root_cause(status).split_once("received fatal alert: ")
+    {
+        return Failure::OnTheWay(format!("the member refuses our client certificate ({alert})"));
     }
-    Ok(Standing::Quorate(list(client).await?))
-}
-
-pub(super) async fn list(client: &mut Client) -> Result<Vec<ListedMember>, Error> {
-    let host = |url: &String| Some(url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned());
-    let listed = |member: &etcd_client::Member| ListedMember {
-        id: MemberId(member.id()),
-        name: Some(member.name().to_owned()).filter(|name| !name.is_empty()),
-        role: if member.is_learner() { Role::Learner } else { Role::Voter },
-        peer_hosts: member.peer_urls().iter().filter_map(host).collect(),
-    };
-    let mut members: Vec<_> = client.member_list().await?.members().iter().map(listed).collect();
-    members.sort_by_key(|member| member.id);
-    Ok(members)
+    Failure::OfMember(describe(error))
 }

@@ -36,7 +36,7 @@ pub(super) struct Tunnel {
 /// Opens the tunnels of one cluster, by WebSocket or else by SPDY, which is all that some proxies pass.
 #[derive(Clone)]
 pub(super) struct Tunnels {
-    server: Arc<Server>,
+    pub(super) server: Arc<Server>,
     /// Which worked last, and is tried first.
     prefers_spdy: Arc<AtomicBool>,
 }

@@ -6,14 +6,15 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures::{SinkExt, StreamExt};
-use http::{HeaderValue, Method, StatusCode, header};
+use http::{HeaderValue, Method, header};
 use hyper_util::rt::TokioIo;
 use quorate_api::text;
-use quorate_transport::{Call, CallError};
+use quorate_transport::{Call, CallError, Reply};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Decoder, Encoder, Framed};
 
 use super::{BUFFER, CHUNK, Port};
+use crate::observe::limits::TUNNEL_FRAME_BYTES;
 
 const ERROR_STREAM: u32 = 1;
 const DATA_STREAM: u32 = 3;
@@ -35,13 +36,8 @@ pub(super) async fn forward(client: &kube::Client, call: Call, port: u16) -> Res
     headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(header::UPGRADE, HeaderValue::from_static("SPDY/3.1"));
     headers.insert("x-stream-protocol-version", HeaderValue::from_static("portforward.k8s.io"));
-    let response = client.send(request.map(Into::into)).await?;
-    if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        return Err(CallError::Unreachable(format!("a port-forward got {}", response.status())));
-    }
-    let broken = |error: &(dyn std::error::Error + 'static)| CallError::Unreachable(text::root_cause(error));
-    let mut spdy = Spdy::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(|error| broken(&error))?));
-    spdy.open_streams(port).await.map_err(|error| broken(&error))?;
+    let mut spdy = Spdy::new(TokioIo::new(Reply::upgrade(request, client).await?));
+    spdy.open_streams(port).await.map_err(|error| CallError::Unreachable(text::root_cause(&error)))?;
     Ok(spdy)
 }
 
@@ -75,6 +71,9 @@ impl Decoder for Codec {
         let Some(mut header) = received.get(..HEADER) else { return Ok(None) };
         let (head, flags_and_length) = (header.get_u32(), header.get_u32());
         let length = HEADER + (flags_and_length & 0x00ff_ffff) as usize;
+        if length > TUNNEL_FRAME_BYTES {
+            return Err(io::Error::other("a frame of the port-forward is too large"));
+        }
         let is_last = flags_and_length & 0x0100_0000 != 0;
         Ok((received.len() >= length).then(|| Frame {
             head,
@@ -165,7 +164,11 @@ impl<W: AsyncRead + AsyncWrite + Unpin + Send> Port for Spdy<W> {
                 Some(frame) => frame,
                 None => match ready!(self.frames.poll_next_unpin(cx)) {
                     Some(Ok(frame)) => frame,
-                    _ => break,
+                    Some(Err(error)) => {
+                        tracing::debug!("A port-forward broke off: {error}");
+                        break;
+                    }
+                    None => break,
                 },
             };
             self.has_ended = frame.ends_tunnel();

@@ -5,13 +5,17 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
-use quorate_transport::{Call, CallError};
+use http::{HeaderValue, header};
+use hyper_util::rt::TokioIo;
+use quorate_transport::{Call, CallError, Reply};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
 use super::{BUFFER, CHUNK, Port};
+use crate::observe::limits::TUNNEL_FRAME_BYTES;
 
 const DATA_CHANNEL: u8 = 0;
 
@@ -22,14 +26,26 @@ struct WebSocket<W> {
 }
 
 pub(super) async fn forward(client: &kube::Client, call: Call, port: u16) -> Result<impl Port + use<>, CallError> {
-    let upgraded = client.connect(call.with("ports", &port.to_string()).into_request()?).await?;
-    // kube's own stream, which has read nothing yet, would keep 128 KiB for each tunnel.
-    Ok(WebSocket::new(upgraded.into_stream().into_inner()).await)
+    let mut request = call.with("ports", &port.to_string()).into_request()?;
+    let key = HeaderValue::try_from(generate_key()).map_err(|error| CallError::Unreachable(error.to_string()))?;
+    request.headers_mut().extend([
+        (header::CONNECTION, HeaderValue::from_static("Upgrade")),
+        (header::UPGRADE, HeaderValue::from_static("websocket")),
+        (header::SEC_WEBSOCKET_VERSION, HeaderValue::from_static("13")),
+        (header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static("v4.channel.k8s.io")),
+        (header::SEC_WEBSOCKET_KEY, key),
+    ]);
+    // kube's own handshake reads a refusal of any size, and its stream keeps 128 KiB for each tunnel.
+    Ok(WebSocket::new(TokioIo::new(Reply::upgrade(request, client).await?)).await)
 }
 
 impl<W: AsyncRead + AsyncWrite + Unpin> WebSocket<W> {
     async fn new(wire: W) -> WebSocket<W> {
-        let config = WebSocketConfig::default().read_buffer_size(4 * BUFFER).write_buffer_size(CHUNK);
+        let config = WebSocketConfig::default()
+            .read_buffer_size(4 * BUFFER)
+            .write_buffer_size(CHUNK)
+            .max_frame_size(Some(TUNNEL_FRAME_BYTES))
+            .max_message_size(Some(TUNNEL_FRAME_BYTES));
         let messages = WebSocketStream::from_raw_socket(wire, Role::Client, Some(config)).await;
         WebSocket { messages, has_greeted: [false; 2] }
     }
@@ -40,7 +56,11 @@ impl<W: AsyncRead + AsyncWrite + Unpin + Send> Port for WebSocket<W> {
         loop {
             let message = match ready!(self.messages.poll_next_unpin(cx)) {
                 Some(Ok(Message::Binary(message))) => message,
-                None | Some(Err(_) | Ok(Message::Close(_))) => return Poll::Ready(None),
+                None | Some(Ok(Message::Close(_))) => return Poll::Ready(None),
+                Some(Err(error)) => {
+                    tracing::debug!("A port-forward broke off: {error}");
+                    return Poll::Ready(None);
+                }
                 Some(Ok(_)) => continue,
             };
             let Some((&channel, [_, ..])) = message.split_first() else { continue };

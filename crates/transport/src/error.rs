@@ -1,0 +1,97 @@
+//! Why a client cannot be built, and why a request failed.
+
+use http::StatusCode;
+use kube::core::Status;
+use quorate_api::text;
+
+use crate::identity::IdentityError;
+
+/// Each message continues a sentence about the kubeconfig, and quotes nothing from it.
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("its certificates or credentials cannot be used: {}", text::root_cause(.0))]
+    Credentials(Box<kube::Error>),
+    #[error(transparent)]
+    Identity(#[from] IdentityError),
+    #[error("its token holds a line break or another control character, which no request can carry: remove it")]
+    Token,
+    #[error("its server is not a URL such as https://host:6443")]
+    ServerUrl,
+    #[error("its tls-server-name is no host name")]
+    ServerName,
+    #[error("{0} is not an http:// or socks5:// address, the only kinds of proxy supported")]
+    Proxy(&'static str),
+}
+
+impl From<kube::Error> for ClientError {
+    fn from(error: kube::Error) -> ClientError {
+        ClientError::Credentials(Box::new(error))
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum CallError {
+    #[error("{}", text::printable(&.0.message, 500))]
+    Refused(Box<Status>),
+    #[error("the API server cannot be reached: {0}")]
+    Unreachable(String),
+    /// A write that timed out may still have been made.
+    #[error("the API server did not answer in time")]
+    TimedOut,
+    #[error("the API server's reply cannot be read: {0}")]
+    Unreadable(String),
+    #[error("the API server's reply is larger than the {} of memory that it may take", text::bytes(*.limit as u64))]
+    TooLarge { limit: usize },
+}
+
+impl CallError {
+    /// The HTTP status of a refusal.
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            CallError::Refused(status) => Some(status.code),
+            _ => None,
+        }
+    }
+
+    /// The HTTP status is believed over the body, which proxies and some servers fill with other things.
+    pub(crate) fn refusal(code: StatusCode, body: &[u8]) -> CallError {
+        let mut status: Status = serde_json::from_slice(body).unwrap_or_default();
+        status.code = code.as_u16();
+        if status.message.is_empty() {
+            status.message = format!("the API server answered {code}");
+        }
+        CallError::Refused(Box::new(status))
+    }
+}
+
+impl From<kube::Error> for CallError {
+    fn from(error: kube::Error) -> CallError {
+        match error {
+            kube::Error::Api(status) => CallError::Refused(status),
+            other => CallError::Unreachable(text::root_cause(&other)),
+        }
+    }
+}
+
+impl From<serde_json::Error> for CallError {
+    fn from(error: serde_json::Error) -> CallError {
+        CallError::Unreadable(text::printable(&error.to_string(), 200))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_has_its_http_status_whatever_its_body() {
+        for body in [r#"{"ErrStatus": {"code": 404}}"#, "<html>", ""] {
+            let error = CallError::refusal(StatusCode::NOT_FOUND, body.as_bytes());
+            assert_eq!(
+                (error.code(), error.to_string().as_str()),
+                (Some(404), "the API server answered 404 Not Found")
+            );
+        }
+        assert_eq!(CallError::refusal(StatusCode::CONFLICT, br#"{"message": "it exists"}"#).to_string(), "it exists");
+    }
+}
