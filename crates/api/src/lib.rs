@@ -14,6 +14,7 @@ pub mod names;
 mod number;
 pub mod owned;
 pub mod provider;
+pub mod secrecy;
 pub mod text;
 pub mod time;
 pub mod upgrade;

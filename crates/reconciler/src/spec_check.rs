@@ -8,7 +8,6 @@ use quorate_api::version::Version;
 
 use crate::naming::NameTemplate;
 use crate::objects::{DryRun, Objects, Refusal, Template};
-use crate::outdated::may_show;
 
 const HEALTH_CHECK: &str = "controlPlaneComponentHealthCheckSeconds";
 
@@ -111,19 +110,13 @@ fn template(objects: &Objects) -> Result<&InfraTemplate, Verdict> {
 }
 
 impl Refusal {
-    /// Of a control plane itself.
+    /// The faults by field, when the object that was refused is a control plane itself.
     pub fn without_secrets(&self) -> String {
         let unknown = self.unknown_fields().map(|field| format!("{field}: unknown field: check its spelling"));
         let named = self.causes.iter().filter(|(field, _)| field.starts_with("spec") || field.starts_with("metadata."));
-        let faults: Vec<String> = unknown
-            .chain(named.map(|(field, fault)| {
-                let holds_object = fault.contains('{') && fault.contains("\":");
-                let is_open = field.strip_prefix("spec.kubeadmConfigSpec.").is_none_or(may_show) && !holds_object;
-                let fault = without_type(fault);
-                format!("{field}: {}", if is_open { text::printable(fault, 300) } else { without_value(fault) })
-            }))
-            .collect();
-        if faults.is_empty() { without_value(&self.message) } else { text::list(faults, "; ") }
+        let named = named.map(|(field, fault)| format!("{field}: {}", text::printable(without_type(fault), 300)));
+        let faults: Vec<String> = unknown.chain(named).collect();
+        if faults.is_empty() { text::printable(&self.message, 500) } else { text::list(faults, "; ") }
     }
 
     fn unknown_fields(&self) -> impl Iterator<Item = &str> {
@@ -131,7 +124,7 @@ impl Refusal {
     }
 }
 
-/// The refusal in terms of our own fields, without the values that may be secret.
+/// The refusal in terms of our own fields. The transport has already taken secret values out of it.
 fn explain(refusal: &Refusal) -> String {
     let mut faults: Vec<String> = refusal
         .unknown_fields()
@@ -143,17 +136,15 @@ fn explain(refusal: &Refusal) -> String {
         })
         .collect();
     let named = refusal.causes.iter().filter(|(field, _)| field.starts_with("spec") || field.starts_with("metadata."));
-    faults.extend(named.map(|(field, fault)| {
-        let shown = field.strip_prefix("spec.").is_none_or(|path| path.starts_with("taints") || may_show(path))
-            && !fault.contains('{');
-        format!("{}: {}", ours(field), if shown { text::printable(fault, 300) } else { without_value(fault) })
-    }));
+    faults.extend(named.map(|(field, fault)| format!("{}: {}", ours(field), text::printable(fault, 300))));
     if faults.is_empty() {
-        return {
-            let (who, why) = refusal.message.split_once(" denied ").unwrap_or(("the API server", &refusal.message));
-            let why = why.trim_start_matches("the ").trim_start_matches("request: ");
-            format!("spec.kubeadmConfigSpec is refused by {}: {}", text::printable(who, 200), without_value(why))
-        };
+        let (who, why) = refusal.message.split_once(" denied ").unwrap_or(("the API server", &refusal.message));
+        let why = why.trim_start_matches("the ").trim_start_matches("request: ");
+        return format!(
+            "spec.kubeadmConfigSpec is refused by {}: {}",
+            text::printable(who, 200),
+            text::printable(why, 300)
+        );
     }
     text::list(faults, "; ")
 }
@@ -171,43 +162,16 @@ fn without_type(fault: &str) -> &str {
     ["object", "array", "string", "integer"].into_iter().find_map(rest).unwrap_or(fault)
 }
 
-/// Kubernetes writes `Invalid value: "the value": what is wrong`, with the value quoted or in brackets.
-fn without_value(fault: &str) -> String {
-    let Some((before, rest)) = fault.split_once(['"', '{']) else { return text::printable(fault, 300) };
-    let after = rest.rsplit_once(['"', '}']).map_or("", |(_, after)| after);
-    text::printable(&format!("{before}(hidden){after}"), 300)
-}
-
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
-    proptest! {
-        #![proptest_config(crate::tests::seeded())]
-
-        #[test]
-        fn nothing_after_an_opening_quote_is_shown_even_if_it_is_never_closed(
-            message in r#"[a é}\n]{0,4}["{][a é{]{0,3}hunter[a é]{0,3}(["}][a é:]{0,4})?"#,
-        ) {
-            let shown = explain(&Refusal { message, causes: Vec::new() });
-            prop_assert!(shown.contains("(hidden)") && !shown.contains("hunter") && !shown.contains('\n'), "{}", shown);
-        }
-    }
-
     #[test]
-    fn a_refused_control_plane_shows_plain_values_and_hides_the_rest() {
+    fn a_refused_control_plane_is_explained_by_field() {
         for (field, fault, expected) in [
             ("spec", r#"Invalid value: "object": must be odd"#, "must be odd"),
             ("spec.version", r#"Invalid value: "v9": too new"#, r#"Invalid value: "v9": too new"#),
             ("spec.machineNaming", "needs {{ .random }}", "needs {{ .random }}"),
-            ("spec", r#"Invalid value: {"content":"hunter2"}: no"#, "Invalid value: (hidden): no"),
-            (
-                "spec.kubeadmConfigSpec.files[0].content",
-                r#"Invalid value: "hunter2": no"#,
-                "Invalid value: (hidden): no",
-            ),
         ] {
             let refusal = Refusal { message: String::new(), causes: vec![(field.to_owned(), fault.to_owned())] };
             assert_eq!(refusal.without_secrets(), format!("{field}: {expected}"));
@@ -225,10 +189,10 @@ mod tests {
     }
 
     #[test]
-    fn a_refusal_names_our_field_and_hides_what_may_be_secret() {
+    fn a_refusal_names_our_field() {
         let cases = [
             (
-                r#"admission webhook "policy.example" denied the request: command "login hunter2" is banned"#,
+                r#"admission webhook "policy.example" denied the request: command (hidden) is banned"#,
                 None,
                 r#"spec.kubeadmConfigSpec is refused by admission webhook "policy.example": command (hidden) is banned"#,
             ),
@@ -241,16 +205,6 @@ mod tests {
                 "",
                 Some(("spec.format", r#"Unsupported value: "json""#)),
                 r#"spec.kubeadmConfigSpec.format: Unsupported value: "json""#,
-            ),
-            (
-                "",
-                Some(("spec.files[0]", r#"Invalid value: {"path":"/a","content":"hunter2"}: only one source"#)),
-                "spec.kubeadmConfigSpec.files[0]: Invalid value: (hidden): only one source",
-            ),
-            (
-                "",
-                Some(("spec.files[1].path", r#"Invalid value: {"path":"/a","content":"hunter2"}: must be unique"#)),
-                "spec.kubeadmConfigSpec.files[1].path: Invalid value: (hidden): must be unique",
             ),
             (
                 "",

@@ -5,12 +5,14 @@ use std::pin::pin;
 use std::time::Duration;
 
 use http::{HeaderValue, Method, Request, header};
+use kube::core::Status;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use crate::client::STALL;
+use crate::redact::{self, Secrets};
 use crate::{CallError, Reply, until_admitted};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -28,7 +30,7 @@ pub struct Call {
     path: String,
     query: String,
     accept: &'static str,
-    body: Option<(&'static str, Vec<u8>)>,
+    body: Option<(&'static str, Value)>,
     deadline: Duration,
     largest_reply: usize,
     is_dry_run: bool,
@@ -119,17 +121,19 @@ impl Call {
     }
 
     fn sending(self, method: Method, content_type: &'static str, body: &Value) -> Call {
-        Call { method, body: Some((content_type, body.to_string().into_bytes())), ..self }
+        Call { method, body: Some((content_type, body.clone())), ..self }
     }
 
-    pub fn into_request(self) -> Result<Request<Vec<u8>>, CallError> {
-        let target = self.path + &self.query;
+    pub fn to_request(&self) -> Result<Request<Vec<u8>>, CallError> {
+        let target = format!("{}{}", self.path, self.query);
         if target.len() > LONGEST_TARGET {
             return Err(CallError::Unreadable("it holds a name that is too long for a URL".to_owned()));
         }
-        let request = Request::builder().method(self.method).uri(target).header(header::ACCEPT, self.accept);
-        let request = match self.body {
-            Some((content_type, body)) => request.header(header::CONTENT_TYPE, content_type).body(body),
+        let request = Request::builder().method(&self.method).uri(target).header(header::ACCEPT, self.accept);
+        let request = match &self.body {
+            Some((content_type, body)) => {
+                request.header(header::CONTENT_TYPE, *content_type).body(body.to_string().into_bytes())
+            }
             None => request.body(Vec::new()),
         };
         request.map_err(|error| CallError::Unreachable(error.to_string()))
@@ -148,13 +152,38 @@ impl Call {
             };
             reply.json().await
         };
-        timeout(self.deadline, Box::pin(exchange)).await.map_err(|_| CallError::TimedOut)?
+        match timeout(self.deadline, Box::pin(exchange)).await.map_err(|_| CallError::TimedOut)? {
+            Err(CallError::Refused(mut status)) => {
+                Box::pin(self.redact(&mut status, client)).await;
+                Err(CallError::Refused(status))
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Every write passes through here, so no caller ever holds a refusal that quotes a secret.
+    async fn redact(&self, status: &mut Status, client: &kube::Client) {
+        let Some((_, sent)) = &self.body else { return };
+        let mut secrets = Secrets::default();
+        secrets.add_object(&self.path, sent);
+        // A policy sees the whole object, with the values of earlier writes, even if this one only sets a label.
+        if self.method != Method::POST && redact::may_quote_stored_object(status) {
+            let object = Call::to(self.path.strip_suffix("/status").unwrap_or(&self.path));
+            let reading = async { until_admitted(STALL, || object.start(client)).await?.json().await };
+            match timeout(STALL, reading).await {
+                Ok(Ok(stored)) => secrets.add_object(&self.path, &stored),
+                // An apply can create an object.
+                Ok(Err(error)) if error.code() == Some(404) => {}
+                Ok(Err(_)) | Err(_) => redact::hide_what_a_policy_said(status),
+            }
+        }
+        secrets.hide_in(status);
     }
 
     /// Sends the request once and returns when the headers have arrived, whatever their status. It has no deadline.
-    /// It is for callers that hedge their reads.
+    /// It is for callers that hedge their reads, and does not redact.
     pub async fn start(&self, client: &kube::Client) -> Result<Reply, CallError> {
-        let mut request = self.clone().into_request()?;
+        let mut request = self.to_request()?;
         // A watch is read as it arrives, by `Reply::chunk`, which does not decompress.
         if !self.is_watch() {
             request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
@@ -195,15 +224,15 @@ mod tests {
     fn a_target_may_bring_its_own_query_and_has_a_greatest_length() {
         let call = Call::to("/api/v1/pods?watch=true").with("limit", "2");
         assert!(call.is_watch());
-        assert_eq!(call.into_request().unwrap().uri(), "/api/v1/pods?watch=true&limit=2");
-        assert!(Call::to("/api/v1/nodes").at(&"n".repeat(65_500)).into_request().is_err());
+        assert_eq!(call.to_request().unwrap().uri(), "/api/v1/pods?watch=true&limit=2");
+        assert!(Call::to("/api/v1/nodes").at(&"n".repeat(65_500)).to_request().is_err());
     }
 
     #[test]
     fn names_and_selectors_stay_text() {
         let call = Call::to("/api/v1/nodes").at("../secrets?x=1").with("labelSelector", "a=b&watch=true");
         assert_eq!(
-            call.into_request().unwrap().uri(),
+            call.to_request().unwrap().uri(),
             "/api/v1/nodes/..%2Fsecrets%3Fx%3D1?labelSelector=a%3Db%26watch%3Dtrue"
         );
     }

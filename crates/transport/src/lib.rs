@@ -1,6 +1,7 @@
 //! How Quorate talks to any Kubernetes API server, management or workload.
 //!
-//! Every call has a deadline, no write is ever repeated behind the caller's back, and no reply is ever logged.
+//! Every call has a deadline, no write is ever repeated behind the caller's back, no reply is ever logged, and
+//! the refusal of a write never holds a secret value of the object.
 
 mod call;
 mod client;
@@ -12,6 +13,7 @@ mod latency;
 mod limits;
 mod list;
 mod proxy;
+mod redact;
 mod renewing;
 mod reply;
 mod sockets;

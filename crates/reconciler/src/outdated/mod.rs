@@ -13,7 +13,6 @@ use quorate_api::version::Version;
 use quorate_api::{text, time};
 
 pub(crate) use self::config::ConfigStandard;
-pub(crate) use self::secrecy::may_show;
 use crate::objects::{DryRun, Objects};
 use crate::situation::Replica;
 

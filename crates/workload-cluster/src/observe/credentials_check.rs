@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use quorate_transport::{Call, CallError, Gate, Server};
+use quorate_transport::{Call, CallError, Gate};
 use serde::de::IgnoredAny;
 
-use super::{ConnectError, Connection, self_contained, steady_cause};
+use super::{ConnectError, Connection, server_of, steady_cause};
 
 /// For a new connection and one request, on a link with a round trip of a second or two.
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -41,8 +41,8 @@ impl Connection {
 /// Lists a Node, which needs authorisation. `/version` would also answer an anonymous client.
 async fn try_kubeconfig(kubeconfig: &str) -> Result<(), NotAccepted> {
     // The gate keeps a deposed leader from writing, and this only reads.
-    let server = Server::new(self_contained(kubeconfig)?, &Gate::open());
-    let client = server.and_then(|server| server.client()).map_err(ConnectError::from)?;
+    let server = server_of(kubeconfig, &Gate::open())?;
+    let client = server.client().map_err(ConnectError::from)?;
     let call = Call::to("/api/v1/nodes").with("limit", "1").metadata_list().within(DEADLINE);
     call.send::<IgnoredAny>(&client).await?;
     Ok(())

@@ -30,7 +30,7 @@ mod control {
 }
 
 pub(super) async fn forward(client: &kube::Client, call: Call, port: u16) -> Result<impl Port + use<>, CallError> {
-    let mut request = call.into_request()?;
+    let mut request = call.to_request()?;
     *request.method_mut() = Method::POST;
     let headers = request.headers_mut();
     headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));

@@ -26,7 +26,7 @@ struct WebSocket<W> {
 }
 
 pub(super) async fn forward(client: &kube::Client, call: Call, port: u16) -> Result<impl Port + use<>, CallError> {
-    let mut request = call.with("ports", &port.to_string()).into_request()?;
+    let mut request = call.with("ports", &port.to_string()).to_request()?;
     let key = HeaderValue::try_from(generate_key()).map_err(|error| CallError::Unreachable(error.to_string()))?;
     request.headers_mut().extend([
         (header::CONNECTION, HeaderValue::from_static("Upgrade")),
