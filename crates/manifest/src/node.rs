@@ -221,6 +221,10 @@ impl Node {
                     "a key is not text: put {{ … }} in quotes, or render the template first",
                 ));
             };
+            // YAML takes these for part of the key, and so reads the field at the wrong depth.
+            if name.starts_with('\u{a0}') {
+                return Err(Remark::new(key.line, "this is indented with no-break spaces (U+00A0): use plain ones"));
+            }
             if !seen.insert(name) {
                 return Err(Remark::new(key.line, format!("the key {name:?} is given twice: keep one")));
             }

@@ -43,6 +43,24 @@ fn parts(text: &str) -> Vec<Range<usize>> {
     if is_all_json { parts } else { std::iter::once(0..text.len()).collect() }
 }
 
+/// A mistake that comes with text copied from elsewhere, and its line. The parser notices these a line or two late, and
+/// its own message does not name them.
+fn pasted_mistake(text: &str, error_line: usize) -> Option<(usize, &'static str)> {
+    let cause = |line: &str| {
+        if line.starts_with("```") {
+            Some("remove the Markdown fences")
+        } else if line.starts_with("//") {
+            Some("neither has // comments: remove them")
+        } else if line.contains(":\u{a0}") || line.trim_start_matches([' ', '-']).starts_with('\u{a0}') {
+            Some("it has no-break spaces (U+00A0): replace them with plain ones")
+        } else {
+            None
+        }
+    };
+    let mut nearby = (1..).zip(text.lines()).take(error_line).skip(error_line.saturating_sub(3));
+    nearby.find_map(|(number, line)| Some((number, cause(line)?)))
+}
+
 /// What a node comes to with its aliases written out.
 #[derive(Clone, Copy, Default)]
 struct Size {
@@ -105,7 +123,10 @@ impl Builder {
         (options.strict_indentation, options.emit_comments) = (false, false);
         for event in Parser::new_from_str_with_options(masked.as_deref().unwrap_or(text), options) {
             let (event, span) = event.map_err(|error| {
-                Remark::new(lines + error.marker().line(), format!("this is not YAML or JSON: {}", error.info()))
+                let at = error.marker().line();
+                let (line, cause) =
+                    pasted_mistake(text, at).map_or((at, error.info()), |(line, cause)| (line, cause.to_owned()));
+                Remark::new(lines + line, format!("this is not YAML or JSON: {cause}"))
             })?;
             let here = Node { span: cursor.range(span), line: lines + span.start.line(), ..Node::default() };
             match event {

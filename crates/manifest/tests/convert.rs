@@ -283,6 +283,10 @@ fn what_is_broken_or_ambiguous_gets_its_line_and_cause() {
     for (text, start) in [
         ("a: 1\n b: 2\n".to_owned(), "2: this is not YAML"),
         ("a: 1\nb: *c\n".to_owned(), "2: this is not YAML"),
+        ("a:\u{a0}1\nb: 2\n".to_owned(), "1: this is not YAML or JSON: it has no-break spaces"),
+        (format!("{OLD_HEAD}spec:\n\u{a0}\u{a0}replicas: 3\n"), "4: this is indented with no-break spaces"),
+        ("```yaml\na: 1\n```\n".to_owned(), "1: this is not YAML or JSON: remove the Markdown"),
+        ("// saved\n{\n\"a\": 1}\n".to_owned(), "1: this is not YAML or JSON: neither has //"),
         ("a: &a [*a]\n".to_owned(), "1: an alias stands"),
         ("a: 1\nb\0".to_owned(), "2: this is not UTF-8"),
         (format!("{OLD_HEAD}spec: {{}}\nspec: {{}}\n"), "4: the key \"spec\" is given twice"),
