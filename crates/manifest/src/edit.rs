@@ -95,6 +95,19 @@ impl Text<'_> {
         self.0.get(start_of_line(self.0, at)..at).unwrap_or_default()
     }
 
+    /// The lines of an entry, and one line break. A nested entry gives up the break before it, since a map above it may
+    /// gain an entry at the end of its last line.
+    fn lines(&self, entry: Range<usize>, indent: usize) -> Range<usize> {
+        let start = start_of_line(self.0, entry.start);
+        if let Some(before) = self.0.get(..start).and_then(|text| text.strip_suffix('\n'))
+            && indent > 0
+        {
+            return before.strip_suffix('\r').unwrap_or(before).len()..entry.end;
+        }
+        let after = self.0.get(entry.end..).and_then(|rest| rest.find('\n'));
+        start..after.map_or(entry.end, |at| entry.end + at + 1)
+    }
+
     fn change_entries(&self, old: &Node, new: &Node) -> Option<Vec<Edit>> {
         let indent = self.before(old.span.start).len();
         let (gone, kept): (Vec<&Entry>, Vec<&Entry>) =
@@ -111,13 +124,7 @@ impl Text<'_> {
             let range = whole(old);
             edits.push(match added.next() {
                 Some(new) => (range, emit::entry(new, indent)),
-                None if self.before(range.start).trim().is_empty() => {
-                    let after = self.0.get(range.end..).and_then(|rest| rest.find('\n'));
-                    (
-                        start_of_line(self.0, range.start)..after.map_or(range.end, |at| range.end + at + 1),
-                        String::new(),
-                    )
-                }
+                None if self.before(range.start).trim().is_empty() => (self.lines(range, indent), String::new()),
                 None => return None,
             });
         }

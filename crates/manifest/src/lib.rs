@@ -128,9 +128,9 @@ impl Object<'_> {
         self.0.line
     }
 
-    /// The text at a path such as `metadata.name`.
+    /// The text at a path such as `metadata.name`. A null is no text.
     pub fn text(&self, path: &str) -> Option<&str> {
-        self.0.text_at(path)
+        self.0.at(path).filter(|node| !node.is_null())?.text()
     }
 
     /// The line of the first `${VARIABLE}` in the value at `path`.

@@ -168,6 +168,30 @@ fn a_v1beta1_document_keeps_what_does_not_move_and_its_variables_quotes() {
 }
 
 #[test]
+fn comments_stay_when_a_section_loses_its_last_field_and_its_parent_gains_one() {
+    let spec = |rest: &str| {
+        format!(
+            "spec: # ours\n  rolloutAfter: a\n  rolloutBefore: {{}}\n  kubeadmConfigSpec:\n    joinConfiguration:\n      discovery:\n        file: b\n{rest}"
+        )
+    };
+    for line_end in ["\n", "\r\n"] {
+        let converted = convert(format!("{OLD_HEAD}{}", spec("        timeout: 1s\n")).replace('\n', line_end)).text;
+        let end = "        file: b\n      timeouts:\n        tlsBootstrapSeconds: 1\n".replace('\n', line_end);
+        assert!(converted.contains("# ours") && converted.ends_with(&end), "{converted}");
+    }
+}
+
+#[test]
+fn a_null_is_not_a_name() {
+    let manifest = Manifest::read(b"metadata:\n  name: ~\n  namespace:\nkind: 'null'\n").unwrap();
+    let objects = manifest.objects();
+    assert_eq!(
+        ["metadata.name", "metadata.namespace", "kind"].map(|it| objects[0].text(it)),
+        [None, None, Some("null")]
+    );
+}
+
+#[test]
 fn an_anchor_that_ties_the_kind_to_something_else_is_spelt_out() {
     let text = "--- &all\napiVersion: controlplane.cluster.x-k8s.io/v1beta2\nkind: &kind KubeadmControlPlane\n\
                 metadata:\n  <<: {name: a}\n  labels: {was: *kind}\n---\nb: 1\n";
