@@ -16,6 +16,7 @@ use kube_runtime::{Controller, watcher};
 use parking_lot::Mutex;
 use quorate_api::control_plane::QuorateControlPlane;
 use quorate_transport::Gate;
+use quorate_workload_cluster::EtcdTimeouts;
 use tokio::sync::mpsc;
 use tracing::Instrument;
 
@@ -39,13 +40,31 @@ pub struct Settings {
     pub metrics: Arc<Metrics>,
 }
 
+/// [`Settings`], and how long to wait for etcd members.
+pub struct TimedSettings {
+    settings: Settings,
+    etcd_timeouts: EtcdTimeouts,
+}
+
+impl Settings {
+    /// Without this, the timeouts are the defaults.
+    pub fn etcd_timeouts(self, etcd_timeouts: EtcdTimeouts) -> TimedSettings {
+        TimedSettings { settings: self, etcd_timeouts }
+    }
+}
+
+impl From<Settings> for TimedSettings {
+    fn from(settings: Settings) -> TimedSettings {
+        settings.etcd_timeouts(EtcdTimeouts::default())
+    }
+}
+
 struct Context {
     shared: pass::Context,
     memories: Mutex<HashMap<Key, Arc<tokio::sync::Mutex<State>>>>,
 }
 
 /// What one control plane keeps between its reconciles.
-#[derive(Default)]
 struct State {
     memory: Memory,
     after_panic: Backoff,
@@ -54,7 +73,8 @@ struct State {
 /// Reconciles every control plane until the future is dropped, which ends all its work. It starts from a fresh
 /// list of each kind. `on_ready` is called once those lists are in. It returns only if a watch has died.
 /// `client` must be behind `gate`, as every connection to a workload cluster will be.
-pub async fn run(client: kube::Client, gate: Gate, settings: Settings, on_ready: impl FnOnce()) {
+pub async fn run(client: kube::Client, gate: Gate, settings: impl Into<TimedSettings>, on_ready: impl FnOnce()) {
+    let TimedSettings { settings, etcd_timeouts } = settings.into();
     let Settings { shard, concurrency, max_concurrent_rollouts, metrics } = settings;
     let (wake, mut wakes) = mpsc::unbounded_channel();
     let (management, watches) = Management::start(client, shard, wake);
@@ -67,6 +87,7 @@ pub async fn run(client: kube::Client, gate: Gate, settings: Settings, on_ready:
         workers,
         ramp: Ramp::default(),
         budget: Budget::new(max_concurrent_rollouts),
+        etcd_timeouts,
     };
     let context = Arc::new(Context { shared, memories: Mutex::default() });
 
@@ -83,7 +104,10 @@ pub async fn run(client: kube::Client, gate: Gate, settings: Settings, on_ready:
         if tracked.shared.management.control_planes.contains(&key) {
             let reference = ObjectRef::from_obj(&stub);
             tracked.shared.metrics.track(&key);
-            tracked.memories.lock().entry(key).or_default();
+            tracked.memories.lock().entry(key).or_insert_with(|| {
+                let state = State { memory: Memory::new(etcd_timeouts), after_panic: Backoff::default() };
+                Arc::new(state.into())
+            });
             writer.apply_watcher_event(&watcher::Event::Apply(stub));
             future::ready(Some(reference))
         } else {
@@ -133,7 +157,7 @@ async fn reconcile_contained(shared: &pass::Context, key: &Key, state: &mut Stat
     match after_panic.contain(Box::pin(pass::run(shared, key, memory))).await {
         Ok(again) => again,
         Err(panicked) => {
-            *memory = Memory::after_panic();
+            *memory = Memory::after_panic(shared.etcd_timeouts);
             // A second panic is logged and counted like the first, and leaves nothing more to try.
             let _ = panics::contain(pass::report_failure(shared, key, &panicked.to_string())).await;
             after_panic.remaining()

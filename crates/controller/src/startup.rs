@@ -6,6 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use quorate_api::names;
 use quorate_transport::{Call, CallError};
+pub use quorate_workload_cluster::EtcdTimeouts;
 use serde_json::{Value, json};
 
 use crate::Shard;

@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use quorate_api::health::Lookout;
 use quorate_reconciler::{Objects, Plan, Situation, Step, Write, seems_at_rest};
 use quorate_transport::Gate;
-use quorate_workload_cluster::{Look, Observation, assess};
+use quorate_workload_cluster::{EtcdTimeouts, Look, Observation, assess};
 use tokio::time::Instant;
 
 pub(crate) use self::access::Access;
@@ -46,6 +46,7 @@ pub(crate) struct Context {
     pub(crate) workers: Workers,
     pub(crate) ramp: Ramp,
     pub(crate) budget: Budget,
+    pub(crate) etcd_timeouts: EtcdTimeouts,
 }
 
 /// What is kept between the passes of one control plane. Losing it costs work, and starts a validation's count again.
@@ -63,9 +64,13 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
+    pub(crate) fn new(etcd_timeouts: EtcdTimeouts) -> Memory {
+        Memory { access: Access::with_timeouts(etcd_timeouts), ..Memory::default() }
+    }
+
     /// The reconcile that panicked may have made a write that the caches lack, so the next one reads live.
-    pub(crate) fn after_panic() -> Memory {
-        Memory { start: Some(Instant::now()), caches_lag: true, ..Memory::default() }
+    pub(crate) fn after_panic(etcd_timeouts: EtcdTimeouts) -> Memory {
+        Memory { start: Some(Instant::now()), caches_lag: true, ..Memory::new(etcd_timeouts) }
     }
 }
 
@@ -81,7 +86,7 @@ struct Pass<'a> {
 
 /// Returns how long to wait for the next pass, if nothing wakes it sooner.
 pub(crate) async fn run(context: &Context, key: &Key, memory: &mut Memory) -> Duration {
-    let Context { management, gate, metrics, workers, ramp, budget } = context;
+    let Context { management, gate, metrics, workers, ramp, budget, .. } = context;
     if memory.start.is_none_or(|start| start > Instant::now()) {
         let start = if rests(management, key) { memory.start.unwrap_or_else(|| ramp.slot()) } else { Instant::now() };
         let left = *memory.start.insert(start) - Instant::now();
