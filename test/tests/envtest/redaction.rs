@@ -81,7 +81,7 @@ async fn a_policy_that_quotes_a_file_leaks_nothing_at_a_dry_run_a_create_or_a_la
     is_reported("patch").await?;
 
     let events = management.kubectl(&["get", "events", "--output=json"], "").await?.ok()?;
-    let log = std::fs::read_to_string(management.dir().join("logs/controller.log"))?;
+    let log = std::fs::read_to_string(management.dir().join("controller.log"))?;
     for (place, text) in [("the Events", events), ("the log", log)] {
         assert!(text.contains("(hidden)") && !text.contains("horse"), "{place}: {text}");
     }
