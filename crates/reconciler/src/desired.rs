@@ -26,6 +26,7 @@ pub fn metadata(control_plane: &ControlPlane) -> TemplateMeta {
 /// The spec of a new Machine's KubeadmConfig.
 pub fn kubeadm_spec(spec: &QuorateControlPlaneSpec, form: Form) -> KubeadmConfigSpec {
     let mut fields = spec.kubeadm_config_spec.0.clone();
+    crate::empty_fields::remove(&mut fields);
     match form {
         Form::Init => drop(fields.remove(Form::Join.section())),
         Form::Join => {

@@ -10,6 +10,7 @@ mod brakes;
 pub mod budget;
 pub mod care;
 pub mod desired;
+mod empty_fields;
 mod forecast;
 mod kubeadm_config;
 mod naming;

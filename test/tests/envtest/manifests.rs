@@ -146,5 +146,9 @@ async fn a_converted_class_patches_its_stored_template_into_a_control_plane() ->
     let tuned = create_cluster(&management, "tuned", spec_of(&patched)?, dead_endpoint().await?).await?;
     tuned.reaches("Settled", "Initializing").await?;
     assert_eq!(tuned.owned(Kind::MACHINE).await?[0]["spec"]["deletion"]["nodeDrainTimeoutSeconds"], 120);
+
+    // With the patch not enabled, the sections that it would have filled reach the controller empty.
+    let plain = create_cluster(&management, "plain", spec_of(&stored)?, dead_endpoint().await?).await?;
+    plain.reaches("Settled", "Initializing").await?;
     Ok(())
 }
