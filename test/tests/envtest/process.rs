@@ -29,6 +29,7 @@ fn a_wrong_flag_gets_one_line_with_the_mend() {
     assert_refused(&["--watch-filter=a,team=b"], &["--watch-filter", "value alone"]);
     assert_refused(&["--metrics-addr=8080"], &["--metrics-addr", "HOST:PORT"]);
     assert_refused(&["--insecure-diagnostics=maybe"], &["--insecure-diagnostics", "maybe"]);
+    assert_refused(&["--etcd-dial-timeout-duration=0s"], &["--etcd-dial-timeout-duration", "from 100ms"]);
     assert_refused(&["--log-format=xml"], &["--log-format", "text, json"]);
     assert_refused(&["--kubeconfig=absent"], &["--kubeconfig absent", "name the management cluster's"]);
 }

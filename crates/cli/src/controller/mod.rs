@@ -117,6 +117,7 @@ async fn reconcile(
             max_concurrent_rollouts: options.max_concurrent_rollouts,
             metrics: metrics.clone(),
         };
+        let settings = settings.etcd_timeouts(options.etcd_timeouts());
         let on_ready = || {
             ready.store(true, Ordering::Relaxed);
             metrics.now_leading();

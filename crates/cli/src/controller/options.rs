@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{bail, ensure};
 use quorate_controller::Shard;
 use quorate_controller::election::{OwnPod, Rules};
+use quorate_workload_cluster::EtcdTimeouts;
 
 use crate::values::{Address, address, count, duration, label_value, namespace, object_name, optional, variable};
 
@@ -50,6 +51,12 @@ pub struct Options {
     /// How many control planes may replace Machines at one time, oldest change first [default: all]
     #[arg(long, value_name = "N", value_parser = count, allow_negative_numbers = true)]
     pub(super) max_concurrent_rollouts: Option<NonZeroUsize>,
+    /// How long to wait for a connection to an etcd member, through its port-forward
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    etcd_dial_timeout_duration: Duration,
+    /// How long to wait for a connected etcd member to answer a probe or a change
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = duration)]
+    etcd_call_timeout_duration: Duration,
     #[command(flatten)]
     election: Election,
 }
@@ -87,6 +94,10 @@ impl Options {
         Shard { namespace: given(&self.namespace), watch_filter: given(&self.watch_filter) }
     }
 
+    pub(super) fn etcd_timeouts(&self) -> EtcdTimeouts {
+        EtcdTimeouts { dial: self.etcd_dial_timeout_duration, call: self.etcd_call_timeout_duration }
+    }
+
     /// `None` without `--leader-elect`.
     pub(super) fn election(&self) -> anyhow::Result<Option<Rules>> {
         let Election { enabled, lease_duration, renew_deadline, ref lease_namespace, ref id } = self.election;
@@ -110,5 +121,38 @@ impl Options {
         };
         let namespace = lease_namespace.clone().or(pod_namespace).unwrap_or_else(|| "quorate-system".to_owned());
         Ok(Some(Rules { namespace, name: id.clone(), lease_duration, renew_deadline, pod }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        options: Options,
+    }
+
+    fn parse(flags: &[&str]) -> Options {
+        Line::parse_from([&["controller"], flags].concat()).options
+    }
+
+    #[test]
+    fn kcps_flags_mean_the_same_here() {
+        let seconds = |timeouts: EtcdTimeouts| (timeouts.dial.as_secs(), timeouts.call.as_secs());
+        let unset = parse(&["--insecure-diagnostics=false"]);
+        assert_eq!((seconds(unset.etcd_timeouts()), unset.insecure_diagnostics), ((10, 15), false));
+
+        let set = parse(&[
+            "--etcd-dial-timeout-duration=30s",
+            "--etcd-call-timeout-duration=1m",
+            "--diagnostics-address=:8080",
+            "--insecure-diagnostics",
+        ]);
+        assert_eq!((seconds(set.etcd_timeouts()), set.insecure_diagnostics), ((30, 60), true));
+        assert!(matches!(set.metrics_addr, Some(Address::Any { port: 8080 })));
     }
 }
