@@ -152,3 +152,50 @@ async fn commands_serve_the_rest(management: &Management, cause: &str) -> Result
     run("release broken").await?.assert_fails_with(cause);
     Ok(())
 }
+
+/// Puts the controller in a priority level that serves one request at a time, and refuses any other with 429.
+async fn allow_one_seat(management: &Management) -> Result<()> {
+    let object = |kind: &str, name: &str, spec: Value| json!({"apiVersion": "flowcontrol.apiserver.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let level = |name, shares: u32| {
+        let limited = json!({"nominalConcurrencyShares": shares, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
+        object("PriorityLevelConfiguration", name, json!({"type": "Limited", "limited": limited}))
+    };
+    let rule = json!({
+        "subjects": [{"kind": "Group", "group": {"name": "system:serviceaccounts:quorate-system"}}],
+        "resourceRules": [{"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": true}],
+        "nonResourceRules": [{"verbs": ["*"], "nonResourceURLs": ["*"]}],
+    });
+    let schema = json!({"priorityLevelConfiguration": {"name": "one-seat"}, "matchingPrecedence": 50, "rules": [rule]});
+    // Seats are shared out in proportion, so another level takes most of them.
+    let items = [level("one-seat", 1), level("ballast", 1000), object("FlowSchema", "quorate", schema)];
+    management.apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()).await?;
+    until("a level of one seat", async || {
+        let metrics = management.kubectl(&["get", "--raw", "/metrics"], "").await?.ok()?;
+        let line = r#"apiserver_flowcontrol_current_limit_seats{priority_level="one-seat"} 1"#;
+        Ok(metrics.lines().any(|own| own == line).then_some(()))
+    })
+    .await
+}
+
+#[tokio::test]
+async fn at_one_seat_the_controller_starts_leads_and_blames_no_cluster_for_being_throttled() -> Result<()> {
+    let api_server_flags = vec!["--enable-priority-and-fairness=true".to_owned()];
+    let management = Management::start(Options { api_server_flags, ..Options::default() }).await?;
+    create_template(&management, "small").await?;
+    allow_one_seat(&management).await?;
+    let port = dead_endpoint().await?;
+    for name in ["a", "b"] {
+        create_cluster(&management, name, spec(&json!({})), port).await?;
+    }
+    management.create_pod("leader", &json!({})).await?;
+    let controller = management.spawn_controller(ControllerOptions::replica("leader", &[]))?;
+
+    let have_begun = |all: &[Value]| {
+        assert!(all.iter().all(|it| it.condition("Available")["reason"] != "InternalError"), "{all:?}");
+        all.iter().all(|it| it.condition("Settled")["reason"] == "Initializing")
+    };
+    management.objects(Kind::CONTROL_PLANE).wait_for("two first Machines", DEADLINE, have_begun).await?;
+    assert!(controller.is_running());
+    assert!(management.controller_requests()?.iter().any(|request| request.code == 429), "nothing was throttled");
+    Ok(())
+}
