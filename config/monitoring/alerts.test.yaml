@@ -163,3 +163,19 @@ tests:
             exp_annotations: {summary: Certificate machines of ns/old has less than 30 days left}
           - exp_labels: {severity: warning, cluster_namespace: ns, cluster_name: old, control_plane: cp, certificate: kubeconfig}
             exp_annotations: {summary: Certificate kubeconfig of ns/old has less than 30 days left}
+
+  - name: a new panic fires for 15 minutes; an old count and a restart do not
+    interval: 1m
+    input_series:
+      - series: quorate_reconcile_panics_total{pod="restarted"}
+        values: 3x9 0x50
+      - series: quorate_reconcile_panics_total{pod="panicking"}
+        values: 0x19 1x40
+    alert_rule_test:
+      - {alertname: QuorateReconcilePanicked, eval_time: 19m, exp_alerts: []}
+      - alertname: QuorateReconcilePanicked
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "Quorate has panicked in the last 15 minutes, and a cluster may not be reconciled"}
+      - {alertname: QuorateReconcilePanicked, eval_time: 40m, exp_alerts: []}

@@ -82,3 +82,10 @@ groups:
           summary: >-
             Certificate {{ $labels.certificate }} of {{ $labels.cluster_namespace }}/{{ $labels.cluster_name }}
             has less than 30 days left
+
+      - alert: QuorateReconcilePanicked
+        # A panic that goes on is tried again at least every 30 s, so the alert lasts as long as its cause.
+        expr: sum(increase(quorate_reconcile_panics_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Quorate has panicked in the last 15 minutes, and a cluster may not be reconciled
