@@ -26,8 +26,10 @@ const USER_AGENT: &str = concat!("quorate/", env!("CARGO_PKG_VERSION"));
 const TLS_SESSIONS: usize = 24;
 /// When a request has had no answer for this long, [`Server::client`] stops using the connections in its pool.
 pub(crate) const STALL: Duration = Duration::from_secs(5);
-/// The least [`Server::hedge_delay`].
-const HEDGE_DELAY: Duration = Duration::from_millis(600);
+const LEAST_HEDGE_DELAY: Duration = Duration::from_millis(600);
+/// A failing API server answers slowly, which looks like a long round trip. Its connection must still be left before a
+/// read times out, or no later read would reach another server.
+const GREATEST_HEDGE_DELAY: Duration = Duration::from_secs(6);
 
 /// A client of the management cluster, with a connection for each request that is under way.
 pub fn client(config: kube::Config, gate: &Gate) -> Result<kube::Client, ClientError> {
@@ -150,7 +152,7 @@ impl Server {
 impl Traffic {
     /// A request on a new connection takes three round trips, and four through a proxy.
     fn hedge_delay(&self) -> Duration {
-        HEDGE_DELAY.max(5 * self.latency.round_trip())
+        (5 * self.latency.round_trip()).clamp(LEAST_HEDGE_DELAY, GREATEST_HEDGE_DELAY)
     }
 
     async fn send(&self, pool: &Pool, mut request: Request<Body>) -> Result<Response<Incoming>, BoxError> {

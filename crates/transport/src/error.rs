@@ -6,6 +6,12 @@ use quorate_api::text;
 
 use crate::identity::IdentityError;
 
+/// How much of a refusal is kept, since redacting it takes time and memory. The message must have room for a whole
+/// object: Kubernetes quotes a patched one before it says what is wrong.
+const LONGEST_MESSAGE: usize = 256 << 10;
+const MOST_CAUSES: usize = 20;
+const LONGEST_CAUSE: usize = 16 << 10;
+
 /// Each message continues a sentence about the kubeconfig, and quotes nothing from it.
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
@@ -57,6 +63,13 @@ impl CallError {
     pub(crate) fn refusal(code: StatusCode, body: &[u8]) -> CallError {
         let mut status: Status = serde_json::from_slice(body).unwrap_or_default();
         status.code = code.as_u16();
+        status.message.truncate(status.message.floor_char_boundary(LONGEST_MESSAGE));
+        if let Some(details) = &mut status.details {
+            details.causes.truncate(MOST_CAUSES);
+            for cause in &mut details.causes {
+                cause.message.truncate(cause.message.floor_char_boundary(LONGEST_CAUSE));
+            }
+        }
         if status.message.is_empty() {
             status.message = format!("the API server answered {code}");
         }
@@ -82,6 +95,18 @@ impl From<serde_json::Error> for CallError {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_huge_refusal_is_cut() {
+        let causes = vec![serde_json::json!({"message": format!("a{}", "é".repeat(LONGEST_CAUSE))}); 30];
+        let body = serde_json::json!({"message": "m".repeat(1 << 20), "details": {"causes": causes}}).to_string();
+        let CallError::Refused(status) = CallError::refusal(StatusCode::FORBIDDEN, body.as_bytes()) else { panic!() };
+        let causes = status.details.unwrap().causes;
+        assert_eq!(
+            (status.message.len(), causes.len(), causes[0].message.len()),
+            (LONGEST_MESSAGE, MOST_CAUSES, LONGEST_CAUSE - 1)
+        );
+    }
 
     #[test]
     fn a_refusal_has_its_http_status_whatever_its_body() {

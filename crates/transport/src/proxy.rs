@@ -26,6 +26,8 @@ pub(crate) fn choose(
 }
 
 fn parse(source: &'static str, url: &str, server: &Uri) -> Result<Intercept, ClientError> {
+    // A password may hold an `@`. Go ends the login at the last one, and hyper at the first.
+    let url = url.replacen('@', "%40", url.matches('@').count().saturating_sub(1));
     let proxy = Matcher::builder().all(url).build().intercept(server);
     let is_supported = |proxy: &Intercept| matches!(proxy.uri().scheme_str(), Some("http" | "socks5" | "socks5h"));
     proxy.filter(is_supported).ok_or(ClientError::Proxy(source))
@@ -123,7 +125,7 @@ mod tests {
     #[test]
     fn proxy_url_comes_first_then_the_upper_case_variable_then_the_lower() {
         let everything = [("HTTPS_PROXY", "http://upper"), ("https_proxy", "http://lower"), ("NO_PROXY", "*")];
-        assert_eq!(chosen("https://127.0.0.1", Some("socks5://me:pw@own:1080"), &everything), "socks5://own:1080/");
+        assert_eq!(chosen("https://127.0.0.1", Some("socks5://me:p@ss@own:1080"), &everything), "socks5://own:1080/");
         assert_eq!(chosen("https://api", None, &everything[..2]), "http://upper/");
         assert_eq!(chosen("https://api", None, &[("HTTPS_PROXY", ""), ("https_proxy", "lower")]), "http://lower/");
         assert_eq!(chosen("https://api", None, &[("HTTP_PROXY", "plain"), ("ALL_PROXY", "all")]), "direct");

@@ -47,8 +47,9 @@ impl Kind {
 
     /// `field` is written as `.spec.files[0].content`.
     fn is_open(self, field: &str) -> bool {
-        if let Some(key) = field.strip_prefix(".metadata.annotations.") {
-            return key.contains("cluster.x-k8s.io/");
+        if let Some((_, key)) = field.split_once(".metadata.annotations.") {
+            // KCP keeps a copy of the cluster's configuration, with its flags, in an annotation of each Machine.
+            return key.contains("cluster.x-k8s.io/") && !key.ends_with("/kubeadm-cluster-configuration");
         }
         if matches!(field, ".apiVersion" | ".kind" | ".type")
             || field.starts_with(".metadata.")
@@ -99,7 +100,8 @@ impl Secrets {
 
     /// Adds a value as it is, as JSON escapes it, and decoded if it is base64.
     fn add(&mut self, text: &str) {
-        let decoded = BASE64_STANDARD.decode(text).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+        let decoded =
+            BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")).ok().and_then(|bytes| String::from_utf8(bytes).ok());
         for text in std::iter::once(text).chain(decoded.as_deref()) {
             let escaped = Value::from(text).to_string();
             let escaped = escaped.get(1..escaped.len() - 1).unwrap_or_default();
@@ -112,12 +114,35 @@ impl Secrets {
 
     /// Hides each word of the refusal that is part of a quotation.
     pub(crate) fn hide_in(&self, status: &mut Status) {
-        status.message = self.hidden_in(&status.message);
-        for cause in status.details.iter_mut().flat_map(|details| &mut details.causes) {
-            cause.message = self.hidden_in(&cause.message);
+        let causes = status.details.iter_mut().flat_map(|details| &mut details.causes);
+        let messages: Vec<&mut String> = causes.map(|cause| &mut cause.message).chain([&mut status.message]).collect();
+        let quotable = self.quotable_in(&messages);
+        for message in messages {
+            *message = quotable.hidden_in(message);
         }
     }
 
+    fn quotable_in(&self, messages: &[&mut String]) -> Quotable<'_> {
+        let in_messages: HashSet<&[u8]> = messages.iter().flat_map(|it| it.as_bytes().windows(RUN)).collect();
+        let runs = self.0.iter().flat_map(|secret| secret.as_bytes().windows(RUN));
+        let lines = self.0.iter().flat_map(|secret| secret.lines()).map(str::trim);
+        let words = self.0.iter().flat_map(|secret| secret.split(|c: char| is_separator(c) || "=:;".contains(c)));
+        let unusual_words = words.filter(|word| !word.chars().all(|c| c.is_ascii_lowercase()));
+        Quotable {
+            runs: runs.filter(|run| in_messages.contains(run)).collect(),
+            short: lines.chain(unusual_words).filter(|text| (SHORTEST..RUN).contains(&text.len())).collect(),
+        }
+    }
+}
+
+/// The pieces of the secrets to look for in one refusal.
+struct Quotable<'a> {
+    runs: HashSet<&'a [u8]>,
+    /// Each short value, short line of a value, and short word of one that is no ordinary word, such as `hunter2`.
+    short: HashSet<&'a str>,
+}
+
+impl Quotable<'_> {
     fn hidden_in(&self, message: &str) -> String {
         let mut is_quoted = vec![false; message.len()];
         let mut mark = |range: Range<usize>, value| is_quoted.get_mut(range).unwrap_or_default().fill(value);
@@ -137,26 +162,21 @@ impl Secrets {
     }
 
     fn long_quotations(&self, message: &str) -> Vec<Range<usize>> {
-        let runs = || message.as_bytes().windows(RUN);
-        let in_message: HashSet<&[u8]> = runs().collect();
-        let in_secrets = self.0.iter().flat_map(|secret| secret.as_bytes().windows(RUN));
-        let shared: HashSet<&[u8]> = in_secrets.filter(|run| in_message.contains(run)).collect();
-        runs().enumerate().filter(|(_, run)| shared.contains(run)).map(|(start, _)| start..start + RUN).collect()
+        let runs = message.as_bytes().windows(RUN).enumerate();
+        runs.filter(|(_, run)| self.runs.contains(run)).map(|(start, _)| start..start + RUN).collect()
     }
 
-    /// A short value, a short line of a value, or a short word of one that is no ordinary word, such as `hunter2`.
+    /// A short text counts only where it is not a part of a longer word.
     fn short_quotations(&self, message: &str) -> Vec<Range<usize>> {
-        let lines = self.0.iter().flat_map(|secret| secret.lines()).map(str::trim);
-        let pieces = self.0.iter().flat_map(|secret| secret.split(|c: char| is_separator(c) || "=:;".contains(c)));
-        let unusual = pieces.filter(|piece| !piece.chars().all(|c| c.is_ascii_lowercase()));
-        let short: HashSet<&str> = lines.chain(unusual).filter(|text| (SHORTEST..RUN).contains(&text.len())).collect();
         let is_edge = |at: Option<usize>| {
             at.and_then(|at| message.as_bytes().get(at)).is_none_or(|byte| !byte.is_ascii_alphanumeric())
         };
         let starts = (0..message.len()).filter(|start| is_edge(start.checked_sub(1)));
         starts
             .flat_map(|start| (SHORTEST..RUN).map(move |length| start..start + length))
-            .filter(|range| is_edge(Some(range.end)) && message.get(range.clone()).is_some_and(|it| short.contains(it)))
+            .filter(|range| {
+                is_edge(Some(range.end)) && message.get(range.clone()).is_some_and(|it| self.short.contains(it))
+            })
             .collect()
     }
 }
@@ -213,7 +233,9 @@ mod tests {
     fn shown(url_path: &str, object: &Value, message: &str) -> String {
         let mut secrets = Secrets::default();
         secrets.add_object(url_path, object);
-        secrets.hidden_in(message)
+        let mut status = Status { message: message.to_owned(), ..Status::default() };
+        secrets.hide_in(&mut status);
+        status.message
     }
 
     #[test]
@@ -224,7 +246,7 @@ mod tests {
                 "format": "json",
                 "files": [
                     {"path": "/etc/app.conf", "content": "user: admin\nkey: correct-horse<battery\npin"},
-                    {"path": "/etc/key", "encoding": "base64", "content": "c3RhcGxlLXN0YXBsZQ=="},
+                    {"path": "/etc/key", "encoding": "base64", "content": "c3RhcGxlLXN0YXBsZQ==\n"},
                 ],
                 "preKubeadmCommands": ["login hunter2", "echo access denied request: unknown field spec.ntp.server"],
                 "clusterConfiguration": {"apiServer": {"extraArgs": [
@@ -264,6 +286,11 @@ mod tests {
         for (url_path, object, is_secret) in [
             (control_planes, json!({"spec": {"version": "the-value"}}), false),
             (control_planes, commands.clone(), true),
+            (
+                control_planes,
+                json!({"spec": {"machineTemplate": {"metadata": {"annotations": {"a": "the-value"}}}}}),
+                true,
+            ),
             (control_planes, json!({"metadata": {"annotations": {LAST_APPLIED: commands.to_string()}}}), true),
             (control_planes, json!([{"op": "add", "path": "/spec/kubeadmConfigSpec/x", "value": "the-value"}]), true),
             (

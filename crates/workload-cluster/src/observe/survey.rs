@@ -45,8 +45,10 @@ struct State {
     fault: Option<String>,
     /// Why they were, at some time since the last look.
     gap: Option<String>,
-    /// The memory of all that has been added to `present` since it was listed.
-    bytes_added: usize,
+    /// An estimate of the memory that `present` takes.
+    present_bytes: usize,
+    /// And of what has been added to `begun`.
+    begun_bytes: usize,
 }
 
 impl Survey {
@@ -77,7 +79,7 @@ impl Survey {
             Err(_) => return Err("its Nodes and pods are still being listed".to_owned()),
         }
         let mut state = self.state.lock();
-        let begun = std::mem::take(&mut state.begun);
+        let begun = state.take_begun();
         if let Some(cause) = state.gap.take().or_else(|| state.fault.clone()) {
             return Err(cause);
         }
@@ -110,12 +112,13 @@ async fn follow(api: &Api, state: &Mutex<State>, listed: &watch::Sender<bool>) -
             Event::InitDone => {
                 lists_to_come = lists_to_come.saturating_sub(1);
                 if lists_to_come == 0 {
-                    (state.begun, state.fault) = (Sighting::default(), None);
+                    state.take_begun();
+                    state.fault = None;
                     listed.send_replace(true);
                 }
             }
         }
-        if state.bytes_added > limits::VALIDATION_BYTES {
+        if state.present_bytes.max(state.begun_bytes) > limits::VALIDATION_BYTES {
             let limit = text::bytes(limits::VALIDATION_BYTES as u64);
             return Err(CallError::Unreadable(format!("its Nodes and unhealthy critical pods take more than {limit}")));
         }
@@ -126,22 +129,29 @@ async fn follow(api: &Api, state: &Mutex<State>, listed: &watch::Sender<bool>) -
 impl State {
     /// Until the lists are complete, a look waits for them or reports `fault`.
     fn forget_all(&mut self) {
-        (self.present, self.begun, self.bytes_added) = Default::default();
+        (self.present, self.present_bytes) = Default::default();
+        self.take_begun();
+    }
+
+    fn take_begun(&mut self) -> Sighting {
+        self.begun_bytes = 0;
+        std::mem::take(&mut self.begun)
+    }
+
+    /// Accounts for an entry of `present` that took `before` and takes `after`. An absent one takes 0.
+    fn resize(&mut self, before: usize, after: usize) {
+        self.present_bytes = self.present_bytes.saturating_sub(before) + after;
     }
 
     fn note_node(&mut self, node: Item, exists: bool) {
         let is = |kind: &str| node.status.conditions.iter().any(|it| it.kind == kind && it.status == "True");
         let (is_ready, name) = (is("Ready") && !is("NetworkUnavailable"), node.metadata.name.unwrap_or_default());
-        if !exists {
-            self.present.nodes.remove(&name);
-            return;
-        }
-        let was_ready = self.present.nodes.insert(name.clone(), is_ready);
-        if was_ready.is_none() {
-            self.bytes_added += ENTRY_BYTES + name.len();
-        }
-        if was_ready != Some(false) && !is_ready {
+        let (nodes, bytes) = (&mut self.present.nodes, bytes_of([&name]));
+        let was_ready = if exists { nodes.insert(name.clone(), is_ready) } else { nodes.remove(&name) };
+        self.resize(bytes * usize::from(was_ready.is_some()), bytes * usize::from(exists));
+        if exists && !is_ready && was_ready != Some(false) {
             self.begun.nodes.insert(name, false);
+            self.begun_bytes += bytes;
         }
     }
 
@@ -150,24 +160,30 @@ impl State {
         let is_control_plane = pod.label("tier") == Some("control-plane");
         let (namespace, name) = (pod.metadata.namespace.unwrap_or_default(), pod.metadata.name.unwrap_or_default());
         if namespace == "kube-system" && is_control_plane {
-            if !exists {
-                self.present.static_pods.remove(&name);
-            } else if self.present.static_pods.insert(name.clone()) {
-                self.bytes_added += ENTRY_BYTES + name.len();
-            }
+            let (pods, bytes) = (&mut self.present.static_pods, bytes_of([&name]));
+            let existed = if exists { !pods.insert(name.clone()) } else { pods.remove(&name) };
+            self.resize(bytes * usize::from(existed), bytes * usize::from(exists));
         }
         let key = (namespace, name);
-        let Some(sick) = sick else { return drop(self.present.sick_pods.remove(&key)) };
-        let earlier = self.present.sick_pods.insert(key.clone(), sick.clone());
-        if earlier.as_ref() != Some(&sick) {
-            let labels = sick.labels.iter().flat_map(|(key, value)| [key, value]);
-            let texts = labels.chain([&key.0, &key.1]).chain(&sick.node);
-            self.bytes_added += texts.map(|text| ENTRY_BYTES + text.len()).sum::<usize>();
-        }
-        if earlier.is_none() {
+        let earlier = match &sick {
+            Some(sick) => self.present.sick_pods.insert(key.clone(), sick.clone()),
+            None => self.present.sick_pods.remove(&key),
+        };
+        let entry_bytes = |pod: &SickPod| {
+            let labels = pod.labels.iter().flat_map(|(key, value)| [key, value]);
+            bytes_of(labels.chain([&key.0, &key.1]).chain(&pod.node))
+        };
+        let bytes = sick.as_ref().map_or(0, entry_bytes);
+        self.resize(earlier.as_ref().map_or(0, entry_bytes), bytes);
+        if let (Some(sick), None) = (sick, earlier) {
             self.begun.sick_pods.insert(key, sick);
+            self.begun_bytes += bytes;
         }
     }
+}
+
+fn bytes_of<'a>(texts: impl IntoIterator<Item = &'a String>) -> usize {
+    texts.into_iter().map(|text| ENTRY_BYTES + text.len()).sum()
 }
 
 /// The few fields that matter of a Node or a pod.
@@ -215,4 +231,30 @@ fn sickness(pod: &Item) -> Option<SickPod> {
         labels: pod.metadata.labels.clone().unwrap_or_default(),
         trouble,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_has_recovered_or_gone_no_longer_counts_against_the_limit() {
+        let item = |phase: &str| {
+            let metadata = json!({"namespace": "kube-system", "name": "a", "labels": {"tier": "control-plane"}});
+            let spec = json!({"priorityClassName": "system-node-critical"});
+            Item::deserialize(json!({"metadata": metadata, "spec": spec, "status": {"phase": phase}})).unwrap()
+        };
+        let mut state = State::default();
+        for phase in ["Pending", "Unknown", "Running", "Pending"] {
+            state.note_pod(item(phase), true);
+            state.note_node(item(phase), true);
+        }
+        assert!(state.present_bytes > 0 && state.begun_bytes > 0);
+        state.note_pod(item("Pending"), false);
+        state.note_node(item("Pending"), false);
+        assert_eq!(state.take_begun().sick_pods.len(), 1);
+        assert_eq!((&state.present, state.present_bytes, state.begun_bytes), (&Sighting::default(), 0, 0));
+    }
 }

@@ -52,7 +52,8 @@ impl Watches {
 
     /// Watches for what differs from a look, which is `None` if it failed.
     pub(super) fn follow_up(&mut self, seen: Option<&Seen>) {
-        let mut must_start = self.tasks.is_empty();
+        // A watch ends only by a panic.
+        let mut must_start = self.tasks.is_empty() || self.tasks.iter().any(AbortOnDropHandle::is_finished);
         if let Some(seen) = seen {
             let members = seen.probes.values().filter_map(Probe::members).flatten();
             let present = members.map(|member| member.id.to_string()).chain(seen.nodes.keys().cloned()).collect();

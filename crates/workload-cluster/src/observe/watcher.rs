@@ -22,15 +22,17 @@ pub(super) use kube_runtime::watcher::Event;
 use quorate_api::text;
 use quorate_transport::{Call, CallError, List, Reply};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::api::Api;
 use super::limits;
 
-/// A page that is too large is asked for again in the next size.
-const PAGE_SIZES: [&str; 4] = ["250", "60", "10", "1"];
+/// A page that is too large is asked for again at a quarter of the size, and so are those after it.
+const FIRST_PAGE_SIZE: usize = 250;
+/// Nothing is seen while a watch is being started. The watcher would try again for ever without telling us.
+const START_TIMEOUT: Duration = Duration::from_secs(20);
 /// A watch that ends sooner has failed. Resuming it would be a busy loop.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 /// How late a server may be in ending a watch. After 5 s the watcher would resume it without telling us.
@@ -61,7 +63,13 @@ pub(super) fn watch<T: Item>(
     collection: Collection,
     seconds: u32,
 ) -> BoxStream<'static, Result<Event<T>, CallError>> {
-    let forwarder = Arc::new(Forwarder { api, collection, seconds, pages: AtomicUsize::new(0) });
+    let forwarder = Arc::new(Forwarder {
+        api,
+        collection,
+        seconds,
+        pages: AtomicUsize::new(0),
+        page_size: AtomicUsize::new(FIRST_PAGE_SIZE),
+    });
     let service = tower::service_fn(move |request: Request<kube::client::Body>| {
         let (forwarder, call) = (forwarder.clone(), Call::to(request.uri().to_string()));
         async move {
@@ -100,6 +108,7 @@ struct Forwarder {
     collection: Collection,
     seconds: u32,
     pages: AtomicUsize,
+    page_size: AtomicUsize,
 }
 
 impl Forwarder {
@@ -108,10 +117,7 @@ impl Forwarder {
         if !call.is_watch() {
             return Ok(stream::iter([self.list::<T>(call).await?]).boxed());
         }
-        let reply = self.api.start(&call).await?;
-        if !reply.status().is_success() {
-            return Err(reply.refusal().await);
-        }
+        let reply = timeout(START_TIMEOUT, self.start_watch(&call)).await.map_err(|_| CallError::TimedOut)??;
         let started = Instant::now();
         let deadline = started + Duration::from_secs(self.seconds.into()) + LATENESS;
         let events = Events { reply, started, deadline, pending: Vec::new(), owed_pause: Duration::ZERO };
@@ -119,6 +125,16 @@ impl Forwarder {
             Ok::<_, CallError>(events.next_lines::<T>().await?.map(|lines| (lines, events)))
         });
         Ok(lines.map(|lines| lines.unwrap_or_else(|error| error_event(&error))).boxed())
+    }
+
+    async fn start_watch(&self, call: &Call) -> Result<Reply, CallError> {
+        // Validation takes a quiet watch to mean that nothing fails. But an API server that has lost its etcd goes on
+        // serving quiet watches from its cache, and only a consistent read shows that.
+        if self.collection.selector.is_none() {
+            self.api.read::<IgnoredAny>(Call::to(self.collection.path).with("limit", "1").metadata_list()).await?;
+        }
+        let reply = self.api.start(call).await?;
+        if reply.status().is_success() { Ok(reply) } else { Err(reply.refusal().await) }
     }
 
     async fn list<T: Item>(&self, call: Call) -> Result<Vec<u8>, CallError> {
@@ -135,14 +151,15 @@ impl Forwarder {
         if self.pages.fetch_add(1, Ordering::Relaxed) >= limits::PAGES {
             return Err(CallError::Unreadable(format!("the list has more than {} pages", limits::PAGES)));
         }
-        let [larger @ .., smallest] = PAGE_SIZES;
-        for size in larger {
-            match self.api.read(call.clone().with("limit", size)).await {
-                Err(CallError::TooLarge { .. }) => {}
+        loop {
+            let size = self.page_size.load(Ordering::Relaxed);
+            match self.api.read(call.clone().with("limit", &size.to_string())).await {
+                Err(CallError::TooLarge { .. }) if size > 1 => {
+                    self.page_size.store(size.div_ceil(4), Ordering::Relaxed)
+                }
                 outcome => return outcome,
             }
         }
-        self.api.read(call.clone().with("limit", smallest)).await
     }
 }
 

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use quorate_api::etcd::{MemberId, Membership};
 use tonic::Code;
 
-use super::{Members, client_of, describe, report};
+use super::{Link, Members, client_of, describe, report};
 
 #[derive(Debug, thiserror::Error)]
 pub enum EtcdError {
@@ -48,8 +48,8 @@ impl Members {
     }
 
     pub(super) async fn client(&self, node: &str) -> Result<Client, EtcdError> {
-        let channel = self.links.lock().get(node).ok_or(EtcdError::Changed)?.channel.clone();
-        within(self.access.timeouts.call, node, client_of(channel)).await
+        let link = self.links.lock().get(node).cloned().filter(Link::has_answered).ok_or(EtcdError::Changed)?;
+        within(self.access.timeouts.call, node, client_of(link.channel)).await
     }
 
     pub(in crate::observe) async fn confirm(&self, expected: &Membership, voters: &[String]) -> Result<(), EtcdError> {

@@ -69,7 +69,14 @@ impl Members {
 #[derive(Clone)]
 struct Link {
     channel: Channel,
+    /// Set by the member's first report.
     on_close: OnClose,
+}
+
+impl Link {
+    fn has_answered(&self) -> bool {
+        self.on_close.get().is_some()
+    }
 }
 
 /// Why one attempt of a probe got no report.
