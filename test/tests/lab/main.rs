@@ -14,6 +14,7 @@ mod lifecycle;
 mod links;
 mod neighbours;
 mod plan;
+mod probes;
 mod remediation;
 mod single_replica;
 mod thrift;
