@@ -15,7 +15,6 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::flags::Site;
-use crate::output;
 
 /// A control plane as it is stored.
 pub struct Found {
@@ -45,18 +44,6 @@ pub async fn each(client: &kube::Client, kind: &Resource, namespace: Option<&str
     };
     let all = items(client, kind, namespace).await?.into_iter();
     Ok(all.map(|document| read(document).map_err(|malformed| unreadable(&malformed))).collect())
-}
-
-/// The control planes of one kind. One that cannot be read is named on standard error, and left out.
-pub async fn list(client: &kube::Client, kind: &Resource, namespace: Option<&str>) -> Result<Vec<Value>> {
-    let mut readable = Vec::new();
-    for found in each(client, kind, namespace).await? {
-        match found {
-            Ok(json) => readable.push(json),
-            Err(error) => output::tell(&format!("warning: {error}. It is left out")),
-        }
-    }
-    Ok(readable)
 }
 
 /// Nothing, if the kind is not installed. `T` should be [`Stored`] or [`Document`], which no object fails to be.

@@ -38,8 +38,8 @@ pub struct Site {
 }
 
 impl Flags {
-    pub async fn connect(&self) -> anyhow::Result<Site> {
-        let config = crate::kubeconfig::load(self.kubeconfig.as_deref(), self.context.clone()).await?;
+    pub fn connect(&self) -> anyhow::Result<Site> {
+        let config = crate::kubeconfig::load(self.kubeconfig.as_deref(), self.context.clone())?;
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let client = quorate_transport::client(config, &Gate::open()).context("the kubeconfig cannot be used")?;
         Ok(Site { client, namespace: Some(namespace).filter(|_| !self.all_namespaces) })

@@ -8,8 +8,7 @@ use kube::config::{Kubeconfig, KubeconfigError};
 use quorate_transport::kubeconfig::{describe, settings};
 
 /// From `path`, or else from where kubectl looks: `KUBECONFIG`, the home folder, and a Pod's service account.
-#[expect(clippy::unused_async, reason = "its callers await it")]
-pub async fn load(path: Option<&Path>, context: Option<String>) -> anyhow::Result<kube::Config> {
+pub fn load(path: Option<&Path>, context: Option<String>) -> anyhow::Result<kube::Config> {
     let outcome = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).and_then(|mut kubeconfig| {
         kubeconfig.current_context = context.clone().or(kubeconfig.current_context);
         settings(kubeconfig)

@@ -44,7 +44,7 @@ struct Outcome {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let site = options.flags.connect().await?;
+    let site = options.flags.connect()?;
     let key = find::cluster(&site, &options.name).await?;
     let mut validator = Validator::open(site.client, &key.namespace, &key.name, options.group.as_deref()).await?;
     let Validation { success_count, interval_seconds, .. } = validator.settings;

@@ -38,25 +38,7 @@ pub struct Settings {
     /// How many control planes may roll at one time.
     pub max_concurrent_rollouts: Option<NonZeroUsize>,
     pub metrics: Arc<Metrics>,
-}
-
-/// [`Settings`], and how long to wait for etcd members.
-pub struct TimedSettings {
-    settings: Settings,
-    etcd_timeouts: EtcdTimeouts,
-}
-
-impl Settings {
-    /// Without this, the timeouts are the defaults.
-    pub fn etcd_timeouts(self, etcd_timeouts: EtcdTimeouts) -> TimedSettings {
-        TimedSettings { settings: self, etcd_timeouts }
-    }
-}
-
-impl From<Settings> for TimedSettings {
-    fn from(settings: Settings) -> TimedSettings {
-        settings.etcd_timeouts(EtcdTimeouts::default())
-    }
+    pub etcd_timeouts: EtcdTimeouts,
 }
 
 struct Context {
@@ -73,9 +55,8 @@ struct State {
 /// Reconciles every control plane until the future is dropped, which ends all its work. It starts from a fresh
 /// list of each kind. `on_ready` is called once those lists are in. It returns only if a watch has died.
 /// `client` must be behind `gate`, as every connection to a workload cluster will be.
-pub async fn run(client: kube::Client, gate: Gate, settings: impl Into<TimedSettings>, on_ready: impl FnOnce()) {
-    let TimedSettings { settings, etcd_timeouts } = settings.into();
-    let Settings { shard, concurrency, max_concurrent_rollouts, metrics } = settings;
+pub async fn run(client: kube::Client, gate: Gate, settings: Settings, on_ready: impl FnOnce()) {
+    let Settings { shard, concurrency, max_concurrent_rollouts, metrics, etcd_timeouts } = settings;
     let (wake, mut wakes) = mpsc::unbounded_channel();
     let (management, watches) = Management::start(client, shard, wake);
     let upgrades = Box::pin(upgrade::run(management.clone(), gate.clone()));

@@ -13,44 +13,55 @@ use quorate_transport::{CallError, Gate, List};
 use quorate_workload_cluster::validation::validate;
 use quorate_workload_cluster::{ConnectError, Connection, Survey};
 
-use crate::management::{Key, Resource};
+use crate::management::{Key, ReadError, Resource, Stored};
 
 /// Always live: workers are many, matter seldom, and are not watched.
-pub(crate) async fn inventory(client: &kube::Client, cluster: &Key, replicas: usize) -> Result<Inventory, CallError> {
+pub(crate) async fn inventory(client: &kube::Client, cluster: &Key, replicas: usize) -> Result<Inventory, ReadError> {
     let selector = format!("{}={}", label::CLUSTER_NAME, cluster.name);
-    let list = |resource: Resource| resource.within(&cluster.namespace).with("labelSelector", &selector);
-    let (machines, deployments, pools) = tokio::try_join!(
-        list(Resource::machines()).send::<List<Machine>>(client),
-        list(Resource::machine_deployments()).find::<List<WorkerGroup>>(client),
-        list(Resource::machine_pools()).find::<List<WorkerGroup>>(client),
-    )?;
-    let groups = |listed: Option<List<WorkerGroup>>, scope: fn(String) -> Scope| {
-        listed.into_iter().flat_map(List::into_items).map(move |group| Group {
-            desired: group.spec.replicas.filter(|_| !group.metadata.is_deleting()).unwrap_or_default() as usize,
-            nodes: group.status.node_refs.into_iter().map(|node| node.name).collect(),
-            scope: scope(group.metadata.name),
-        })
+    let list = async |resource: Resource, kind: &str| {
+        let call = resource.within(&cluster.namespace).with("labelSelector", &selector);
+        match call.send::<List<Stored>>(client).await {
+            Ok(listed) => Ok(listed.into_items()),
+            // Cluster API can be installed without the kinds of worker groups.
+            Err(cause) if cause.code() == Some(404) && kind != "Machine" => Ok(Vec::new()),
+            Err(cause) => Err(ReadError::Call { kind: kind.to_owned(), cause }),
+        }
     };
+    let groups = async |resource: Resource, kind: &str, scope: fn(String) -> Scope| {
+        let mut groups = Vec::new();
+        for stored in list(resource, kind).await? {
+            let group: WorkerGroup = stored.view(kind).map_err(Arc::new)?;
+            groups.push(Group {
+                desired: group.spec.replicas.filter(|_| !group.metadata.is_deleting()).unwrap_or_default() as usize,
+                nodes: group.status.node_refs.into_iter().map(|node| node.name).collect(),
+                scope: scope(group.metadata.name),
+            });
+        }
+        Ok(groups)
+    };
+    let (machines, deployments, pools) = tokio::try_join!(
+        list(Resource::machines(), "Machine"),
+        groups(Resource::machine_deployments(), "MachineDeployment", Scope::MachineDeployment),
+        groups(Resource::machine_pools(), "MachinePool", Scope::MachinePool),
+    )?;
+    let machines: Result<Vec<Arc<Machine>>, _> =
+        machines.into_iter().map(|it| it.view("Machine").map(Arc::new)).collect();
     let control_plane = Group { scope: Scope::ControlPlane, desired: replicas, nodes: Vec::new() };
     Ok(Inventory {
-        groups: [control_plane]
-            .into_iter()
-            .chain(groups(deployments, Scope::MachineDeployment))
-            .chain(groups(pools, Scope::MachinePool))
-            .collect(),
-        machines: machines.into_items().into_iter().map(Arc::new).collect(),
+        groups: [control_plane].into_iter().chain(deployments).chain(pools).collect(),
+        machines: machines.map_err(Arc::new)?,
     })
 }
 
 pub(crate) async fn failures(
     survey: &mut Survey,
-    inventory: Result<&Inventory, &CallError>,
+    inventory: Result<&Inventory, &ReadError>,
     settings: &Validation,
 ) -> Vec<Failure> {
     let seen = survey.look().await;
     match inventory {
         Ok(inventory) => validate(inventory, seen.as_ref().map_err(String::as_str), &settings.ignore),
-        Err(error) => vec![Failure::of_look(&format!("its Machines cannot be listed: {error}"))],
+        Err(error) => vec![Failure::of_look(&error.to_string())],
     }
 }
 
@@ -74,6 +85,8 @@ pub enum OpenError {
     NoGroup { name: String, known: String },
     #[error(transparent)]
     Call(#[from] CallError),
+    #[error(transparent)]
+    Read(#[from] ReadError),
 }
 
 /// Validates one cluster again and again, outside the controller.

@@ -111,7 +111,7 @@ fn template(objects: &Objects) -> Result<&InfraTemplate, Verdict> {
 
 impl Refusal {
     /// The faults by field, when the object that was refused is a control plane itself.
-    pub fn without_secrets(&self) -> String {
+    pub fn by_field(&self) -> String {
         let unknown = self.unknown_fields().map(|field| format!("{field}: unknown field: check its spelling"));
         let named = self.causes.iter().filter(|(field, _)| field.starts_with("spec") || field.starts_with("metadata."));
         let named = named.map(|(field, fault)| format!("{field}: {}", text::printable(without_type(fault), 300)));
@@ -174,7 +174,7 @@ mod tests {
             ("spec.machineNaming", "needs {{ .random }}", "needs {{ .random }}"),
         ] {
             let refusal = Refusal { message: String::new(), causes: vec![(field.to_owned(), fault.to_owned())] };
-            assert_eq!(refusal.without_secrets(), format!("{field}: {expected}"));
+            assert_eq!(refusal.by_field(), format!("{field}: {expected}"));
         }
     }
 

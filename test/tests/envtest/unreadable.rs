@@ -142,7 +142,8 @@ async fn commands_serve_the_rest(management: &Management, cause: &str) -> Result
     run("status broken").await?.assert_fails_with(cause);
 
     let plans = run("plan -A").await?;
-    assert!(plans.stderr.contains(cause) && plans.stdout.contains("healthy"), "{plans:?}");
+    plans.assert_fails_with(cause);
+    assert!(plans.stdout.contains("healthy"), "{plans:?}");
     let pause = run("rollout pause -A").await?;
     pause.assert_fails_with(cause);
     assert!(pause.stdout.contains("default/healthy"), "{pause:?}");

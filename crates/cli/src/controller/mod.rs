@@ -31,7 +31,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let election = options.election()?;
     start_logs(options.log_format);
     // A panic in one cluster's reconcile must not stop the others. `Essential` decides which panics end the process.
-    std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    std::panic::set_hook(Box::new(log_panic));
     raise_open_file_limit();
     // A pass mostly waits. Handing its small pieces of work between threads costs more than the work itself.
     let runtime =
@@ -46,6 +46,13 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
         }
         (outcome, _) => outcome.map(|()| ExitCode::SUCCESS),
     }
+}
+
+/// A message that was formatted can quote the input, such as a key, so only a fixed one is logged.
+fn log_panic(panic: &std::panic::PanicHookInfo<'_>) {
+    let message = panic.payload().downcast_ref::<&str>().unwrap_or(&"its message is withheld, as it may hold a secret");
+    let place = panic.location().map_or_else(|| "an unknown place".to_owned(), ToString::to_string);
+    tracing::error!("Panicked at {place}: {message}");
 }
 
 /// Each cluster takes several sockets, and the usual soft limit of 1,024 would run out in a fleet of a few hundred.
@@ -70,7 +77,7 @@ fn start_logs(format: LogFormat) {
 async fn serve(options: &Options, election: Option<Rules>) -> anyhow::Result<()> {
     let tasks = Essential::default();
     let stop = stop_on_signal(&tasks)?;
-    let config = crate::kubeconfig::load(options.kubeconfig.as_deref(), None).await?;
+    let config = crate::kubeconfig::load(options.kubeconfig.as_deref(), None)?;
     let metrics = Arc::new(Metrics::new(election.as_ref().map_or("", |rules| &rules.name)));
     let ready = Arc::new(AtomicBool::new(false));
     let is_ready = ready.clone();
@@ -116,8 +123,8 @@ async fn reconcile(
             concurrency: options.concurrency,
             max_concurrent_rollouts: options.max_concurrent_rollouts,
             metrics: metrics.clone(),
+            etcd_timeouts: options.etcd_timeouts(),
         };
-        let settings = settings.etcd_timeouts(options.etcd_timeouts());
         let on_ready = || {
             ready.store(true, Ordering::Relaxed);
             metrics.now_leading();

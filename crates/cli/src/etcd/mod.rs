@@ -91,7 +91,7 @@ impl Patient {
 }
 
 pub async fn run(Options { command, flags }: Options) -> Result<ExitCode> {
-    let (site, format) = (flags.connect().await?, flags.output);
+    let (site, format) = (flags.connect()?, flags.output);
     match command {
         Command::Status(Named { name }) => status::run(&Patient::find(&site, &name).await?, format)?,
         Command::Snapshot { named, file } => Box::pin(snapshot::run(&site, &named.name, file, format)).await?,

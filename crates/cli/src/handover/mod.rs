@@ -43,7 +43,7 @@ pub struct Options {
 }
 
 pub async fn run(options: Options, to: Provider) -> Result<ExitCode> {
-    let site = options.flags.connect().await?;
+    let site = options.flags.connect()?;
     let mut store = Store::new(site.client.clone(), find::cluster(&site, &options.name).await?, to);
     let mut scene = store.read().await?;
     // Its controller may delete the Machines at any moment, so that comes before every check.
@@ -106,7 +106,7 @@ async fn admission(store: &Store, scene: &Scene) -> Option<String> {
     let error = store.send(&scene.request(&Task::CreateSuccessor)?, true).await.err()?;
     let (from, to) = (scene.from(), scene.to);
     Some(match refusal(&error) {
-        Some(refusal) => format!("A {to} would refuse this spec ({}): edit the {from}", refusal.without_secrets()),
+        Some(refusal) => format!("A {to} would refuse this spec ({}): edit the {from}", refusal.by_field()),
         None if error.code() == Some(404) => format!("{to} is not installed: install its provider"),
         None => format!("A {to} cannot be created ({error}): check your rights, and that its provider runs"),
     })

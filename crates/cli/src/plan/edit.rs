@@ -28,7 +28,8 @@ pub struct Edit {
     overrides: Map<String, Value>,
 }
 
-pub async fn gather(options: &Options, site: &Site, files: &[File]) -> Result<Vec<Edit>> {
+/// Returns the edits and, with `-A`, why each control plane that has none cannot be read.
+pub async fn gather(options: &Options, site: &Site, files: &[File]) -> Result<(Vec<Edit>, Vec<anyhow::Error>)> {
     let overrides =
         [("version", json!(options.version.as_ref().map(ToString::to_string))), ("replicas", json!(options.replicas))];
     let overrides: Map<_, _> =
@@ -44,14 +45,18 @@ pub async fn gather(options: &Options, site: &Site, files: &[File]) -> Result<Ve
     let mut edits = Vec::new();
     match &options.name {
         _ if !files.is_empty() => {}
-        Some(name) => return Ok(vec![of_stored(find::control_plane(site, name).await?)?]),
+        Some(name) => return Ok((vec![of_stored(find::control_plane(site, name).await?)?], Vec::new())),
         None => {
+            let mut unreadable = Vec::new();
             for provider in Provider::ALL {
-                let all = find::list(&site.client, &Resource::of(provider), None).await?;
-                all.into_iter()
-                    .try_for_each(|json| of_stored(Found { provider, json }).map(|edit| edits.push(edit)))?;
+                for json in find::each(&site.client, &Resource::of(provider), None).await? {
+                    match json {
+                        Ok(json) => edits.push(of_stored(Found { provider, json })?),
+                        Err(error) => unreadable.push(error),
+                    }
+                }
             }
-            return Ok(edits);
+            return Ok((edits, unreadable));
         }
     }
     for file in files {
@@ -88,7 +93,7 @@ pub async fn gather(options: &Options, site: &Site, files: &[File]) -> Result<Ve
         edits.retain(|edit| edit.key.name == *name || cluster(edit).as_ref() == Some(name));
         ensure!(!edits.is_empty(), "{names} has no control plane {name}: choose from {known}");
     }
-    Ok(edits)
+    Ok((edits, Vec::new()))
 }
 
 fn key_of(object: &Object, options: &Options, site: &Site) -> Result<Key, Remark> {
@@ -150,7 +155,7 @@ impl Edit {
         let reply = call.with("dryRun", "All").with("fieldValidation", "Strict").send(client).await;
         let place = self.written.as_ref().map(|(_, place)| format!("{place}: ")).unwrap_or_default();
         let json = reply.map_err(|error| match refusal(&error) {
-            Some(refusal) => anyhow!("{place}{provider} {} would be refused: {}", self.key, refusal.without_secrets()),
+            Some(refusal) => anyhow!("{place}{provider} {} would be refused: {}", self.key, refusal.by_field()),
             None if error.code() == Some(404) => {
                 anyhow!("{place}{error}: create the namespace, and install {provider}")
             }

@@ -56,8 +56,8 @@ pub struct Options {
 
 pub async fn run(options: Options) -> Result<ExitCode> {
     let files: Vec<File> = options.files.iter().map(|path| File::read(path)).collect::<Result<_>>()?;
-    let site = options.flags.connect().await?;
-    let edits = edit::gather(&options, &site, &files).await?;
+    let site = options.flags.connect()?;
+    let (edits, unreadable) = edit::gather(&options, &site, &files).await?;
     let plans = futures::stream::iter(&edits).map(|edit| plan(&site, edit, &files)).buffered(AT_A_TIME);
     let reports: Vec<Report> = plans.try_collect().await?;
 
@@ -66,6 +66,9 @@ pub async fn run(options: Options) -> Result<ExitCode> {
         let pages = reports.iter().map(|report| report.render(Page::new()));
         pages.collect::<Vec<_>>().join("\n")
     })?;
+    if !unreadable.is_empty() {
+        bail!("this is not the plan of the whole fleet: {}", quorate_api::text::list(unreadable, "; "));
+    }
     if let Some((report, wait)) = reports.iter().find_map(|it| Some((it, it.dead_end.as_ref()?))) {
         bail!("the plan for {}/{} cannot be finished: {}", report.namespace, report.name, wait.message);
     }

@@ -52,7 +52,7 @@ struct Report {
 }
 
 pub(super) async fn run(options: &Options, flags: &Flags) -> Result<ExitCode> {
-    let (site, started, mut shown) = (flags.connect().await?, Instant::now(), None::<Report>);
+    let (site, started, mut shown) = (flags.connect()?, Instant::now(), None::<Report>);
     let mut last_error = None;
     loop {
         match find::control_plane(&site, &options.name).await {

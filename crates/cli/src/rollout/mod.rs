@@ -84,7 +84,7 @@ pub async fn run(Options { command, flags }: Options) -> Result<ExitCode> {
         Command::Hurry { choice, length: None, .. } => (choice.name, Order::EndHurry),
     };
     ensure!(name.is_some() || flags.all_namespaces, "name a cluster, or add -A for all of them");
-    let site = flags.connect().await?;
+    let site = flags.connect()?;
     let all = chosen(&site, name.as_deref(), order).await?;
     let (site, total) = (&site, all.len());
     let outcomes = futures::stream::iter(all).map(|found| async move { give(site, &found?, order, now).await });

@@ -54,7 +54,7 @@ struct Frame {
 }
 
 pub async fn run(options: Options) -> Result<ExitCode> {
-    let (site, format) = (options.flags.connect().await?, options.flags.output);
+    let (site, format) = (options.flags.connect()?, options.flags.output);
     let mut inspector = Inspector::new(site.client.clone());
     let redraws = options.watch && format == Format::Text && std::io::stdout().is_terminal();
     let mut shown: Option<Result<Value, String>> = None;

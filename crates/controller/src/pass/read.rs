@@ -99,7 +99,7 @@ async fn gather_beside(
         machines: Vec::new(),
         configs: Vec::new(),
         infra_machines: Vec::new(),
-        template: template(management, &control_plane, source).await,
+        template: template(management, &control_plane, source).await?,
         secrets: BTreeMap::new(),
         dry_run: DryRun::Failed("the control plane is paused".to_owned()),
         workers: Workers::default(),
@@ -149,7 +149,7 @@ async fn with_parts(
     // No Machine is of the template's kind yet, so trouble with that kind is the spec's alone.
     match leftovers {
         Ok(leftovers) => objects.infra_machines.extend(leftovers),
-        Err(error) => objects.template = Template::Unreadable(error.to_string()),
+        Err(error) => objects.template = unreadable(error)?,
     }
     objects.workers = workers.transpose()?.unwrap_or_default();
     Ok(objects)
@@ -168,14 +168,23 @@ fn caches_lag(management: &Management, live: &Objects, cluster: &Key) -> bool {
     !machines_match || own.is_none_or(|own| own.metadata.generation != live.control_plane.metadata.generation)
 }
 
-/// A fault here stops rollouts through `SpecValid`, and must not stop a removal that is under way.
-async fn template(management: &Management, control_plane: &ControlPlane, source: Source) -> Template {
+/// A fault of the template stops rollouts through `SpecValid`, and must not stop a removal that is under way. Being
+/// throttled is no such fault, and fails the read.
+fn unreadable(error: ReadError) -> Result<Template, ReadError> {
+    if error.is_throttled() { Err(error) } else { Ok(Template::Unreadable(error.to_string())) }
+}
+
+async fn template(
+    management: &Management,
+    control_plane: &ControlPlane,
+    source: Source,
+) -> Result<Template, ReadError> {
     let wanted = control_plane.spec.infrastructure_ref();
     if !wanted.kind.ends_with("Template") {
-        return Template::KindUnknown;
+        return Ok(Template::KindUnknown);
     }
     let (kind, key) = (wanted.group_kind(), Key::new(&control_plane.metadata.namespace, &wanted.name));
-    find_template(management, &kind, &key, source).await.unwrap_or_else(|error| Template::Unreadable(error.to_string()))
+    find_template(management, &kind, &key, source).await.or_else(unreadable)
 }
 
 /// Reads a template at the API version that its CRD declares, and sees that its InfraMachines are created at that

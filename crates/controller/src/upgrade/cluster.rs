@@ -1,5 +1,7 @@
 //! Reads and writes for one started cluster's turn.
 
+use std::error::Error;
+
 use jiff::Timestamp;
 use quorate_api::meta::MetaOnly;
 use quorate_api::upgrade::{Progress, Upgrade};
@@ -10,7 +12,7 @@ use quorate_workload_cluster::Survey;
 use tokio::time::Instant;
 
 use super::write;
-use crate::management::{Key, Management, Resource};
+use crate::management::{Key, Management, ReadError, Resource};
 use crate::run::panics::Backoff;
 use crate::validation;
 
@@ -74,7 +76,7 @@ impl Driver<'_> {
         decision.is_done
     }
 
-    async fn take(&mut self, turn: Turn<'_>) -> Result<Decision, CallError> {
+    async fn take(&mut self, turn: Turn<'_>) -> Result<Decision, Box<dyn Error + Send + Sync>> {
         let (mut inventory, mut failures) = (None, None);
         loop {
             let turn =
@@ -96,7 +98,7 @@ impl Driver<'_> {
         Key::of(&self.subject.cluster.metadata)
     }
 
-    async fn inventory(&self) -> Result<Inventory, CallError> {
+    async fn inventory(&self) -> Result<Inventory, ReadError> {
         let replicas = self.subject.control_plane.as_ref().map_or(1, |it| it.spec.replicas());
         validation::inventory(&self.management.client, &self.key(), replicas).await
     }
