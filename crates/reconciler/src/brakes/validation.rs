@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use quorate_api::condition::{ControlPlaneCondition, Reason, Status, Verdict};
 use quorate_api::control_plane::Validation;
 use quorate_api::text;
-use quorate_api::validation::{Failure, Scope, Streak};
+use quorate_api::validation::{Failure, FailureKind, Scope, Streak};
 
 use crate::placement;
 use crate::situation::{Replica, Situation};
@@ -88,7 +88,9 @@ impl Situation<'_> {
     }
 
     fn worker_warning(&self) -> &'static str {
-        if self.is_changing_version() && self.failures(true).any(|failure| failure.scope == Scope::Cluster) {
+        let may_need_worker =
+            |failure: &Failure| failure.scope == Scope::Cluster && failure.kind != FailureKind::LookFailed;
+        if self.is_changing_version() && self.failures(true).any(may_need_worker) {
             ". If this needs a new worker, ignore the pod or remove spec.rollout.validation"
         } else {
             ""
