@@ -106,6 +106,10 @@ pub struct Secret {
     pub fault: Option<String>,
     /// When its certificate expires.
     pub expires: Option<Timestamp>,
+    /// Identifies the CA certificates that the cluster CA's Secret holds, or that the kubeconfig trusts.
+    pub ca_fingerprint: Option<u64>,
+    /// It is a CA whose key belongs to a later certificate than the first. We can sign with it, but kubeadm cannot.
+    pub signer_is_not_first: bool,
 }
 
 /// The cluster's other Machines, and its MachinePools.

@@ -54,7 +54,12 @@ pub enum Write {
     RemoveCondition(Target, usize),
     RecordExpiry(Target, Timestamp),
     /// Tries the new kubeconfig against the cluster first, and fails unless it works.
-    RenewKubeconfig(Target, KeyAlgorithm),
+    RenewKubeconfig {
+        target: Target,
+        algorithm: KeyAlgorithm,
+        /// Whether its client certificate is due. If not, the cluster's CA has changed.
+        is_expiring: bool,
+    },
     /// Fails if the name is taken.
     Create(Kind, Value),
     Delete(Target),
@@ -120,7 +125,7 @@ impl Write {
             SetClusterConfiguration { .. }
                 | PatchAddon { .. }
                 | EnsureRoleBinding(_)
-                | RenewKubeconfig(..)
+                | RenewKubeconfig { .. }
                 | MoveLeader { .. }
                 | ConfirmEtcd { .. }
                 | RemoveMember { .. }
@@ -170,7 +175,7 @@ impl fmt::Display for Write {
             Write::RecordFailedDomains(..) => write!(f, "record the failed domain"),
             Write::RemoveCondition(target, _) => write!(f, "remove a condition of {target}"),
             Write::RecordExpiry(target, _) => write!(f, "record the certificates' expiry on {target}"),
-            Write::RenewKubeconfig(target, _) => write!(f, "renew {target}"),
+            Write::RenewKubeconfig { target, .. } => write!(f, "renew {target}"),
             Write::PatchAddon { addon, .. } => write!(f, "update {addon}"),
             Write::EnsureRoleBinding(binding) => write!(f, "make sure of ClusterRoleBinding {}", binding.name),
             Write::Delete(target) => write!(f, "delete {target}"),

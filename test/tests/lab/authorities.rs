@@ -14,6 +14,8 @@ async fn a_cluster_under_an_intermediate_ca_is_created_upgraded_and_renewed() ->
     let ca = UserAuthority::root(UserAuthority::NON_ASCII)?.intermediate(UserAuthority::MIXED)?;
     let bench = create_upgrade_and_renew(&ca, &UserAuthority::root(UserAuthority::REPEATED)?).await?;
     a_renewal_that_the_cluster_refuses_is_not_stored(&bench, &ca).await?;
+    the_kubeconfig_follows_a_bundle_whose_signer_is_last(&bench, &ca).await?;
+    a_ca_that_the_cluster_does_not_use_is_not_followed(&bench, &ca).await?;
     bench.finish().await
 }
 
@@ -59,6 +61,32 @@ async fn a_renewal_that_the_cluster_refuses_is_not_stored(bench: &Bench, ca: &Us
 
     store(bench, "demo-ca", ca.secret_data()).await?;
     ca.verify_kubeconfig(&working_successor(bench, &expiring).await?)?;
+    bench.settles().await.map(drop)
+}
+
+async fn the_kubeconfig_follows_a_bundle_whose_signer_is_last(bench: &Bench, ca: &UserAuthority) -> Result<()> {
+    let (before, bundle) = (kubeconfig(bench).await?, UserAuthority::generate()?.followed_by(ca));
+    store(bench, "demo-ca", json!({"tls.crt": bundle.certificates()})).await?;
+    let after = working_successor(bench, &before).await?;
+    bundle.verify_kubeconfig(&after)?;
+    let users = |text: &str| serde_saphyr::from_str::<Value>(text).unwrap()["users"].take();
+    assert!(users(&before) == users(&after), "a client certificate that was not due was replaced");
+
+    let expiring = ca.kubeconfig(&cluster(bench).await?, 20)?;
+    store(bench, KUBECONFIG, json!({"value": expiring})).await?;
+    bundle.verify_kubeconfig(&working_successor(bench, &expiring).await?)?;
+    bench.demo().says("Settled", "CertificatesNotAvailable", "to the top of tls.crt in Secret demo-ca").await?;
+    bench.demo().reaches("Available", "Available").await.map(drop)
+}
+
+async fn a_ca_that_the_cluster_does_not_use_is_not_followed(bench: &Bench, ca: &UserAuthority) -> Result<()> {
+    let working = kubeconfig(bench).await?;
+    store(bench, "demo-ca", UserAuthority::generate()?.secret_data()).await?;
+    bench.demo().says("Settled", "RenewKubeconfig", "invalid peer certificate").await?;
+    assert!(kubeconfig(bench).await? == working, "the kubeconfig was replaced");
+
+    store(bench, "demo-ca", ca.secret_data()).await?;
+    ca.verify_kubeconfig(&working_successor(bench, &working).await?)?;
     bench.settles().await.map(drop)
 }
 

@@ -115,8 +115,9 @@ impl Executor<'_> {
             Write::RecordExpiry(target, expires) => {
                 self.patch(target, json!({"annotations": {annotation::CERTIFICATES_EXPIRY: expires}})).await
             }
-            Write::RenewKubeconfig(target, algorithm) => {
-                let data = json!({"value": bytes(self.renewed_kubeconfig(Renewal::Expiring, *algorithm).await?)});
+            Write::RenewKubeconfig { target, algorithm, is_expiring } => {
+                let renewal = if *is_expiring { Renewal::Expiring } else { Renewal::CaChanged };
+                let data = json!({"value": bytes(self.renewed_kubeconfig(renewal, *algorithm).await?)});
                 self.send(
                     &target.kind,
                     self.object(target)?.merge(&json!({"metadata": unchanged(target, json!({})), "data": data})),

@@ -48,7 +48,9 @@ impl StoredSecret {
         let metadata = Meta { name, namespace, uid, resource_version, owner_references, ..Meta::default() };
         let summary = Secret { metadata, managed: self.kind == names::SECRET_TYPE, ..Secret::default() };
         if kind == SecretKind::Kubeconfig {
-            return Secret { expires: kubeconfig::expiry(&self.text("value")), ..summary };
+            let text = self.text("value");
+            let (expires, ca_fingerprint) = (kubeconfig::expiry(&text), kubeconfig::ca_fingerprint(&text));
+            return Secret { expires, ca_fingerprint, ..summary };
         }
         let material = self.material();
         Secret {
@@ -56,6 +58,9 @@ impl StoredSecret {
             fault: check(kind, &material).err().map(|fault| fault.to_string()),
             // A service-account key has no date, and a certificate that cannot be read is the fault above.
             expires: material.expiry().ok(),
+            ca_fingerprint: material.fingerprint().ok(),
+            signer_is_not_first: matches!(kind, SecretKind::Ca | SecretKind::EtcdCa | SecretKind::ProxyCa)
+                && material.check_key_is_first() == Err(quorate_pki::Error::NotFirst),
             ..summary
         }
     }
@@ -65,9 +70,8 @@ fn check(kind: SecretKind, material: &KeyMaterial) -> Result<(), quorate_pki::Er
     let has_key = !material.private.is_empty();
     match kind {
         SecretKind::EtcdClient | SecretKind::ServiceAccount if !has_key => Err(quorate_pki::Error::Key),
-        // The API server accepts tokens of every key in the bundle, whatever their order.
-        SecretKind::ServiceAccount => material.check(),
-        SecretKind::Ca if has_key => Authority::load(material).and_then(|_| material.check_key_is_first()),
-        _ => material.check_key_is_first(),
+        SecretKind::EtcdClient => material.check_key_is_first(),
+        SecretKind::Ca if has_key => Authority::load(material).map(drop),
+        _ => material.check(),
     }
 }

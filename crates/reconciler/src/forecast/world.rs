@@ -97,7 +97,10 @@ impl World {
                 let kind = conditions.get(*position)?.kind.clone();
                 conditions.retain(|condition| condition.kind != kind);
             }
-            Write::RenewKubeconfig(..) => self.objects.secrets.get_mut(&SecretKind::Kubeconfig)?.expires = None,
+            Write::RenewKubeconfig { .. } => {
+                let kubeconfig = self.objects.secrets.get_mut(&SecretKind::Kubeconfig)?;
+                (kubeconfig.expires, kubeconfig.ca_fingerprint) = (None, None);
+            }
             Write::Create(kind, object) => self.create(kind, object).ok()?,
             Write::Delete(Target { kind: Kind::Machine, name, .. }) => {
                 self.machine(name)?.metadata.deletion_timestamp = Some(self.now)

@@ -20,7 +20,8 @@ pub(super) fn means<'s, 'a>(situation: &'s Situation<'a>) -> Result<&'s ValidSpe
     if cluster.is_some_and(|cluster| !cluster.status.initialization.infrastructure_provisioned) {
         return Err(Wait::WaitingForInfrastructure);
     }
-    secrets::fault(situation).map_or(Ok(spec), |fault| Err(Wait::CertificatesNotAvailable { fault }))
+    let fault = secrets::fault(situation).or_else(|| secrets::unfit_for_kubeadm(situation));
+    fault.map_or(Ok(spec), |fault| Err(Wait::CertificatesNotAvailable { fault }))
 }
 
 /// Evidence that kubeadm has run for this cluster before, when no Machine is there to show it.

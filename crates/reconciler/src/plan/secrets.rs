@@ -52,7 +52,7 @@ fn is_ours_to_make(situation: &Situation, kind: SecretKind) -> bool {
     }
 }
 
-pub(super) fn can_sign(situation: &Situation, kind: SecretKind) -> bool {
+fn can_sign(situation: &Situation, kind: SecretKind) -> bool {
     situation.objects.secrets.get(&kind).is_some_and(|secret| secret.has_key && secret.fault.is_none())
 }
 
@@ -89,4 +89,15 @@ pub(crate) fn fault(situation: &Situation) -> Option<String> {
         Some(format!("Secret {} {fault}", kind.name(cluster)))
     });
     Some(text::list(faults, "; ")).filter(|faults| !faults.is_empty())
+}
+
+/// kubeadm signs with the first certificate in a CA's file. If the key is another's, the cluster keeps working, but
+/// no new Machine can join it.
+pub(super) fn unfit_for_kubeadm(situation: &Situation) -> Option<String> {
+    let is_unfit = |kind: &SecretKind| situation.objects.secrets.get(kind).is_some_and(|ca| ca.signer_is_not_first);
+    let name = required(situation).find(is_unfit)?.name(situation.objects.control_plane.cluster_name()?);
+    Some(format!(
+        "Move the certificate of tls.key to the top of tls.crt in Secret {name}. kubeadm signs with the first one, so \
+         no Machine can join until then"
+    ))
 }

@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use quorate_api::health::KubeadmConfigMap;
 use quorate_api::version::Version;
 
-use super::{create, in_place, lifecycle, members, remediation, secrets};
+use super::{create, in_place, lifecycle, members, remediation};
 use crate::addons;
 use crate::objects::SecretKind;
 use crate::situation::{Replica, Situation};
@@ -13,24 +13,50 @@ use crate::step::{Action, Kind, Step, Write};
 
 /// Half of the year that a kubeconfig lasts.
 const KUBECONFIG_RENEWAL: SignedDuration = SignedDuration::from_hours(365 * 12);
+/// A renewal that the cluster refuses fails again and again, and would starve any step after it. So it comes last,
+/// until only this much time is left.
+const URGENT_RENEWAL: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 pub(super) fn next(situation: &Situation) -> Option<Step> {
     let is_in_charge = !situation.objects.is_paused()
         && !situation.objects.control_plane.metadata.is_deleting()
         && lifecycle::attach(situation).is_continue();
-    let chores =
-        [renew_kubeconfig, remediation::clear_marks, record_expiries, in_place::update, restore_version, addons::next];
+    let chores = [
+        renew_kubeconfig_urgently,
+        remediation::clear_marks,
+        record_expiries,
+        in_place::update,
+        restore_version,
+        addons::next,
+        renew_kubeconfig,
+    ];
     chores.into_iter().filter(|_| is_in_charge).find_map(|chore| chore(situation))
 }
 
+fn renew_kubeconfig_urgently(situation: &Situation) -> Option<Step> {
+    if kubeconfig_expires_within(situation, URGENT_RENEWAL) { renew_kubeconfig(situation) } else { None }
+}
+
+/// Renews a kubeconfig of ours that is expiring, or that trusts other certificates than the CA's Secret holds.
 fn renew_kubeconfig(situation: &Situation) -> Option<Step> {
-    let secret = situation.objects.secrets.get(&SecretKind::Kubeconfig)?;
-    let is_due = situation.now.duration_until(secret.expires?) < KUBECONFIG_RENEWAL
-        && secret.metadata.is_controlled_by(&situation.objects.control_plane.metadata)
-        && secrets::can_sign(situation, SecretKind::Ca);
+    let secrets = &situation.objects.secrets;
+    let (kubeconfig, ca) = (secrets.get(&SecretKind::Kubeconfig)?, secrets.get(&SecretKind::Ca)?);
+    if !kubeconfig.metadata.is_controlled_by(&situation.objects.control_plane.metadata) || ca.fault.is_some() {
+        return None;
+    }
+    let is_expiring = ca.has_key && kubeconfig_expires_within(situation, KUBECONFIG_RENEWAL);
+    let ca_has_changed = kubeconfig.ca_fingerprint.zip(ca.ca_fingerprint).is_some_and(|(old, new)| old != new);
+    if !is_expiring && !ca_has_changed {
+        return None;
+    }
+    let target = Kind::Secret.target(&kubeconfig.metadata);
     let algorithm = situation.spec().kubeadm_config_spec.key_algorithm();
-    is_due
-        .then(|| Action::RenewKubeconfig.by([Write::RenewKubeconfig(Kind::Secret.target(&secret.metadata), algorithm)]))
+    Some(Action::RenewKubeconfig.by([Write::RenewKubeconfig { target, algorithm, is_expiring }]))
+}
+
+fn kubeconfig_expires_within(situation: &Situation, period: SignedDuration) -> bool {
+    let expires = situation.objects.secrets.get(&SecretKind::Kubeconfig).and_then(|secret| secret.expires);
+    expires.is_some_and(|expires| situation.now.duration_until(expires) < period)
 }
 
 /// An upgrade that is undone before it has made a Machine leaves its version in kubeadm-config, with no join to follow.

@@ -78,6 +78,49 @@ fn only_our_own_kubeconfig_is_renewed_and_only_in_its_second_half() {
     }
 }
 
+/// A cluster whose kubeconfig trusts other certificates than its CA's Secret holds.
+fn with_changed_ca() -> World {
+    let mut world = World::settled("a1");
+    world.secret(SecretKind::Kubeconfig).ca_fingerprint = Some(1);
+    world.secret(SecretKind::Ca).ca_fingerprint = Some(2);
+    world
+}
+
+#[test]
+fn our_own_kubeconfig_follows_a_ca_that_can_be_read() {
+    let after = |change: fn(&mut World)| with_changed_ca().change(change).plan().reason();
+    assert_eq!(after(|_| {}), "RenewKubeconfig");
+    assert_eq!(after(|world| world.secret(SecretKind::Ca).has_key = false), "RenewKubeconfig");
+    assert_eq!(after(|world| world.secret(SecretKind::Ca).ca_fingerprint = Some(1)), "Settled");
+    assert_eq!(after(|world| world.secret(SecretKind::Kubeconfig).ca_fingerprint = None), "Settled");
+    assert_ne!(after(|world| world.secret(SecretKind::Ca).fault = Some("damaged".to_owned())), "RenewKubeconfig");
+    let disown = |world: &mut World| {
+        let secret = world.secret(SecretKind::Kubeconfig);
+        (secret.managed, secret.metadata.owner_references) = (false, Vec::new());
+    };
+    assert_eq!(after(disown), "Settled");
+}
+
+#[test]
+fn a_renewal_goes_before_other_housekeeping_only_in_the_last_month() {
+    for (days, reason) in [(365, "UpdateMachine"), (30, "UpdateMachine"), (29, "RenewKubeconfig")] {
+        let mut world = with_changed_ca().edit(json!({"machineTemplate": {"metadata": {"labels": {"new": "1"}}}}));
+        world.secret(SecretKind::Kubeconfig).expires = Some(world.now + SignedDuration::from_hours(24 * days));
+        world.expect(reason, "");
+    }
+}
+
+#[test]
+fn a_bundle_that_kubeadm_cannot_sign_with_is_followed_and_holds_only_new_machines() {
+    let reordered = |world: &mut World| world.secret(SecretKind::Ca).signer_is_not_first = true;
+    with_changed_ca().change(reordered).expect("RenewKubeconfig", "");
+    let world = World::settled("a1").change(reordered);
+    world.expect("CertificatesNotAvailable", "to the top of tls.crt");
+    let status = world.situation().publication(&world.plan(), None).status.unwrap();
+    assert_eq!(status.conditions.get("CertificatesAvailable").unwrap().reason, "Available");
+    world.upgrade().expect("CertificatesNotAvailable", "to the top of tls.crt");
+}
+
 #[test]
 fn a_rollout_waits_for_its_topologys_version_or_the_step_towards_it() {
     let with = |version: &str, step: &str| {
