@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::bootstrap::BootstrapStatus;
-use crate::condition::{Conditions, Status};
+use crate::condition::{Conditions, HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED, Status};
 use crate::control_plane::{DeletionTimeouts, VersionCount};
 use crate::kubeadm::{KubeadmConfigSpec, is_control_plane_taint};
 use crate::meta::{Meta, Object, Unread};
@@ -176,6 +176,20 @@ pub struct MachineStatus {
     #[serde(deserialize_with = "crate::time::optional")]
     pub certificates_expiry_date: Option<Timestamp>,
     pub conditions: Conditions,
+    /// The position of `OwnerRemediated=False` in `deprecated.v1beta1.conditions`, if the health check there has
+    /// succeeded since. Nothing else of that list is kept, so that its changes cause no reconcile.
+    #[serde(rename = "deprecated", deserialize_with = "stale_v1beta1_mark")]
+    pub stale_v1beta1_mark: Option<usize>,
+}
+
+fn stale_v1beta1_mark<'de, D: serde::Deserializer<'de>>(deprecated: D) -> Result<Option<usize>, D::Error> {
+    let deprecated = Value::deserialize(deprecated)?;
+    let conditions = deprecated.pointer("/v1beta1/conditions").and_then(Value::as_array);
+    let position = |kind: &str, status: &str| {
+        let has = |condition: &Value, field, value| condition.get(field).and_then(Value::as_str) == Some(value);
+        conditions?.iter().position(|it| has(it, "type", kind) && has(it, "status", status))
+    };
+    Ok(position(HEALTH_CHECK_SUCCEEDED, "True").and(position(OWNER_REMEDIATED, "False")))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]

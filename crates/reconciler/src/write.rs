@@ -50,8 +50,7 @@ pub enum Write {
     /// The last of them is the latest.
     RecordRemediations(Target, Vec<RemediationRecord>),
     RecordFailedDomains(Target, Vec<FailedDomain>),
-    /// The condition at this position in the status.
-    RemoveCondition(Target, usize),
+    RemoveCondition(Target, Positions),
     RecordExpiry(Target, Timestamp),
     /// Tries the new kubeconfig against the cluster first, and fails unless it works.
     RenewKubeconfig {
@@ -103,6 +102,15 @@ pub enum Write {
         member: MemberId,
         via: String,
     },
+}
+
+/// Where a Machine has one condition, in each of its two lists.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Positions {
+    /// In `status.conditions`.
+    pub v1beta2: Option<usize>,
+    /// In `status.deprecated.v1beta1.conditions`.
+    pub v1beta1: Option<usize>,
 }
 
 impl Kind {

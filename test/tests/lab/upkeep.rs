@@ -42,6 +42,7 @@ async fn a_control_plane_is_kept_up_from_its_creation_to_its_deletion() -> Resul
     expiry_is_recorded(&bench, &first).await?;
     changes_are_made_and_undone_in_place(&bench, &first).await?;
     an_ownerless_machine_is_adopted(&bench, &first).await?;
+    a_recovered_machine_loses_its_mark_in_both_forms(&bench, &first).await?;
     an_old_kubeconfig_is_renewed(&bench, &authority).await?;
     assert_eq!(bench.edit(json!({"rollout": {"before": {"certificatesExpiryDays": 21}}})).await?, (0, 0));
 
@@ -96,6 +97,23 @@ async fn an_ownerless_machine_is_adopted(bench: &Bench, name: &str) -> Result<()
     let owners = machines.get(name).await?["metadata"]["ownerReferences"].take();
     machines.patch(name, json!({"metadata": {"ownerReferences": null}})).await?;
     machines.wait_for_one(name, "its owner", DEADLINE, |it| it["metadata"]["ownerReferences"] == owners).await.map(drop)
+}
+
+async fn a_recovered_machine_loses_its_mark_in_both_forms(bench: &Bench, name: &str) -> Result<()> {
+    let condition = |kind: &str, status: &str| json!({"type": kind, "status": status, "reason": "Test", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    let (healthy, mark) = (condition("HealthCheckSucceeded", "True"), condition("OwnerRemediated", "False"));
+    let add = |path: &str, value: &Value| json!({"op": "add", "path": path, "value": value});
+    let v1beta1 = add("/status/deprecated", &json!({"v1beta1": {"conditions": [mark, healthy]}}));
+    for patch in [json!([v1beta1, add("/status/conditions/-", &mark)]), json!([v1beta1])] {
+        let command = ["patch", "machine", name, "--subresource=status", "--type=json", "--patch", &patch.to_string()];
+        bench.lab.kubectl(&command, "").await?.ok()?;
+        let is_clear = |it: &Value| {
+            it.condition("OwnerRemediated").is_null()
+                && it["status"]["deprecated"]["v1beta1"]["conditions"] == json!([healthy])
+        };
+        bench.lab.objects(Kind::MACHINE).wait_for_one(name, "no mark", DEADLINE, is_clear).await?;
+    }
+    Ok(())
 }
 
 async fn an_old_kubeconfig_is_renewed(bench: &Bench, authority: &UserAuthority) -> Result<()> {

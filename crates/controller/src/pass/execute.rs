@@ -104,13 +104,15 @@ impl Executor<'_> {
             Write::RecordFailedDomains(target, domains) => {
                 self.patch_status(target, json!({"failedDomains": domains})).await
             }
-            Write::RemoveCondition(target, position) => {
+            Write::RemoveCondition(target, positions) => {
                 // A resource version that is set, and not tested, makes a change since then an ordinary conflict.
-                let operations = json!([
-                    {"op": "replace", "path": "/metadata/resourceVersion", "value": target.resource_version},
-                    {"op": "remove", "path": format!("/status/conditions/{position}")},
-                ]);
-                self.send(&target.kind, self.object(target)?.at("status").json_patch(&operations)).await
+                let mut operations = vec![
+                    json!({"op": "replace", "path": "/metadata/resourceVersion", "value": target.resource_version}),
+                ];
+                let remove = |list, position| json!({"op": "remove", "path": format!("/status/{list}/{position}")});
+                operations.extend(positions.v1beta2.map(|position| remove("conditions", position)));
+                operations.extend(positions.v1beta1.map(|position| remove("deprecated/v1beta1/conditions", position)));
+                self.send(&target.kind, self.object(target)?.at("status").json_patch(&operations.into())).await
             }
             Write::RecordExpiry(target, expires) => {
                 self.patch(target, json!({"annotations": {annotation::CERTIFICATES_EXPIRY: expires}})).await

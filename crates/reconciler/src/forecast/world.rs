@@ -92,10 +92,11 @@ impl World {
             Write::RecordFailedDomains(_, domains) => {
                 Arc::make_mut(&mut self.objects.control_plane).status.failed_domains.clone_from(domains)
             }
-            Write::RemoveCondition(target, position) => {
-                let conditions = &mut self.machine(&target.name)?.status.conditions.0;
-                let kind = conditions.get(*position)?.kind.clone();
-                conditions.retain(|condition| condition.kind != kind);
+            Write::RemoveCondition(target, positions) => {
+                let status = &mut self.machine(&target.name)?.status;
+                status.stale_v1beta1_mark = None;
+                let kind = status.conditions.0.get(positions.v1beta2?)?.kind.clone();
+                status.conditions.0.retain(|condition| condition.kind != kind);
             }
             Write::RenewKubeconfig { .. } => {
                 let kubeconfig = self.objects.secrets.get_mut(&SecretKind::Kubeconfig)?;

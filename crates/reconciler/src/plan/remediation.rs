@@ -14,6 +14,7 @@ use crate::preflight;
 use crate::situation::{Replica, Situation};
 use crate::step::{Action, Kind, Step, Write};
 use crate::wait::Wait;
+use crate::write::Positions;
 
 fn is_annotated(machine: &Machine) -> bool {
     let (own, key) = (&machine.metadata, annotation::REMEDIATE_MACHINE);
@@ -192,13 +193,18 @@ pub(super) fn link(situation: &Situation, name: &str) -> Option<Write> {
     (!was_linked).then(|| store(situation, records))
 }
 
-/// Takes `OwnerRemediated` off Machines that have recovered, so that a later failure is marked afresh.
+/// Takes `OwnerRemediated` off Machines that have recovered, so that a later failure is marked afresh. A health check
+/// sets it in both forms, and the v1beta1 one would keep the Machine's v1beta1 `Ready` false.
 pub(super) fn clear_marks(situation: &Situation) -> Option<Step> {
     let clear = |machine: &Machine| {
         let conditions = &machine.status.conditions;
-        let position = conditions.0.iter().position(|it| it.kind == OWNER_REMEDIATED && it.status == Status::False)?;
+        let positions = Positions {
+            v1beta2: conditions.0.iter().position(|it| it.kind == OWNER_REMEDIATED && it.status == Status::False),
+            v1beta1: machine.status.stale_v1beta1_mark,
+        };
         let has_recovered = !machine.is_deleting() && !is_marked(machine);
-        has_recovered.then(|| Write::RemoveCondition(Kind::Machine.target(&machine.metadata), position))
+        (has_recovered && positions != Positions::default())
+            .then(|| Write::RemoveCondition(Kind::Machine.target(&machine.metadata), positions))
     };
     Some(Action::Bookkeeping.by(situation.machines().filter_map(clear))).filter(|step| !step.writes.is_empty())
 }

@@ -133,6 +133,20 @@ fn a_machine_that_recovers_is_unmarked() {
 }
 
 #[test]
+fn the_v1beta1_mark_is_removed_once_its_own_health_check_has_succeeded() {
+    let with_check = |status: &str| {
+        let conditions =
+            json!([{"type": "HealthCheckSucceeded", "status": status}, {"type": "OwnerRemediated", "status": "False"}]);
+        let read: quorate_api::cluster_api::MachineStatus =
+            serde_json::from_value(json!({"deprecated": {"v1beta1": {"conditions": conditions}}})).unwrap();
+        World::settled("a1").change(|world| world.machine("a1").status.stale_v1beta1_mark = read.stale_v1beta1_mark)
+    };
+    with_check("False").expect("Settled", "");
+    assert_eq!(with_check("True").writes(), ["remove a condition of Machine a1"]);
+    assert!(story(&with_check("True").upgrade()).ends_with("Release a1 a 1/1"));
+}
+
+#[test]
 fn a_replacement_that_is_slow_or_has_failed_does_not_count_as_strength() {
     let limits = json!({"remediation": {"maxRetry": 0}});
     let two = || World::settled("a1 b1 c1").edit(limits.clone()).marked("a1").marked("b1");
