@@ -31,6 +31,32 @@ async fn each_shape_of_ca_is_created_upgraded_and_renewed() -> Result<()> {
     create_upgrade_and_renew(&ca, &etcd).await?.finish().await
 }
 
+#[tokio::test]
+async fn version_1_client_certificates_work_in_the_kubeconfig_and_for_etcd() -> Result<()> {
+    let (ca, etcd) = (UserAuthority::generate()?, UserAuthority::root(UserAuthority::REPEATED)?);
+    let mut bench = create(&ca, &etcd).await?;
+
+    // Without the etcd CA's key, the controller has only the user's client certificate.
+    bench.controller.kill().await;
+    bench.lab.create_cluster_secret("demo", "apiserver-etcd-client", etcd.v1_client_secret_data()?).await?;
+    bench.lab.objects(Kind::SECRET).patch("demo-etcd", json!({"data": {"tls.key": null}})).await?;
+    let supplied = ca.v1_kubeconfig(&cluster(&bench).await?, 365)?;
+    kubectl_accepts(&bench, &supplied).await?;
+    store(&bench, KUBECONFIG, json!({"value": supplied})).await?;
+    bench.controller.restart().await?;
+
+    // The edit makes the new process observe the cluster, and publish what it finds.
+    assert_eq!(bench.edit(json!({"machineTemplate": {"metadata": {"labels": {"new": "1"}}}})).await?, (0, 0));
+    assert!(kubeconfig(&bench).await? == supplied, "the kubeconfig was replaced");
+    let status = bench.run("etcd status demo", 0).await?;
+    assert!(status.contains(&bench.machines().await?[0]), "{status}");
+
+    let expiring = ca.v1_kubeconfig(&cluster(&bench).await?, 20)?;
+    store(&bench, KUBECONFIG, json!({"value": expiring})).await?;
+    ca.verify_kubeconfig(&working_successor(&bench, &expiring).await?)?;
+    bench.finish().await
+}
+
 /// The upgrade removes an etcd member, so etcd has accepted the controller's certificate too.
 async fn create_upgrade_and_renew(ca: &UserAuthority, etcd: &UserAuthority) -> Result<Bench> {
     let bench = create(ca, etcd).await?;
