@@ -291,6 +291,10 @@ async fn off_thread<T: Send + 'static>(
     // More threads would only take the processor from the passes.
     static THREADS: Semaphore = Semaphore::const_new(2);
     let _thread = THREADS.acquire().await;
-    let outcome = tokio::task::spawn_blocking(work).await;
-    Ok(outcome.map_err(|error| quorate_pki::Error::Generation(error.to_string()))??)
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(outcome) => Ok(outcome?),
+        // It is contained and counted with the reconcile's own panics, and its text stays out of the status.
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(cancelled)) => Err(quorate_pki::Error::Generation(cancelled.to_string()).into()),
+    }
 }
