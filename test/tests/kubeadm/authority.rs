@@ -7,6 +7,18 @@ use serde_json::{Value, json};
 
 use crate::{Bench, NEW, OLD, kubeadm_lab};
 
+/// kube-controller-manager exits if its signing file holds a chain, so it gets a file with the first certificate alone.
+fn manifest() -> Result<String> {
+    let signer = "/etc/kubernetes/pki/ca-signer.crt";
+    let mut objects = ClusterManifest::new("demo", 1, OLD)?.with_nodes(Nodes::Kubeadm).objects();
+    let control_plane = objects.iter_mut().find(|it| it["kind"] == Kind::CONTROL_PLANE.name).unwrap();
+    let config = &mut control_plane["spec"]["kubeadmConfigSpec"];
+    config["preKubeadmCommands"] = json!([format!("sed '/END CERTIFICATE/q' /etc/kubernetes/pki/ca.crt >{signer}")]);
+    config["clusterConfiguration"]["controllerManager"] =
+        json!({"extraArgs": [{"name": "cluster-signing-cert-file", "value": signer}]});
+    Ok(json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string())
+}
+
 #[tokio::test]
 async fn a_cluster_under_a_corporate_ca_is_created_upgraded_and_renewed() -> Result<()> {
     let Some(options) = kubeadm_lab()? else { return Ok(()) };
@@ -16,7 +28,7 @@ async fn a_cluster_under_a_corporate_ca_is_created_upgraded_and_renewed() -> Res
     lab.create_cluster_secret("demo", "ca", ca.secret_data()).await?;
     lab.create_cluster_secret("demo", "etcd", UserAuthority::root(UserAuthority::REPEATED)?.secret_data()).await?;
     let bench = Bench { _controller: lab.start_controller(ControllerOptions::default()).await?, lab };
-    bench.lab.apply(&ClusterManifest::new("demo", 1, OLD)?.with_nodes(Nodes::Kubeadm).to_string()).await?;
+    bench.lab.apply(&manifest()?).await?;
     bench.settles().await?;
 
     let old = bench.demo().names(Kind::MACHINE).await?;
