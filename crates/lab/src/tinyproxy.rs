@@ -79,7 +79,7 @@ impl Management {
         let allowed = write_private(&folder, "allowed", "^management\\.lab\\.test$\n^workload\\.lab\\.test$\n")?;
         let settings = format!(
             "Listen {address}\nPort {}\nTimeout 600\nMaxClients 200\nLogLevel Connect\nLogFile \"{}\"\n\
-             Filter \"{allowed}\"\nFilterDefaultDeny Yes\n",
+             Filter \"{allowed}\"\nFilterDefaultDeny Yes\nBasicAuth lab right\n",
             port::API_SERVER,
             log.display()
         );
@@ -98,8 +98,9 @@ impl Management {
 }
 
 impl Tinyproxy {
+    /// With the login that it demands.
     pub fn url(&self) -> String {
-        self.address.http(port::API_SERVER)
+        format!("http://lab:right@{}", self.address.socket(port::API_SERVER))
     }
 
     /// How many CONNECT requests for this server the proxy has logged.

@@ -40,6 +40,11 @@ pub(crate) struct Bundle(Vec<Pem>);
 
 impl Bundle {
     pub(crate) fn read(text: &str) -> Result<Bundle, Error> {
+        // Our parser finds such a block, and Go's does not. `cat` makes one of a file without a final newline.
+        let is_marker = |line: &&str| line.contains("-----BEGIN ") || line.contains("-----END ");
+        if text.lines().filter(is_marker).any(|line| !line.starts_with("-----") || line.matches("-----").count() != 2) {
+            return Err(Error::LineBreaks);
+        }
         let mut blocks = pem::parse_many(text).map_err(|_| Error::Certificate)?;
         blocks.retain(|block| block.tag().ends_with("CERTIFICATE"));
         if blocks.is_empty() { Err(Error::Certificate) } else { Ok(Bundle(blocks)) }
@@ -92,4 +97,21 @@ pub(crate) fn is_issued_by(certificate: &X509Certificate, issuer: &X509Certifica
         return key.verify(certificate.tbs_certificate.as_ref(), &certificate.signature_value.data).is_ok();
     }
     certificate.verify_signature(Some(issuer.public_key())).is_ok()
+}
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bundle_is_read_only_if_go_would_find_each_of_its_blocks() {
+        let block = to_pem(b"any");
+        for good in
+            [block.repeat(2), block.replace('\n', "\r\n").repeat(2), format!("{block}# old\n{}", block.trim_end())]
+        {
+            assert_eq!(Bundle::read(&good).unwrap().0.len(), 2);
+        }
+        for bad in [block.trim_end().repeat(2), format!("{block}  {block}"), block.replace('\n', " ")] {
+            assert_eq!(Bundle::read(&bad).err(), Some(Error::LineBreaks), "{bad}");
+        }
+    }
 }

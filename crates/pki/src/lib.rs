@@ -20,6 +20,10 @@ pub use signing::Subject;
 pub enum Error {
     #[error("tls.crt is not a PEM certificate")]
     Certificate,
+    #[error(
+        "a BEGIN or END line in tls.crt is indented or shares its line, so Kubernetes cannot read it: fix the line breaks"
+    )]
+    LineBreaks,
     #[error("tls.key is not a PEM private key in PKCS#1, PKCS#8 or SEC 1 form")]
     Key,
     #[error("tls.key is not the key of tls.crt")]

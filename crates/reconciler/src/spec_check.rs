@@ -139,6 +139,8 @@ fn explain(refusal: &Refusal) -> String {
     faults.extend(named.map(|(field, fault)| format!("{}: {}", ours(field), text::printable(fault, 300))));
     if faults.is_empty() {
         let (who, why) = refusal.message.split_once(" denied ").unwrap_or(("the API server", &refusal.message));
+        // The API server puts the object's name before a policy's, and ours is only a trial's.
+        let who = who.find("ValidatingAdmissionPolicy").and_then(|start| who.get(start..)).unwrap_or(who);
         let why = why.trim_start_matches("the ").trim_start_matches("request: ");
         return format!(
             "spec.kubeadmConfigSpec is refused by {}: {}",
@@ -191,6 +193,11 @@ mod tests {
     #[test]
     fn a_refusal_names_our_field() {
         let cases = [
+            (
+                r#"kubeadmconfigs "trial" is forbidden: ValidatingAdmissionPolicy 'p' with binding 'b' denied request: no"#,
+                None,
+                "spec.kubeadmConfigSpec is refused by ValidatingAdmissionPolicy 'p' with binding 'b': no",
+            ),
             (
                 r#"admission webhook "policy.example" denied the request: command (hidden) is banned"#,
                 None,

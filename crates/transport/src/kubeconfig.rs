@@ -19,6 +19,10 @@ pub fn settings(mut kubeconfig: Kubeconfig) -> Result<kube::Config, KubeconfigEr
     let mut has_proxy_url = false;
     if let Some(cluster) = named.and_then(|named| named.cluster.as_mut()) {
         has_proxy_url = cluster.proxy_url.as_ref().is_some_and(|url| !url.is_empty());
+        // kubectl accepts base64 that is wrapped, as `base64` writes it by default.
+        if let Some(data) = &mut cluster.certificate_authority_data {
+            data.retain(|c| !matches!(c, '\r' | '\n'));
+        }
         if let Some(server) = cluster.server.as_mut().filter(|server| !server.contains("://")) {
             server.insert_str(0, "https://");
         }
@@ -34,7 +38,10 @@ pub fn settings(mut kubeconfig: Kubeconfig) -> Result<kube::Config, KubeconfigEr
 pub fn describe(error: &KubeconfigError) -> String {
     match error {
         KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
-        KubeconfigError::Parse(_) => "it is not a kubeconfig".to_owned(),
+        KubeconfigError::Parse(error) => match error.location() {
+            Some(at) => format!("it is not a kubeconfig (line {})", at.line()),
+            None => "it is not a kubeconfig".to_owned(),
+        },
         KubeconfigError::CurrentContextNotSet => "it has no current-context".to_owned(),
         KubeconfigError::LoadContext(_) => "it has no such context".to_owned(),
         KubeconfigError::LoadClusterOfContext(_) => "it lacks the cluster that its context names".to_owned(),

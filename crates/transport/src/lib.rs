@@ -12,6 +12,7 @@ pub mod kubeconfig;
 mod latency;
 mod limits;
 mod list;
+mod proxied;
 mod proxy;
 mod redact;
 mod renewing;

@@ -24,7 +24,9 @@ fn for_any_cluster(reason: WaitReason) -> &'static str {
         }
         ForeignMachine => "If a KubeadmControlPlane has it, run `quorate adopt NAME`. Do not delete that object.",
         SpecNotValid => "Mend that field of the spec. Unless it is in a window, nothing is repaired until then.",
-        CertificatesNotAvailable => "Restore that Secret from a backup.",
+        CertificatesNotAvailable => {
+            "Fix that Secret. Restore a missing CA from a backup; delete a faulty kubeconfig to have a new one issued."
+        }
         MachinesLost => "Restore the Machines from a backup. To start afresh, delete the Cluster.",
         WaitingForTopology => "If it lasts, read the Cluster's condition TopologyReconciled.",
         Initializing | MachineJoining | MemberJoining | JoinMayBeRunning => {
@@ -35,7 +37,10 @@ fn for_any_cluster(reason: WaitReason) -> &'static str {
         MachineLeaving => "Nothing, unless it lasts: then read that Machine's condition Deleting.",
         ForeignHook => "See to the controller that owns that hook, or remove the annotation.",
         KubeadmConfigUnusable => "Mend or restore that ConfigMap.",
-        ClusterUnreachable => "Bring back the hosts, or the load balancer. Delete no Machine.",
+        ClusterUnreachable => {
+            "If the cause is a proxy, a certificate or a login, fix that. If nothing answers, check the load balancer, \
+             then the hosts. Delete no Machine."
+        }
         EtcdUnknown | QuorumAtRisk | RemediationBlocked => "Bring back the members that are down. Delete no Machine.",
         EtcdAlarm => {
             "For NOSPACE, `quorate etcd defrag NAME --compact` and then `quorate etcd disarm NAME`. For CORRUPT, \

@@ -6,8 +6,7 @@
 use std::fmt;
 
 use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::ser::PrettyFormatter;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 /// How many levels an object may have, itself included. It leaves room for a list or a watch event around it.
@@ -105,37 +104,13 @@ pub(super) fn check_depth(section: &str, value: &Value) -> Result<(), String> {
 
 /// Reads the top-level field `section` of an object. The error names the field at fault.
 pub(super) fn decode<T: DeserializeOwned>(section: &str, value: &Value) -> Result<T, String> {
-    T::deserialize(value).map_err(|error| format!("{section}{}: {error}", locate::<T>(value).unwrap_or_default()))
-}
-
-/// The path to what `T` refuses. serde gives no path, but for text it gives a line, so each field gets its own.
-fn locate<T: DeserializeOwned>(value: &Value) -> Option<String> {
-    let mut text = serde_json::Serializer::with_formatter(Vec::new(), PrettyFormatter::with_indent(b""));
-    value.serialize(&mut text).ok()?;
-    let mut line = serde_json::from_slice::<T>(&text.into_inner()).err()?.line();
-    path_to_line(value, &mut line)
-}
-
-/// Counts `line` down over the lines that `value` is printed on, and returns the path at which it runs out.
-fn path_to_line(value: &Value, line: &mut usize) -> Option<String> {
-    let take_line = |line: &mut usize| {
-        *line = line.saturating_sub(1);
-        (*line == 0).then(String::new)
-    };
-    if let Some(here) = take_line(line) {
-        return Some(here);
-    }
-    let within = match value {
-        Value::Array(items) if !items.is_empty() => {
-            items.iter().enumerate().find_map(|(index, item)| Some(format!("[{index}]{}", path_to_line(item, line)?)))
-        }
-        Value::Object(fields) if !fields.is_empty() => {
-            fields.iter().find_map(|(name, field)| Some(format!(".{name}{}", path_to_line(field, line)?)))
-        }
-        _ => return None,
-    };
-    // The closing bracket has a line too.
-    within.or_else(|| take_line(line))
+    // Tracking the path costs an allocation for each field, so it is done only for an object that fails.
+    T::deserialize(value).or_else(|_| {
+        serde_path_to_error::deserialize(value).map_err(|error| match error.path().iter().next() {
+            Some(_) => format!("{section}.{}: {}", error.path(), error.inner()),
+            None => format!("{section}: {}", error.inner()),
+        })
+    })
 }
 
 /// As much of `value` as `T` accepts: it leaves out each field, list item or map entry that `T` refuses on its own.

@@ -24,6 +24,9 @@ pub(super) fn server_of(kubeconfig: &str, gate: &Gate) -> Result<Server, Connect
 
 /// Whoever can write a Secret must not thereby run programs or read files as the controller.
 fn self_contained(text: &str) -> Result<kube::Config, ConnectError> {
+    if text.trim().is_empty() {
+        return Err(ConnectError::Kubeconfig("its key `value` is missing or empty".to_owned()));
+    }
     let faulty = |error| ConnectError::Kubeconfig(describe(&error));
     let kubeconfig = Kubeconfig::from_yaml(text).map_err(faulty)?;
     let mut users = kubeconfig.auth_infos.iter().filter_map(|user| user.auth_info.as_ref());
@@ -91,6 +94,14 @@ mod tests {
             assert!(fault.starts_with(expected) && fault.is_empty() == expected.is_empty(), "{server} {user}: {fault}");
             assert!(!fault.contains("hunter2"), "{fault}");
         }
+    }
+
+    #[test]
+    fn base64_may_be_wrapped_and_an_empty_secret_is_named() {
+        let kubeconfig = "current-context: c\ncontexts: [{name: c, context: {cluster: c}}]\n\
+                          clusters: [{name: c, cluster: {server: 'https://a', certificate-authority-data: \"IyBu\\r\\nb25l\\n\"}}]";
+        assert_eq!(self_contained(kubeconfig).unwrap().root_cert, Some(Vec::new()));
+        assert!(self_contained("").unwrap_err().to_string().contains("`value` is missing"));
     }
 
     #[test]

@@ -250,12 +250,13 @@ impl Connection {
 /// A load balancer with nothing behind it fails now one way and now another, and each new text would be a write.
 fn steady_cause(error: &CallError) -> String {
     let is_silence = match error {
+        CallError::Unreachable(cause) if cause.starts_with("proxy ") => false,
         CallError::Unreachable(cause) => ["reset", "eof", "closed", "refused", "pipe", "timed out", "deadline"]
             .iter()
             .any(|sign| cause.to_lowercase().contains(sign)),
         other => matches!(other, CallError::TimedOut),
     };
-    if is_silence { "nothing answers at its endpoint".to_owned() } else { error.to_string() }
+    if is_silence { "nothing answers at its endpoint in time".to_owned() } else { error.to_string() }
 }
 
 #[cfg(test)]
@@ -269,5 +270,6 @@ mod tests {
             assert_eq!(cause(text), steady_cause(&CallError::TimedOut));
         }
         assert!(cause("invalid peer certificate: Expired").contains("Expired"));
+        assert!(cause("proxy squid:3128: Connection refused").contains("squid:3128"));
     }
 }

@@ -30,6 +30,17 @@ async fn upgrade_through_tinyproxy(configure: impl Fn(&Tinyproxy) -> (Value, Str
     );
     // A port-forward takes over its connection, so the old member and the new one each need one beside the API calls'.
     assert!(to_management >= 1 && to_workload >= 3);
+
+    workload["proxy-url"] = proxy.url().replace(":right@", ":wrong@").into();
+    let before = proxy.connects_to(&proxy.workload)?;
+    lab.reroute_cluster("demo", &workload).await?;
+    bench.demo().says("Settled", "ClusterUnreachable", "check the user and password").await?;
+    for max_retry in 1..=3 {
+        bench.demo().edit(json!({"remediation": {"maxRetry": max_retry}})).await?;
+        bench.demo().reaches("Settled", "ClusterUnreachable").await?;
+    }
+    let logins = proxy.connects_to(&proxy.workload)? - before;
+    assert!((1..=4).contains(&logins), "{logins} logins with a wrong password");
     bench.finish().await
 }
 

@@ -86,6 +86,7 @@ async fn follow(
     let log = lab.dir().join("controller.log");
     loop {
         eprintln!("The controller is process {}, and logs to {}", controller.pid(), log.display());
+        eprintln!("It serves https://{}/metrics", controller.metrics_addr());
         tokio::select! {
             status = controller.exited() => {
                 eprintln!("The controller has ended ({status}). The lab goes on without it.");
