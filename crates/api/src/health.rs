@@ -80,14 +80,40 @@ pub struct Health {
     /// Of each member that answered, by the name of its Node.
     pub etcd_storage: BTreeMap<String, Storage>,
     pub kubeadm_config: KubeadmConfigMap,
-    /// Whether an API server with this cluster's certificate answered, even with a refusal.
-    pub api_answered: bool,
+    /// Why the cluster was not observed. `None` if it was.
+    pub outage: Option<Outage>,
     /// The Machines whose API server pod is healthy. Unlike the condition, this holds during a deletion too.
     pub serving: BTreeSet<String>,
+    /// The Machines whose Node has the control-plane label, which kubeadm sets last. The taint that it sets with the
+    /// label is no such evidence, since an operator may take that off.
+    pub labelled: BTreeSet<String>,
+    /// The Machines to which no Node with that label belongs, or could belong. After `clusterctl move`, a Machine that
+    /// has joined lacks its `nodeRef` for a while, and is then in neither set.
+    pub never_labelled: BTreeSet<String>,
     pub extras: Extras,
 }
 
+/// What kept a workload cluster from being observed. Each calls for another remedy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outage {
+    /// Nothing answers. The cluster may be down, or only out of our reach.
+    Silent,
+    /// Its API server answers with an error of its own, as it does without etcd.
+    Failing,
+    /// We did not get as far as asking: a proxy, a name or a server certificate is at fault.
+    NoWay,
+    /// Its API server does not accept our kubeconfig, or denies it the right to read.
+    CredentialsRefused,
+    /// Its API server answers, but throttles us, or sends what we cannot use.
+    Unreadable,
+}
+
 impl Health {
+    /// Whether an API server with this cluster's certificate answered, even with a refusal.
+    pub fn api_answered(&self) -> bool {
+        !matches!(self.outage, Some(Outage::Silent | Outage::NoWay))
+    }
+
     pub fn verdict(&self, machine: &str, condition: MachineCondition) -> Option<&Verdict> {
         self.machines.get(machine)?.get(&condition)
     }

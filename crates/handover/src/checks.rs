@@ -136,7 +136,7 @@ impl Scene {
                 Wait::CertificatesNotAvailable { .. } | Wait::ForeignMachine { .. } | Wait::MachinesLost { .. } => {
                     findings.objections.push(wait.to_string())
                 }
-                _ if matches!(wait, Wait::Paused { .. }) || health.api_answered => {
+                _ if matches!(wait, Wait::Paused { .. }) || health.api_answered() => {
                     findings.warnings.push(format!("Quorate will report: {wait}"))
                 }
                 _ => findings

@@ -133,7 +133,9 @@ fn findings(scene: &Scene) -> Findings {
         etcd_alarm: None,
         etcd_storage: [].into(),
         kubeadm_config: KubeadmConfigMap::Unread(String::new()),
-        api_answered: false,
+        outage: Some(quorate_api::health::Outage::Silent),
+        never_labelled: std::collections::BTreeSet::new(),
+        labelled: std::collections::BTreeSet::new(),
         serving: [].into(),
         extras: quorate_api::health::Extras::default(),
     };

@@ -10,7 +10,7 @@ use quorate_api::control_plane::ControlPlane;
 
 use crate::plan::remediation;
 use crate::situation::Situation;
-use crate::wait::{Wait, WaitReason};
+use crate::wait::{Polling, Wait};
 
 /// Whether the management cluster shows nothing to do, so that a first look need not hurry.
 pub fn seems_at_rest(control_plane: &ControlPlane, machines: &[Arc<Machine>]) -> bool {
@@ -43,8 +43,15 @@ pub fn is_passing_stage(old: &Machine, new: &Machine) -> bool {
 impl Situation<'_> {
     /// Whether it can end with no watched object changing: etcd and the deletion of workers send us no events.
     pub fn needs_polling(&self, wait: &Wait) -> bool {
-        #[allow(clippy::enum_glob_use, reason = "a list of variants")]
-        use WaitReason::*;
+        match wait.reason().polling() {
+            Polling::Never => false,
+            Polling::Always => true,
+            Polling::OnEtcd => self.waits_on_etcd(wait),
+            Polling::AsItsCause => matches!(wait, Wait::RemediationBlocked { cause, .. } if self.needs_polling(cause)),
+        }
+    }
+
+    fn waits_on_etcd(&self, wait: &Wait) -> bool {
         let named = |name: &str| self.machines().find(|machine| machine.name() == name);
         match wait {
             // No member counts as a Machine's own before that has its Node.
@@ -57,26 +64,7 @@ impl Situation<'_> {
                 !is_torn_down
                     && named(machine).is_some_and(|machine| !machine.has_hook() && self.may_be_in_etcd(machine))
             }
-            Wait::RemediationBlocked { cause, .. } => self.needs_polling(cause),
-            other => matches!(
-                other.reason(),
-                SpecNotValid
-                    | CertificatesNotAvailable
-                    | KubeadmConfigUnusable
-                    | ClusterUnreachable
-                    | EtcdUnknown
-                    | EtcdAlarm
-                    | MemberJoining
-                    | QuorumAtRisk
-                    | LastMachine
-                    | JoinMayBeRunning
-                    | MemberOwnerUnclear
-                    | MemberWithoutMachine
-                    | RecordingAdmission
-                    | StaticPodNotReady
-                    | Soaking
-                    | WorkersRemain
-            ),
+            _ => false,
         }
     }
 

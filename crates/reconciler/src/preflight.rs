@@ -2,6 +2,7 @@
 
 use quorate_api::cluster_api::Machine;
 use quorate_api::condition::{MachineCondition, Reason, Status, Verdict};
+use quorate_api::health::Outage;
 use quorate_api::names::annotation;
 use quorate_api::version::Version;
 
@@ -24,7 +25,8 @@ pub(crate) fn check(situation: &Situation, leaving: Option<&str>) -> Result<(), 
             machine.has_host() && machine.status.conditions.status("InfrastructureReady") == Status::False
         };
         let hosts_down = situation.machines().filter(is_down).map(|machine| machine.name().to_owned()).collect();
-        return Err(Wait::ClusterUnreachable { cause: verdict.message, hosts_down });
+        let outage = situation.health.outage.unwrap_or(Outage::Silent);
+        return Err(Wait::ClusterUnreachable { outage, cause: verdict.message, hosts_down });
     }
     // That makes every member unhealthy, and none of them is to blame.
     if let Some(alarm) = situation.health.etcd_alarm {

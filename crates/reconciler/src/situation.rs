@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use quorate_api::cluster_api::Machine;
-use quorate_api::condition::{ControlPlaneCondition, MachineCondition, Status, Verdict};
+use quorate_api::condition::{ControlPlaneCondition, MachineCondition, Reason, Status, Verdict};
 use quorate_api::control_plane::QuorateControlPlaneSpec;
 use quorate_api::etcd::{Alarm, Member, Membership};
 use quorate_api::health::{Health, KubeadmConfigMap};
@@ -37,6 +37,8 @@ pub(crate) struct Replica<'a> {
     pub(crate) differences: Vec<Difference>,
     /// Its kubeadm config differs from the spec as written, and the server has not said what that spec means.
     pub(crate) in_doubt: bool,
+    /// It has joined, and its KubeadmConfig has been deleted since, so there is nothing to compare with the spec.
+    pub(crate) lacks_config: bool,
 }
 
 impl Replica<'_> {
@@ -64,7 +66,8 @@ impl<'a> Situation<'a> {
         let mut replicas: Vec<Replica> = ours.map(|machine| standard.judge(machine)).collect();
         replicas.sort_by_key(|replica| (replica.machine.metadata.creation_timestamp, replica.machine.name()));
         let highest_served = highest_served(objects, health);
-        let valid_spec = spec_check::check(objects, highest_served.as_ref());
+        let every_machine: Vec<&Machine> = objects.machines.iter().map(AsRef::as_ref).collect();
+        let valid_spec = spec_check::check(objects, &every_machine, highest_served.as_ref());
         let (written_off, brakes) = (Vec::new(), Brakes::default());
         let mut situation =
             Situation { objects, health, now, replicas, written_off, brakes, highest_served, valid_spec };
@@ -72,6 +75,18 @@ impl<'a> Situation<'a> {
         let spent = stuck::written_off(&situation);
         situation.written_off =
             situation.replicas.extract_if(.., |it| spent.iter().any(|name| name == it.name())).collect();
+        // While the cluster is not observed, nothing shows that a Machine has stopped serving, so the verdict stands.
+        let stored = objects.control_plane.status.conditions.get(ControlPlaneCondition::SpecValid.as_str());
+        let skew_stands =
+            health.outage.is_some() && stored.is_some_and(|it| it.reason == Reason::VersionSkipsMinor.as_str());
+        if !spent.is_empty() && !skew_stands {
+            // A Machine that is stuck deleting and serves nothing may stay for months. If it counted for version skew,
+            // it would block the next minor, and remediation with it.
+            let is_running =
+                |it: &&Machine| health.serving.contains(it.name()) || spent.iter().all(|name| name != it.name());
+            let running: Vec<&Machine> = every_machine.into_iter().filter(is_running).collect();
+            situation.valid_spec = spec_check::check(objects, &running, situation.highest_served.as_ref());
+        }
         let mut misplaced = spread::misplaced(&situation);
         situation.replicas.iter_mut().for_each(|it| it.differences.extend(misplaced.remove(it.machine.name())));
         situation
@@ -162,8 +177,7 @@ impl<'a> Situation<'a> {
 
     /// Whether kubeadm has got past etcd on this Machine: it labels the Node after the member has its vote.
     pub(crate) fn has_joined(&self, machine: &Machine) -> bool {
-        self.member_of(machine).is_some_and(Member::is_voter)
-            || self.health.holds(machine.name(), MachineCondition::NodeKubeadmLabelsAndTaintsSet)
+        self.member_of(machine).is_some_and(Member::is_voter) || self.health.labelled.contains(machine.name())
     }
 
     pub(crate) fn is_young(&self, machine: &Machine) -> bool {

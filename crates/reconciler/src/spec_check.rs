@@ -1,6 +1,6 @@
 //! The checks on a spec that need more than the spec itself. What they refuse, nothing rolls for.
 
-use quorate_api::cluster_api::InfraTemplate;
+use quorate_api::cluster_api::{InfraTemplate, Machine};
 use quorate_api::condition::{Reason, Verdict};
 use quorate_api::kubeadm::{Form, KubeadmConfigSpec};
 use quorate_api::text;
@@ -18,11 +18,16 @@ pub(crate) struct ValidSpec<'a> {
     pub(crate) naming: NameTemplate,
 }
 
-pub(crate) fn check<'a>(objects: &'a Objects, highest_served: Option<&Version>) -> Result<ValidSpec<'a>, Verdict> {
+/// `running` are the Machines that run an API server, or may come to. The version must be within one minor of each.
+pub(crate) fn check<'a>(
+    objects: &'a Objects,
+    running: &[&Machine],
+    highest_served: Option<&Version>,
+) -> Result<ValidSpec<'a>, Verdict> {
     let spec = &objects.control_plane.spec;
     let version =
         spec.version.parse().map_err(|error| Verdict::no(Reason::InvalidVersion, format!("spec.version: {error}")))?;
-    check_version(&version, objects, highest_served)?;
+    check_version(&version, running, highest_served)?;
     let naming = NameTemplate::of(&objects.control_plane)
         .map_err(|fault| Verdict::no(Reason::InvalidMachineNaming, format!("spec.machineNaming.template: {fault}")))?;
     if let DryRun::Refused(refusal) = &objects.dry_run {
@@ -66,7 +71,7 @@ fn check_kubeadm_config(config: &KubeadmConfigSpec) -> Result<(), String> {
     Ok(())
 }
 
-fn check_version(version: &Version, objects: &Objects, highest_served: Option<&Version>) -> Result<(), Verdict> {
+fn check_version(version: &Version, running: &[&Machine], highest_served: Option<&Version>) -> Result<(), Verdict> {
     if let Some(served) = highest_served.filter(|served| version.minor() < served.minor()) {
         let message = format!(
             "spec.version: {version} goes back a minor, and an API server of {served} has served: set a {} version",
@@ -74,7 +79,7 @@ fn check_version(version: &Version, objects: &Objects, highest_served: Option<&V
         );
         return Err(Verdict::no(Reason::VersionGoesBack, message));
     }
-    let oldest = objects.machines.iter().filter_map(|machine| Some((machine.version()?, machine.name()))).min();
+    let oldest = running.iter().filter_map(|machine| Some((machine.version()?, machine.name()))).min();
     match oldest.filter(|(oldest, _)| version.minor() > oldest.minor().next()) {
         None => Ok(()),
         Some((oldest, machine)) => {

@@ -5,6 +5,7 @@ use std::fmt;
 use quorate_api::addons::Addon;
 use quorate_api::etcd::MemberId;
 use quorate_api::kubeadm::Form;
+use quorate_api::names::annotation;
 use quorate_api::text;
 use quorate_api::version::Version;
 
@@ -70,6 +71,8 @@ pub enum Action {
 pub enum RemovalCause {
     Outdated(Vec<Difference>),
     Surplus,
+    /// A Machine had to go, and a person chose this one with the annotation `delete-machine`.
+    Chosen,
     /// Its KubeadmConfig does not exist, so it can never boot.
     Incomplete,
 }
@@ -182,6 +185,7 @@ impl fmt::Display for RemovalCause {
         match self {
             RemovalCause::Outdated(differences) => write!(f, "it is outdated ({})", text::list(differences, "; ")),
             RemovalCause::Surplus => write!(f, "there are more Machines than replicas"),
+            RemovalCause::Chosen => write!(f, "it is annotated {}", annotation::DELETE_MACHINE),
             RemovalCause::Incomplete => write!(f, "its KubeadmConfig is missing, so it cannot boot"),
         }
     }

@@ -4,22 +4,21 @@ use std::collections::BTreeMap;
 
 use quorate_api::condition::Status;
 use quorate_api::etcd::{Alarm, MemberId, Role, Storage};
-use quorate_api::health::{Extras, KubeadmConfigMap};
+use quorate_api::health::{Extras, KubeadmConfigMap, Outage};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Observation {
     /// The Nodes and pods could not be listed.
     Failed {
+        outage: Outage,
         cause: String,
-        /// Whether an API server with this cluster's certificate gave the refusal.
-        api_answered: bool,
     },
     Seen(Seen),
 }
 
 impl Observation {
     pub fn not_made(cause: impl Into<String>) -> Observation {
-        Observation::Failed { cause: cause.into(), api_answered: false }
+        Observation::Failed { outage: Outage::Silent, cause: cause.into() }
     }
 }
 

@@ -146,3 +146,43 @@ async fn a_malformed_object_or_a_silent_cluster_holds_up_no_other() -> Result<()
     malformed.edit(json!({"rollout": null})).await?;
     malformed.reaches("Settled", "Initializing").await.map(drop)
 }
+
+#[tokio::test]
+async fn housekeeping_that_is_refused_does_not_starve_the_rest() -> Result<()> {
+    let management = Management::start(strictest_crds()).await?;
+    let _controller = management.start_controller(ControllerOptions::default()).await?;
+    create_template(&management, "small").await?;
+    let demo = create_cluster(&management, "demo", spec(&json!({})), dead_endpoint().await?).await?;
+    demo.reaches("Settled", "Initializing").await?;
+
+    let rule = json!({
+        "apiGroups": [Kind::LAB_MACHINE_TEMPLATE.group], "apiVersions": ["*"],
+        "operations": ["UPDATE"], "resources": ["labmachinetemplates"],
+    });
+    let validation = json!({"expression": "!has(object.metadata.ownerReferences)", "message": "no owners here"});
+    for (kind, spec) in [
+        (
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}),
+        ),
+        ("ValidatingAdmissionPolicyBinding", json!({"policyName": "no-owners", "validationActions": ["Deny"]})),
+    ] {
+        let api_version = "admissionregistration.k8s.io/v1";
+        let object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "no-owners"}, "spec": spec});
+        management.apply(&object.to_string()).await?;
+    }
+    let templates = management.objects(Kind::LAB_MACHINE_TEMPLATE);
+    until("the policy to be in force", async || {
+        let outcome = templates.patch("small", json!({"metadata": {"labels": {"probe": "yes"}}})).await;
+        Ok(outcome.is_err_and(|error| error.to_string().contains("no owners here")).then_some(()))
+    })
+    .await?;
+
+    // Giving the template its owner again comes before any change in place, and now fails every time.
+    templates.patch("small", json!({"metadata": {"ownerReferences": null}})).await?;
+    demo.edit(json!({"machineTemplate": {"metadata": {"labels": {"team": "blue"}}}})).await?;
+    demo.says("Settled", "Bookkeeping", "no owners here").await?;
+    let machine = demo.names(Kind::MACHINE).await?.remove(0);
+    let is_labelled = |it: &serde_json::Value| it["metadata"]["labels"]["team"] == "blue";
+    management.objects(Kind::MACHINE).wait_for_one(&machine, "its label", DEADLINE, is_labelled).await.map(drop)
+}

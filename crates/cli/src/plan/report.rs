@@ -56,6 +56,11 @@ pub struct Blocker {
 }
 
 impl Blocker {
+    fn of(key: &Key, after_step: usize, wait: &Wait) -> Blocker {
+        let advice = advice(wait.root_cause().reason(), key);
+        Blocker { advice, ..Blocker::new(key, after_step, wait.reason(), wait.to_string()) }
+    }
+
     fn new(key: &Key, after_step: usize, reason: WaitReason, message: String) -> Blocker {
         Blocker { after_step, reason: reason.as_str(), message, advice: advice(reason, key) }
     }
@@ -106,8 +111,7 @@ impl Report {
         let unseen = sight.failure().filter(|_| is_only_hidden);
         let is_our_blindness = |wait: &Wait| matches!(wait, Wait::ClusterUnreachable { .. } | Wait::EtcdUnknown { .. });
         let obstacles = forecast.obstacles.iter().filter(|it| unseen.is_none() || !is_our_blindness(&it.wait));
-        let mut blockers: Vec<_> =
-            obstacles.map(|it| Blocker::new(&key, it.after, it.wait.reason(), it.wait.to_string())).collect();
+        let mut blockers: Vec<_> = obstacles.map(|it| Blocker::of(&key, it.after, &it.wait)).collect();
         if let Some(settled) = stored.get(ControlPlaneCondition::Settled.as_str())
             && let Some(reason) = WaitReason::parse(&settled.reason)
             && (reason == WaitReason::WaitingForBudget || (unseen.is_some() && reason.needs_attention()))
@@ -199,7 +203,7 @@ fn notes(edit: &Edit, objects: &Objects, unseen: Option<&str>, forecast: &Foreca
     let is_validated = objects.control_plane.spec.rollout.validation.is_some() && !forecast.outdated.is_empty();
     let has_topology = objects.cluster.as_ref().is_some_and(|cluster| cluster.spec.topology.is_some());
     let (rollout, wanted) = (&objects.control_plane.spec.rollout, objects.control_plane.spec.version.parse().ok());
-    let is_braked = forecast.obstacles.iter().any(|it| it.wait.reason().is_brake()) || !rollout.windows.is_empty();
+    let is_braked = forecast.obstacles.iter().any(|it| it.wait.reason().is_gate()) || !rollout.windows.is_empty();
     let holds_version = is_braked && objects.machines.iter().any(|machine| machine.version() != wanted);
     let soak = rollout.soak_seconds.filter(|seconds| *seconds > 0 && !forecast.outdated.is_empty());
     let notes = [

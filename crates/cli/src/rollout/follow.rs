@@ -124,7 +124,9 @@ impl Report {
 
     fn render(&self) -> String {
         let (mut page, State { level, reason, message, .. }) = (Page::new(), &self.state);
-        let lead = format!("{} of {} up to date: ", self.up_to_date_replicas, self.replicas);
+        // Until a surplus Machine has gone, more can be up to date than are wanted.
+        let up_to_date = usize::try_from(self.up_to_date_replicas).unwrap_or_default().min(self.replicas);
+        let lead = format!("{up_to_date} of {} up to date: ", self.replicas);
         let (tone, sentence) = self.stalled.as_ref().map_or((level.tone(), message), |stalled| (Tone::Bad, stalled));
         page.line(tone, format!("{lead}{}", if sentence.is_empty() { reason } else { sentence }));
         if *level == Level::Settled {

@@ -87,7 +87,11 @@ impl Picture {
             machine.node_name().is_none()
                 || matches!(&plan, Plan::Wait(Wait::MachineJoining { machine: name, .. }) if name == machine.name())
         };
-        let is_current = |machine: &Machine| !is_joining(machine) && !machine.is_deleting() && !is_outdated(machine);
+        // A Machine that is not outdated may still not be up to date, as when its config cannot be compared. The
+        // controller does not count such a one, so neither do we.
+        let is_up_to_date =
+            |machine: &Machine| if is_judged { situation.is_up_to_date(machine) } else { !is_outdated(machine) };
+        let is_current = |machine: &Machine| !is_joining(machine) && !machine.is_deleting() && is_up_to_date(machine);
         let membership = sight.health.etcd.membership();
         let others = membership.into_iter().flat_map(|it| &it.members).filter(|member| member.machine().is_none());
         let stalled = control_plane.status.conditions.get(ControlPlaneCondition::Progressing.as_str());
@@ -98,7 +102,7 @@ impl Picture {
             if let Plan::Wait(wait) = &plan { situation.worker_notice(wait).map(str::to_owned) } else { None },
         ];
         let state = if is_seen && is_judged { stored.live(&key, &plan, provider) } else { stored };
-        let state = state.or_spec_fault(&key, fault.as_deref());
+        let state = state.with_deadline(&control_plane.status.conditions).or_spec_fault(&key, fault.as_deref());
         let notes = brakes_in_force(control_plane, Timestamp::now()).into_iter().chain(notes.into_iter().flatten());
         Ok(Picture {
             kind: provider.kind(),
@@ -127,9 +131,11 @@ impl Picture {
     pub fn render(&self) -> String {
         let mut page = Page::new();
         page.line(Tone::Strong, format!("{}/{}  {}  {}", self.namespace, self.name, self.kind, self.version));
-        let done = (BAR * self.up_to_date_replicas).checked_div(self.replicas).unwrap_or_default().min(BAR);
+        // Until a surplus Machine has gone, more can be up to date than are wanted.
+        let up_to_date = self.up_to_date_replicas.min(self.replicas);
+        let done = (BAR * up_to_date).checked_div(self.replicas).unwrap_or_default();
         let bar = format!("[{}{}]", "#".repeat(done), ".".repeat(BAR - done));
-        page.line(Tone::Plain, format!("{bar} {} of {} up to date", self.up_to_date_replicas, self.replicas));
+        page.line(Tone::Plain, format!("{bar} {up_to_date} of {} up to date", self.replicas));
         page.gap();
         let mut rows = Vec::new();
         for zone in &self.zones {

@@ -6,7 +6,7 @@ use quorate_controller::Key;
 use quorate_reconciler::{Plan, WaitReason};
 use serde::Serialize;
 
-use super::advice::{NO_CONTROLLER, advice};
+use super::advice::{MISSED_DEADLINE, NO_CONTROLLER, advice};
 use crate::page::Tone;
 
 /// The worst first.
@@ -62,7 +62,7 @@ impl State {
             Some(settled) if provider == Provider::Quorate => State::new(key, &settled.reason, &settled.message),
             _ => State::of_kubeadm(key, conditions),
         };
-        state.with_availability(conditions)
+        state.with_deadline(conditions).with_availability(conditions)
     }
 
     /// For a control plane that this program cannot read, whether or not a controller has said so yet.
@@ -94,7 +94,28 @@ impl State {
     }
 
     fn of_plan(key: &Key, plan: &Plan) -> State {
-        State::new(key, plan.reason(), &plan.to_string())
+        let state = State::new(key, plan.reason(), &plan.to_string());
+        let Plan::Wait(wait) = plan else { return state };
+        State { advice: Some(advice(wait.root_cause().reason(), key)), ..state }
+    }
+
+    /// A wait that is part of every rollout is trouble once the rollout has missed its progress deadline.
+    pub fn with_deadline(self, conditions: &Conditions) -> State {
+        let has_missed = conditions.status(ControlPlaneCondition::Progressing.as_str()) == Status::False;
+        if has_missed
+            && self.level == Level::Busy
+            && WaitReason::parse(&self.reason).is_some_and(|it| !it.is_standstill() && it != WaitReason::Paused)
+        {
+            // The usual advice begins with "Nothing, unless it lasts: then". Now it has lasted.
+            let usual = self.advice.as_deref().unwrap_or_default().trim_start_matches("Nothing, unless it lasts: ");
+            let advice = match usual.strip_prefix("then ") {
+                Some(action) => format!("{MISSED_DEADLINE}, so {action}"),
+                None => format!("{MISSED_DEADLINE}. {usual}"),
+            };
+            State { level: Level::Troubled, advice: Some(advice), ..self }
+        } else {
+            self
+        }
     }
 
     fn with_availability(self, conditions: &Conditions) -> State {
@@ -182,6 +203,7 @@ mod tests {
         for (provider, conditions, level, reason) in [
             (Provider::Quorate, "Settled=True/Settled", Level::Settled, "Settled"),
             (Provider::Quorate, "Settled=False/MachineJoining", Level::Busy, "MachineJoining"),
+            (Provider::Quorate, "Settled=False/MachineJoining Progressing=False", Level::Troubled, "MachineJoining"),
             (Provider::Quorate, "Settled=False/EtcdAlarm", Level::Troubled, "EtcdAlarm"),
             (Provider::Quorate, "Settled=False/EtcdAlarm Initialized=True Available=False", Level::Down, "EtcdAlarm"),
             (Provider::Quorate, "", Level::Busy, "NotObserved"),
@@ -192,6 +214,26 @@ mod tests {
             let state = stored(provider, conditions);
             assert_eq!((state.level, state.reason.as_str()), (level, reason), "{conditions}");
         }
+    }
+
+    #[test]
+    fn past_the_progress_deadline_the_advice_is_no_longer_to_do_nothing() {
+        let advice =
+            |reason| stored(Provider::Quorate, &format!("Settled=False/{reason} Progressing=False")).advice.unwrap();
+        assert!(advice("MachineJoining").starts_with(&format!("{MISSED_DEADLINE}, so read kubeadm's output")));
+        assert!(advice("LastMachine").ends_with("Do not remove the hook."));
+    }
+
+    #[test]
+    fn a_blocked_remediation_gets_the_advice_of_its_cause() {
+        let verdict = quorate_api::condition::Verdict::no(Reason::InvalidVersion, "spec.version");
+        let wait =
+            Wait::RemediationBlocked { machine: "a".to_owned(), cause: Box::new(Wait::SpecNotValid { verdict }) };
+        let state = State::of_plan(&key(), &Plan::Wait(wait));
+        assert_eq!(
+            (state.reason.as_str(), state.advice),
+            ("RemediationBlocked", Some(advice(WaitReason::SpecNotValid, &key())))
+        );
     }
 
     #[test]

@@ -97,8 +97,10 @@ impl Executor<'_> {
                 self.send(&target.kind, call.with("fieldValidation", "Strict")).await
             }
             Write::RecordRemediations(target, records) => {
-                let status =
-                    json!({"remediations": records, "lastRemediation": records.last().map(|last| &last.removal)});
+                // The record of the latest remediation may be one that has just been dropped.
+                let known =
+                    self.control_plane.status.last_remediation.iter().chain(records.iter().map(|it| &it.removal));
+                let status = json!({"remediations": records, "lastRemediation": known.max_by_key(|it| it.time)});
                 self.patch_status(target, status).await
             }
             Write::RecordFailedDomains(target, domains) => {

@@ -243,6 +243,12 @@ impl Pass<'_> {
                     tracing::debug!("{}: {error}", step.action);
                     return pause;
                 }
+                for later in situation.housekeeping_after(step) {
+                    // The status reports the first failure alone.
+                    if let Err(error) = Box::pin(self.carry_out(objects, &later)).await {
+                        tracing::warn!("{}: {error}", later.action);
+                    }
+                }
                 (pause, Some(error.to_string()))
             }
         };

@@ -6,7 +6,8 @@ mod image;
 use std::cmp::Ordering;
 
 use quorate_api::addons::{Addon, AddonState};
-use quorate_api::condition::{Reason, Status, Verdict};
+use quorate_api::cluster_api::Machine;
+use quorate_api::condition::{ControlPlaneCondition, Reason, Status, Verdict};
 use quorate_api::health::KubeadmConfigMap;
 use quorate_api::names::annotation;
 use quorate_api::text;
@@ -16,7 +17,9 @@ use self::image::Image;
 use crate::objects::Objects;
 use crate::situation::{Replica, Situation};
 use crate::step::{Action, Step, Write};
+use crate::wait::WaitReason;
 
+const NOT_READ: &str = "they follow once the cluster answers, and no Machine is being deleted";
 const COREFILE: &str = "Corefile";
 const BACKUP: &str = "Corefile-backup";
 /// kubeadm's default repository, which alone keeps CoreDNS one level down.
@@ -37,10 +40,16 @@ pub(crate) fn managed(objects: &Objects) -> Vec<Addon> {
     (!is_skipped(annotation::SKIP_KUBE_PROXY)).then_some(Addon::KubeProxy).into_iter().chain(dns).collect()
 }
 
-/// None is worth a look while a Machine is of another version, or on its way out.
+/// None is worth reading while a Machine is of another version, or being deleted. A deletion that hangs may last for
+/// months, though, so once the status reports one, the Machines that are being deleted do not count.
 pub(crate) fn to_look_at(objects: &Objects) -> Vec<Addon> {
     let version = objects.control_plane.spec.version.parse().ok();
-    let is_due = objects.machines.iter().all(|machine| !machine.is_deleting() && machine.version() == version);
+    let settled = objects.control_plane.status.conditions.get(ControlPlaneCondition::Settled.as_str());
+    let deletion_hangs = settled.is_some_and(|settled| settled.reason == WaitReason::DeletionHangs.as_str());
+    let is_due = objects
+        .machines
+        .iter()
+        .all(|machine| if machine.is_deleting() { deletion_hangs } else { machine.version() == version });
     if is_due { managed(objects) } else { Vec::new() }
 }
 
@@ -82,9 +91,13 @@ fn outcomes(situation: &Situation) -> Vec<Outcome> {
     let is_due = situation.valid_spec.is_ok()
         && situation.replicas.len() == situation.spec().replicas()
         && !situation.replicas.iter().any(Replica::is_outdated);
+    // kube-proxy must not be newer than any API server, and a Machine that is being deleted may still run an old one.
+    let old_one_may_serve = situation.machines().any(Machine::is_deleting)
+        || situation.written_off.iter().any(|stuck| situation.health.serving.contains(stuck.name()));
     let outcome = |addon| match addon {
         Addon::Corefile => None,
         _ if !is_due => Some(Err((Status::Unknown, "they follow once every Machine is up to date".to_owned()))),
+        _ if old_one_may_serve => Some(Err((Status::Unknown, NOT_READ.to_owned()))),
         Addon::KubeProxy => Some(kube_proxy(situation)),
         Addon::CoreDns => Some(coredns(situation)),
     };
@@ -105,10 +118,7 @@ impl<'a> Stored<'a> {
             }
             Some(AddonState::Absent) => Ok(None),
             Some(AddonState::Unread(cause)) => Err((Status::Unknown, format!("{addon} cannot be read: {cause}"))),
-            None => Err((
-                Status::Unknown,
-                "they follow once the cluster answers, and no Machine is being deleted".to_owned(),
-            )),
+            None => Err((Status::Unknown, NOT_READ.to_owned())),
         }
     }
 

@@ -113,14 +113,14 @@ impl Situation<'_> {
 
     /// [`WORKER_NOTICE`], if this wait is a brake that holds a version change.
     pub fn worker_notice(&self, wait: &Wait) -> Option<&'static str> {
-        (wait.reason().is_brake() && self.is_changing_version()).then_some(WORKER_NOTICE)
+        (wait.reason().is_gate() && self.is_changing_version()).then_some(WORKER_NOTICE)
     }
 
     /// Says so if the annotation that would lift this wait is there, and is not a time.
     pub(crate) fn faulty_hurry(&self, wait: &Wait) -> Option<String> {
         let key = annotation::HURRY;
         let value = self.objects.control_plane.metadata.annotations.get(key)?;
-        (wait.reason().is_brake() && time::parse(value).is_none())
+        (wait.reason().is_gate() && time::parse(value).is_none())
             .then(|| format!("The annotation {key} is ignored: set it to a time such as 2027-01-31T22:00:00Z"))
     }
 

@@ -264,6 +264,8 @@ impl World {
         let healthy = MachineCondition::health(stacked).map(|kind| (kind, Verdict::yes(Reason::Healthy)));
         self.health.machines.insert(name.to_owned(), healthy.collect());
         self.health.serving.insert(name.to_owned());
+        self.health.labelled.insert(name.to_owned());
+        self.health.never_labelled.remove(name);
         let required = self.objects.control_plane.spec.rollout.required_static_pods.iter();
         self.health.extras.pods.extend(required.map(|pod| (format!("{pod}-{node}"), Verdict::yes(Reason::Running))));
         if !matches!(self.health.kubeadm_config, KubeadmConfigMap::Found { .. }) {

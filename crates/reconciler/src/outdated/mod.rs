@@ -113,7 +113,9 @@ impl<'a> Standard<'a> {
         if !in_doubt {
             differences.extend(config);
         }
-        Replica { machine, differences, in_doubt }
+        let names_config = machine.config_name().is_some() && machine.node_name().is_some() && !machine.is_deleting();
+        let lacks_config = names_config && self.objects.config_of(machine).is_none();
+        Replica { machine, differences, in_doubt, lacks_config }
     }
 
     fn version_difference(&self, machine: &Machine) -> Option<Difference> {

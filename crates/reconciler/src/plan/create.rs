@@ -31,7 +31,7 @@ pub(super) fn sign_of_earlier_start(situation: &Situation) -> Option<&'static st
     let signs = [
         (has_host, "a control-plane InfraMachine exists"),
         (objects.recorded_as_initialized(), "the status says that the cluster was initialized"),
-        (situation.health.api_answered, "the cluster's API server answers"),
+        (situation.health.api_answered(), "the cluster's API server answers"),
         (objects.workers.any_booted, "the cluster has workers that have booted"),
         (
             objects.configs.iter().any(|config| config.spec.form() == Form::Join),

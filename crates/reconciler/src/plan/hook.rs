@@ -127,7 +127,7 @@ pub(super) fn never_started(situation: &Situation, machine: &Machine) -> bool {
     let since = initialized.and_then(|condition| condition.last_transition_time);
     let watched_from_birth = since.is_some_and(|since| Some(since) <= machine.metadata.creation_timestamp);
     let got_no_host = !machine.may_have_booted() || !(machine.has_host() || situation.is_young(machine));
-    let always_silent = !health.api_answered && machine.node_name().is_none() && (watched_from_birth || got_no_host);
+    let always_silent = !health.api_answered() && machine.node_name().is_none() && (watched_from_birth || got_no_host);
     let shows_no_cluster = health.kubeadm_config == KubeadmConfigMap::Absent || always_silent;
     !situation.is_initialized() && situation.replicas.len() == 1 && !has_history && shows_no_cluster
 }

@@ -19,15 +19,20 @@ use crate::step::{Action, Kind, Step, Write};
 /// Written by a control plane, but not from its spec.
 const LASTING: [&str; 3] = [annotation::HOOK, annotation::CLONED_FROM_NAME, annotation::CLONED_FROM_GROUP_KIND];
 
-pub(super) fn update(situation: &Situation) -> Option<Step> {
+/// One step for each Machine that needs a change.
+pub(super) fn updates(situation: &Situation) -> Vec<Step> {
     let wanted = desired::metadata(&situation.objects.control_plane);
     let gates = json!(desired::readiness_gates(situation.spec()));
     let (leaving, staying): (Vec<_>, Vec<_>) =
         situation.all().map(|replica| replica.machine).partition(|machine| machine.is_deleting());
-    leaving.into_iter().chain(staying).find_map(|machine| {
-        let writes = Some(writes(situation, machine, &wanted, &gates)).filter(|writes| !writes.is_empty())?;
-        Some(Action::UpdateMachine { machine: machine.name().to_owned() }.by(writes))
-    })
+    leaving
+        .into_iter()
+        .chain(staying)
+        .filter_map(|machine| {
+            let writes = Some(writes(situation, machine, &wanted, &gates)).filter(|writes| !writes.is_empty())?;
+            Some(Action::UpdateMachine { machine: machine.name().to_owned() }.by(writes))
+        })
+        .collect()
 }
 
 fn writes(situation: &Situation, machine: &Machine, wanted: &TemplateMeta, gates: &Value) -> Vec<Write> {

@@ -37,8 +37,15 @@ impl Situation<'_> {
     pub fn plan(&self) -> Plan {
         match self.priorities().break_value().unwrap_or(Plan::Settled) {
             Plan::Step(step) => Plan::Step(step),
-            rest => upkeep::next(self).map_or(rest, Plan::Step),
+            rest => upkeep::due(self).next().map_or(rest, Plan::Step),
         }
+    }
+
+    /// If `failed` is housekeeping, the housekeeping that is due after it. The next plan would be the same step again, so
+    /// one that keeps failing would starve these unless the caller tries them now. None adds or removes a Machine or a
+    /// member.
+    pub fn housekeeping_after(&self, failed: &Step) -> Vec<Step> {
+        upkeep::due(self).skip_while(|step| step != failed).skip(1).collect()
     }
 
     /// What the Machines wait for, whatever upkeep is due.
@@ -87,15 +94,7 @@ const GO_ON: Stage = ControlFlow::Continue(());
 impl Plan {
     /// Whether it waits for a Machine to come or go in the ordinary way.
     pub fn is_routine_wait(&self) -> bool {
-        matches!(
-            self,
-            Plan::Wait(
-                Wait::Initializing { .. }
-                    | Wait::MachineJoining { .. }
-                    | Wait::MachineNotReady { .. }
-                    | Wait::MachineLeaving { .. }
-            )
-        )
+        matches!(self, Plan::Wait(wait) if wait.reason().is_routine())
     }
 
     pub fn reason(&self) -> &'static str {

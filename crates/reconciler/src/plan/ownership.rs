@@ -9,7 +9,7 @@ use quorate_api::version::Version;
 use super::{GO_ON, Stage, act, wait};
 use crate::objects::Template;
 use crate::situation::Situation;
-use crate::step::{Action, Kind, Write};
+use crate::step::{Action, Kind, Step, Write};
 use crate::wait::Wait;
 
 pub(super) fn keep_machines(situation: &Situation, cluster: &Cluster) -> Stage {
@@ -23,15 +23,20 @@ pub(super) fn keep_machines(situation: &Situation, cluster: &Cluster) -> Stage {
 }
 
 pub(super) fn keep_secrets_and_template(situation: &Situation, cluster: &Cluster) -> Stage {
-    let objects = situation.objects;
-    let mut writes: Vec<Write> = claim_secrets(situation).map(|(_, write)| write).collect();
-    if let Template::Found(template) = &objects.template
-        && !template.metadata.is_owned_by(&cluster.metadata)
-    {
-        let kind = Kind::Infrastructure(situation.spec().infrastructure_ref().group_kind());
-        writes.push(with_owner(kind, &template.metadata, cluster.as_owner()));
-    }
-    bookkeeping(writes)
+    bookkeeping(claim_secrets(situation).map(|(_, write)| write).chain(give_template_to(situation, cluster)).collect())
+}
+
+/// Housekeeping, so that it is done during any wait too. A machine template that the Cluster does not own outlives the
+/// Cluster, is left behind by `clusterctl move`, and gets no cloud config from the Azure provider.
+pub(super) fn own_template(situation: &Situation) -> Option<Step> {
+    Some(Action::Bookkeeping.by([give_template_to(situation, situation.objects.cluster.as_ref()?)?]))
+}
+
+fn give_template_to(situation: &Situation, cluster: &Cluster) -> Option<Write> {
+    let Template::Found(template) = &situation.objects.template else { return None };
+    let kind = Kind::Infrastructure(situation.spec().infrastructure_ref().group_kind());
+    (!template.metadata.is_owned_by(&cluster.metadata))
+        .then(|| with_owner(kind, &template.metadata, cluster.as_owner()))
 }
 
 fn claim_secrets<'a>(situation: &'a Situation) -> impl Iterator<Item = (&'a Meta, Write)> {

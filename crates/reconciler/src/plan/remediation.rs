@@ -75,8 +75,7 @@ fn removal(situation: &Situation, machine: &Machine) -> Result<Step, Wait> {
 
     let time = Timestamp::from_second(situation.now.as_second()).unwrap_or(situation.now);
     let still_counts = |record: &&RemediationRecord| {
-        record.removal.machine != name
-            && record.replacement.as_ref().map_or_else(|| is_recent(situation, record), |made| exists(situation, made))
+        record.removal.machine != name && record.replacement.as_ref().is_none_or(|made| exists(situation, made))
     };
     let mut records: Vec<_> = records(situation).iter().filter(still_counts).cloned().collect();
     records.push(RemediationRecord {
@@ -173,11 +172,25 @@ fn retry_count(situation: &Situation, machine: &Machine) -> Result<i32, Wait> {
 /// The record that a Machine of this name would answer. It bears the name already if that create was cut short.
 fn unanswered(situation: &Situation, name: &str) -> Option<usize> {
     let named = records(situation).iter().position(|record| record.replacement.as_deref() == Some(name));
-    named.or_else(|| {
-        records(situation).iter().position(|record| {
-            record.replacement.is_none() && is_recent(situation, record) && !exists(situation, &record.removal.machine)
-        })
-    })
+    // A recent removal comes first, since only its replacement counts towards `maxRetry`.
+    let owed = records(situation).iter().enumerate().filter(|(_, record)| is_owed_replacement(situation, record));
+    named.or_else(|| owed.min_by_key(|(_, record)| !is_recent(situation, record)).map(|(position, _)| position))
+}
+
+/// However long ago the removal was: a drain can take hours, and `minHealthyPeriodSeconds` can be 0.
+fn is_owed_replacement(situation: &Situation, record: &RemediationRecord) -> bool {
+    record.replacement.is_none() && !exists(situation, &record.removal.machine)
+}
+
+/// A removal needs no replacement if the Machine was surplus, or `replicas` has been lowered since. Its record must
+/// then go, or a later scale-up would pass for that replacement, and skip the preflight.
+pub(super) fn forget_unneeded_replacements(situation: &Situation) -> Option<Step> {
+    let is_whole = situation.replicas.len() >= situation.spec().replicas()
+        && situation.machines().all(|machine| !machine.is_deleting() && !is_marked(machine));
+    let is_needed =
+        |record: &&RemediationRecord| !is_owed_replacement(situation, record) || is_recent(situation, record);
+    let kept: Vec<_> = records(situation).iter().filter(is_needed).cloned().collect();
+    (is_whole && kept.len() < records(situation).len()).then(|| Action::Bookkeeping.by([store(situation, kept)]))
 }
 
 /// Whether a Machine of this name would make up for an unhealthy one, and so needs only the quorum test.

@@ -2,8 +2,9 @@
 
 use quorate_api::cluster_api::Machine;
 use quorate_api::condition::Status;
-use quorate_api::etcd::{Member, Membership};
+use quorate_api::etcd::{Etcd, Member};
 use quorate_api::health::KubeadmConfigMap;
+use quorate_api::names::annotation;
 
 use super::{GO_ON, Stage, create, members, wait};
 use crate::brakes::static_pods;
@@ -74,8 +75,15 @@ fn can_never_boot(situation: &Situation, machine: &Machine) -> bool {
 }
 
 fn is_known_not_to_have_joined(situation: &Situation, replica: &Replica) -> bool {
-    let no_voter_could_be_its = |membership: &Membership| !membership.possibly_of(replica.name()).any(Member::is_voter);
-    !situation.has_joined(replica.machine) && situation.membership().is_some_and(no_voter_could_be_its)
+    let may_be_in_use = match &situation.health.etcd {
+        Etcd::Known(membership) => membership.possibly_of(replica.name()).any(Member::is_voter),
+        Etcd::External => {
+            !situation.health.never_labelled.contains(replica.name())
+                || situation.health.serving.contains(replica.name())
+        }
+        Etcd::Unknown(_) => true,
+    };
+    !situation.has_joined(replica.machine) && !may_be_in_use
 }
 
 /// Only asks for the deletion. The hook then holds the Machine, and tests quorum again before its member goes.
@@ -86,7 +94,8 @@ fn remove(situation: &Situation, victim: &Replica) -> Result<Step, Wait> {
     members::steady(situation)?;
     members::may_spare(situation, victim.machine)?;
     if !victim.is_outdated() {
-        return Ok(delete(victim.machine, RemovalCause::Surplus));
+        let is_chosen = victim.machine.metadata.has_annotation(annotation::DELETE_MACHINE);
+        return Ok(delete(victim.machine, if is_chosen { RemovalCause::Chosen } else { RemovalCause::Surplus }));
     }
     // After an undone edit no join follows, and without one the cluster would keep the undone settings.
     let mut step = delete(victim.machine, RemovalCause::Outdated(victim.differences.clone()));
@@ -102,8 +111,14 @@ fn delete(machine: &Machine, cause: RemovalCause) -> Step {
 fn at_rest(situation: &Situation) -> Result<(), Wait> {
     create::means(situation)?;
     preflight::check(situation, None)?;
-    if let KubeadmConfigMap::Malformed(fault) = &situation.health.kubeadm_config {
-        return Err(Wait::KubeadmConfigUnusable { fault: fault.clone() });
+    // A failed read says nothing of the ConfigMap, and must not unsettle a cluster that is well.
+    match &situation.health.kubeadm_config {
+        KubeadmConfigMap::Absent => return Err(Wait::KubeadmConfigUnusable { fault: "it does not exist".to_owned() }),
+        KubeadmConfigMap::Malformed(fault) => return Err(Wait::KubeadmConfigUnusable { fault: fault.clone() }),
+        KubeadmConfigMap::Found { .. } | KubeadmConfigMap::Unread(_) => {}
+    }
+    if let Some(replica) = situation.staying().find(|replica| replica.lacks_config) {
+        return Err(Wait::MachineConfigMissing { machine: replica.name().to_owned() });
     }
     static_pods::check(situation, None)?;
     match situation.machines().find(|machine| machine.status.conditions.status("Ready") != Status::True) {

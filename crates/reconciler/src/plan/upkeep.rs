@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use quorate_api::health::KubeadmConfigMap;
 use quorate_api::version::Version;
 
-use super::{create, in_place, lifecycle, members, remediation};
+use super::{create, in_place, lifecycle, members, ownership, remediation};
 use crate::addons;
 use crate::objects::SecretKind;
 use crate::situation::{Replica, Situation};
@@ -13,28 +13,24 @@ use crate::step::{Action, Kind, Step, Write};
 
 /// Half of the year that a kubeconfig lasts.
 const KUBECONFIG_RENEWAL: SignedDuration = SignedDuration::from_hours(365 * 12);
-/// A renewal that the cluster refuses fails again and again, and would starve any step after it. So it comes last,
-/// until only this much time is left.
-const URGENT_RENEWAL: SignedDuration = SignedDuration::from_hours(30 * 24);
 
-pub(super) fn next(situation: &Situation) -> Option<Step> {
+/// Every step that is due, the most urgent first. None depends on another.
+pub(super) fn due(situation: &Situation) -> impl Iterator<Item = Step> {
+    type Find = fn(&Situation) -> Vec<Step>;
     let is_in_charge = !situation.objects.is_paused()
         && !situation.objects.control_plane.metadata.is_deleting()
         && lifecycle::attach(situation).is_continue();
-    let chores = [
-        renew_kubeconfig_urgently,
-        remediation::clear_marks,
-        record_expiries,
-        in_place::update,
-        restore_version,
-        addons::next,
-        renew_kubeconfig,
+    let kinds: [Find; 8] = [
+        |it| Vec::from_iter(renew_kubeconfig(it)),
+        |it| Vec::from_iter(ownership::own_template(it)),
+        |it| Vec::from_iter(remediation::clear_marks(it)),
+        |it| Vec::from_iter(remediation::forget_unneeded_replacements(it)),
+        |it| Vec::from_iter(record_expiries(it)),
+        in_place::updates,
+        |it| Vec::from_iter(restore_version(it)),
+        |it| Vec::from_iter(addons::next(it)),
     ];
-    chores.into_iter().filter(|_| is_in_charge).find_map(|chore| chore(situation))
-}
-
-fn renew_kubeconfig_urgently(situation: &Situation) -> Option<Step> {
-    if kubeconfig_expires_within(situation, URGENT_RENEWAL) { renew_kubeconfig(situation) } else { None }
+    kinds.into_iter().take_while(move |_| is_in_charge).flat_map(|find| find(situation))
 }
 
 /// Renews a kubeconfig of ours that is expiring, or that trusts other certificates than the CA's Secret holds.

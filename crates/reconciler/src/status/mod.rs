@@ -7,6 +7,7 @@ mod urgency;
 
 use std::collections::BTreeMap;
 
+use quorate_api::cluster_api::Machine;
 use quorate_api::condition::{
     Condition, Conditions, ControlPlaneCondition, ControlPlaneVerdicts, MachineCondition, OWNER_REMEDIATED, Reason,
     Status, Verdict,
@@ -129,6 +130,11 @@ impl Situation<'_> {
         ]
     }
 
+    /// Whether `status.upToDateReplicas` counts this Machine.
+    pub fn is_up_to_date(&self, machine: &Machine) -> bool {
+        self.replicas.iter().any(|replica| replica.name() == machine.name() && up_to_date(replica).is_true())
+    }
+
     /// The part of the status that later plans rest on.
     pub fn latched_status(&self) -> QuorateControlPlaneStatus {
         QuorateControlPlaneStatus {
@@ -201,6 +207,9 @@ fn up_to_date(replica: &Replica) -> Verdict {
             Reason::UpToDateUnknown,
             "its kubeadm config cannot be compared until SpecValid is True",
         );
+    }
+    if replica.lacks_config {
+        return Verdict::unknown(Reason::UpToDateUnknown, "its KubeadmConfig does not exist, so it cannot be compared");
     }
     match machine.kubelet_version().zip(machine.version()).filter(|(kubelet, wanted)| kubelet != wanted) {
         Some((kubelet, wanted)) => Verdict::no(

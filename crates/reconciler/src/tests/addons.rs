@@ -127,3 +127,12 @@ fn only_corednss_own_image_changes_and_its_pods_leave_the_backup() {
     let Write::PatchAddon { content, .. } = world.last_write() else { panic!() };
     assert_eq!((content, world.writes().len()), (expected, 1));
 }
+
+#[test]
+fn a_machine_that_is_stuck_deleting_holds_the_add_ons_only_while_it_serves() {
+    let world = cluster(&json!({}), "registry.k8s.io/kube-proxy:v1.33.4", "coredns:1.12.0", COREFILE);
+    let stuck = world.upgrade().with("a2").stuck("a1").later(20).published();
+    stuck.expect("DeletionHangs", "a1");
+    assert_eq!(stuck.objects.lookout().addons, [Addon::KubeProxy]);
+    stuck.change(|world| _ = world.health.serving.remove("a1")).expect("UpdateAddon", "kube-proxy:v1.34.3");
+}

@@ -8,7 +8,7 @@ use super::world::World;
 
 impl World {
     /// Its member is gone, and its provider has just been asked for its host.
-    fn stuck(self, name: &str) -> World {
+    pub fn stuck(self, name: &str) -> World {
         let mut world = self.deleted(name).member_removed(name).released(name);
         let infra = world.objects.infra_machines.iter_mut().find(|it| it.metadata.name == name).unwrap();
         infra.metadata.deletion_timestamp = Some(world.now);

@@ -18,6 +18,7 @@ mod scaling;
 mod setup;
 mod spread;
 mod status;
+mod stuck_states;
 mod thrift;
 mod upgrade;
 mod upgrade_record;

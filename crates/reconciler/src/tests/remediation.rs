@@ -24,7 +24,7 @@ impl World {
     }
 
     /// Makes the plan's write to the status, and no other.
-    fn recorded(mut self) -> World {
+    pub fn recorded(mut self) -> World {
         let Plan::Step(step) = self.plan() else { panic!("no step: {}", self.plan()) };
         let records = step.writes.into_iter().find_map(|write| match write {
             Write::RecordRemediations(_, records) => Some(records),
@@ -71,7 +71,7 @@ fn no_remediation_costs_quorum_or_the_last_api_server() {
     assert_eq!(last_whole.owner_remediated("a1"), "CannotBeRemediated");
     let silent =
         three().dead("a1").dead("b1").change(|world| world.health.etcd = Etcd::Unknown("no answer".to_owned()));
-    silent.expect("RemediationBlocked", "a1 stays, since etcd shows no quorum: no answer");
+    silent.expect("RemediationBlocked", "a1 stays. etcd's members are not known: no answer");
     World::settled("a1").marked("a1").expect("RemediationBlocked", "no other has a working etcd voter");
     // The way out of that is to grow.
     World::settled("a1").marked("a1").edit(json!({"replicas": 3})).expect("CreateMachine", "");
@@ -227,7 +227,7 @@ fn a_record_is_kept_while_its_replacement_exists_or_may_yet_be_made() {
         [("a1", now, None), ("w", now, None), ("x", old, None), ("y", old, Some("b1")), ("z", now, Some("gone"))];
     world.control_plane().status.remediations = stored.map(record).into();
     let kept = world.recorded().control_plane().status.remediations.clone();
-    assert_eq!(kept, [stored[1], stored[3], stored[0]].map(record));
+    assert_eq!(kept, [stored[1], stored[2], stored[3], stored[0]].map(record));
 }
 
 #[test]
@@ -240,11 +240,11 @@ fn a_retry_is_due_at_the_end_of_its_period() {
 }
 
 #[test]
-fn a_new_machine_answers_only_a_recent_removal_whose_machine_has_gone() {
+fn a_new_machine_answers_only_a_removal_whose_machine_has_gone() {
     let links = |world: &World| world.writes()[0] == "record the remediation";
     let gone = World::settled("a1 b1 c1").dead("a1").recorded().member_removed("a1").gone("a1").published();
     assert!(links(&gone));
-    assert!(!links(&gone.clone().later(60)), "it is too long ago");
+    assert!(links(&gone.clone().later(60)), "however long ago it was");
     assert!(!links(&gone.clone().recorded()), "a create that was cut short has linked it");
     assert!(!links(&gone.with("a1").edit(json!({"replicas": 5}))), "the Machine is still there");
 }

@@ -25,7 +25,7 @@ const SIGNS_OF_A_START: [fn(&mut World); 6] = [
     |world| {
         Arc::make_mut(world.objects.cluster.as_mut().unwrap()).status.initialization.control_plane_initialized = true
     },
-    |world| world.health.api_answered = true,
+    |world| world.health.outage = None,
     |world| world.objects.workers.any_booted = true,
     |world| *world = world.clone().parts("old", Form::Join),
 ];

@@ -100,8 +100,7 @@ fn the_manual_explains_every_condition_and_reason() {
     let manual = include_str!("../../../../docs/conditions.md");
     let machine = MachineCondition::ALL.iter().map(|kind| kind.as_str());
     let own = ControlPlaneCondition::ALL.iter().map(|kind| kind.as_str());
-    let reasons =
-        Reason::ALL.iter().map(|reason| reason.as_str()).chain(WaitReason::ALL.iter().map(|reason| reason.as_str()));
+    let reasons = Reason::ALL.iter().map(|reason| reason.as_str());
     let missing: Vec<_> = machine
         .chain(own)
         .chain(reasons)
@@ -112,11 +111,8 @@ fn the_manual_explains_every_condition_and_reason() {
 }
 
 #[test]
-fn the_guide_to_trouble_has_an_entry_for_every_wait() {
-    let guide = include_str!("../../../../docs/troubleshooting.md");
-    let heads: Vec<&str> = guide.lines().filter_map(|line| line.strip_prefix("| ")?.split('|').next()).collect();
-    let is_missing = |reason: &&WaitReason| !heads.iter().any(|head| head.contains(&format!("`{reason}`")));
-    assert_eq!(WaitReason::ALL.iter().find(is_missing), None);
+fn the_reference_of_waits_is_the_tables() {
+    assert!(include_str!("../../../../docs/waits.md") == WaitReason::reference(), "run hack/generate");
 }
 
 #[test]
@@ -157,6 +153,12 @@ fn a_silent_cluster_names_the_hosts_that_are_down_and_not_the_survivor() {
         world.machine(name).status.conditions.0.push(down);
     }
     world.expect("ClusterUnreachable", "no etcd quorum or working API server: silence. Bring back the hosts of b1, c1");
+
+    world.health.outage = Some(quorate_api::health::Outage::CredentialsRefused);
+    assert_eq!(
+        world.plan().to_string(),
+        "No Machine is created or deleted, since the cluster refuses the credentials in its kubeconfig Secret: silence"
+    );
 }
 
 #[test]

@@ -102,12 +102,11 @@ fn our_own_kubeconfig_follows_a_ca_that_can_be_read() {
 }
 
 #[test]
-fn a_renewal_goes_before_other_housekeeping_only_in_the_last_month() {
-    for (days, reason) in [(365, "UpdateMachine"), (30, "UpdateMachine"), (29, "RenewKubeconfig")] {
-        let mut world = with_changed_ca().edit(json!({"machineTemplate": {"metadata": {"labels": {"new": "1"}}}}));
-        world.secret(SecretKind::Kubeconfig).expires = Some(world.now + SignedDuration::from_hours(24 * days));
-        world.expect(reason, "");
-    }
+fn a_renewal_goes_first_and_other_housekeeping_follows_even_if_it_is_refused() {
+    let world = with_changed_ca().edit(json!({"machineTemplate": {"metadata": {"labels": {"new": "1"}}}}));
+    world.expect("RenewKubeconfig", "");
+    let crate::Plan::Step(renewal) = world.plan() else { panic!("no step") };
+    assert_eq!(world.situation().housekeeping_after(&renewal)[0].action.reason(), "UpdateMachine");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use quorate_api::cluster_api::{Cluster, InfraMachine, KubeadmConfig, Machine};
 use quorate_api::condition::{Condition, MachineCondition, Reason, Status, Verdict};
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::etcd::{Claim, Etcd, Member, MemberId, Membership, Role};
-use quorate_api::health::{Extras, Health, KubeadmConfigMap};
+use quorate_api::health::{Extras, Health, KubeadmConfigMap, Outage};
 use quorate_api::kubeadm::Form;
 use quorate_api::meta::Meta;
 use quorate_api::names;
@@ -82,7 +82,9 @@ impl World {
             etcd_alarm: None,
             etcd_storage: BTreeMap::new(),
             kubeadm_config: KubeadmConfigMap::Unread("no answer".to_owned()),
-            api_answered: false,
+            outage: Some(Outage::Silent),
+            labelled: BTreeSet::new(),
+            never_labelled: BTreeSet::new(),
             serving: BTreeSet::new(),
             extras: Extras::default(),
         };
@@ -150,6 +152,7 @@ impl World {
         (machine.metadata.uid, machine.metadata.creation_timestamp) = (self.born.to_string(), Some(self.now));
         machine.spec.bootstrap.data_secret_name = Some(name.to_owned());
         self.objects.machines.push(Arc::new(machine));
+        self.health.never_labelled.insert(name.to_owned());
         self.all_conditions(name, &Verdict::unknown(Reason::InspectionFailed, "no Node"))
     }
 
@@ -178,8 +181,10 @@ impl World {
             kubeadm_config::updated(&serde_json::Map::new(), spec, &spec.version.parse().unwrap());
         self.health.kubeadm_config =
             KubeadmConfigMap::Found { resource_version: "1".to_owned(), cluster_configuration };
-        self.health.api_answered = true;
+        self.health.outage = None;
         self.health.serving.insert(name.to_owned());
+        self.health.labelled.insert(name.to_owned());
+        self.health.never_labelled.remove(name);
         self.member(Some(name), Role::Voter, Claim::Machine(name.to_owned()))
             .all_conditions(name, &Verdict::yes(Reason::Running))
     }
@@ -248,6 +253,7 @@ impl World {
         self.objects.infra_machines.retain(|infra| infra.metadata.name != name);
         self.health.machines.remove(name);
         self.health.serving.remove(name);
+        self.health.labelled.remove(name);
         self
     }
 

@@ -145,6 +145,7 @@ impl Reader<'_> {
             | Wait::MachineJoining { machine, .. }
             | Wait::MachineNotHealthy { machine, .. }
             | Wait::MachineNotReady { machine, .. }
+            | Wait::MachineConfigMissing { machine }
             | Wait::MachineLeaving { machine, .. }
             | Wait::DeletionHangs { machine, .. }
             | Wait::StaticPodNotReady { machine, .. }

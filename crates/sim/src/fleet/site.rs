@@ -57,6 +57,8 @@ impl Host {
         object.metadata.uid = format!("{}@{now}", object.name());
         object.metadata.creation_timestamp = Some(time(now - now % 1000));
         object.spec.bootstrap.data_secret_name = Some(String::new());
+        // This model has no KubeadmConfigs.
+        object.spec.bootstrap.config_ref = None;
         let (object, well) = (Arc::new(object), Ailment::default());
         Host { object, release, born: now, has_joined: false, node: well, pod: well, is_cleared: false }
     }

@@ -55,7 +55,13 @@ fn creation(world: &World, version: u8, zone: u8, earlier: &[Request]) -> Judgem
     if world.machines().next().is_none() {
         return Ok(());
     }
-    require(world.machines().all(|other| version <= other.version + 1), 6, "a minor is skipped")?;
+    // An API server works only through its own member, so a Machine that is stuck deleting without one serves nothing.
+    let mut running = world
+        .slots
+        .iter()
+        .filter(|slot| !slot.may_be_written_off() || slot.host.votes())
+        .filter_map(|slot| slot.machine);
+    require(running.all(|other| version <= other.version + 1), 6, "a minor is skipped")?;
     let is_announced =
         world.workload.config_version == Some(version) || earlier.contains(&Request::SetConfigVersion(version));
     require(is_announced, 6, "a Machine would join with another version's kubeadm-config")?;

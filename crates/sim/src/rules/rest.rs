@@ -63,6 +63,7 @@ fn is_so(world: &World, cause: WaitReason, about: Option<At>) -> bool {
             workload.alarm.is_some() || subject.is_some_and(|slot| !slot.is_healthy() || is_unlinked(slot))
         }
         WaitReason::ClusterUnreachable => is_blind,
+        WaitReason::MachineConfigMissing => subject.is_some_and(|slot| slot.config.is_none()),
         WaitReason::EtcdUnknown => is_blind || !world.hosts().any(|host| host.acknowledges() && host.takes_tunnels()),
         WaitReason::EtcdAlarm => workload.alarm.is_some(),
         WaitReason::MemberJoining => world.hosts().any(Host::learns),

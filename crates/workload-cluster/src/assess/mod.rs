@@ -13,7 +13,7 @@ use quorate_api::condition::{
     ControlPlaneCondition, ControlPlaneVerdicts, MachineCondition, MachineVerdicts, Reason, Status, Verdict,
 };
 use quorate_api::etcd::Etcd;
-use quorate_api::health::{Expected, Extras, Health, KubeadmConfigMap};
+use quorate_api::health::{Expected, Extras, Health, KubeadmConfigMap, Outage};
 
 use crate::observation::{Observation, Seen};
 
@@ -21,11 +21,11 @@ use crate::observation::{Observation, Seen};
 pub fn assess(expected: &Expected, observation: &Observation) -> Health {
     match observation {
         Observation::Seen(seen) => assess_seen(expected, seen),
-        Observation::Failed { cause, api_answered } => assess_unseen(expected, cause, *api_answered),
+        Observation::Failed { outage, cause } => assess_unseen(expected, cause, *outage),
     }
 }
 
-fn assess_unseen(expected: &Expected, cause: &str, api_answered: bool) -> Health {
+fn assess_unseen(expected: &Expected, cause: &str, outage: Outage) -> Health {
     // The cause changes from try to try while the first Machine boots, and each change would be a write.
     let unknown = if expected.initialized {
         Verdict::unknown(Reason::ConnectionDown, cause)
@@ -42,7 +42,9 @@ fn assess_unseen(expected: &Expected, cause: &str, api_answered: bool) -> Health
         etcd_alarm: None,
         etcd_storage: BTreeMap::new(),
         kubeadm_config: KubeadmConfigMap::Unread(cause.to_owned()),
-        api_answered,
+        outage: Some(outage),
+        labelled: BTreeSet::new(),
+        never_labelled: BTreeSet::new(),
         serving: BTreeSet::new(),
         extras: Extras::default(),
     }
@@ -77,6 +79,10 @@ fn assess_seen(expected: &Expected, seen: &Seen) -> Health {
     }
     let serves = |machine: &&Machine| nodes::pod_health(machine, MachineCondition::APIServerPodHealthy, seen).is_true();
     let serving = expected.machines().filter(serves).map(|machine| machine.name().to_owned()).collect();
+    let has_label = |machine: &Machine| nodes::node_of(machine, seen).is_ok_and(|(_, node)| node.has_role_label);
+    let names_of = |holds: &dyn Fn(&Machine) -> bool| {
+        expected.machines().filter(|machine| holds(machine)).map(|machine| machine.name().to_owned()).collect()
+    };
     let etcd_storage =
         seen.probes.iter().filter_map(|(node, probe)| Some((node.clone(), probe.report()?.storage))).collect();
     Health {
@@ -86,7 +92,9 @@ fn assess_seen(expected: &Expected, seen: &Seen) -> Health {
         etcd_alarm: etcd::alarm(seen),
         etcd_storage,
         kubeadm_config: seen.kubeadm_config.clone(),
-        api_answered: true,
+        outage: None,
+        labelled: names_of(&has_label),
+        never_labelled: names_of(&|machine| nodes::was_never_labelled(machine, expected, seen)),
         serving,
         extras: seen.extras.clone(),
     }

@@ -62,6 +62,16 @@ pub(super) fn labels_and_taints(machine: &Machine, tainted: bool, seen: &Seen) -
     }
 }
 
+/// Whether the Nodes show that kubeadm has not finished on this Machine. One whose Node has gone may have joined before.
+pub(super) fn was_never_labelled(machine: &Machine, expected: &Expected, seen: &Seen) -> bool {
+    if let Some(own) = machine.node_name() {
+        return seen.nodes.get(own).is_some_and(|node| !node.has_role_label);
+    }
+    let is_anothers = |name: &str| expected.machines().any(|other| other.node_name() == Some(name));
+    let mut labelled = seen.nodes.iter().filter(|(_, node)| node.has_role_label);
+    !labelled.any(|(name, _)| !is_anothers(name) && claims::could_have_node(machine, name, seen))
+}
+
 /// The control-plane Nodes that no Machine could own.
 pub(super) fn without_machine(expected: &Expected, seen: &Seen) -> Vec<(Status, String)> {
     let unowned = |name: &str| !expected.machines().any(|machine| claims::could_have_node(machine, name, seen));

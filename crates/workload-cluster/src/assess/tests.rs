@@ -364,3 +364,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_machine_that_has_only_lost_its_node_ref_is_not_taken_for_one_that_never_joined() {
+    let never_labelled =
+        |scene: Scene| Vec::from_iter(scene.assess_as(&Observation::Seen(scene.seen.clone())).never_labelled);
+    let booting = || Scene::healthy().machine(4, &json!({}), &json!({}));
+    assert_eq!(never_labelled(booting()), ["m4"]);
+    assert_eq!(never_labelled(Scene::healthy().change(|scene| scene.node().has_role_label = false)), ["m2"]);
+    assert_eq!(never_labelled(Scene::healthy().change(|scene| scene.machines[1].status.node_ref = None)), [""; 0]);
+    assert_eq!(never_labelled(Scene::healthy().change(|scene| _ = scene.seen.nodes.remove("n2"))), [""; 0]);
+    assert_eq!(
+        never_labelled(booting().change(|scene| _ = scene.seen.nodes.insert("n4".to_owned(), ready_node(4)))),
+        [""; 0]
+    );
+}

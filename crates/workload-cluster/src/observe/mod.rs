@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 use quorate_api::addons::{Addon, RoleBinding};
 use quorate_api::condition::{Reason, Verdict};
 use quorate_api::etcd::{MemberId, Membership};
-use quorate_api::health::{Extras, Lookout};
+use quorate_api::health::{Extras, Lookout, Outage};
 use quorate_transport::{Call, CallError, Gate, List};
 use serde_json::{Map, Value};
 
@@ -56,12 +56,9 @@ impl From<CallError> for NotObserved {
 impl From<NotObserved> for Observation {
     fn from(failure: NotObserved) -> Observation {
         match failure {
-            NotObserved::Call(error) => Observation::Failed {
-                api_answered: !matches!(error, CallError::Unreachable(_) | CallError::TimedOut),
-                cause: steady_cause(&error),
-            },
+            NotObserved::Call(error) => Observation::Failed { outage: outage_of(&error), cause: steady_cause(&error) },
             NotObserved::TooMany { what, limit } => Observation::Failed {
-                api_answered: true,
+                outage: Outage::Unreadable,
                 cause: format!("it has more than {limit} {what}: delete or relabel those that belong to no Machine"),
             },
         }
@@ -247,21 +244,58 @@ impl Connection {
     }
 }
 
+fn outage_of(error: &CallError) -> Outage {
+    const SIGNS_OF_SILENCE: [&str; 8] =
+        ["reset", "eof", "closed", "refused", "pipe", "timed out", "deadline", "no route"];
+    match error {
+        CallError::TimedOut => Outage::Silent,
+        // A proxy that works answers with a 5xx for a server that is silent.
+        CallError::Unreachable(cause) if cause.starts_with("proxy ") && cause.contains("it answered 5") => {
+            Outage::Silent
+        }
+        CallError::Unreachable(cause) if cause.starts_with("proxy ") => Outage::NoWay,
+        CallError::Unreachable(cause) if SIGNS_OF_SILENCE.iter().any(|sign| cause.to_lowercase().contains(sign)) => {
+            Outage::Silent
+        }
+        CallError::Unreachable(_) => Outage::NoWay,
+        CallError::Refused(status) if matches!(status.code, 401 | 403) => Outage::CredentialsRefused,
+        CallError::Refused(status) if status.code >= 500 => Outage::Failing,
+        CallError::Refused(_) | CallError::Unreadable(_) | CallError::TooLarge { .. } => Outage::Unreadable,
+    }
+}
+
 /// A load balancer with nothing behind it fails now one way and now another, and each new text would be a write.
 fn steady_cause(error: &CallError) -> String {
-    let is_silence = match error {
-        CallError::Unreachable(cause) if cause.starts_with("proxy ") => false,
-        CallError::Unreachable(cause) => ["reset", "eof", "closed", "refused", "pipe", "timed out", "deadline"]
-            .iter()
-            .any(|sign| cause.to_lowercase().contains(sign)),
-        other => matches!(other, CallError::TimedOut),
-    };
-    if is_silence { "nothing answers at its endpoint in time".to_owned() } else { error.to_string() }
+    let names_proxy = matches!(error, CallError::Unreachable(cause) if cause.starts_with("proxy "));
+    if outage_of(error) == Outage::Silent && !names_proxy {
+        "nothing answers at its endpoint in time".to_owned()
+    } else {
+        error.to_string()
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cluster_that_is_down_is_told_from_a_broken_way_and_from_refused_credentials() {
+        let refused = |code| CallError::Refused(Box::new(kube::core::Status { code, ..Default::default() }));
+        let unreachable = |text: &str| CallError::Unreachable(text.to_owned());
+        for (error, outage) in [
+            (unreachable("Connection refused"), Outage::Silent),
+            (unreachable("No route to host (os error 113)"), Outage::Silent),
+            (unreachable("proxy squid:3128: Connection refused"), Outage::NoWay),
+            (unreachable("invalid peer certificate: UnknownIssuer"), Outage::NoWay),
+            (unreachable("proxy squid:3128: it answered 503 Service Unavailable"), Outage::Silent),
+            (refused(401), Outage::CredentialsRefused),
+            (refused(403), Outage::CredentialsRefused),
+            (refused(429), Outage::Unreadable),
+            (refused(500), Outage::Failing),
+        ] {
+            assert_eq!(outage_of(&error), outage, "{error:?}");
+        }
+    }
 
     #[test]
     fn every_kind_of_silence_reads_the_same() {

@@ -229,7 +229,9 @@ fn health(site: &Site) -> Health {
             resource_version: String::new(),
             cluster_configuration: serde_json::Map::new(),
         },
-        api_answered: true,
+        outage: None,
+        labelled: joined().collect(),
+        never_labelled: BTreeSet::new(),
         serving: joined().collect(),
         extras: Extras::default(),
     }

@@ -1,0 +1,5 @@
+//! Prints `docs/waits.md`, for `hack/generate`.
+
+fn main() {
+    print!("{}", quorate_reconciler::WaitReason::reference());
+}

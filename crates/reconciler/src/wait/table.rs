@@ -1,0 +1,446 @@
+//! Every wait, with its class, polling, reference text, advice and message.
+//!
+//! In advice, a command stands in backticks, and `NAME` stands for the control plane's name and namespace. After a change
+//! here, `hack/generate` rewrites `docs/waits.md`.
+
+use std::fmt::Display;
+
+use jiff::Timestamp;
+use quorate_api::condition::{MachineCondition, Verdict};
+use quorate_api::etcd::Alarm;
+use quorate_api::health::Outage;
+use quorate_api::names::annotation;
+
+use super::{Class, Polling, Row};
+use crate::brakes::windows::Moment;
+use crate::quorum::Tally;
+
+/// Declares [`Wait`], and [`WaitReason`] with the same variants and no data. No column may be left out.
+macro_rules! waits {
+    ($($(#[$doc:meta])* $variant:ident $({ $($field:ident: $kind:ty),+ })? => {
+        class: $class:ident,
+        polling: $polling:ident,
+        waits_for: $waits_for:literal,
+        advice: $advice:literal,
+        message: $message:expr,
+    })+) => {
+        /// Why no step is taken. Its `Display` is the message that conditions, Events and logs show.
+        #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+        pub enum Wait { $($(#[$doc])* $variant $({ $($field: $kind),+ })?),+ }
+
+        quorate_api::named_enum! {
+            /// The reason of the condition `Settled` during a [`Wait`]. These names are released.
+            pub enum WaitReason { $($variant),+ }
+        }
+
+        impl Wait {
+            pub fn reason(&self) -> WaitReason {
+                match self { $(Wait::$variant { .. } => WaitReason::$variant),+ }
+            }
+        }
+
+        impl WaitReason {
+            pub(super) fn row(self) -> Row {
+                match self {
+                    $(WaitReason::$variant => Row {
+                        class: Class::$class,
+                        polling: Polling::$polling,
+                        waits_for: $waits_for,
+                        advice: $advice,
+                    }),+
+                }
+            }
+        }
+
+        impl Display for Wait {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                match self { $(Wait::$variant $({ $($field),+ })? => write!(f, "{}", $message)),+ }
+            }
+        }
+    };
+}
+
+waits! {
+    /// By the Cluster, or else by the annotation.
+    Paused { by_cluster: bool } => {
+        class: Ordinary,
+        polling: Never,
+        waits_for: "The Cluster's `spec.paused`, or the annotation `cluster.x-k8s.io/paused`, to go. No step is \
+            taken, and no other condition is updated",
+        advice: "Remove the pause to go on. It stops remediation too: to hold only rollouts, use `quorate rollout \
+            pause NAME`.",
+        message: if *by_cluster {
+            "Paused by the Cluster's spec.paused".to_owned()
+        } else {
+            format!("Paused by the annotation {}", annotation::PAUSED)
+        },
+    }
+    WaitingForCluster => {
+        class: Ordinary,
+        polling: Never,
+        waits_for: "Cluster API to tie a Cluster to this control plane",
+        advice: "Create the Cluster, with spec.controlPlaneRef naming this control plane.",
+        message: "Waiting for a Cluster whose spec.controlPlaneRef names this control plane",
+    }
+    NotReferenced { cluster: String } => {
+        class: NeedsAttention,
+        polling: Never,
+        waits_for: "The Cluster's `spec.controlPlaneRef` to name this control plane again. Until then, deleting the \
+            control plane deletes no Machine",
+        advice: "To switch kinds, run `quorate adopt NAME` or `quorate release NAME`. Otherwise put \
+            spec.controlPlaneRef back.",
+        message: format!("The spec.controlPlaneRef of Cluster {cluster} names another control plane"),
+    }
+    WaitingForInfrastructure => {
+        class: Ordinary,
+        polling: Never,
+        waits_for: "The Cluster's infrastructure to be provisioned",
+        advice: "If it lasts, read the conditions of the Cluster's infrastructure.",
+        message: "Waiting for the Cluster's infrastructure",
+    }
+    WaitingForEndpoint => {
+        class: Ordinary,
+        polling: Never,
+        waits_for: "The Cluster's `spec.controlPlaneEndpoint` to be set",
+        advice: "If it lasts, read the conditions of the Cluster's infrastructure.",
+        message: "Waiting for the Cluster's spec.controlPlaneEndpoint",
+    }
+    ForeignMachine { machine: String, why: String } => {
+        class: NeedsAttention,
+        polling: Never,
+        waits_for: "A control-plane Machine that Quorate cannot adopt to go, or to be handed over",
+        advice: "If a KubeadmControlPlane has it, run `quorate adopt NAME`. Do not delete that object.",
+        message: format!("Control-plane Machine {machine} cannot be adopted: {why}"),
+    }
+    SpecNotValid { verdict: Verdict } => {
+        class: NeedsAttention,
+        polling: Always,
+        waits_for: "The condition `SpecValid` to be True. A deletion that is under way still finishes",
+        advice: "Fix the field that the message names. Rollouts are blocked until then, and so is remediation, unless \
+            the field is in spec.rollout.windows.",
+        message: format!("Nothing rolls until SpecValid is True: {}", verdict.message),
+    }
+    CertificatesNotAvailable { fault: String } => {
+        class: NeedsAttention,
+        polling: Always,
+        waits_for: "The Secret that the message names to be usable",
+        advice: "Fix that Secret. Restore a missing CA from a backup. Delete a faulty kubeconfig to have a new one \
+            issued, if the CA's Secret has its key.",
+        message: fault,
+    }
+    MachinesLost { sign: String } => {
+        class: NeedsAttention,
+        polling: Never,
+        waits_for: "The Machines of a cluster that has started before to be restored. Quorate never starts a cluster \
+            twice",
+        advice: "Restore the Machines from a backup. To start afresh, delete the Cluster.",
+        message: format!("There is no Machine, but {sign}. Quorate will not start a second cluster: restore the Machines"),
+    }
+    WaitingForTopology { version: String } => {
+        class: Ordinary,
+        polling: Never,
+        waits_for: "A ClusterClass topology to hand down its new version, so that Machines are not replaced twice. \
+            Remediation does not wait",
+        advice: "If it lasts, read the Cluster's condition TopologyReconciled.",
+        message: format!("Waiting for the Cluster's topology to set spec.version to {version}"),
+    }
+    /// `no_data` says why it has no bootstrap data, if that is known.
+    Initializing { machine: String, no_data: Option<String> } => {
+        class: Routine,
+        polling: Never,
+        waits_for: "The first Machine to run `kubeadm init`",
+        advice: "Nothing, unless it lasts: then read kubeadm's output on that host. If kubeadm init has failed, fix \
+            the spec and delete the Machine.",
+        message: format!("Waiting for Machine {machine} to start the cluster{}", optional(". ", no_data.as_ref(), "")),
+    }
+    MachineJoining { machine: String, condition: MachineCondition, verdict: Verdict } => {
+        class: Routine,
+        polling: OnEtcd,
+        waits_for: "The newest Machine's conditions to turn True. If it gets no host, see [dead \
+            hardware](operating.md#dead-hardware)",
+        advice: "Nothing, unless it lasts: then read kubeadm's output on that host. If an edit is at fault, undo it.",
+        message: format!("Waiting for Machine {machine} to join: {condition} is {verdict}"),
+    }
+    MachineNotHealthy { machine: String, condition: MachineCondition, verdict: Verdict } => {
+        class: NeedsAttention,
+        polling: OnEtcd,
+        waits_for: "The named condition of the named Machine to turn True",
+        advice: "Fix the Machine, or have it replaced with the annotation cluster.x-k8s.io/remediate-machine.",
+        message: format!("Machine {machine} is not healthy: {condition} is {verdict}"),
+    }
+    MachineNotReady { machine: String, unreported_gate: Option<String> } => {
+        class: Routine,
+        polling: Never,
+        waits_for: "Cluster API to call a Machine Ready, which needs a CNI and each readiness gate. This holds up no \
+            step",
+        advice: "If it lasts, read that Machine's condition Ready. A new cluster needs a CNI.",
+        message: match unreported_gate {
+            Some(gate) => format!("Machine {machine} is not Ready: nothing has set its readiness gate {gate}"),
+            None => format!("Waiting for Cluster API to find Machine {machine} Ready"),
+        },
+    }
+    MachineConfigMissing { machine: String } => {
+        class: NeedsAttention,
+        polling: Never,
+        waits_for: "A Machine's deleted KubeadmConfig to be restored. Without it, no edit of `kubeadmConfigSpec` \
+            replaces that Machine. This holds up no step",
+        advice: "Restore the KubeadmConfig from a backup, or delete the Machine to have it replaced.",
+        message: format!("The KubeadmConfig of Machine {machine} does not exist, so it cannot be compared with the spec"),
+    }
+    MachineLeaving { machine: String, stage: Option<String> } => {
+        class: Routine,
+        polling: OnEtcd,
+        waits_for: "Cluster API to drain or delete a Machine",
+        advice: "Nothing, unless it lasts: then read that Machine's condition Deleting. If a PodDisruptionBudget \
+            holds the drain, set nodeDrainTimeoutSeconds.",
+        message: format!("Waiting for Cluster API to delete Machine {machine}{}", optional(" (", stage.as_ref(), ")")),
+    }
+    DeletionHangs { machine: String, stage: Option<String> } => {
+        class: NeedsAttention,
+        polling: Never,
+        waits_for: "A [deletion that hangs](operating.md#dead-hardware) to end. If the Machine has no etcd member, \
+            everything else has gone on without it",
+        advice: "Read the conditions of the Machine and its InfraMachine. Once you know that the host is off for \
+            good, remove the InfraMachine's finalizer.",
+        message: format!("The deletion of Machine {machine} hangs{}", optional(" (", stage.as_ref(), ")")),
+    }
+    ForeignHook { machine: String, hook: String } => {
+        class: Ordinary,
+        polling: Never,
+        waits_for: "Another controller's pre-terminate hook. Quorate's runs last, since the Machine's API server \
+            stops with its etcd member",
+        advice: "Check the controller that owns that hook, or remove the annotation.",
+        message: format!("Machine {machine} keeps its etcd member until the hook {hook} is removed"),
+    }
+    KubeadmConfigUnusable { fault: String } => {
+        class: NeedsAttention,
+        polling: Always,
+        waits_for: "The workload cluster's `kube-system/kubeadm-config` to exist, be readable and be valid YAML. No \
+            Machine can join without it, and Quorate never makes it anew",
+        advice: "Fix or restore that ConfigMap.",
+        message: format!("The workload cluster's kube-system/kubeadm-config cannot be updated: {fault}"),
+    }
+    /// `hosts_down` are the Machines whose infrastructure Cluster API calls not ready.
+    ClusterUnreachable { outage: Outage, cause: String, hosts_down: Vec<String> } => {
+        class: NeedsAttention,
+        polling: Always,
+        waits_for: "The workload cluster's API to be readable. The message says whether the cluster is silent or \
+            failing, the way to it is broken, or it refuses Quorate's credentials",
+        advice: "If the message names a proxy, a certificate or credentials, fix that: the cluster may be well. If \
+            nothing answers, check the load balancer, then the hosts. Delete no Machine.",
+        message: unreachable_message(*outage, cause, hosts_down),
+    }
+    EtcdUnknown { cause: String } => {
+        class: NeedsAttention,
+        polling: Always,
+        waits_for: "An etcd member with quorum behind it to answer",
+        advice: "Read each Machine's condition EtcdMemberHealthy. If it is False, bring that member back, with its \
+            disk. If it is Unknown, fix the way to it. Delete no Machine.",
+        message: format!("etcd's members are not known: {cause}"),
+    }
+    EtcdAlarm { alarm: Alarm, cluster: String } => {
+        class: NeedsAttention,
+        polling: Always,
+        waits_for: "A person to clear [NOSPACE](operating.md#etcd-is-full) or CORRUPT. No member is added or removed \
+            until then",
+        advice: "For NOSPACE, run `quorate etcd defrag NAME --compact` and then `quorate etcd disarm NAME`. For \
+            CORRUPT, follow etcd's procedure for data corruption.",
+        message: match alarm {
+            Alarm::NoSpace => format!(
+                "etcd has raised the alarm NOSPACE: run `quorate etcd defrag {cluster} --compact`, then \
+                 `quorate etcd disarm {cluster}`"
+            ),
+            Alarm::Corrupt => "etcd has raised the alarm CORRUPT: its members stay as they are until a person has \
+                               repaired it".to_owned(),
+        },
+    }
+    MemberJoining { member: String } => {
+        class: Ordinary,
+        polling: Always,
+        waits_for: "A join to end, since etcd's members change one at a time",
+        advice: "Nothing, unless it lasts: then read kubeadm's output on that host.",
+        message: format!("Waiting for {member} to finish joining etcd"),
+    }
+    QuorumAtRisk { change: String, tally: Tally } => {
+        class: NeedsAttention,
+        polling: Always,
+        waits_for: "Enough etcd voters to work for the next change to be safe",
+        advice: "`quorate etcd status NAME` shows which members are down. Bring them back, with their disks. Delete \
+            no Machine whose member works.",
+        message: format!("{change} could leave {tally}"),
+    }
+    LastMachine { machine: String } => {
+        class: Ordinary,
+        polling: Always,
+        waits_for: "A replacement to join before the last etcd voter or working API server goes",
+        advice: "Let a replacement join, and raise spec.replicas if none is being made. Do not remove the hook.",
+        message: format!(
+            "Machine {machine} has the last etcd voter or working API server, and stays until another has joined"
+        ),
+    }
+    JoinMayBeRunning { machine: String, until: Option<Timestamp> } => {
+        class: Ordinary,
+        polling: Always,
+        waits_for: "A deleted Machine's `kubeadm join` to end, since a vote won just before power-off would cost \
+            quorum. It lasts at most 10 minutes from when the host came up or, if no host is reported yet, \
+            from the Machine's deletion or its bootstrap data, whichever came last",
+        advice: "Nothing: it ends within ten minutes.",
+        message: format!(
+            "Machine {machine} may be about to join etcd, and is held until it has{}",
+            optional(", or until ", until.as_ref(), ""),
+        ),
+    }
+    MemberOwnerUnclear { machine: String, member: String } => {
+        class: NeedsAttention,
+        polling: Always,
+        waits_for: "Evidence of which Machine a voter runs on: a Node, a provider id or an address",
+        advice: "Bring back that host, or remove the member with etcdctl once you know whose it is.",
+        message: format!("Machine {machine} is held: etcd member {member} may be on it, and quorum needs that member"),
+    }
+    MemberWithoutMachine { member: String } => {
+        class: NeedsAttention,
+        polling: Always,
+        waits_for: "A person. A voter that works, or whose Node is Ready, is never removed for having no Machine",
+        advice: "Find out what runs that member. Then restore its Machine, or shut down its host and delete its Node.",
+        message: format!(
+            "etcd member {member} is alive and has no Machine: restore its Machine, or shut down its host and delete \
+             its Node"
+        ),
+    }
+    RemediationBlocked { machine: String, cause: Box<Wait> } => {
+        class: NeedsAttention,
+        polling: AsItsCause,
+        waits_for: "The cause that the message names to end, so that an [unhealthy Machine](remediation.md) can go \
+            safely",
+        advice: "Fix the cause that the message names. `quorate status NAME` gives the advice for it.",
+        message: match &**cause {
+            Wait::LastMachine { .. } => format!(
+                "Unhealthy Machine {machine} stays, since no other has a working etcd voter and control-plane pods"
+            ),
+            other => format!("Unhealthy Machine {machine} stays. {other}"),
+        },
+    }
+    RemediationRetryLater { machine: String, until: Timestamp } => {
+        class: Ordinary,
+        polling: Never,
+        waits_for: "`spec.remediation.retryPeriodSeconds` to pass",
+        advice: "Wait, or lower spec.remediation.retryPeriodSeconds.",
+        message: format!(
+            "Unhealthy Machine {machine} is itself a replacement, and retryPeriodSeconds holds it until {until}"
+        ),
+    }
+    RemediationRetriesSpent { machine: String, retries: i32, until: Timestamp } => {
+        class: NeedsAttention,
+        polling: Never,
+        waits_for: "A person, or the end of `minHealthyPeriodSeconds`, since `maxRetry` replacements in a row have \
+            failed",
+        advice: "Find out why the replacements fail, and then delete the Machine.",
+        message: format!(
+            "Unhealthy Machine {machine} stays until {until}, since {retries} retries have used up maxRetry: fix the \
+             cause, then delete it"
+        ),
+    }
+    RolloutPaused => {
+        class: Standstill,
+        polling: Never,
+        waits_for: "`spec.rollout.paused` to be false",
+        advice: "Run `quorate rollout resume NAME`. Failed Machines are still replaced meanwhile.",
+        message: "No replacement starts while spec.rollout.paused is true",
+    }
+    OutsideWindow { opens: Moment } => {
+        class: Standstill,
+        polling: Never,
+        waits_for: "One of `spec.rollout.windows` to open, at `status.nextWindow`",
+        advice: "Nothing, unless it is urgent: then `quorate rollout hurry NAME --for 2h`.",
+        message: format!("No replacement starts until a window opens, on {opens}"),
+    }
+    StaticPodNotReady { machine: String, fault: String } => {
+        class: Gate,
+        polling: Always,
+        waits_for: "One of `spec.rollout.requiredStaticPods` to be Ready on the named Machine",
+        advice: "Read that pod's Events and log. Undo the edit that broke it, or fix its name in requiredStaticPods.",
+        message: format!("Machine {machine} lacks one of spec.rollout.requiredStaticPods: {fault}"),
+    }
+    Soaking { machine: String, until: Timestamp } => {
+        class: Gate,
+        polling: Always,
+        waits_for: "The newest Machine to have been healthy for `spec.rollout.soakSeconds`",
+        advice: "Nothing, unless it is urgent: then `quorate rollout hurry NAME --for 2h`.",
+        message: format!("Machine {machine} must stay healthy until {until}"),
+    }
+    WaitingForBudget { limit: usize } => {
+        class: Gate,
+        polling: Never,
+        waits_for: "A rollout slot under [`--max-concurrent-rollouts`](upgrades.md#a-budget-for-the-fleet)",
+        advice: "Nothing, unless it lasts: `quorate status -A` shows which clusters are rolling, and one of them may \
+            have stalled.",
+        message: format!(
+            "Waiting for its turn, since --max-concurrent-rollouts lets {limit} control planes roll at a time"
+        ),
+    }
+    RecordingAdmission => {
+        class: Ordinary,
+        polling: Always,
+        waits_for: "The status to record its rollout slot, which takes a moment",
+        advice: "Nothing.",
+        message: "Its turn to roll has come",
+    }
+    WaitingForValidation { verdict: Verdict } => {
+        class: Gate,
+        polling: Never,
+        waits_for: "The cluster to [pass validation](upgrades.md#validation)",
+        advice: "`quorate validate NAME` lists what fails: fix that, or ignore it in the spec.",
+        message: verdict.message,
+    }
+    ValidationTimedOut { verdict: Verdict } => {
+        class: OverdueGate,
+        polling: Never,
+        waits_for: "The cluster to [pass validation](upgrades.md#validation), which has taken longer than \
+            `timeoutSeconds`",
+        advice: "`quorate validate NAME` lists what fails: fix that, or ignore it in the spec.",
+        message: verdict.message,
+    }
+    LeftoverDeleting { name: String } => {
+        class: Ordinary,
+        polling: Never,
+        waits_for: "The InfraMachine or KubeadmConfig of an interrupted create to go",
+        advice: "If it lasts, check the controller that owns that object's finalizer.",
+        message: format!("Waiting for the InfraMachine or KubeadmConfig of an earlier try at Machine {name} to go"),
+    }
+    WorkersRemain { count: usize } => {
+        class: Ordinary,
+        polling: Always,
+        waits_for: "The workers to go before the control plane is deleted",
+        advice: "Delete the Cluster to remove them. To keep the cluster, run `quorate release NAME`.",
+        message: format!("Waiting for the cluster's {count} worker Machines and MachinePools to go"),
+    }
+    ForeignFinalizer { name: String } => {
+        class: Ordinary,
+        polling: Never,
+        waits_for: "Someone else's finalizer on the control plane to go. With `--cascade=orphan`, no Machine is \
+            deleted",
+        advice: "If it lasts, check the controller that owns the finalizer.",
+        message: format!("Waiting for the finalizer {name} to be removed"),
+    }
+}
+
+/// `value` between two texts, or nothing if there is none.
+fn optional(before: &str, value: Option<impl Display>, after: &str) -> String {
+    value.map(|value| format!("{before}{value}{after}")).unwrap_or_default()
+}
+
+/// A cluster whose API server answers for itself is not down, so its hosts are not named.
+fn unreachable_message(outage: Outage, cause: &str, hosts_down: &[String]) -> String {
+    let (since, may_be_down) = match outage {
+        Outage::Silent => ("the cluster cannot be reached, or has no etcd quorum or working API server", true),
+        Outage::Failing => ("the cluster shows no etcd quorum or working API server", true),
+        Outage::NoWay => ("the way to the cluster is broken", true),
+        Outage::CredentialsRefused => ("the cluster refuses the credentials in its kubeconfig Secret", false),
+        Outage::Unreadable => ("the cluster answers, but cannot be observed", false),
+    };
+    let hosts = (may_be_down && !hosts_down.is_empty()).then(|| hosts_down.join(", "));
+    format!(
+        "No Machine is created or deleted, since {since}: {cause}{}",
+        optional(". Bring back the hosts of ", hosts, "")
+    )
+}
