@@ -26,7 +26,7 @@ pub enum Claim {
     /// Nothing ties it to a Machine, but these have no member and may have added it.
     Possibly(Vec<String>),
     /// No Machine could own it.
-    Stray,
+    Orphaned,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -50,7 +50,7 @@ impl Member {
     pub fn machine(&self) -> Option<&str> {
         match &self.claim {
             Claim::Machine(name) => Some(name),
-            Claim::Possibly(_) | Claim::Stray => None,
+            Claim::Possibly(_) | Claim::Orphaned => None,
         }
     }
 }
@@ -105,8 +105,8 @@ impl Membership {
         self.members.iter().filter(claims)
     }
 
-    pub fn strays(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(|member| member.claim == Claim::Stray)
+    pub fn orphaned_members(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.claim == Claim::Orphaned)
     }
 }
 

@@ -26,7 +26,7 @@ impl<'a> Expected<'a> {
 
 /// What a look should cover beside the control plane's own Nodes, pods and members.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Lookout {
+pub struct ObservationScope {
     /// Nodes to look for even if they lack their label.
     pub nodes: Vec<String>,
     pub addons: Vec<Addon>,
@@ -38,9 +38,9 @@ pub struct Lookout {
     pub heeded: Option<Vec<String>>,
 }
 
-impl Lookout {
+impl ObservationScope {
     /// Whether a look for this has all that one for `other` would.
-    pub fn covers(&self, other: &Lookout) -> bool {
+    pub fn covers(&self, other: &ObservationScope) -> bool {
         fn has_all<T: PartialEq>(own: &[T], wanted: &[T]) -> bool {
             wanted.iter().all(|item| own.contains(item))
         }

@@ -76,7 +76,7 @@ impl Scope {
 }
 
 impl Failure {
-    pub fn of_look(cause: &str) -> Failure {
+    pub fn of_failed_observation(cause: &str) -> Failure {
         let message = format!("could not be looked at: {cause}");
         Failure {
             scope: Scope::Cluster,

@@ -42,11 +42,11 @@ impl Budget {
     /// After a status in which the control plane holds no place has been written.
     pub(crate) fn release(&self, management: &Management, former: &ControlPlane) {
         let was_granted = self.granted.lock().remove(&former.metadata.uid);
-        if !was_granted && !budget::holds_place(former) {
+        if !was_granted && !budget::holds_slot(former) {
             return;
         }
         let fleet = management.control_planes.cache.all();
-        let next = fleet.iter().flatten().filter_map(|it| budget::turn(it)).min();
+        let next = fleet.iter().flatten().filter_map(|it| budget::queue_position(it)).min();
         if let Some((_, namespace, name)) = next {
             management.waker(Key::new(namespace, name))();
         }

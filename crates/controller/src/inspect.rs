@@ -9,12 +9,12 @@ use quorate_api::provider::Provider;
 use quorate_api::validation::Streak;
 use quorate_reconciler::{Brakes, Findings, Objects};
 use quorate_transport::{CallError, Gate};
-use quorate_workload_cluster::{Care, EtcdError, Observation, assess};
+use quorate_workload_cluster::{EtcdError, EtcdMaintenance, Observation, assess};
 
 pub use crate::management::{Document, Malformed, Stored};
 use crate::management::{Key, Management, ReadError, Resource, Source};
-pub use crate::pass::refusal;
-use crate::pass::{Access, DryRuns, gather};
+pub use crate::reconcile::refusal;
+use crate::reconcile::{Access, DryRuns, gather};
 use crate::validation;
 
 /// For one control plane. It keeps its connection from one look to the next.
@@ -24,7 +24,7 @@ pub struct Inspector {
     dry_runs: DryRuns,
 }
 
-pub struct Sight {
+pub struct Inspection {
     pub observation: Observation,
     pub health: Health,
 }
@@ -34,7 +34,7 @@ impl Inspector {
         Inspector { management: Management::unwatched(client), access: Access::default(), dry_runs: DryRuns::default() }
     }
 
-    /// What a pass would read if `control_plane` were stored so, and were ours. Secrets come with [`Self::look`].
+    /// What a pass would read if `control_plane` were stored so, and were ours. Secrets come with [`Self::observe`].
     pub async fn read(&mut self, control_plane: ControlPlane, provider: Provider) -> Result<Objects, ReadError> {
         let name = control_plane.metadata.name.clone();
         let mut objects = gather(&self.management, Arc::new(control_plane), Source::Live).await?;
@@ -48,33 +48,33 @@ impl Inspector {
     }
 
     /// Adds the Secrets, and looks at the workload cluster. An error is about the Secrets.
-    pub async fn look(&mut self, objects: &mut Objects) -> Result<Sight, ReadError> {
+    pub async fn observe(&mut self, objects: &mut Objects) -> Result<Inspection, ReadError> {
         if let Some(cluster) = objects.cluster.as_ref().map(|cluster| Key::of(&cluster.metadata)) {
             objects.secrets =
                 self.access.refresh(&self.management, &Gate::open(), &objects.control_plane, &cluster).await?;
         }
         Ok(match self.access.connection() {
-            Some(connection) => Sight::of(objects, connection.observe(&objects.lookout_ahead()).await),
-            None => Sight::none(objects, "there is no usable kubeconfig"),
+            Some(connection) => Inspection::of(objects, connection.observe(&objects.scope_for_forecast()).await),
+            None => Inspection::none(objects, "there is no usable kubeconfig"),
         })
     }
 
     /// What validation finds, if the spec asks for it and the last look saw the cluster.
-    pub async fn brakes(&self, objects: &Objects, sight: &Sight) -> Brakes {
+    pub async fn brakes(&self, objects: &Objects, inspection: &Inspection) -> Brakes {
         let control_plane = &objects.control_plane;
-        let connection = self.access.connection().filter(|_| sight.failure().is_none());
+        let connection = self.access.connection().filter(|_| inspection.failure().is_none());
         let Some((connection, settings)) = connection.zip(control_plane.spec.rollout.validation.as_ref()) else {
             return Brakes::default();
         };
         let cluster = Key::new(&control_plane.metadata.namespace, control_plane.cluster_name().unwrap_or_default());
         let inventory = validation::inventory(&self.management.client, &cluster, control_plane.spec.replicas()).await;
-        let failures = validation::failures(&mut connection.survey(), inventory.as_ref(), settings).await;
+        let failures = validation::failures(&mut connection.watch_for_validation(), inventory.as_ref(), settings).await;
         Brakes { validation: Some(Findings { failures, streak: Streak::default() }), ..Brakes::default() }
     }
 
     /// The maintenance of the etcd member on this Node, which must have answered the last look.
-    pub async fn etcd_care(&self, node: &str) -> Result<Care, EtcdError> {
-        self.access.connection().ok_or(EtcdError::Changed)?.etcd_care(node).await
+    pub async fn etcd_maintenance(&self, node: &str) -> Result<EtcdMaintenance, EtcdError> {
+        self.access.connection().ok_or(EtcdError::Changed)?.etcd_maintenance(node).await
     }
 
     /// Where an infrastructure provider's kind is served. `None` if it is not installed.
@@ -83,14 +83,14 @@ impl Inspector {
     }
 }
 
-impl Sight {
-    fn of(objects: &Objects, observation: Observation) -> Sight {
-        Sight { health: assess(&objects.expected(), &observation), observation }
+impl Inspection {
+    fn of(objects: &Objects, observation: Observation) -> Inspection {
+        Inspection { health: assess(&objects.expected(), &observation), observation }
     }
 
     /// For when no look is made.
-    pub fn none(objects: &Objects, cause: &str) -> Sight {
-        Sight::of(objects, Observation::not_made(cause))
+    pub fn none(objects: &Objects, cause: &str) -> Inspection {
+        Inspection::of(objects, Observation::not_made(cause))
     }
 
     /// Why the workload cluster was not seen.

@@ -23,8 +23,8 @@ use tracing::Instrument;
 use self::panics::Backoff;
 use crate::budget::Budget;
 use crate::management::{Key, Management};
-use crate::pass::{self, Memory};
 use crate::ramp::Ramp;
+use crate::reconcile::{self, Memory};
 use crate::workers::Workers;
 use crate::{Metrics, Shard, upgrade};
 
@@ -42,7 +42,7 @@ pub struct Settings {
 }
 
 struct Context {
-    shared: pass::Context,
+    shared: reconcile::Context,
     memories: Mutex<HashMap<Key, Arc<tokio::sync::Mutex<State>>>>,
 }
 
@@ -61,7 +61,7 @@ pub async fn run(client: kube::Client, gate: Gate, settings: Settings, on_ready:
     let (management, watches) = Management::start(client, shard, wake);
     let upgrades = Box::pin(upgrade::run(management.clone(), gate.clone()));
     let workers = Workers::new(concurrency, metrics.queue_depth.clone());
-    let shared = pass::Context {
+    let shared = reconcile::Context {
         management: management.clone(),
         gate,
         metrics,
@@ -129,18 +129,18 @@ async fn reconcile(stub: Arc<Stub>, context: Arc<Context>) -> Result<Action, Inf
 }
 
 /// A panic costs this control plane its reconcile and its memory, and no other control plane anything.
-async fn reconcile_contained(shared: &pass::Context, key: &Key, state: &mut State) -> Duration {
+async fn reconcile_contained(shared: &reconcile::Context, key: &Key, state: &mut State) -> Duration {
     let State { memory, after_panic } = state;
     let pause = after_panic.remaining();
     if !pause.is_zero() {
         return pause;
     }
-    match after_panic.contain(Box::pin(pass::run(shared, key, memory))).await {
+    match after_panic.contain(Box::pin(reconcile::run(shared, key, memory))).await {
         Ok(again) => again,
         Err(panicked) => {
             *memory = Memory::after_panic(shared.etcd_timeouts);
             // A second panic is logged and counted like the first, and leaves nothing more to try.
-            let _ = panics::contain(pass::report_failure(shared, key, &panicked.to_string())).await;
+            let _ = panics::contain(reconcile::report_failure(shared, key, &panicked.to_string())).await;
             after_panic.remaining()
         }
     }

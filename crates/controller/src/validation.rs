@@ -11,7 +11,7 @@ use quorate_api::validation::{Failure, Group, Inventory, Scope};
 use quorate_reconciler::SecretKind;
 use quorate_transport::{CallError, Gate, List};
 use quorate_workload_cluster::validation::validate;
-use quorate_workload_cluster::{ConnectError, Connection, Survey};
+use quorate_workload_cluster::{ConnectError, Connection, ValidationWatch};
 
 use crate::management::{Key, ReadError, Resource, Stored};
 
@@ -54,23 +54,23 @@ pub(crate) async fn inventory(client: &kube::Client, cluster: &Key, replicas: us
 }
 
 pub(crate) async fn failures(
-    survey: &mut Survey,
+    survey: &mut ValidationWatch,
     inventory: Result<&Inventory, &ReadError>,
     settings: &Validation,
 ) -> Vec<Failure> {
-    let seen = survey.look().await;
+    let seen = survey.current_state().await;
     match inventory {
         Ok(inventory) => validate(inventory, seen.as_ref().map_err(String::as_str), &settings.ignore),
-        Err(error) => vec![Failure::of_look(&error.to_string())],
+        Err(error) => vec![Failure::of_failed_observation(&error.to_string())],
     }
 }
 
-pub(crate) async fn survey(client: &kube::Client, cluster: &Key, gate: &Gate) -> Result<Survey, OpenError> {
+pub(crate) async fn survey(client: &kube::Client, cluster: &Key, gate: &Gate) -> Result<ValidationWatch, OpenError> {
     let secret = Key::new(&cluster.namespace, &SecretKind::Kubeconfig.name(&cluster.name));
     let stored = Resource::secrets().object(&secret).find::<Secret>(client).await?;
     let stored = stored.and_then(|stored| stored.data?.remove("value"));
     let stored = stored.ok_or_else(|| OpenError::NoKubeconfig(secret.to_string()))?;
-    Ok(Connection::open(&String::from_utf8_lossy(&stored.0), None, gate, || {})?.survey())
+    Ok(Connection::open(&String::from_utf8_lossy(&stored.0), None, gate, || {})?.watch_for_validation())
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -94,7 +94,7 @@ pub struct Validator {
     client: kube::Client,
     cluster: Key,
     replicas: usize,
-    survey: Survey,
+    survey: ValidationWatch,
     /// Those of its QuorateControlPlane, or else the defaults.
     pub settings: Validation,
     /// The group whose roll is in question.

@@ -13,7 +13,7 @@ use quorate_api::text;
 use quorate_reconciler::{Brakes, Forecast, Objects, Situation, Wait};
 use serde::Deserialize;
 
-use crate::scene::{Scene, Stored};
+use crate::migration::{MigrationState, Stored};
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -21,7 +21,7 @@ pub struct Findings {
     pub warnings: Vec<String>,
 }
 
-impl Scene {
+impl MigrationState {
     /// What holds whether or not it has begun.
     pub fn impossibility(&self) -> Option<String> {
         let (cluster, from, to) = (&self.cluster, self.from(), self.to);
@@ -68,7 +68,7 @@ impl Scene {
         Ok(outcome)
     }
 
-    /// `objects` are those of [`Scene::outcome`].
+    /// `objects` are those of [`MigrationState::outcome`].
     pub fn findings(&self, objects: &Objects, health: &Health, now: Timestamp) -> Findings {
         let (mut findings, situation) = (Findings::default(), Situation::new(objects, health, now));
         if self.is_rescue() {

@@ -6,7 +6,7 @@ use quorate_api::provider::Provider;
 use serde_json::{Map, Value, json};
 
 use crate::MANAGER;
-use crate::scene::Stored;
+use crate::migration::Stored;
 
 const ENTRIES: &str = "/metadata/managedFields";
 /// What a control plane changes in place.

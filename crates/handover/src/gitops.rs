@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::scene::{Scene, Stored};
+use crate::migration::{MigrationState, Stored};
 
 pub(crate) const ARGO_TRACKING: &str = "argocd.argoproj.io/tracking-id";
 
@@ -66,7 +66,7 @@ impl fmt::Display for Syncer {
     }
 }
 
-impl Scene {
+impl MigrationState {
     pub fn syncers(&self) -> Vec<Syncer> {
         let mut all = Vec::new();
         for syncer in self.source.iter().chain(&self.successor).chain([&self.cluster]).filter_map(Syncer::of) {

@@ -5,7 +5,7 @@ use quorate_api::provider::Provider;
 use serde_json::{Map, Value, json};
 
 use crate::gitops::ARGO_TRACKING;
-use crate::scene::{OUR_PAUSE, Scene, Stored};
+use crate::migration::{MigrationState, OUR_PAUSE, Stored};
 
 /// The rest of `spec.rollout` is Quorate's alone.
 const SHARED_ROLLOUT: [&str; 3] = ["after", "before", "strategy"];
@@ -21,7 +21,7 @@ const SEEDED_STATUS: [&str; 8] = [
     "upToDateReplicas",
 ];
 
-impl Scene {
+impl MigrationState {
     /// What to create. `None` if it exists.
     pub fn new_successor(&self) -> Option<Value> {
         let source = self.source.as_ref().filter(|_| self.successor.is_none())?;

@@ -5,7 +5,7 @@ use quorate_api::names::{annotation, label};
 use quorate_api::provider::Provider;
 use serde_json::{Value, json};
 
-use crate::scene::{OUR_PAUSE, Scene, Stored};
+use crate::migration::{MigrationState, OUR_PAUSE, Stored};
 use crate::{field_owners, successor};
 
 /// In the order in which they come.
@@ -50,8 +50,8 @@ const ORPHAN: &str = "orphan";
 /// With it, the garbage collector deletes what the source owns before the source has gone.
 const FOREGROUND: &str = "foregroundDeletion";
 
-impl Scene {
-    /// Only the first may be carried out. Then the scene must be read again.
+impl MigrationState {
+    /// Only the first may be carried out. Then the migration must be read again.
     pub fn tasks(&self) -> Vec<Task> {
         let (source, successor) = (self.source.as_ref(), self.successor.as_ref());
         let transfers: Vec<Task> = (self.parts.iter().enumerate())

@@ -74,14 +74,14 @@ struct Answer {
     members: Option<Vec<etcd_client::Member>>,
 }
 
-pub(crate) struct Survey {
+pub(crate) struct ValidationWatch {
     pub members: Vec<Member>,
     /// How much of the log the member that listed them had applied.
     pub applied: u64,
 }
 
 /// The membership according to the member that has applied most of the log, or `None` if no voter answers.
-pub(crate) async fn survey(nodes: &[Arc<Node>]) -> Option<Survey> {
+pub(crate) async fn survey(nodes: &[Arc<Node>]) -> Option<ValidationWatch> {
     let running = nodes.iter().filter(|node| node.state().pod(Component::Etcd).running);
     let asked = running.map(|node| async { timeout(PATIENCE, ask(node.etcd.clone())).await.ok()?.ok() });
     let answers: Vec<_> = join_all(asked).await.into_iter().flatten().collect();
@@ -94,7 +94,7 @@ pub(crate) async fn survey(nodes: &[Arc<Node>]) -> Option<Survey> {
         is_leader: member.id() == best.leader,
         answers: answers.iter().any(|answer| answer.id == member.id()),
     });
-    Some(Survey { members: members.collect(), applied: best.applied })
+    Some(ValidationWatch { members: members.collect(), applied: best.applied })
 }
 
 async fn ask(mut client: Client) -> Result<Answer> {

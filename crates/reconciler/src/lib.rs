@@ -32,7 +32,7 @@ pub mod upgrade;
 mod wait;
 mod write;
 
-pub use brakes::{Admission, Brakes, Findings, WORKER_NOTICE, leave_to_start, windows};
+pub use brakes::{Admission, Brakes, Findings, WORKER_NOTICE, may_start, windows};
 pub use forecast::{Forecast, Foreseen, Obstacle};
 pub use naming::next_machine_name;
 pub use objects::{DryRun, Objects, Refusal, Secret, SecretKind, Template, Workers};

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use quorate_api::cluster_api::{Cluster, InfraMachine, InfraTemplate, KubeadmConfig, Machine};
 use quorate_api::condition::{MachineCondition, Status};
 use quorate_api::control_plane::ControlPlane;
-use quorate_api::health::{Expected, Lookout};
+use quorate_api::health::{Expected, ObservationScope};
 use quorate_api::kubeadm::KubeadmConfigSpec;
 use quorate_api::meta::Meta;
 use quorate_api::names::annotation;
@@ -151,7 +151,7 @@ impl Objects {
     }
 
     /// What to look for in the workload cluster.
-    pub fn lookout(&self) -> Lookout {
+    pub fn observation_scope(&self) -> ObservationScope {
         // A certificate takes a tunnel of its own. After a release there is time for that, and no step to delay.
         let is_lull = self.machines.iter().any(|machine| machine.is_released());
         let is_asked = |machine: &&Arc<Machine>| {
@@ -165,7 +165,7 @@ impl Objects {
         let pods_of = |machine: &Arc<Machine>| {
             required.iter().filter_map(|pod| crate::brakes::static_pods::full_name(pod, machine)).collect::<Vec<_>>()
         };
-        Lookout {
+        ObservationScope {
             nodes: self.machines.iter().filter_map(|machine| Some(machine.node_name()?.to_owned())).collect(),
             addons: crate::addons::to_look_at(self),
             certificates: certificates.collect(),
@@ -182,8 +182,8 @@ impl Objects {
     }
 
     /// What to look for on behalf of a [`Forecast`](crate::Forecast), which needs the add-ons before they are due.
-    pub fn lookout_ahead(&self) -> Lookout {
-        Lookout { addons: crate::addons::managed(self), certificates: Vec::new(), ..self.lookout() }
+    pub fn scope_for_forecast(&self) -> ObservationScope {
+        ObservationScope { addons: crate::addons::managed(self), certificates: Vec::new(), ..self.observation_scope() }
     }
 
     pub(crate) fn config_without_expiry(&self, machine: &Machine) -> Option<&KubeadmConfig> {

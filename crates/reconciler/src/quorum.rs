@@ -84,7 +84,7 @@ mod tests {
             role: if mark == 'L' { Role::Learner } else { Role::Voter },
             working: mark == '+',
             node_ready: false,
-            claim: Claim::Stray,
+            claim: Claim::Orphaned,
         };
         Membership { members: (0..).zip(sketch.chars()).map(member).collect(), leader: None, alarm: None }
     }

@@ -37,7 +37,7 @@ pub(crate) fn written_off(situation: &Situation) -> Vec<String> {
                 owners.iter().any(|owner| owner == machine.name())
                     && situation.staying().all(|replica| owners.iter().all(|owner| owner != replica.name()))
             }
-            Claim::Stray => false,
+            Claim::Orphaned => false,
         };
         situation.membership().is_some_and(|membership| membership.members.iter().any(is_its))
     };

@@ -13,6 +13,6 @@ pub use assess::assess;
 pub use observation::Observation;
 #[cfg(feature = "observe")]
 pub use observe::{
-    Care, ConnectError, Connection, EtcdAccess, EtcdCredentials, EtcdCredentialsError, EtcdError, EtcdTimeouts, Look,
-    Snapshot, Survey,
+    ConnectError, Connection, EtcdAccess, EtcdCredentials, EtcdCredentialsError, EtcdError, EtcdMaintenance,
+    EtcdTimeouts, Snapshot, TimedObservation, ValidationWatch,
 };

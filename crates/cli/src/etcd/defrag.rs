@@ -38,9 +38,9 @@ pub(super) async fn run(mut patient: Patient, options: &Options, format: Format)
         next = next_member(&mut patient, &done, options, RECOVERY).await.with_context(|| stopped(&done))?;
     }
     while let Some((id, node)) = next {
-        let size = |patient: &Patient| patient.sight.health.etcd_storage.get(&node).map(|storage| storage.size);
+        let size = |patient: &Patient| patient.inspection.health.etcd_storage.get(&node).map(|storage| storage.size);
         let before = size(&patient);
-        patient.inspector.etcd_care(&node).await?.defragment().await.with_context(|| stopped(&done))?;
+        patient.inspector.etcd_maintenance(&node).await?.defragment().await.with_context(|| stopped(&done))?;
         done.push(id);
         patient.look_again().await?;
         let outcome = next_member(&mut patient, &done, options, RECOVERY).await;
@@ -55,17 +55,17 @@ pub(super) async fn run(mut patient: Patient, options: &Options, format: Format)
         next = outcome.with_context(|| stopped(&done))?;
     }
     let alarm =
-        patient.sight.health.etcd_alarm.map(|alarm| format!("{alarm} still stands: run `quorate etcd disarm`.\n"));
+        patient.inspection.health.etcd_alarm.map(|alarm| format!("{alarm} still stands: run `quorate etcd disarm`.\n"));
     format.print(&json!({"members": results}), || alarm.unwrap_or_default()).map(drop)
 }
 
 /// Each member frees the space by itself, and answers once it has.
 async fn compact(patient: &mut Patient) -> Result<()> {
     let (_, first) = patient.situation().member_to_ask()?;
-    let revision = patient.inspector.etcd_care(first).await?.catch_up().await?;
+    let revision = patient.inspector.etcd_maintenance(first).await?.catch_up().await?;
     let working = patient.situation().etcd_members()?.voters().filter(|voter| voter.working);
     for node in working.filter_map(|voter| voter.name.as_ref()) {
-        patient.inspector.etcd_care(node).await?.compact(revision).await?;
+        patient.inspector.etcd_maintenance(node).await?.compact(revision).await?;
     }
     patient.look_again().await
 }

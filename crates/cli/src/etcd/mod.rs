@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use quorate_controller::Key;
-use quorate_controller::inspect::{Inspector, Sight};
+use quorate_controller::inspect::{Inspection, Inspector};
 use quorate_reconciler::{Objects, Situation};
 use serde_json::json;
 
@@ -69,24 +69,24 @@ struct Patient {
     key: Key,
     inspector: Inspector,
     objects: Objects,
-    sight: Sight,
+    inspection: Inspection,
 }
 
 impl Patient {
     async fn find(site: &Site, name: &str) -> Result<Patient> {
         let (found, mut inspector) = (find::control_plane(site, name).await?, Inspector::new(site.client.clone()));
         let mut objects = inspector.read(found.view()?, found.provider).await?;
-        let sight = inspector.look(&mut objects).await?;
-        Ok(Patient { key: Key::of(&objects.control_plane.metadata), inspector, objects, sight })
+        let inspection = inspector.observe(&mut objects).await?;
+        Ok(Patient { key: Key::of(&objects.control_plane.metadata), inspector, objects, inspection })
     }
 
     async fn look_again(&mut self) -> Result<()> {
-        self.sight = self.inspector.look(&mut self.objects).await?;
+        self.inspection = self.inspector.observe(&mut self.objects).await?;
         Ok(())
     }
 
     fn situation(&self) -> Situation<'_> {
-        Situation::new(&self.objects, &self.sight.health, Timestamp::now())
+        Situation::new(&self.objects, &self.inspection.health, Timestamp::now())
     }
 }
 
@@ -108,10 +108,10 @@ async fn disarm(mut patient: Patient, format: Format) -> Result<()> {
     let was_raised = patient.situation().may_disarm().with_context(|| format!("{key} is not disarmed"))?;
     if was_raised {
         let (_, node) = patient.situation().member_to_ask()?;
-        patient.inspector.etcd_care(node).await?.disarm_no_space().await?;
+        patient.inspector.etcd_maintenance(node).await?.disarm_no_space().await?;
         patient.look_again().await?;
         ensure!(
-            patient.sight.health.etcd_alarm.is_none(),
+            patient.inspection.health.etcd_alarm.is_none(),
             "{key} has raised an alarm again: `quorate etcd status` shows which member is full"
         );
     }

@@ -23,7 +23,7 @@ pub(super) async fn run(site: &Site, name: &str, path: Option<PathBuf>, format: 
     let mut file = SavedFile::begin(&path).with_context(|| format!("{shown} cannot be written"))?;
     let (patient, unsaved) = (Patient::find(site, name).await?, || format!("nothing was saved to {shown}"));
     let (_, node) = patient.situation().member_to_ask().with_context(unsaved)?;
-    let mut member = patient.inspector.etcd_care(node).await?;
+    let mut member = patient.inspector.etcd_maintenance(node).await?;
     let revision = member.catch_up().await.with_context(unsaved)?;
     let (size, hash) = copy(member.snapshot().await.with_context(unsaved)?, &mut file).await.with_context(unsaved)?;
     file.finish().with_context(unsaved)?;

@@ -48,11 +48,11 @@ pub(super) fn run(patient: &Patient, format: Format) -> Result<()> {
 
 impl Row {
     fn new(member: &Member, membership: &Membership, patient: &Patient, situation: &Situation) -> Row {
-        let storage = member.name.as_ref().and_then(|node| patient.sight.health.etcd_storage.get_key_value(node));
+        let storage = member.name.as_ref().and_then(|node| patient.inspection.health.etcd_storage.get_key_value(node));
         Row {
             name: member.name.clone(),
             machine: member.machine().map(str::to_owned),
-            member: EtcdMember::new(member, membership, &patient.sight),
+            member: EtcdMember::new(member, membership, &patient.inspection),
             size_bytes: storage.map(|(_, storage)| storage.size),
             in_use_bytes: storage.map(|(_, storage)| storage.in_use),
             quota_bytes: storage.map(|(node, storage)| situation.etcd_quota(node, storage)),

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use quorate_api::provider::Provider;
-use quorate_controller::inspect::{Sight, refusal};
-use quorate_handover::{Findings, Scene, Task};
+use quorate_controller::inspect::{Inspection, refusal};
+use quorate_handover::{Findings, MigrationState, Task};
 
 use self::report::{Outcome, Report};
 use self::store::Store;
@@ -45,23 +45,23 @@ pub struct Options {
 pub async fn run(options: Options, to: Provider) -> Result<ExitCode> {
     let site = options.flags.connect()?;
     let mut store = Store::new(site.client.clone(), find::cluster(&site, &options.name).await?, to);
-    let mut scene = store.read().await?;
+    let mut migration = store.read().await?;
     // Its controller may delete the Machines at any moment, so that comes before every check.
     while options.yes
-        && scene.is_rescue()
-        && scene.impossibility().is_none()
-        && scene.tasks().first() == Some(&Task::PauseSource)
+        && migration.is_rescue()
+        && migration.impossibility().is_none()
+        && migration.tasks().first() == Some(&Task::PauseSource)
     {
-        let request = scene.request(&Task::PauseSource).context("there is nothing to pause")?;
+        let request = migration.request(&Task::PauseSource).context("there is nothing to pause")?;
         if let Some(error) = store.send(&request, false).await.err().filter(|error| error.code() != Some(409)) {
-            bail!("the {} cannot be paused: {error}", scene.from());
+            bail!("the {} cannot be paused: {error}", migration.from());
         }
-        scene = store.read().await?;
+        migration = store.read().await?;
     }
-    let mut report = Report::new(&scene, check(&options, &mut store, &scene).await?);
+    let mut report = Report::new(&migration, check(&options, &mut store, &migration).await?);
     let format = options.flags.output;
     if report.outcome == Outcome::Refused && options.yes {
-        withdraw(&store, &scene).await?;
+        withdraw(&store, &migration).await?;
     }
     if report.outcome == Outcome::Ready && options.yes {
         let is_text = format == output::Format::Text;
@@ -75,26 +75,26 @@ pub async fn run(options: Options, to: Provider) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn check(options: &Options, store: &mut Store, scene: &Scene) -> Result<Findings> {
-    let mut findings = Findings { objections: scene.impossibility().into_iter().collect(), warnings: Vec::new() };
-    if !findings.objections.is_empty() || scene.tasks().is_empty() {
+async fn check(options: &Options, store: &mut Store, migration: &MigrationState) -> Result<Findings> {
+    let mut findings = Findings { objections: migration.impossibility().into_iter().collect(), warnings: Vec::new() };
+    if !findings.objections.is_empty() || migration.tasks().is_empty() {
         return Ok(findings);
     }
-    if !scene.has_begun() {
-        let named = scene.cluster.reference("/spec/controlPlaneRef").and_then(|it| Provider::of_kind(&it.kind));
-        let mut objects = store.inspector.read(scene.outcome()?, named.unwrap_or(scene.to)).await?;
-        findings = if scene.to == Provider::Quorate {
-            let sight = store.inspector.look(&mut objects).await?;
-            let mut findings = scene.findings(&objects, &sight.health, Timestamp::now());
-            providers::check(store, scene, &objects, &mut findings).await?;
+    if !migration.has_begun() {
+        let named = migration.cluster.reference("/spec/controlPlaneRef").and_then(|it| Provider::of_kind(&it.kind));
+        let mut objects = store.inspector.read(migration.outcome()?, named.unwrap_or(migration.to)).await?;
+        findings = if migration.to == Provider::Quorate {
+            let inspection = store.inspector.observe(&mut objects).await?;
+            let mut findings = migration.findings(&objects, &inspection.health, Timestamp::now());
+            providers::check(store, migration, &objects, &mut findings).await?;
             findings
         } else {
             // The way out must not depend on the cluster answering.
-            scene.findings(&objects, &Sight::none(&objects, "not asked").health, Timestamp::now())
+            migration.findings(&objects, &Inspection::none(&objects, "not asked").health, Timestamp::now())
         };
-        findings.objections.extend(admission(store, scene).await);
+        findings.objections.extend(admission(store, migration).await);
     }
-    for syncer in scene.syncers().into_iter().filter(|_| !options.sync_suspended) {
+    for syncer in migration.syncers().into_iter().filter(|_| !options.sync_suspended) {
         let how = syncer.how_to_suspend();
         findings.objections.push(format!("{syncer} keeps these objects: {how}, and then add --sync-suspended"));
     }
@@ -102,9 +102,9 @@ async fn check(options: &Options, store: &mut Store, scene: &Scene) -> Result<Fi
 }
 
 /// Why the API server would not take the successor.
-async fn admission(store: &Store, scene: &Scene) -> Option<String> {
-    let error = store.send(&scene.request(&Task::CreateSuccessor)?, true).await.err()?;
-    let (from, to) = (scene.from(), scene.to);
+async fn admission(store: &Store, migration: &MigrationState) -> Option<String> {
+    let error = store.send(&migration.request(&Task::CreateSuccessor)?, true).await.err()?;
+    let (from, to) = (migration.from(), migration.to);
     Some(match refusal(&error) {
         Some(refusal) => format!("A {to} would refuse this spec ({}): edit the {from}", refusal.by_field()),
         None if error.code() == Some(404) => format!("{to} is not installed: install its provider"),
@@ -112,9 +112,9 @@ async fn admission(store: &Store, scene: &Scene) -> Option<String> {
     })
 }
 
-async fn withdraw(store: &Store, scene: &Scene) -> Result<()> {
-    let Some(request) = scene.withdrawal() else { return Ok(()) };
-    store.send(&request, false).await.with_context(|| format!("the {} cannot be unpaused", scene.from()))
+async fn withdraw(store: &Store, migration: &MigrationState) -> Result<()> {
+    let Some(request) = migration.withdrawal() else { return Ok(()) };
+    store.send(&request, false).await.with_context(|| format!("the {} cannot be unpaused", migration.from()))
 }
 
 /// Returns its warnings.
@@ -122,23 +122,25 @@ async fn carry_out(options: &Options, store: &mut Store, say: impl Fn(String) ->
     let (mut warnings, mut current) = (Vec::new(), (String::new(), Instant::now()));
     let (mut has_waited, mut is_checked) = (false, false);
     loop {
-        let scene = store.read().await?;
-        let Some(task) = scene.tasks().into_iter().find(|task| !has_waited || *task != Task::AwaitPause) else { break };
+        let migration = store.read().await?;
+        let Some(task) = migration.tasks().into_iter().find(|task| !has_waited || *task != Task::AwaitPause) else {
+            break;
+        };
         // The source has been at work since the first check, and has only now stopped.
         if !is_checked && !matches!(task, Task::PauseSource | Task::AwaitPause) {
-            if let Some(objection) = check(options, store, &scene).await?.objections.first() {
-                withdraw(store, &scene).await?;
+            if let Some(objection) = check(options, store, &migration).await?.objections.first() {
+                withdraw(store, &migration).await?;
                 bail!("the cluster has changed since it was checked: {objection}");
             }
             is_checked = true;
         }
-        let step = scene.describe(&task);
+        let step = migration.describe(&task);
         if step != current.0 {
             say(step.clone())?;
             current = (step, Instant::now());
         }
         let (step, waited) = (&current.0, current.1.elapsed());
-        let outcome = match scene.request(&task) {
+        let outcome = match migration.request(&task) {
             Some(request) => Some(store.send(&request, false).await),
             None => None,
         };
@@ -146,7 +148,8 @@ async fn carry_out(options: &Options, store: &mut Store, say: impl Fn(String) ->
             Some(Err(error)) if error.code() != Some(409) => bail!("{step}: {error}"),
             _ if task == Task::AwaitPause && waited > options.patience => {
                 has_waited = true;
-                warnings.push(format!("The {}'s controller did not answer, and was taken to be down", scene.from()));
+                warnings
+                    .push(format!("The {}'s controller did not answer, and was taken to be down", migration.from()));
             }
             _ if task != Task::AwaitPause && waited > GIVE_UP => bail!("{step}: that has not happened in two minutes"),
             Some(Ok(())) if waited < POLL => {}
@@ -155,12 +158,13 @@ async fn carry_out(options: &Options, store: &mut Store, say: impl Fn(String) ->
     }
     let started = Instant::now();
     loop {
-        let scene = store.read().await?;
-        if scene.is_taken_up() {
+        let migration = store.read().await?;
+        if migration.is_taken_up() {
             return Ok(warnings);
         }
         if started.elapsed() > options.patience {
-            warnings.push(format!("No controller has taken up the {} yet: until one does, nothing heals", scene.to));
+            warnings
+                .push(format!("No controller has taken up the {} yet: until one does, nothing heals", migration.to));
             return Ok(warnings);
         }
         tokio::time::sleep(POLL).await;

@@ -6,7 +6,7 @@ use quorate_api::names;
 use quorate_api::provider::Provider;
 use quorate_controller::inspect::Document;
 use quorate_controller::{Key, Resource};
-use quorate_handover::{Findings, Scene, Stored};
+use quorate_handover::{Findings, MigrationState, Stored};
 use quorate_reconciler::Objects;
 use quorate_transport::{Call, CallError, List};
 use serde_json::{Value, json};
@@ -21,7 +21,12 @@ const BOOTSTRAP: Component =
 const METAL3: Component = Component("infrastructure-metal3", "capm3-system", "capm3-manager");
 const QUORATE: Component = Component("control-plane-quorate", "quorate-system", "quorate");
 
-pub async fn check(store: &Store, scene: &Scene, objects: &Objects, findings: &mut Findings) -> Result<()> {
+pub async fn check(
+    store: &Store,
+    migration: &MigrationState,
+    objects: &Objects,
+    findings: &mut Findings,
+) -> Result<()> {
     let kind = objects.control_plane.spec.infrastructure_ref().group_kind().instance();
     let read_us =
         ("get", Resource::of(Provider::Quorate), "add it to the ClusterRoleBinding quorate-control-plane-reader");
@@ -38,7 +43,7 @@ pub async fn check(store: &Store, scene: &Scene, objects: &Objects, findings: &m
     for (component, (verb, resource, remedy), harm) in needs {
         let account = account(&store.client, &component).await?;
         let plural = &resource.0.plural;
-        match may(&store.client, &account, verb, &resource, &scene.cluster.metadata.namespace).await {
+        match may(&store.client, &account, verb, &resource, &migration.cluster.metadata.namespace).await {
             Ok(true) => {}
             Ok(false) => findings.objections.push(format!("{account} may not {verb} {plural}, {harm}: {remedy}")),
             Err(error) => {
@@ -48,7 +53,7 @@ pub async fn check(store: &Store, scene: &Scene, objects: &Objects, findings: &m
     }
     // Its supervisor mode has another group, and no such demand.
     if kind.to_string() == "VSphereMachine.infrastructure.cluster.x-k8s.io"
-        && uses_cluster_modules(store, scene).await?
+        && uses_cluster_modules(store, migration).await?
     {
         findings.objections.push(
             "With its NodeAntiAffinity gate on, the vSphere provider makes a VM only for a KubeadmControlPlane's \
@@ -96,15 +101,15 @@ async fn may(
     Ok(reply.pointer("/status/allowed") == Some(&Value::Bool(true)))
 }
 
-async fn uses_cluster_modules(store: &Store, scene: &Scene) -> Result<bool> {
+async fn uses_cluster_modules(store: &Store, migration: &MigrationState) -> Result<bool> {
     let provider = deployment(&store.client, "infrastructure-vsphere").await?;
     if provider.is_some_and(|it| it.at("/spec/template/spec/containers").to_string().contains("NodeAntiAffinity=false"))
     {
         return Ok(false);
     }
-    let Some(named) = scene.cluster.reference("/spec/infrastructureRef") else { return Ok(true) };
+    let Some(named) = migration.cluster.reference("/spec/infrastructureRef") else { return Ok(true) };
     let Some(resource) = store.inspector.resource(&named.group_kind()).await? else { return Ok(true) };
-    let key = Key::new(&scene.cluster.metadata.namespace, &named.name);
+    let key = Key::new(&migration.cluster.metadata.namespace, &named.name);
     let found = resource.object(&key).find::<Value>(&store.client).await?.unwrap_or_default();
     Ok(found.pointer("/spec/disableClusterModule") != Some(&Value::Bool(true)))
 }

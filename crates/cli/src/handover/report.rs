@@ -1,7 +1,7 @@
 //! A hand-over, as data and as text.
 
 use quorate_api::provider::Provider;
-use quorate_handover::{Findings, Scene};
+use quorate_handover::{Findings, MigrationState};
 use serde::Serialize;
 
 use crate::page::{Page, Tone};
@@ -41,14 +41,14 @@ pub fn step(text: &str) -> String {
 }
 
 impl Report {
-    pub fn new(scene: &Scene, Findings { objections, warnings }: Findings) -> Report {
-        let tasks = scene.impossibility().map_or_else(|| scene.tasks(), |_| Vec::new());
-        let is_in_git = !scene.syncers().is_empty() && !tasks.is_empty() && !scene.is_rescue();
+    pub fn new(migration: &MigrationState, Findings { objections, warnings }: Findings) -> Report {
+        let tasks = migration.impossibility().map_or_else(|| migration.tasks(), |_| Vec::new());
+        let is_in_git = !migration.syncers().is_empty() && !tasks.is_empty() && !migration.is_rescue();
         Report {
-            namespace: scene.cluster.metadata.namespace.clone(),
-            cluster: scene.cluster.metadata.name.clone(),
-            from: scene.from().kind(),
-            to: scene.to.kind(),
+            namespace: migration.cluster.metadata.namespace.clone(),
+            cluster: migration.cluster.metadata.name.clone(),
+            from: migration.from().kind(),
+            to: migration.to.kind(),
             outcome: match (objections.is_empty(), tasks.is_empty()) {
                 (false, _) => Outcome::Refused,
                 (true, true) => Outcome::NothingToDo,
@@ -57,8 +57,8 @@ impl Report {
             objections,
             foreseen: warnings.len(),
             warnings,
-            steps: tasks.iter().map(|task| scene.describe(task)).collect(),
-            change_to_commit: if is_in_git { scene.change_to_commit() } else { Vec::new() },
+            steps: tasks.iter().map(|task| migration.describe(task)).collect(),
+            change_to_commit: if is_in_git { migration.change_to_commit() } else { Vec::new() },
         }
     }
 

@@ -1,4 +1,4 @@
-//! Reads a scene from the management cluster, and sends its requests.
+//! Reads a migration from the management cluster, and sends its requests.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use quorate_api::names::{self, label};
 use quorate_api::provider::Provider;
 use quorate_controller::inspect::{self, Document, Inspector};
 use quorate_controller::{Key, Resource};
-use quorate_handover::{Change, MANAGER, Request, Scene, Stored};
+use quorate_handover::{Change, MANAGER, MigrationState, Request, Stored};
 use quorate_reconciler::SecretKind;
 use quorate_transport::{Call, CallError, List};
 use serde::de::IgnoredAny;
@@ -36,7 +36,7 @@ impl Store {
     }
 
     /// The parts come last, so that none that the source made before its pause is missed.
-    pub async fn read(&mut self) -> Result<Scene> {
+    pub async fn read(&mut self) -> Result<MigrationState> {
         let cluster = Resource::clusters().object(&self.cluster).find(&self.client).await?;
         let cluster = whole("Cluster", cluster.with_context(|| format!("there is no Cluster {}", self.cluster))?)?;
         let (source, successor) =
@@ -63,7 +63,7 @@ impl Store {
             );
             self.resources.insert(resource.0.kind.clone(), resource);
         }
-        Ok(Scene { to: self.to, cluster, source, successor, parts, hooked })
+        Ok(MigrationState { to: self.to, cluster, source, successor, parts, hooked })
     }
 
     async fn control_plane(&self, provider: Provider, cluster: &Stored) -> Result<Option<Stored>> {

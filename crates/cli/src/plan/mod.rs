@@ -14,7 +14,7 @@ use quorate_api::condition::Status;
 use quorate_api::provider::Provider;
 use quorate_api::version::Version;
 use quorate_controller::Key;
-use quorate_controller::inspect::{Inspector, Sight};
+use quorate_controller::inspect::{Inspection, Inspector};
 use quorate_reconciler::{Forecast, Objects, SecretKind, Situation, Template};
 use serde_json::json;
 
@@ -98,19 +98,20 @@ async fn plan(site: &Site, edit: &Edit, files: &[File]) -> Result<Report> {
     {
         topology.version.clone_from(&objects.control_plane.spec.version);
     }
-    let sight = inspector.look(&mut objects).await.unwrap_or_else(|error| blind(&mut objects, &error.to_string()));
+    let inspection =
+        inspector.observe(&mut objects).await.unwrap_or_else(|error| blind(&mut objects, &error.to_string()));
     let now = Timestamp::now();
-    if let Some(fault) = Situation::new(&objects, &sight.health, now).spec_fault() {
+    if let Some(fault) = Situation::new(&objects, &inspection.health, now).spec_fault() {
         let verb = if fault.status == Status::False { "is not valid" } else { "cannot be judged" };
         return Err(anyhow!("the spec of {key} {verb}: {}", fault.message));
     }
-    let forecast = Forecast::of(&objects, &sight.health, &inspector.brakes(&objects, &sight).await, now);
-    Ok(Report::new(edit, &objects, &sight, &forecast))
+    let forecast = Forecast::of(&objects, &inspection.health, &inspector.brakes(&objects, &inspection).await, now);
+    Ok(Report::new(edit, &objects, &inspection, &forecast))
 }
 
 /// A gate for pull requests should need no right to the cluster's keys.
-fn blind(objects: &mut Objects, cause: &str) -> Sight {
+fn blind(objects: &mut Objects, cause: &str) -> Inspection {
     let sound = quorate_reconciler::Secret { has_key: true, ..Default::default() };
     objects.secrets = SecretKind::ALL.map(|kind| (kind, sound.clone())).into();
-    Sight::none(objects, cause)
+    Inspection::none(objects, cause)
 }

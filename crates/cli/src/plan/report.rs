@@ -4,7 +4,7 @@ use quorate_api::condition::{ControlPlaneCondition, Status};
 use quorate_api::provider::Provider;
 use quorate_api::text;
 use quorate_controller::Key;
-use quorate_controller::inspect::Sight;
+use quorate_controller::inspect::Inspection;
 use quorate_reconciler::{Action, Forecast, Foreseen, Objects, WORKER_NOTICE, Wait, WaitReason};
 use serde::Serialize;
 
@@ -93,7 +93,7 @@ impl Step {
 }
 
 impl Report {
-    pub fn new(edit: &Edit, objects: &Objects, sight: &Sight, forecast: &Forecast) -> Report {
+    pub fn new(edit: &Edit, objects: &Objects, inspection: &Inspection, forecast: &Forecast) -> Report {
         let (own, (creates, deletes)) = (&objects.control_plane.metadata, forecast.turnover());
         let key = Key::of(own);
         let mut differences: Vec<Difference> = Vec::new();
@@ -108,7 +108,7 @@ impl Report {
         let stored = &objects.control_plane.status.conditions;
         // The controller may well reach a cluster that we cannot.
         let is_only_hidden = stored.status(ControlPlaneCondition::Available.as_str()) == Status::True;
-        let unseen = sight.failure().filter(|_| is_only_hidden);
+        let unseen = inspection.failure().filter(|_| is_only_hidden);
         let is_our_blindness = |wait: &Wait| matches!(wait, Wait::ClusterUnreachable { .. } | Wait::EtcdUnknown { .. });
         let obstacles = forecast.obstacles.iter().filter(|it| unseen.is_none() || !is_our_blindness(&it.wait));
         let mut blockers: Vec<_> = obstacles.map(|it| Blocker::of(&key, it.after, &it.wait)).collect();

@@ -7,7 +7,7 @@ use quorate_api::control_plane::ControlPlane;
 use quorate_api::names::annotation;
 use quorate_api::version::Version;
 use quorate_handover::{Stored, Syncer};
-use quorate_reconciler::{WORKER_NOTICE, leave_to_start};
+use quorate_reconciler::{WORKER_NOTICE, may_start};
 use serde_json::{Value, json};
 
 use crate::find::Found;
@@ -37,7 +37,7 @@ impl Order {
     pub(super) fn notes(self, found: &Found, before: &ControlPlane, now: Timestamp) -> Vec<String> {
         let (mut unpaused, is_paused) = (before.clone(), before.spec.rollout.paused);
         unpaused.spec.rollout.paused &= self != Order::Resume;
-        let hold = leave_to_start(&unpaused, now).err().filter(|_| matches!(self, Order::Resume | Order::Restart));
+        let hold = may_start(&unpaused, now).err().filter(|_| matches!(self, Order::Resume | Order::Restart));
         let wanted = before.spec.version.parse::<Version>().ok();
         let is_upgrading = before.status.versions.iter().any(|it| it.version.parse().ok() != wanted);
         let syncer = Stored::new(found.provider.kind(), found.json.clone()).ok().and_then(|it| Syncer::of(&it));

@@ -1,7 +1,7 @@
 //! etcd and its members, as every command shows them.
 
 use quorate_api::etcd::{Member, Membership};
-use quorate_controller::inspect::Sight;
+use quorate_controller::inspect::Inspection;
 use quorate_reconciler::quorum::Tally;
 use quorate_workload_cluster::Observation;
 use serde::Serialize;
@@ -42,8 +42,8 @@ impl EtcdCount {
 }
 
 impl EtcdMember {
-    pub fn new(member: &Member, membership: &Membership, sight: &Sight) -> EtcdMember {
-        let lag = match (&sight.observation, &member.name) {
+    pub fn new(member: &Member, membership: &Membership, inspection: &Inspection) -> EtcdMember {
+        let lag = match (&inspection.observation, &member.name) {
             (Observation::Seen(seen), Some(node)) => seen.probes.get(node).and_then(|it| Some(seen.lag(it.report()?))),
             _ => None,
         };

@@ -6,7 +6,7 @@ use quorate_api::cluster_api::Machine;
 use quorate_api::condition::{ControlPlaneCondition, MachineCondition, Status};
 use quorate_api::provider::Provider;
 use quorate_controller::Key;
-use quorate_controller::inspect::{Inspector, Sight};
+use quorate_controller::inspect::{Inspection, Inspector};
 use quorate_reconciler::quorum::Tally;
 use quorate_reconciler::{Objects, Plan, Situation, Wait};
 use serde::Serialize;
@@ -70,11 +70,13 @@ impl Picture {
         // Or the planner would have nothing to say but that it is missing.
         view.metadata.finalizers.push(Provider::Quorate.finalizer().to_owned());
         let mut objects = inspector.read(view, provider).await?;
-        let sight =
-            inspector.look(&mut objects).await.unwrap_or_else(|error| Sight::none(&objects, &error.to_string()));
-        let situation = Situation::new(&objects, &sight.health, Timestamp::now());
+        let inspection = inspector
+            .observe(&mut objects)
+            .await
+            .unwrap_or_else(|error| Inspection::none(&objects, &error.to_string()));
+        let situation = Situation::new(&objects, &inspection.health, Timestamp::now());
         let is_judged = situation.spec_fault().is_none_or(|fault| fault.status == Status::False);
-        let is_seen = sight.failure().is_none();
+        let is_seen = inspection.failure().is_none();
 
         let outdated: Vec<String> = situation.outdated().into_iter().map(|(name, _)| name).collect();
         let is_outdated = |machine: &Machine| {
@@ -92,7 +94,7 @@ impl Picture {
         let is_up_to_date =
             |machine: &Machine| if is_judged { situation.is_up_to_date(machine) } else { !is_outdated(machine) };
         let is_current = |machine: &Machine| !is_joining(machine) && !machine.is_deleting() && is_up_to_date(machine);
-        let membership = sight.health.etcd.membership();
+        let membership = inspection.health.etcd.membership();
         let others = membership.into_iter().flat_map(|it| &it.members).filter(|member| member.machine().is_none());
         let stalled = control_plane.status.conditions.get(ControlPlaneCondition::Progressing.as_str());
         let fault = situation.spec_fault().filter(|_| is_judged).map(|fault| fault.message);
@@ -112,13 +114,13 @@ impl Picture {
             replicas: control_plane.spec.replicas(),
             up_to_date_replicas: objects.machines.iter().filter(|it| is_current(it)).count(),
             zones: zones(&objects, |machine| {
-                Host::new(machine, &objects, &sight, is_joining(machine), is_outdated(machine))
+                Host::new(machine, &objects, &inspection, is_joining(machine), is_outdated(machine))
             }),
             etcd: membership.map(|it| Tally::of(it).into()),
             other_members: others.map(ToString::to_string).collect(),
             notes: notes.filter(|note| !state.message.contains(note)).collect(),
             state,
-            not_seen: sight.failure().map(str::to_owned),
+            not_seen: inspection.failure().map(str::to_owned),
         })
     }
 
@@ -179,11 +181,11 @@ fn zones(objects: &Objects, host: impl Fn(&Machine) -> Host) -> Vec<Zone> {
 }
 
 impl Host {
-    fn new(machine: &Machine, objects: &Objects, sight: &Sight, is_joining: bool, is_outdated: bool) -> Host {
-        let status = |kind: MachineCondition| match sight.health.verdict(machine.name(), kind) {
+    fn new(machine: &Machine, objects: &Objects, inspection: &Inspection, is_joining: bool, is_outdated: bool) -> Host {
+        let status = |kind: MachineCondition| match inspection.health.verdict(machine.name(), kind) {
             // A condition says False of any Machine that is being deleted, whatever its pods do.
             _ if machine.is_deleting() => Status::Unknown,
-            Some(verdict) if sight.failure().is_none() => verdict.status,
+            Some(verdict) if inspection.failure().is_none() => verdict.status,
             _ => machine.status.conditions.status(kind.as_str()),
         };
         let stacked = objects.control_plane.spec.has_stacked_etcd();
@@ -195,7 +197,7 @@ impl Host {
             (!health.all(|kind| status(kind) == Status::True), "not ready"),
             (is_outdated, "outdated"),
         ];
-        let membership = sight.health.etcd.membership();
+        let membership = inspection.health.etcd.membership();
         Host {
             name: machine.name().to_owned(),
             version: machine.spec.version.clone(),
@@ -206,7 +208,7 @@ impl Host {
                 scheduler: status(MachineCondition::SchedulerPodHealthy),
                 etcd: stacked.then(|| status(MachineCondition::EtcdPodHealthy)),
             },
-            member: membership.and_then(|all| Some(EtcdMember::new(all.of_machine(machine.name())?, all, sight))),
+            member: membership.and_then(|all| Some(EtcdMember::new(all.of_machine(machine.name())?, all, inspection))),
         }
     }
 

@@ -8,7 +8,7 @@ use quorate_api::upgrade::{Progress, Upgrade};
 use quorate_api::validation::{Failure, Inventory, Scope};
 use quorate_reconciler::upgrade::{Count, Decision, Need, Stage, Subject, Turn, Write};
 use quorate_transport::{CallError, Gate};
-use quorate_workload_cluster::Survey;
+use quorate_workload_cluster::ValidationWatch;
 use tokio::time::Instant;
 
 use super::write;
@@ -24,7 +24,7 @@ pub(super) struct Memory {
     pub(super) may_have_left_hooks: bool,
     /// A version write that failed, and may have committed all the same.
     pub(super) in_doubt: Option<(Subject, Scope)>,
-    survey: Option<Survey>,
+    survey: Option<ValidationWatch>,
     count: Option<Count>,
     after_panic: Backoff,
 }
@@ -108,7 +108,7 @@ impl Driver<'_> {
             Some(survey) => survey,
             None => match validation::survey(&self.management.client, &self.key(), self.gate).await {
                 Ok(survey) => survey,
-                Err(error) => return vec![Failure::of_look(&error.to_string())],
+                Err(error) => return vec![Failure::of_failed_observation(&error.to_string())],
             },
         };
         validation::failures(self.memory.survey.insert(survey), Ok(inventory), &self.upgrade.spec.validation).await

@@ -53,7 +53,7 @@ pub(crate) fn check(situation: &Situation, leaving: Option<&Replica>) -> Result<
     // With more Machines than replicas, a replacement is under way.
     let is_start = count == wanted;
     if is_start {
-        leave_to_start(&situation.objects.control_plane, situation.now)?;
+        may_start(&situation.objects.control_plane, situation.now)?;
     }
     let victim = leaving.or_else(|| placement::victim(situation));
     static_pods::check(situation, victim)?;
@@ -66,7 +66,7 @@ pub(crate) fn check(situation: &Situation, leaving: Option<&Replica>) -> Result<
 }
 
 /// Whether its pause and its windows let a replacement start at `now`.
-pub fn leave_to_start(control_plane: &ControlPlane, now: Timestamp) -> Result<(), Wait> {
+pub fn may_start(control_plane: &ControlPlane, now: Timestamp) -> Result<(), Wait> {
     let rollout = &control_plane.spec.rollout;
     if control_plane.hurried_until(now).is_some() {
         return Ok(());
@@ -81,7 +81,7 @@ pub fn leave_to_start(control_plane: &ControlPlane, now: Timestamp) -> Result<()
 /// A place counts only once it is stored, so that the next process knows of it.
 fn check_budget(situation: &Situation) -> Result<(), Wait> {
     match situation.brakes.admission {
-        _ if budget::holds_place(&situation.objects.control_plane) => Ok(()),
+        _ if budget::holds_slot(&situation.objects.control_plane) => Ok(()),
         Admission::Unlimited => Ok(()),
         Admission::Queued { limit } => Err(Wait::WaitingForBudget { limit }),
         Admission::Granted => Err(Wait::RecordingAdmission),
@@ -160,7 +160,7 @@ impl Situation<'_> {
         match self.brakes.admission {
             Admission::Unlimited => None,
             _ if !self.is_rolling() => None,
-            Admission::Queued { limit } if !budget::holds_place(&self.objects.control_plane) => {
+            Admission::Queued { limit } if !budget::holds_slot(&self.objects.control_plane) => {
                 let is_hurried = self.objects.control_plane.hurried_until(self.now).is_some();
                 let is_queued = !is_hurried && (was_queued || self.brake().is_some());
                 is_queued.then(|| Verdict::no(Reason::WaitingForBudget, Wait::WaitingForBudget { limit }.to_string()))

@@ -278,7 +278,7 @@ impl World {
         let is_its = |member: &Member| match &member.claim {
             Claim::Machine(owner) => owner == name,
             Claim::Possibly(owners) => owners.iter().any(|owner| owner == name),
-            Claim::Stray => false,
+            Claim::Orphaned => false,
         };
         let own = members.iter().position(is_its).map(|position| members.remove(position).id);
         let id = own.or_else(|| (1..u64::MAX).map(MemberId).find(|id| members.iter().all(|it| it.id != *id)));

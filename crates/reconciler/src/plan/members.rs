@@ -99,7 +99,7 @@ pub(super) fn removal(situation: &Situation, membership: &Membership, member: &M
 pub(super) fn remove_strays(situation: &Situation) -> Stage {
     let Some(membership) = situation.membership().filter(|_| !situation.replicas.is_empty()) else { return GO_ON };
     let is_alive = |stray: &&Member| stray.is_voter() && (stray.working || stray.node_ready);
-    match membership.strays().min_by_key(is_alive) {
+    match membership.orphaned_members().min_by_key(is_alive) {
         None => GO_ON,
         Some(stray) if is_alive(&stray) => wait(Wait::MemberWithoutMachine { member: stray.to_string() }),
         Some(stray) => Stage::Break(remove_stray(situation, membership, stray).into()),

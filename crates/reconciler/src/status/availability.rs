@@ -45,6 +45,6 @@ fn etcd_fault(situation: &Situation, membership: &Membership) -> Option<String> 
     });
     (membership.alarm.map(|alarm| format!("etcd has raised the alarm {alarm}")))
         .or_else(|| tally.margin().is_none().then(|| format!("only {tally}")))
-        .or_else(|| membership.strays().next().map(|stray| format!("etcd member {stray} has no Machine")))
+        .or_else(|| membership.orphaned_members().next().map(|stray| format!("etcd member {stray} has no Machine")))
         .or_else(|| memberless.map(|replica| format!("Machine {} has no etcd member", replica.name())))
 }

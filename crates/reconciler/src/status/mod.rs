@@ -46,7 +46,7 @@ impl Publication {
     }
 
     /// Once it has been written.
-    pub fn holds_place_in_budget(&self, control_plane: &ControlPlane) -> bool {
+    pub fn holds_rollout_slot(&self, control_plane: &ControlPlane) -> bool {
         let status = self.status.as_ref().unwrap_or(&control_plane.status);
         status.conditions.status(ControlPlaneCondition::RolloutAdmitted.as_str()) == Status::True
     }

@@ -175,7 +175,7 @@ fn a_place_in_the_queue_is_kept_through_another_wait_but_not_taken_in_one() {
     let queued = World::settled("a1 b1 c1").upgrade().admission(Admission::Queued { limit: 1 });
     assert_eq!(queued.clone().etcd_down("a1").admitted(), None);
     assert_eq!(queued.clone().published().etcd_down("a1").admitted(), Some(Status::False));
-    let holds = |world: World| world.publication().holds_place_in_budget(&world.objects.control_plane);
+    let holds = |world: World| world.publication().holds_rollout_slot(&world.objects.control_plane);
     assert_eq!([queued.clone(), queued.admission(Admission::Granted)].map(holds), [false, true]);
 }
 

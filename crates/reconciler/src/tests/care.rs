@@ -26,7 +26,7 @@ fn the_leader_is_defragmented_last_and_only_with_every_member_at_work() {
     assert_eq!(order(&alarmed(Alarm::Corrupt), true), Err(Objection::Corrupt));
     assert!(matches!(order(&three().etcd_down("c1"), false), Err(Objection::NotWorking(_))));
     assert_eq!(order(&three().etcd_down("c1"), true).unwrap(), "b1 a1");
-    assert_eq!(order(&three().member(Some("x"), Role::Learner, Claim::Stray), false).unwrap(), "b1 c1 a1");
+    assert_eq!(order(&three().member(Some("x"), Role::Learner, Claim::Orphaned), false).unwrap(), "b1 c1 a1");
     assert!(matches!(order(&three().deleted("c1"), false), Err(Objection::Downtime(_))));
     assert_eq!(order(&alarmed(Alarm::NoSpace).deleted("c1"), false).unwrap(), "b1 c1 a1");
     assert!(matches!(order(&World::settled("a1 b1"), false), Err(Objection::Downtime(_))));

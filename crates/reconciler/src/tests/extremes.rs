@@ -254,7 +254,7 @@ fn reconcile(start: &Start, documents: &Value) -> serde_json::Result<Vec<String>
     let publication = situation.publication(&plan, None);
     assert!(situation.next_deadline().is_none_or(|deadline| deadline > world.now));
     assert_eq!(objects.expected().machines.len(), objects.machines.len());
-    std::hint::black_box((objects.lookout(), situation.figures(&plan, &publication)));
+    std::hint::black_box((objects.observation_scope(), situation.figures(&plan, &publication)));
     std::hint::black_box(situation.can_put_off(&plan, &publication));
     // A forecast of a hundred replicas takes too long for this many cases.
     if objects.control_plane.spec.replicas() <= 3 {

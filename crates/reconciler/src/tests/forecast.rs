@@ -65,7 +65,7 @@ fn what_blocks_is_named_and_then_taken_to_be_mended() {
         (upgrading().change(|world| world.cluster().spec.paused = true), "Paused"),
         (upgrading().change(|world| world.etcd().alarm = Some(Alarm::NoSpace)), "EtcdAlarm"),
         (upgrading().change(|world| world.health.etcd = Etcd::Unknown(String::new())), "EtcdUnknown"),
-        (upgrading().member(Some("x"), Role::Voter, Claim::Stray), "MemberWithoutMachine"),
+        (upgrading().member(Some("x"), Role::Voter, Claim::Orphaned), "MemberWithoutMachine"),
         (upgrading().change(|world| drop(world.objects.secrets.remove(&SecretKind::Ca))), "CertificatesNotAvailable"),
     ];
     for (world, reason) in cases {
@@ -187,7 +187,7 @@ fn a_change_in_place_is_not_disruptive_and_each_step_of_a_replacement_is() {
 fn it_looks_at_add_ons_before_they_are_due_and_at_no_certificate() {
     let mut world = World::settled("a1").upgrade().published();
     world.config("a1").metadata.annotations.clear();
-    let (now, ahead) = (world.objects.lookout(), world.objects.lookout_ahead());
+    let (now, ahead) = (world.objects.observation_scope(), world.objects.scope_for_forecast());
     assert_eq!((now.addons.len(), now.certificates.len()), (0, 1));
     assert_eq!((ahead.addons, ahead.certificates.len(), ahead.nodes), (vec![Addon::KubeProxy], 0, now.nodes));
 }

@@ -174,7 +174,7 @@ fn a_machine_without_its_config_is_deleted_only_if_it_never_booted() {
 
 #[test]
 fn a_stray_member_goes_before_any_create_unless_it_shows_life() {
-    let stray = |name, role| replicas(three(), 5).member(name, role, Claim::Stray);
+    let stray = |name, role| replicas(three(), 5).member(name, role, Claim::Orphaned);
     stray(None, Role::Learner).expect("RemoveStrayMember", "4 (never started)");
     stray(Some("x"), Role::Voter).expect("MemberWithoutMachine", "x (4)");
     stray(Some("x"), Role::Voter)
@@ -198,7 +198,7 @@ fn a_machine_that_may_own_a_voter_is_not_withdrawn_as_one_that_never_joined() {
 #[test]
 fn a_stray_voter_stays_while_no_machine_serves_the_api() {
     let api_down = |world: World, name| world.condition(name, APIServerPodHealthy, Status::False);
-    let stray = |role| ["a1", "b1"].into_iter().fold(three().member(None, role, Claim::Stray), api_down);
+    let stray = |role| ["a1", "b1"].into_iter().fold(three().member(None, role, Claim::Orphaned), api_down);
     stray(Role::Voter).expect("RemoveStrayMember", "");
     api_down(stray(Role::Voter), "c1").expect("MachineNotHealthy", "a1");
     api_down(stray(Role::Learner), "c1").expect("RemoveStrayMember", "");
@@ -209,7 +209,7 @@ fn a_stray_shows_life_by_a_vote_with_an_answer_or_a_ready_node() {
     for (role, working, node_ready, reason) in
         [(Role::Voter, true, false, "MemberWithoutMachine"), (Role::Learner, false, true, "RemoveStrayMember")]
     {
-        let mut world = three().member(Some("x"), role, Claim::Stray);
+        let mut world = three().member(Some("x"), role, Claim::Orphaned);
         let member = &mut world.etcd().members[3];
         (member.working, member.node_ready) = (working, node_ready);
         world.expect(reason, "x (4)");

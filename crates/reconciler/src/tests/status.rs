@@ -56,7 +56,7 @@ fn available_needs_quorum_a_healthy_machine_and_matching_members() {
         (three().deleted("a1").member_removed("a1"), "True"),
         (three().etcd_down("a1").etcd_down("b1"), "False/NotAvailable: only 1 of 3"),
         (three().member_removed("a1"), "False/NotAvailable: Machine a1 has no etcd member"),
-        (three().member(Some("x"), Role::Voter, Claim::Stray), "False/NotAvailable: etcd member x"),
+        (three().member(Some("x"), Role::Voter, Claim::Orphaned), "False/NotAvailable: etcd member x"),
         (three().change(|world| world.etcd().alarm = Some(Alarm::NoSpace)), "False/NotAvailable: etcd has raised"),
         (World::empty(1), "False/NotAvailable: the cluster has not started"),
         (three().change(|world| world.health.etcd = Etcd::Unknown("dark".into())), "Unknown/InspectionFailed: dark"),

@@ -143,7 +143,7 @@ fn a_machine_on_its_way_wakes_us_only_for_what_we_act_on() {
 
 #[test]
 fn a_look_heeds_every_node_unless_a_machine_comes_or_goes() {
-    let heeded = |world: World| world.objects.lookout().heeded.map(|nodes| nodes.join(" "));
+    let heeded = |world: World| world.objects.observation_scope().heeded.map(|nodes| nodes.join(" "));
     let first = World::empty(1).booting("a1", None);
     assert_eq!([World::settled("a1").published(), first, draining()].map(heeded), [None, None, None]);
     assert_eq!([joining(), released()].map(heeded), ["b1 c1 a2", "c1 a2 b2"].map(|nodes| Some(nodes.to_owned())));
@@ -152,7 +152,7 @@ fn a_look_heeds_every_node_unless_a_machine_comes_or_goes() {
 #[test]
 fn a_certificate_is_asked_of_a_server_that_has_served_and_after_a_release_of_any_that_may() {
     let asked = |world: World| {
-        world.objects.lookout().certificates.into_iter().map(|(node, _)| node).collect::<Vec<_>>().join(" ")
+        world.objects.observation_scope().certificates.into_iter().map(|(node, _)| node).collect::<Vec<_>>().join(" ")
     };
     let (hanging, broken) = (draining().published(), stored(released(), "b2", "APIServerPodHealthy", "False"));
     let worlds = [joining().joined("b2"), draining(), hanging, released(), broken];

@@ -61,7 +61,7 @@ impl Case {
         let failure = |group| Failure {
             scope: Scope::MachineDeployment(format!("x-{group}")),
             kind: FailureKind::NodeNotReady,
-            ..Failure::of_look("")
+            ..Failure::of_failed_observation("")
         };
         self.failures = groups.chars().map(failure).collect();
     }

@@ -54,13 +54,13 @@ fn an_expiry_is_recorded_once_and_replaces_a_machine_when_it_is_near() {
     let mut world =
         World::settled("a1").edit(json!({"rollout": {"before": {"certificatesExpiryDays": 10}}})).published();
     let expires = world.now + SignedDuration::from_hours(24 * 11);
-    assert_eq!(world.objects.lookout().certificates, [("a1".to_owned(), 6443)]);
+    assert_eq!(world.objects.observation_scope().certificates, [("a1".to_owned(), 6443)]);
     world.health.extras.expiries.insert("a1".to_owned(), expires);
     assert_eq!(world.writes(), ["record the certificates' expiry on KubeadmConfig a1"]);
 
     world.config("a1").metadata.annotations.insert(annotation::CERTIFICATES_EXPIRY.to_owned(), expires.to_string());
     world.machine("a1").status.certificates_expiry_date = Some(expires);
-    assert_eq!((world.plan(), world.objects.lookout().certificates), (Plan::Settled, Vec::new()));
+    assert_eq!((world.plan(), world.objects.observation_scope().certificates), (Plan::Settled, Vec::new()));
     assert_eq!(world.situation().next_deadline(), Some(world.now + SignedDuration::from_hours(24)));
     world.later(24 * 60).expect("CreateMachine", "");
 }

@@ -9,7 +9,7 @@ use quorate_api::upgrade::{PathEntry, QuorateUpgradeSpec};
 use quorate_api::validation::Scope;
 use quorate_api::version::Version;
 
-use crate::{Wait, leave_to_start};
+use crate::{Wait, may_start};
 
 /// A kubelet may be three minors behind the API server.
 pub(super) fn is_beyond_skew(kubelet: &Version, api_server: &Version) -> bool {
@@ -194,7 +194,7 @@ impl Subject {
     /// Why its control plane would not start to roll. A version that was written then would keep Cluster API from
     /// adding and healing workers.
     pub(super) fn hold(&self, now: Timestamp) -> Option<Wait> {
-        leave_to_start(self.control_plane.as_ref()?, now).err()
+        may_start(self.control_plane.as_ref()?, now).err()
     }
 
     pub fn group(&self, scope: &Scope) -> Option<&WorkerGroup> {

@@ -10,7 +10,7 @@ use quorate_api::validation::{Failure, Group, Inventory, Scope};
 use quorate_reconciler::Objects;
 use quorate_workload_cluster::Observation;
 use quorate_workload_cluster::observation::{ListedMember, Node, Pod, Probe, Report, Seen, Standing};
-use quorate_workload_cluster::validation::{SickPod, Sighting, validate};
+use quorate_workload_cluster::validation::{ClusterState, UnhealthyPod, validate};
 use serde_json::json;
 
 use super::names;
@@ -111,7 +111,7 @@ pub fn failures(objects: &Objects, look: &Look) -> Vec<Failure> {
         Group { scope: Scope::ControlPlane, desired: objects.control_plane.spec.replicas(), nodes: Vec::new() },
         Group { scope: Scope::MachinePool("workers".to_owned()), desired: 1, nodes: vec![worker.clone()] },
     ];
-    let mut seen = Sighting::default();
+    let mut seen = ClusterState::default();
     for (at, host) in hosts(look).filter(|(_, host)| host.has_node) {
         let (name, pods) = (names::node(at), COMPONENTS.iter().filter(|_| host.answer != Answer::NoPod));
         seen.static_pods.extend(pods.map(|component| format!("{component}{name}")));
@@ -119,8 +119,9 @@ pub fn failures(objects: &Objects, look: &Look) -> Vec<Failure> {
     }
     seen.nodes.insert(worker, !look.sick_worker);
     if look.sick_addon {
-        let pod = SickPod { is_cluster_critical: true, node: None, labels: BTreeMap::new(), trouble: "is pending" };
-        seen.sick_pods.insert(("kube-system".to_owned(), "coredns".to_owned()), pod);
+        let pod =
+            UnhealthyPod { is_cluster_critical: true, node: None, labels: BTreeMap::new(), trouble: "is pending" };
+        seen.unhealthy_pods.insert(("kube-system".to_owned(), "coredns".to_owned()), pod);
     }
     let inventory = Inventory { groups, machines: objects.machines.iter().map(Arc::clone).collect() };
     validate(&inventory, if look.answered { Ok(&seen) } else { Err(NO_ANSWER) }, &[])

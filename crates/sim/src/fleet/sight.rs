@@ -2,13 +2,13 @@
 
 use quorate_api::control_plane::Validation;
 use quorate_api::validation::{self, Failure, Inventory};
-use quorate_workload_cluster::validation::{SickPod, Sighting, validate};
+use quorate_workload_cluster::validation::{ClusterState, UnhealthyPod, validate};
 
 use super::setup::{Kind, flag};
 use super::site::{Ailment, Site};
 
 /// The watches of one cluster's Nodes and pods.
-pub struct Survey {
+pub struct ValidationWatch {
     /// Its credentials fit no other cluster of that name.
     uid: String,
     last_look: i64,
@@ -26,9 +26,9 @@ impl Site {
     }
 }
 
-impl Survey {
-    pub fn start(site: &Site, now: i64) -> Survey {
-        Survey { uid: site.cluster.metadata.uid.clone(), last_look: now }
+impl ValidationWatch {
+    pub fn start(site: &Site, now: i64) -> ValidationWatch {
+        ValidationWatch { uid: site.cluster.metadata.uid.clone(), last_look: now }
     }
 
     /// What is wrong now, and what has come and gone since the last look.
@@ -38,11 +38,11 @@ impl Survey {
         if shows(&site.link) || self.uid != site.cluster.metadata.uid {
             return validate(inventory, Err("no answer"), &settings.ignore);
         }
-        let mut seen = Sighting::default();
+        let mut seen = ClusterState::default();
         let mut sick = |name: String, node: Option<&str>, label| {
             let (is_cluster_critical, node) = (node.is_none(), node.map(str::to_owned));
-            let pod = SickPod { is_cluster_critical, node, labels: flag(label), trouble: "is pending" };
-            seen.sick_pods.insert(("kube-system".to_owned(), name), pod);
+            let pod = UnhealthyPod { is_cluster_critical, node, labels: flag(label), trouble: "is pending" };
+            seen.unhealthy_pods.insert(("kube-system".to_owned(), name), pod);
         };
         for (ailment, name) in [(&site.pod, "dns"), (&site.known_pod, "known")] {
             if shows(ailment) {

@@ -37,7 +37,7 @@ pub(super) fn claims(members: &[ListedMember], expected: &Expected, seen: &Seen)
             .machines()
             .filter(|machine| named_alike(machine) || (memberless(machine) && could_own(machine, member, seen)));
         let names: Vec<String> = candidates.map(|machine| machine.name().to_owned()).collect();
-        if names.is_empty() { Claim::Stray } else { Claim::Possibly(names) }
+        if names.is_empty() { Claim::Orphaned } else { Claim::Possibly(names) }
     };
     members.iter().zip(owners).map(claim).collect()
 }

@@ -92,7 +92,7 @@ pub(super) fn findings(etcd: &Etcd) -> Vec<(Status, String)> {
         Etcd::Unknown(cause) => vec![(Status::Unknown, cause.clone())],
         Etcd::Known(membership) => {
             let alarm = membership.alarm.map(|alarm| format!("etcd has raised the alarm {alarm}"));
-            let strays = membership.strays().map(|member| format!("etcd member {member} has no Machine"));
+            let strays = membership.orphaned_members().map(|member| format!("etcd member {member} has no Machine"));
             alarm.into_iter().chain(strays).map(|finding| (Status::False, finding)).collect()
         }
     }

@@ -219,7 +219,7 @@ fn a_failed_look_makes_everything_unknown() {
 fn an_unnamed_learner_is_a_stray_only_when_no_machine_could_have_added_it() {
     let scene = || Scene::healthy().member(&listed(4, None, Role::Learner));
     let (none, possibly) = (json!({}), Claim::Possibly(vec!["m4".to_owned()]));
-    assert_eq!(scene().last_claim(), Claim::Stray);
+    assert_eq!(scene().last_claim(), Claim::Orphaned);
     assert_eq!(scene().machine(4, &none, &none).last_claim(), possibly);
     assert_eq!(scene().machine(4, &none, &json!({"nodeRef": {"name": "n4"}})).last_claim(), possibly);
     assert_eq!(
@@ -227,7 +227,7 @@ fn an_unnamed_learner_is_a_stray_only_when_no_machine_could_have_added_it() {
         Claim::Machine("m4".to_owned())
     );
     let reused_address = |scene: &mut Scene| scene.node().addresses.push("ip4".to_owned());
-    assert_eq!(scene().change(reused_address).last_claim(), Claim::Stray);
+    assert_eq!(scene().change(reused_address).last_claim(), Claim::Orphaned);
 }
 
 #[test]
@@ -268,9 +268,9 @@ fn a_named_member_may_belong_only_to_a_machine_that_could_have_its_node() {
         (true, &none, &none, possibly.clone()),
         (false, &other_host, &none, possibly),
         (true, &none, &at_its_address, Claim::Machine("m4".to_owned())),
-        (true, &other_host, &none, Claim::Stray),
-        (true, &other_host, &at_its_address, Claim::Stray),
-        (false, &none, &json!({"nodeRef": {"name": "n5"}}), Claim::Stray),
+        (true, &other_host, &none, Claim::Orphaned),
+        (true, &other_host, &at_its_address, Claim::Orphaned),
+        (false, &none, &json!({"nodeRef": {"name": "n5"}}), Claim::Orphaned),
     ] {
         let mut scene = Scene::healthy().member(&listed(4, Some("n4"), Role::Voter)).machine(4, spec, status);
         scene.seen.nodes.insert("n4".to_owned(), if node_has_id { ready_node(4) } else { Node::default() });
@@ -358,7 +358,7 @@ proptest! {
             let is_kept = match &member.claim {
                 Claim::Machine(name) => *name == owner,
                 Claim::Possibly(names) => names.contains(&owner),
-                Claim::Stray => false,
+                Claim::Orphaned => false,
             };
             prop_assert!(is_kept, "{:?}", member);
         }

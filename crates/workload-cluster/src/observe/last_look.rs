@@ -1,13 +1,13 @@
 //! The last look, for as long as no watch has told of a change.
 
 use parking_lot::Mutex;
-use quorate_api::health::Lookout;
+use quorate_api::health::ObservationScope;
 use tokio::time::Instant;
 
 use crate::observation::Observation;
 
 /// It can show that a wait goes on. No step may rest on it, since etcd changes unannounced.
-pub struct Look {
+pub struct TimedObservation {
     pub observation: Observation,
     pub began: Instant,
 }
@@ -19,10 +19,10 @@ pub(super) struct LastLook {
 
 #[derive(Default)]
 struct State {
-    lookout: Lookout,
+    scope: ObservationScope,
     /// Nothing that is heeded has changed since the look began.
     is_current: bool,
-    kept: Option<Look>,
+    kept: Option<TimedObservation>,
 }
 
 impl LastLook {
@@ -30,25 +30,25 @@ impl LastLook {
         LastLook { state: Mutex::default(), wake: Box::new(wake) }
     }
 
-    pub(super) fn begin(&self, lookout: &Lookout) {
-        *self.state.lock() = State { lookout: lookout.clone(), is_current: true, kept: None };
+    pub(super) fn begin(&self, scope: &ObservationScope) {
+        *self.state.lock() = State { scope: scope.clone(), is_current: true, kept: None };
     }
 
-    pub(super) fn keep(&self, look: Look) {
+    pub(super) fn keep(&self, look: TimedObservation) {
         let mut state = self.state.lock();
         state.kept = state.is_current.then_some(look);
     }
 
-    pub(super) fn take(&self, lookout: &Lookout) -> Option<Look> {
+    pub(super) fn take(&self, scope: &ObservationScope) -> Option<TimedObservation> {
         let mut state = self.state.lock();
-        let look = state.kept.take().filter(|_| state.lookout.covers(lookout))?;
-        state.lookout.heeded.clone_from(&lookout.heeded);
+        let look = state.kept.take().filter(|_| state.scope.covers(scope))?;
+        state.scope.heeded.clone_from(&scope.heeded);
         Some(look)
     }
 
     /// A Node or a static pod of this name has changed. Says whether that is heeded.
     pub(super) fn changed(&self, name: &str) -> bool {
-        let is_heeded = self.state.lock().lookout.heeds(name);
+        let is_heeded = self.state.lock().scope.heeds(name);
         if is_heeded {
             self.outdate();
         }
@@ -70,12 +70,15 @@ mod tests {
 
     use super::*;
 
-    fn heeding(nodes: &[&str]) -> Lookout {
-        Lookout { heeded: Some(nodes.iter().map(ToString::to_string).collect()), ..Lookout::default() }
+    fn heeding(nodes: &[&str]) -> ObservationScope {
+        ObservationScope {
+            heeded: Some(nodes.iter().map(ToString::to_string).collect()),
+            ..ObservationScope::default()
+        }
     }
 
-    fn look() -> Look {
-        Look { observation: Observation::not_made(""), began: Instant::now() }
+    fn look() -> TimedObservation {
+        TimedObservation { observation: Observation::not_made(""), began: Instant::now() }
     }
 
     #[test]
@@ -98,7 +101,7 @@ mod tests {
     #[test]
     fn a_look_never_speaks_for_what_has_gone_unheeded_since() {
         let last = LastLook::new(|| {});
-        last.begin(&Lookout::default());
+        last.begin(&ObservationScope::default());
         last.keep(look());
         last.keep(last.take(&heeding(&["a"])).unwrap());
         last.changed("b");

@@ -26,17 +26,17 @@ use parking_lot::Mutex;
 use quorate_api::addons::{Addon, RoleBinding};
 use quorate_api::condition::{Reason, Verdict};
 use quorate_api::etcd::{MemberId, Membership};
-use quorate_api::health::{Extras, Lookout, Outage};
+use quorate_api::health::{Extras, ObservationScope, Outage};
 use quorate_transport::{Call, CallError, Gate, List};
 use serde_json::{Map, Value};
 
 use self::api::Api;
-pub use self::etcd::{Care, EtcdAccess, EtcdError, EtcdTimeouts, Snapshot};
+pub use self::etcd::{EtcdAccess, EtcdError, EtcdMaintenance, EtcdTimeouts, Snapshot};
 pub use self::kubeconfig::ConnectError;
 use self::kubeconfig::server_of;
 use self::last_look::LastLook;
-pub use self::last_look::Look;
-pub use self::survey::Survey;
+pub use self::last_look::TimedObservation;
+pub use self::survey::ValidationWatch;
 pub use self::tls::{EtcdCredentials, EtcdCredentialsError};
 use self::wire::Watched;
 use crate::observation::{Node, Observation, Pod, Seen};
@@ -105,35 +105,35 @@ impl Connection {
     }
 
     /// Looks afresh; nothing that can change comes from a cache.
-    pub async fn observe(&self, lookout: &Lookout) -> Observation {
-        self.last_look.begin(lookout);
-        let looks = tokio::try_join!(self.look(lookout), async { Ok(self.extras(lookout).await) });
+    pub async fn observe(&self, scope: &ObservationScope) -> Observation {
+        self.last_look.begin(scope);
+        let looks = tokio::try_join!(self.look(scope), async { Ok(self.extras(scope).await) });
         let outcome = looks.map(|(seen, extras)| Seen { extras, ..seen });
         self.watches.lock().follow_up(outcome.as_ref().ok());
         outcome.map_or_else(Observation::from, Observation::Seen)
     }
 
     /// Keeps the latest look for [`Connection::recall`], unless a change has been reported since it began.
-    pub fn keep(&self, look: Look) {
+    pub fn keep(&self, look: TimedObservation) {
         self.last_look.keep(look);
     }
 
-    /// Hands back the look that was kept, if no change has been reported since and it covers `lookout`.
-    pub fn recall(&self, lookout: &Lookout) -> Option<Look> {
-        self.last_look.take(lookout)
+    /// Hands back the look that was kept, if no change has been reported since and it covers `scope`.
+    pub fn recall(&self, scope: &ObservationScope) -> Option<TimedObservation> {
+        self.last_look.take(scope)
     }
 
     /// Starts to follow the whole cluster, for validation.
-    pub fn survey(&self) -> Survey {
+    pub fn watch_for_validation(&self) -> ValidationWatch {
         // Its lists are large, so their slowness would say nothing of a shared connection.
         let client = self.api.server.client().unwrap_or_else(|error| {
             tracing::debug!("Validation shares the cluster's connection, since {error}");
             self.api.client.clone()
         });
-        Survey::start(Api { client, server: self.api.server.clone() })
+        ValidationWatch::start(Api { client, server: self.api.server.clone() })
     }
 
-    async fn look(&self, lookout: &Lookout) -> Result<Seen, NotObserved> {
+    async fn look(&self, scope: &ObservationScope) -> Result<Seen, NotObserved> {
         let (mut nodes, pods, kubeadm_config) =
             tokio::try_join!(self.list::<wire::Node>(), self.list::<wire::Pod>(), async {
                 Ok(self.kubeadm_config.read(&self.api).await)
@@ -142,30 +142,30 @@ impl Connection {
         at_most(limits::CONTROL_PLANE_NODES, nodes.len(), "control-plane Nodes")?;
         at_most(limits::CONTROL_PLANE_NODES, etcd_hosts.len(), "etcd pods")?;
         at_most(limits::STATIC_PODS, pods.len(), "control-plane pods")?;
-        let wanted = lookout.nodes.iter().map(String::as_str).chain(etcd_hosts.iter().copied());
+        let wanted = scope.nodes.iter().map(String::as_str).chain(etcd_hosts.iter().copied());
         let unlabelled: BTreeSet<&str> = wanted.filter(|name| !nodes.contains_key(*name)).collect();
         nodes.extend(try_join_all(unlabelled.into_iter().map(|name| self.node(name))).await?.into_iter().flatten());
 
         // A mirror pod outlives its Node, but there is no way to it then.
         let reachable: Vec<&str> = etcd_hosts.into_iter().filter(|name| nodes.contains_key(*name)).collect();
         let probes = match &self.etcd {
-            Some(members) => members.probe_all(&reachable, lookout).await,
+            Some(members) => members.probe_all(&reachable, scope).await,
             None => BTreeMap::new(),
         };
         Ok(Seen { nodes, pods, probes, kubeadm_config, extras: Extras::default() })
     }
 
-    async fn extras(&self, lookout: &Lookout) -> Extras {
+    async fn extras(&self, scope: &ObservationScope) -> Extras {
         let mut reads = Vec::new();
-        for &addon in &lookout.addons {
+        for &addon in &scope.addons {
             reads.push(addons::read(&self.api, addon));
         }
         let mut pods = Vec::new();
-        for name in &lookout.pods {
+        for name in &scope.pods {
             pods.push(self.static_pod(name));
         }
         let (addons, expiries, pods) =
-            tokio::join!(join_all(reads), self.expiries.of(&self.tunnels, &lookout.certificates), join_all(pods));
+            tokio::join!(join_all(reads), self.expiries.of(&self.tunnels, &scope.certificates), join_all(pods));
         Extras { addons: addons.into_iter().collect(), expiries, pods: pods.into_iter().collect() }
     }
 
@@ -235,7 +235,7 @@ impl Connection {
     }
 
     /// The maintenance of the member on this Node, which must have answered the last look.
-    pub async fn etcd_care(&self, node: &str) -> Result<Care, EtcdError> {
+    pub async fn etcd_maintenance(&self, node: &str) -> Result<EtcdMaintenance, EtcdError> {
         self.members()?.care(node).await
     }
 

@@ -19,7 +19,7 @@ use super::api::Api;
 use super::limits;
 use super::object::Object;
 use super::watcher::{self, Collection, Event};
-use crate::validation::{SickPod, Sighting};
+use crate::validation::{ClusterState, UnhealthyPod};
 
 const RELIST_PAUSE: Duration = Duration::from_secs(10);
 /// A dead connection looks like a cluster in which nothing fails, until its watch is due to end. So that is soon.
@@ -30,7 +30,7 @@ const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(30);
 const ENTRY_BYTES: usize = 100;
 
 /// Dropping it ends its watches.
-pub struct Survey {
+pub struct ValidationWatch {
     state: Arc<Mutex<State>>,
     has_listed: watch::Receiver<bool>,
     task: AbortOnDropHandle<()>,
@@ -38,9 +38,9 @@ pub struct Survey {
 
 #[derive(Default)]
 struct State {
-    present: Sighting,
+    present: ClusterState,
     /// The troubles that have begun since the last look.
-    begun: Sighting,
+    begun: ClusterState,
     /// Why the watches are down.
     fault: Option<String>,
     /// Why they were, at some time since the last look.
@@ -51,8 +51,8 @@ struct State {
     begun_bytes: usize,
 }
 
-impl Survey {
-    pub(super) fn start(api: Api) -> Survey {
+impl ValidationWatch {
+    pub(super) fn start(api: Api) -> ValidationWatch {
         let (state, (listed, has_listed)) = (Arc::<Mutex<State>>::default(), watch::channel(false));
         let own = state.clone();
         let task = tokio::spawn(async move {
@@ -66,11 +66,11 @@ impl Survey {
                 sleep_until(started + RELIST_PAUSE).await;
             }
         });
-        Survey { state, has_listed, task: AbortOnDropHandle::new(task) }
+        ValidationWatch { state, has_listed, task: AbortOnDropHandle::new(task) }
     }
 
     /// It sends no request, but the first waits for the first list.
-    pub async fn look(&mut self) -> Result<Sighting, String> {
+    pub async fn current_state(&mut self) -> Result<ClusterState, String> {
         let waiting = async { self.has_listed.wait_for(|listed| *listed).await.is_ok() };
         match timeout(FIRST_LIST_TIMEOUT, waiting).await {
             Ok(true) if !self.task.is_finished() => {}
@@ -84,7 +84,7 @@ impl Survey {
             return Err(cause);
         }
         let mut seen = state.present.clone();
-        seen.sick_pods.extend(begun.sick_pods);
+        seen.unhealthy_pods.extend(begun.unhealthy_pods);
         for name in begun.nodes.keys() {
             // Not one that has gone since, which its group's size speaks for.
             seen.nodes.entry(name.clone()).and_modify(|is_ready| *is_ready = false);
@@ -133,7 +133,7 @@ impl State {
         self.take_begun();
     }
 
-    fn take_begun(&mut self) -> Sighting {
+    fn take_begun(&mut self) -> ClusterState {
         self.begun_bytes = 0;
         std::mem::take(&mut self.begun)
     }
@@ -166,17 +166,17 @@ impl State {
         }
         let key = (namespace, name);
         let earlier = match &sick {
-            Some(sick) => self.present.sick_pods.insert(key.clone(), sick.clone()),
-            None => self.present.sick_pods.remove(&key),
+            Some(sick) => self.present.unhealthy_pods.insert(key.clone(), sick.clone()),
+            None => self.present.unhealthy_pods.remove(&key),
         };
-        let entry_bytes = |pod: &SickPod| {
+        let entry_bytes = |pod: &UnhealthyPod| {
             let labels = pod.labels.iter().flat_map(|(key, value)| [key, value]);
             bytes_of(labels.chain([&key.0, &key.1]).chain(&pod.node))
         };
         let bytes = sick.as_ref().map_or(0, entry_bytes);
         self.resize(earlier.as_ref().map_or(0, entry_bytes), bytes);
         if let (Some(sick), None) = (sick, earlier) {
-            self.begun.sick_pods.insert(key, sick);
+            self.begun.unhealthy_pods.insert(key, sick);
             self.begun_bytes += bytes;
         }
     }
@@ -210,7 +210,7 @@ struct Container {
     ready: bool,
 }
 
-fn sickness(pod: &Item) -> Option<SickPod> {
+fn sickness(pod: &Item) -> Option<UnhealthyPod> {
     let is_cluster_critical = match pod.spec.priority_class_name.as_str() {
         "system-cluster-critical" => true,
         "system-node-critical" => false,
@@ -225,7 +225,7 @@ fn sickness(pod: &Item) -> Option<SickPod> {
         }
         _ => return None,
     };
-    Some(SickPod {
+    Some(UnhealthyPod {
         is_cluster_critical,
         node: pod.spec.node_name.clone(),
         labels: pod.metadata.labels.clone().unwrap_or_default(),
@@ -254,7 +254,7 @@ mod tests {
         assert!(state.present_bytes > 0 && state.begun_bytes > 0);
         state.note_pod(item("Pending"), false);
         state.note_node(item("Pending"), false);
-        assert_eq!(state.take_begun().sick_pods.len(), 1);
-        assert_eq!((&state.present, state.present_bytes, state.begun_bytes), (&Sighting::default(), 0, 0));
+        assert_eq!(state.take_begun().unhealthy_pods.len(), 1);
+        assert_eq!((&state.present, state.present_bytes, state.begun_bytes), (&ClusterState::default(), 0, 0));
     }
 }

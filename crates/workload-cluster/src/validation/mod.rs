@@ -11,16 +11,16 @@ use quorate_api::validation::{Failure, FailureKind, Group, Inventory, Scope};
 
 /// A cluster as it is now, with the troubles that have come and gone since it was last seen.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Sighting {
+pub struct ClusterState {
     /// Every Node, and whether it has been ready throughout.
     pub nodes: BTreeMap<String, bool>,
     pub static_pods: BTreeSet<String>,
     /// By namespace and name. No other pod is kept.
-    pub sick_pods: BTreeMap<(String, String), SickPod>,
+    pub unhealthy_pods: BTreeMap<(String, String), UnhealthyPod>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct SickPod {
+pub struct UnhealthyPod {
     /// Otherwise it is node-critical.
     pub is_cluster_critical: bool,
     pub node: Option<String>,
@@ -29,18 +29,18 @@ pub struct SickPod {
 }
 
 /// Every failure, those of the widest scope first. The error of `seen` is why the look failed.
-pub fn validate(inventory: &Inventory, seen: Result<&Sighting, &str>, ignore: &[PodSelector]) -> Vec<Failure> {
+pub fn validate(inventory: &Inventory, seen: Result<&ClusterState, &str>, ignore: &[PodSelector]) -> Vec<Failure> {
     let seen = match seen {
         Ok(seen) => seen,
-        Err(cause) => return vec![Failure::of_look(cause)],
+        Err(cause) => return vec![Failure::of_failed_observation(cause)],
     };
     let cluster = Cluster::new(inventory, seen);
     let mut failures: Vec<Failure> = inventory.groups.iter().filter_map(|group| cluster.size(group)).collect();
     failures.extend(cluster.staying().filter_map(|machine| cluster.unjoined(machine)));
     failures.extend(seen.nodes.iter().flat_map(|(name, is_ready)| cluster.node(name, *is_ready)));
     let is_excused =
-        |namespace: &str, pod: &SickPod| ignore.iter().any(|selector| selector.matches(namespace, &pod.labels));
-    let pods = seen.sick_pods.iter().filter(|((namespace, _), pod)| !is_excused(namespace, pod));
+        |namespace: &str, pod: &UnhealthyPod| ignore.iter().any(|selector| selector.matches(namespace, &pod.labels));
+    let pods = seen.unhealthy_pods.iter().filter(|((namespace, _), pod)| !is_excused(namespace, pod));
     failures.extend(pods.filter_map(|((namespace, name), pod)| cluster.pod(namespace, name, pod)));
     failures.sort();
     failures
@@ -48,13 +48,13 @@ pub fn validate(inventory: &Inventory, seen: Result<&Sighting, &str>, ignore: &[
 
 struct Cluster<'a> {
     inventory: &'a Inventory,
-    seen: &'a Sighting,
+    seen: &'a ClusterState,
     /// By Node.
     owners: BTreeMap<&'a str, (Scope, Option<&'a Machine>)>,
 }
 
 impl<'a> Cluster<'a> {
-    fn new(inventory: &'a Inventory, seen: &'a Sighting) -> Cluster<'a> {
+    fn new(inventory: &'a Inventory, seen: &'a ClusterState) -> Cluster<'a> {
         let of_pools = inventory
             .groups
             .iter()
@@ -126,7 +126,7 @@ impl<'a> Cluster<'a> {
             .collect()
     }
 
-    fn pod(&self, namespace: &str, name: &str, pod: &SickPod) -> Option<Failure> {
+    fn pod(&self, namespace: &str, name: &str, pod: &UnhealthyPod) -> Option<Failure> {
         // A static pod's mirror outlives its Node by a minute.
         if self.seen.static_pods.contains(name)
             && pod.node.as_ref().is_some_and(|node| !self.seen.nodes.contains_key(node))

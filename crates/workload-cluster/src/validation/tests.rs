@@ -6,7 +6,7 @@ use serde_json::{from_value, json};
 use super::*;
 
 /// A control plane `c1`, a MachineDeployment `a` of `a1` and `a2`, and a MachinePool `b` with the Node `b1`.
-fn sound() -> (Inventory, Sighting) {
+fn sound() -> (Inventory, ClusterState) {
     let machine = |name: &str, key: &str, group: &str| {
         Arc::new(
             from_value(
@@ -29,10 +29,10 @@ fn sound() -> (Inventory, Sighting) {
             machine("a2", label::DEPLOYMENT_NAME, "a"),
         ],
     };
-    let sighting = Sighting {
+    let sighting = ClusterState {
         nodes: ["c1", "a1", "a2", "b1"].map(|name| (name.to_owned(), true)).into(),
         static_pods: ["apiserver", "controller-manager", "scheduler"].map(|name| format!("kube-{name}-c1")).into(),
-        sick_pods: BTreeMap::new(),
+        unhealthy_pods: BTreeMap::new(),
     };
     (inventory, sighting)
 }
@@ -41,15 +41,15 @@ fn rolls() -> [Scope; 3] {
     [Scope::ControlPlane, Scope::MachineDeployment("a".to_owned()), Scope::MachinePool("b".to_owned())]
 }
 
-fn sicken(seen: &mut Sighting, name: &str, is_cluster_critical: bool, node: Option<&str>) {
+fn sicken(seen: &mut ClusterState, name: &str, is_cluster_critical: bool, node: Option<&str>) {
     let labels = [("app".to_owned(), "dns".to_owned())].into();
-    let pod = SickPod { is_cluster_critical, node: node.map(str::to_owned), labels, trouble: "is pending" };
-    seen.sick_pods.insert(("kube-system".to_owned(), name.to_owned()), pod);
+    let pod = UnhealthyPod { is_cluster_critical, node: node.map(str::to_owned), labels, trouble: "is pending" };
+    seen.unhealthy_pods.insert(("kube-system".to_owned(), name.to_owned()), pod);
 }
 
 #[test]
 fn a_failure_blocks_its_own_group_or_else_all() {
-    type Change = fn(&mut Inventory, &mut Sighting);
+    type Change = fn(&mut Inventory, &mut ClusterState);
     let (none, only_a, only_b, all) = ([false; 3], [false, true, false], [false, false, true], [true; 3]);
     let cases: [(&str, Change, [bool; 3]); 14] = [
         ("", |_, _| {}, none),

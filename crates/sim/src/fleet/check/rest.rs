@@ -27,12 +27,12 @@ impl World {
 
     fn judge_control_plane(&self, site: &Site) -> Finding {
         let is_unwell = |site: &Site| site.groups[0].hosts.iter().any(|it| !it.is_ready() || it.node.flaps);
-        let holds_place = |site: &&Site| {
+        let holds_slot = |site: &&Site| {
             site.control_plane.status.conditions.status("RolloutAdmitted") == Status::True
                 && (!site.has_level_control_plane() || is_unwell(site) || site.is_paused())
         };
-        let taken = self.sites.iter().flatten().filter(holds_place).count();
-        let is_queued = !holds_place(&site) && self.budget.is_some_and(|budget| taken >= budget);
+        let taken = self.sites.iter().flatten().filter(holds_slot).count();
+        let is_queued = !holds_slot(&site) && self.budget.is_some_and(|budget| taken >= budget);
         let control_plane = &site.groups[0];
         let has_cause = site.has_level_control_plane()
             || site.is_paused()

@@ -21,7 +21,7 @@ use serde::Deserialize;
 
 use super::faults::Failed;
 use super::{Aim, Sabotage, Watch};
-use crate::fleet::sight::Survey;
+use crate::fleet::sight::ValidationWatch;
 use crate::fleet::site::{Host, Site, time, touch};
 use crate::fleet::world::{MAX_CLUSTERS, World};
 
@@ -29,7 +29,7 @@ use crate::fleet::world::{MAX_CLUSTERS, World};
 pub(super) struct Memory {
     /// With the parts that never change, which are dear to build.
     objects: Option<Objects>,
-    validating: Option<(Survey, Streak)>,
+    validating: Option<(ValidationWatch, Streak)>,
     /// A pass that would read the same as the last is left out.
     idle_at: Option<(u64, Arc<ControlPlane>, usize)>,
 }
@@ -38,7 +38,7 @@ impl World {
     pub(super) fn pass_control_plane(&mut self, index: usize, memory: &mut Memory, granted: &mut BTreeSet<String>) {
         let (Some(site), Some(cached)) = (&self.sites[index], self.cached_control_plane(index)) else { return };
         // Only one that queues reads the others.
-        let others = if budget::turn(&cached).is_some() { self.fingerprint(granted) } else { 0 };
+        let others = if budget::queue_position(&cached).is_some() { self.fingerprint(granted) } else { 0 };
         let inputs = (site.revision, cached.clone(), others);
         let is_idle =
             memory.idle_at.take().is_some_and(|it| (it.0, it.2) == (inputs.0, others) && Arc::ptr_eq(&it.1, &cached));
@@ -55,7 +55,8 @@ impl World {
         if self.act(index, &mut objects, memory, granted).is_ok_and(|rests| rests && !was_stale) {
             let own = self.site(index).control_plane.clone();
             // One that has only now joined the queue has yet to ask with its turn.
-            memory.idle_at = (budget::turn(&own) == budget::turn(&inputs.1)).then(|| (inputs.0, own.clone(), others));
+            memory.idle_at = (budget::queue_position(&own) == budget::queue_position(&inputs.1))
+                .then(|| (inputs.0, own.clone(), others));
         }
         memory.objects = Some(objects);
     }
@@ -64,7 +65,8 @@ impl World {
     fn fingerprint(&self, granted: &BTreeSet<String>) -> usize {
         let fleet = (0..MAX_CLUSTERS).filter_map(|index| Some((index, self.cached_control_plane(index)?)));
         let claims = |it: &ControlPlane| {
-            [budget::holds_place(it), granted.contains(&it.metadata.uid), budget::turn(it).is_some()].map(usize::from)
+            [budget::holds_slot(it), granted.contains(&it.metadata.uid), budget::queue_position(it).is_some()]
+                .map(usize::from)
         };
         fleet.map(|(index, it)| claims(&it).iter().fold(0, |bits, bit| bits * 2 + bit) << (3 * index)).sum()
     }
@@ -97,14 +99,14 @@ impl World {
             }
         }
         let publication = situation.publication(&plan, None);
-        let holds_place = publication.holds_place_in_budget(control_plane);
+        let holds_slot = publication.holds_rollout_slot(control_plane);
         if let Some(status) = publication.status {
             self.send((Aim::ControlPlane, Some(Watch::ControlPlanes)), |world| {
                 let is_current = world.site(index).control_plane.metadata == control_plane.metadata;
                 if is_current {
-                    let place = if holds_place { ", and holds a place in the budget" } else { "" };
+                    let place = if holds_slot { ", and holds a place in the budget" } else { "" };
                     world.say(|| format!("  status: c{index}-cp is {}{place}", plan.reason()));
-                    world.progress += usize::from(holds_place != budget::holds_place(control_plane));
+                    world.progress += usize::from(holds_slot != budget::holds_slot(control_plane));
                     let stored = Arc::make_mut(&mut world.site_mut(index).control_plane);
                     touch(&mut stored.metadata);
                     stored.status = status;
@@ -113,7 +115,7 @@ impl World {
             })?;
             self.absorb(index, &Scope::ControlPlane);
         }
-        if !holds_place {
+        if !holds_slot {
             granted.remove(&control_plane.metadata.uid);
         }
         Ok(memory.validating.is_none() && !matches!(plan, Plan::Step(_) | Plan::Wait(Wait::RecordingAdmission)))
@@ -144,7 +146,7 @@ impl World {
             }
             Some(_) => {
                 let (mut survey, streak) =
-                    earlier.unwrap_or_else(|| (Survey::start(site, self.now), Streak::default()));
+                    earlier.unwrap_or_else(|| (ValidationWatch::start(site, self.now), Streak::default()));
                 let settings = own.spec.rollout.validation.as_ref().unwrap();
                 let mut failures = survey.failures(site, &site.inventory(), settings, self.now);
                 self.sabotage.inspect(|sabotage| sabotage.spoil_failures(&mut failures));

@@ -12,7 +12,7 @@ use quorate_reconciler::upgrade::{Change, Count, Decision, Fleet, Need, Stage, S
 use super::faults::Failed;
 use super::{Aim, Sabotage, Watch};
 use crate::fleet::setup::Release;
-use crate::fleet::sight::Survey;
+use crate::fleet::sight::ValidationWatch;
 use crate::fleet::site::{Part, Site, time, touch};
 use crate::fleet::world::{MAX_CLUSTERS, World};
 
@@ -29,7 +29,7 @@ struct ClusterMemory {
     next_look: Option<(Stage, i64)>,
     may_have_left_hooks: bool,
     in_doubt: Option<(usize, Scope)>,
-    survey: Option<Survey>,
+    survey: Option<ValidationWatch>,
     count: Option<Count>,
 }
 
@@ -166,9 +166,9 @@ impl World {
                 Err(Need::Failures { writes, of }) => {
                     self.write(&turn, writes, memory)?;
                     let mut found = self.sites[index].as_ref().map_or_else(
-                        || vec![Failure::of_look("it has no kubeconfig")],
+                        || vec![Failure::of_failed_observation("it has no kubeconfig")],
                         |site| {
-                            let survey = memory.survey.get_or_insert_with(|| Survey::start(site, self.now));
+                            let survey = memory.survey.get_or_insert_with(|| ValidationWatch::start(site, self.now));
                             survey.failures(site, &of, &turn.upgrade.spec.validation, self.now)
                         },
                     );

@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const LONG_PATIENCE: Duration = Duration::from_mins(10);
 
 /// One member.
-pub struct Care {
+pub struct EtcdMaintenance {
     node: String,
     client: Client,
 }
@@ -27,12 +27,12 @@ pub struct Snapshot {
 }
 
 impl Members {
-    pub(in crate::observe) async fn care(&self, node: &str) -> Result<Care, EtcdError> {
-        Ok(Care { node: node.to_owned(), client: self.client(node).await? })
+    pub(in crate::observe) async fn care(&self, node: &str) -> Result<EtcdMaintenance, EtcdError> {
+        Ok(EtcdMaintenance { node: node.to_owned(), client: self.client(node).await? })
     }
 }
 
-impl Care {
+impl EtcdMaintenance {
     /// The revision of the last write that any member has acknowledged. This one has then applied it.
     pub async fn catch_up(&mut self) -> Result<i64, EtcdError> {
         let read = self.client.get("health", Some(GetOptions::new().with_count_only()));

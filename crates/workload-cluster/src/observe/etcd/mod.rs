@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use quorate_api::text;
 use tokio::time::Instant;
 
-pub use self::care::{Care, Snapshot};
+pub use self::care::{EtcdMaintenance, Snapshot};
 pub use self::change::EtcdError;
 use self::channel::OnClose;
 use super::LastLook;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use quorate_api::health::Lookout;
+use quorate_api::health::ObservationScope;
 use quorate_api::text;
 use tokio::time::{Instant, timeout};
 
@@ -35,8 +35,12 @@ struct Evidence {
 }
 
 impl Members {
-    pub(in crate::observe) async fn probe_all(&self, nodes: &[&str], lookout: &Lookout) -> BTreeMap<String, Probe> {
-        let probes = until_steady(|| probe_each(nodes, |node| lookout.heeds(node), |node| self.probe(node))).await;
+    pub(in crate::observe) async fn probe_all(
+        &self,
+        nodes: &[&str],
+        scope: &ObservationScope,
+    ) -> BTreeMap<String, Probe> {
+        let probes = until_steady(|| probe_each(nodes, |node| scope.heeds(node), |node| self.probe(node))).await;
         self.links.lock().retain(|node, _| probes.contains_key(node));
         self.timed_out.lock().retain(|node, _| probes.contains_key(node));
         probes

@@ -18,7 +18,7 @@ pub struct Stored {
 }
 
 #[derive(Clone)]
-pub struct Scene {
+pub struct MigrationState {
     pub to: Provider,
     pub cluster: Stored,
     pub source: Option<Stored>,
@@ -78,7 +78,7 @@ impl Stored {
     }
 }
 
-impl Scene {
+impl MigrationState {
     pub fn from(&self) -> Provider {
         self.to.other()
     }

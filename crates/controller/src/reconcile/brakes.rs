@@ -2,7 +2,7 @@
 
 use quorate_api::validation::{Failure, Streak};
 use quorate_reconciler::{Brakes, Findings, Objects, Wait};
-use quorate_workload_cluster::Survey;
+use quorate_workload_cluster::ValidationWatch;
 
 use super::Pass;
 use crate::management::Key;
@@ -10,7 +10,7 @@ use crate::validation;
 
 /// Kept only while a replacement waits for validation.
 pub(super) struct Validating {
-    survey: Survey,
+    survey: ValidationWatch,
     pub(super) streak: Streak,
 }
 
@@ -35,12 +35,16 @@ impl Pass<'_> {
 
     async fn validate(&mut self, objects: &Objects, earlier: Option<Validating>) -> Findings {
         let control_plane = &objects.control_plane;
-        let fresh =
-            || Some(Validating { survey: self.memory.access.connection()?.survey(), streak: Streak::default() });
+        let fresh = || {
+            Some(Validating {
+                survey: self.memory.access.connection()?.watch_for_validation(),
+                streak: Streak::default(),
+            })
+        };
         let (Some(mut validating), Some(settings)) = (earlier.or_else(fresh), &control_plane.spec.rollout.validation)
         else {
             return Findings {
-                failures: vec![Failure::of_look("there is no usable kubeconfig")],
+                failures: vec![Failure::of_failed_observation("there is no usable kubeconfig")],
                 streak: Streak::default(),
             };
         };

@@ -15,10 +15,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use quorate_api::health::Lookout;
+use quorate_api::health::ObservationScope;
 use quorate_reconciler::{Objects, Plan, Situation, Step, Write, seems_at_rest};
 use quorate_transport::Gate;
-use quorate_workload_cluster::{EtcdTimeouts, Look, Observation, assess};
+use quorate_workload_cluster::{EtcdTimeouts, Observation, TimedObservation, assess};
 use tokio::time::Instant;
 
 pub(crate) use self::access::Access;
@@ -137,18 +137,18 @@ impl Pass<'_> {
     async fn reconcile(&mut self) -> Result<Duration, ReadError> {
         let source = if self.memory.caches_lag { Source::Live } else { Source::Cache };
         let Some(objects) = self.read(source).await? else { return Ok(pace::IDLE) };
-        let lookout = objects.lookout();
-        if let Some(again) = self.go_on_waiting(&objects, &lookout).await {
+        let scope = objects.observation_scope();
+        if let Some(again) = self.go_on_waiting(&objects, &scope).await {
             return Ok(again);
         }
-        let look = Look { began: Instant::now(), observation: self.observe(&objects, &lookout).await };
+        let look = TimedObservation { began: Instant::now(), observation: self.observe(&objects, &scope).await };
         tracing::debug!("Looked in {:.1?}", look.began.elapsed());
         Box::pin(self.decide(objects, look)).await
     }
 
     /// While a Machine comes or goes, most events change nothing for us. The last look is enough to tell.
-    async fn go_on_waiting(&mut self, objects: &Objects, lookout: &Lookout) -> Option<Duration> {
-        let look = self.memory.access.connection()?.recall(lookout)?;
+    async fn go_on_waiting(&mut self, objects: &Objects, scope: &ObservationScope) -> Option<Duration> {
+        let look = self.memory.access.connection()?.recall(scope)?;
         let (age, health) = (look.began.elapsed(), assess(&objects.expected(), &look.observation));
         let situation = Situation::new(objects, &health, Timestamp::now()).with_brakes(self.unasked_brakes());
         let plan = situation.plan();
@@ -167,19 +167,19 @@ impl Pass<'_> {
         Some(self.rest(report, delay, age).await)
     }
 
-    async fn observe(&mut self, objects: &Objects, lookout: &Lookout) -> Observation {
+    async fn observe(&mut self, objects: &Objects, scope: &ObservationScope) -> Observation {
         let is_torn_down = objects.control_plane.metadata.is_deleting() && objects.workers.count == 0;
         if objects.is_paused() || is_torn_down {
             self.memory.access.disconnect();
             return Observation::not_made("the control plane is being deleted");
         }
         match self.memory.access.connection() {
-            Some(connection) => self.turn.yield_if_slow(Box::pin(connection.observe(lookout))).await,
+            Some(connection) => self.turn.yield_if_slow(Box::pin(connection.observe(scope))).await,
             None => Observation::not_made("there is no usable kubeconfig"),
         }
     }
 
-    async fn decide(&mut self, mut objects: Objects, look: Look) -> Result<Duration, ReadError> {
+    async fn decide(&mut self, mut objects: Objects, look: TimedObservation) -> Result<Duration, ReadError> {
         let health = assess(&objects.expected(), &look.observation);
         let is_presumed = !self.memory.dry_runs.has_tried() && !objects.is_paused();
         if is_presumed && Situation::new(&objects, &health, Timestamp::now()).plan() != Plan::Settled {
@@ -207,7 +207,13 @@ impl Pass<'_> {
         Ok(self.act(&objects, &situation, &situation.plan(), look).await)
     }
 
-    async fn act(&mut self, objects: &Objects, situation: &Situation<'_>, plan: &Plan, look: Look) -> Duration {
+    async fn act(
+        &mut self,
+        objects: &Objects,
+        situation: &Situation<'_>,
+        plan: &Plan,
+        look: TimedObservation,
+    ) -> Duration {
         if let Some(validating) = &mut self.memory.validating {
             validating.streak = situation.streak();
         }
@@ -270,7 +276,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn keep(&self, look: Look) {
+    fn keep(&self, look: TimedObservation) {
         if let Some(connection) = self.memory.access.connection() {
             connection.keep(look);
         }

@@ -47,7 +47,7 @@ impl Pass<'_> {
             return false;
         }
         self.memory.backlog.clear();
-        if !publication.holds_place_in_budget(control_plane) {
+        if !publication.holds_rollout_slot(control_plane) {
             self.budget.release(self.management, control_plane);
         }
         if step_failed || !matches!(plan, Plan::Step(_)) {
