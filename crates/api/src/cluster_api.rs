@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::bootstrap::BootstrapStatus;
 use crate::condition::{Conditions, HEALTH_CHECK_SUCCEEDED, OWNER_REMEDIATED, Status};
-use crate::control_plane::{DeletionTimeouts, VersionCount};
+use crate::control_plane::{DeletionTimeouts, LabelSelector, VersionCount};
 use crate::kubeadm::{KubeadmConfigSpec, is_control_plane_taint};
 use crate::meta::{Meta, Object, Unread};
 use crate::names::{self, annotation};
@@ -22,6 +22,7 @@ pub type Machine = Object<MachineSpec, MachineStatus>;
 /// A MachineDeployment or a MachinePool.
 pub type WorkerGroup = Object<WorkerGroupSpec, WorkerGroupStatus>;
 pub type KubeadmConfig = Object<KubeadmConfigSpec, BootstrapStatus>;
+pub type MachineHealthCheck = Object<MachineHealthCheckSpec, Unread>;
 pub type InfraTemplate = Object<InfraTemplateSpec, Unread>;
 
 /// Names an object in the same namespace.
@@ -318,6 +319,21 @@ impl Machine {
     pub fn deletion_stage(&self) -> Option<&str> {
         let deleting = self.status.conditions.get("Deleting").filter(|deleting| deleting.status == Status::True);
         deleting.map(|deleting| deleting.reason.as_str())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineHealthCheckSpec {
+    pub cluster_name: String,
+    pub selector: LabelSelector,
+}
+
+impl MachineHealthCheck {
+    /// Whether it checks this Machine. Both must be of the same namespace.
+    pub fn selects(&self, machine: &Machine) -> bool {
+        let labels = &machine.metadata.labels;
+        labels.get(names::label::CLUSTER_NAME) == Some(&self.spec.cluster_name) && self.spec.selector.matches(labels)
     }
 }
 

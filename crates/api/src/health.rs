@@ -84,13 +84,44 @@ pub struct Health {
     pub outage: Option<Outage>,
     /// The Machines whose API server pod is healthy. Unlike the condition, this holds during a deletion too.
     pub serving: BTreeSet<String>,
-    /// The Machines whose Node has the control-plane label, which kubeadm sets last. The taint that it sets with the
-    /// label is no such evidence, since an operator may take that off.
-    pub labelled: BTreeSet<String>,
-    /// The Machines to which no Node with that label belongs, or could belong. After `clusterctl move`, a Machine that
-    /// has joined lacks its `nodeRef` for a while, and is then in neither set.
-    pub never_labelled: BTreeSet<String>,
+    /// What the Nodes show of each Machine's `kubeadm join`, by Machine name. A Machine is missing if they show nothing
+    /// for certain. That is so after `clusterctl move`, when a Machine that has joined lacks its `nodeRef` for a while.
+    pub nodes: BTreeMap<String, NodeState>,
+    /// The control-plane Nodes whose Machine no longer exists, whose kubelet has stopped reporting, and that no other
+    /// Machine could own.
+    pub orphaned_nodes: Vec<OrphanedNode>,
     pub extras: Extras,
+}
+
+/// The state of a Machine's Node, as evidence of how far kubeadm has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum NodeState {
+    /// The Node has the control-plane label, which kubeadm sets last. The taint that kubeadm sets with the label is no
+    /// such evidence, since an operator may take that off.
+    Labelled,
+    /// No Node with that label belongs to the Machine, or could belong to it.
+    NeverLabelled,
+    /// The Machine's `nodeRef` names a Node that no longer exists.
+    Deleted,
+}
+
+/// A Node that has outlived its Machine.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct OrphanedNode {
+    pub name: String,
+    pub origin: NodeOrigin,
+}
+
+/// Whose Node it is, according to the annotations that Cluster API puts on it when it ties it to a Machine.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NodeOrigin {
+    /// The Node's own UID, so that a later Node of the same name is not taken for it.
+    pub node_uid: String,
+    pub machine: String,
+    /// The kind of the object that controlled the Machine.
+    pub owner_kind: String,
+    /// The name of the object that controlled the Machine.
+    pub owner_name: String,
 }
 
 /// What kept a workload cluster from being observed. Each calls for another remedy.

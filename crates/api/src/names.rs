@@ -52,6 +52,10 @@ pub mod annotation {
     pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
     pub const REMEDIATE_MACHINE: &str = "cluster.x-k8s.io/remediate-machine";
     pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
+    /// Cluster API puts this and the next two on a Machine's Node. They name the Machine and its controlling owner.
+    pub const MACHINE: &str = "cluster.x-k8s.io/machine";
+    pub const OWNER_KIND: &str = "cluster.x-k8s.io/owner-kind";
+    pub const OWNER_NAME: &str = "cluster.x-k8s.io/owner-name";
     pub const CERTIFICATES_EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
     pub const SKIP_COREDNS: &str = "controlplane.cluster.x-k8s.io/skip-coredns";
     pub const SKIP_KUBE_PROXY: &str = "controlplane.cluster.x-k8s.io/skip-kube-proxy";

@@ -6,7 +6,7 @@ use crate::cluster_api::Reference;
 use crate::meta::Owner;
 use crate::names::{self, kcp};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Provider {
     Quorate,
     Kubeadm,

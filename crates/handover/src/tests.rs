@@ -134,8 +134,8 @@ fn findings(migration: &MigrationState) -> Findings {
         etcd_storage: [].into(),
         kubeadm_config: KubeadmConfigMap::Unread(String::new()),
         outage: Some(quorate_api::health::Outage::Silent),
-        never_labelled: std::collections::BTreeSet::new(),
-        labelled: std::collections::BTreeSet::new(),
+        nodes: std::collections::BTreeMap::new(),
+        orphaned_nodes: Vec::new(),
         serving: [].into(),
         extras: quorate_api::health::Extras::default(),
     };

@@ -177,7 +177,8 @@ impl<'a> Situation<'a> {
 
     /// Whether kubeadm has got past etcd on this Machine: it labels the Node after the member has its vote.
     pub(crate) fn has_joined(&self, machine: &Machine) -> bool {
-        self.member_of(machine).is_some_and(Member::is_voter) || self.health.labelled.contains(machine.name())
+        self.member_of(machine).is_some_and(Member::is_voter)
+            || self.health.nodes.get(machine.name()) == Some(&quorate_api::health::NodeState::Labelled)
     }
 
     pub(crate) fn is_young(&self, machine: &Machine) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use quorate_api::condition::Status;
 use quorate_api::etcd::{Alarm, MemberId, Role, Storage};
-use quorate_api::health::{Extras, KubeadmConfigMap, Outage};
+use quorate_api::health::{Extras, KubeadmConfigMap, NodeOrigin, Outage};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Observation {
@@ -42,6 +42,8 @@ pub struct Node {
     pub ready: Status,
     pub has_role_label: bool,
     pub has_role_taint: bool,
+    /// `None` until Cluster API has tied it to a Machine that has a controlling owner.
+    pub origin: Option<NodeOrigin>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

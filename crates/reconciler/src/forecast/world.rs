@@ -9,7 +9,7 @@ use quorate_api::cluster_api::{Cluster, InfraMachine, KubeadmConfig, Machine, No
 use quorate_api::condition::{Condition, MachineCondition, Reason, Status, Verdict};
 use quorate_api::control_plane::Rollout;
 use quorate_api::etcd::{Claim, Etcd, Member, MemberId, Membership, Role};
-use quorate_api::health::{Health, KubeadmConfigMap};
+use quorate_api::health::{Health, KubeadmConfigMap, NodeState};
 use quorate_api::meta::Meta;
 use quorate_api::names::{self, annotation};
 use quorate_api::provider::Provider;
@@ -264,8 +264,7 @@ impl World {
         let healthy = MachineCondition::health(stacked).map(|kind| (kind, Verdict::yes(Reason::Healthy)));
         self.health.machines.insert(name.to_owned(), healthy.collect());
         self.health.serving.insert(name.to_owned());
-        self.health.labelled.insert(name.to_owned());
-        self.health.never_labelled.remove(name);
+        self.health.nodes.insert(name.to_owned(), NodeState::Labelled);
         let required = self.objects.control_plane.spec.rollout.required_static_pods.iter();
         self.health.extras.pods.extend(required.map(|pod| (format!("{pod}-{node}"), Verdict::yes(Reason::Running))));
         if !matches!(self.health.kubeadm_config, KubeadmConfigMap::Found { .. }) {

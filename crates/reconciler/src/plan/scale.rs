@@ -78,7 +78,7 @@ fn is_known_not_to_have_joined(situation: &Situation, replica: &Replica) -> bool
     let may_be_in_use = match &situation.health.etcd {
         Etcd::Known(membership) => membership.possibly_of(replica.name()).any(Member::is_voter),
         Etcd::External => {
-            !situation.health.never_labelled.contains(replica.name())
+            situation.health.nodes.get(replica.name()) != Some(&quorate_api::health::NodeState::NeverLabelled)
                 || situation.health.serving.contains(replica.name())
         }
         Etcd::Unknown(_) => true,

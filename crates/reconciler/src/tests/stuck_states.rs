@@ -60,12 +60,12 @@ fn with_external_etcd_a_machine_that_never_joined_is_withdrawn() {
     // After a move, a Machine has no nodeRef yet. It must not be withdrawn past the rollout gates.
     let mut moved = World::external("a1 b1 c1").edit(json!({"rollout": {"paused": true}})).upgrade();
     moved.machine("b1").status.node_ref = None;
-    moved.health.labelled.remove("b1");
+    moved.health.nodes.remove("b1");
     moved.condition("b1", MachineCondition::APIServerPodHealthy, Status::Unknown).expect("MachineNotHealthy", "b1");
 
     // A cluster that was not observed shows no Machine as joined, which is no evidence that none has.
     let unobserved = World::external("a1").upgrade().change(|world| {
-        (world.health.serving, world.health.labelled) = Default::default();
+        (world.health.serving, world.health.nodes) = Default::default();
         world.health.outage = Some(Outage::Silent);
         let verdicts = world.health.machines.values_mut().flat_map(|verdicts| verdicts.values_mut());
         verdicts.for_each(|verdict| *verdict = Verdict::unknown(Reason::ConnectionDown, "silence"));

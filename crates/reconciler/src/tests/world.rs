@@ -8,7 +8,7 @@ use quorate_api::cluster_api::{Cluster, InfraMachine, KubeadmConfig, Machine};
 use quorate_api::condition::{Condition, MachineCondition, Reason, Status, Verdict};
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::etcd::{Claim, Etcd, Member, MemberId, Membership, Role};
-use quorate_api::health::{Extras, Health, KubeadmConfigMap, Outage};
+use quorate_api::health::{Extras, Health, KubeadmConfigMap, NodeState, Outage};
 use quorate_api::kubeadm::Form;
 use quorate_api::meta::Meta;
 use quorate_api::names;
@@ -83,8 +83,8 @@ impl World {
             etcd_storage: BTreeMap::new(),
             kubeadm_config: KubeadmConfigMap::Unread("no answer".to_owned()),
             outage: Some(Outage::Silent),
-            labelled: BTreeSet::new(),
-            never_labelled: BTreeSet::new(),
+            nodes: BTreeMap::new(),
+            orphaned_nodes: Vec::new(),
             serving: BTreeSet::new(),
             extras: Extras::default(),
         };
@@ -152,7 +152,7 @@ impl World {
         (machine.metadata.uid, machine.metadata.creation_timestamp) = (self.born.to_string(), Some(self.now));
         machine.spec.bootstrap.data_secret_name = Some(name.to_owned());
         self.objects.machines.push(Arc::new(machine));
-        self.health.never_labelled.insert(name.to_owned());
+        self.health.nodes.insert(name.to_owned(), NodeState::NeverLabelled);
         self.all_conditions(name, &Verdict::unknown(Reason::InspectionFailed, "no Node"))
     }
 
@@ -183,8 +183,7 @@ impl World {
             KubeadmConfigMap::Found { resource_version: "1".to_owned(), cluster_configuration };
         self.health.outage = None;
         self.health.serving.insert(name.to_owned());
-        self.health.labelled.insert(name.to_owned());
-        self.health.never_labelled.remove(name);
+        self.health.nodes.insert(name.to_owned(), NodeState::Labelled);
         self.member(Some(name), Role::Voter, Claim::Machine(name.to_owned()))
             .all_conditions(name, &Verdict::yes(Reason::Running))
     }
@@ -253,7 +252,7 @@ impl World {
         self.objects.infra_machines.retain(|infra| infra.metadata.name != name);
         self.health.machines.remove(name);
         self.health.serving.remove(name);
-        self.health.labelled.remove(name);
+        self.health.nodes.remove(name);
         self
     }
 

@@ -56,6 +56,7 @@ pub fn of(look: &Look) -> Observation {
             ready: if host.node_ready { Status::True } else { Status::Unknown },
             has_role_label: host.labelled,
             has_role_taint: host.labelled,
+            origin: None,
         };
         seen.nodes.insert(name, node);
     }

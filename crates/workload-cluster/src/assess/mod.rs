@@ -43,8 +43,8 @@ fn assess_unseen(expected: &Expected, cause: &str, outage: Outage) -> Health {
         etcd_storage: BTreeMap::new(),
         kubeadm_config: KubeadmConfigMap::Unread(cause.to_owned()),
         outage: Some(outage),
-        labelled: BTreeSet::new(),
-        never_labelled: BTreeSet::new(),
+        nodes: BTreeMap::new(),
+        orphaned_nodes: Vec::new(),
         serving: BTreeSet::new(),
         extras: Extras::default(),
     }
@@ -79,10 +79,7 @@ fn assess_seen(expected: &Expected, seen: &Seen) -> Health {
     }
     let serves = |machine: &&Machine| nodes::pod_health(machine, MachineCondition::APIServerPodHealthy, seen).is_true();
     let serving = expected.machines().filter(serves).map(|machine| machine.name().to_owned()).collect();
-    let has_label = |machine: &Machine| nodes::node_of(machine, seen).is_ok_and(|(_, node)| node.has_role_label);
-    let names_of = |holds: &dyn Fn(&Machine) -> bool| {
-        expected.machines().filter(|machine| holds(machine)).map(|machine| machine.name().to_owned()).collect()
-    };
+    let node_state = |machine: &Machine| Some((machine.name().to_owned(), nodes::state(machine, expected, seen)?));
     let etcd_storage =
         seen.probes.iter().filter_map(|(node, probe)| Some((node.clone(), probe.report()?.storage))).collect();
     Health {
@@ -93,8 +90,8 @@ fn assess_seen(expected: &Expected, seen: &Seen) -> Health {
         etcd_storage,
         kubeadm_config: seen.kubeadm_config.clone(),
         outage: None,
-        labelled: names_of(&has_label),
-        never_labelled: names_of(&|machine| nodes::was_never_labelled(machine, expected, seen)),
+        nodes: expected.machines().filter_map(node_state).collect(),
+        orphaned_nodes: nodes::orphaned(expected, seen),
         serving,
         extras: seen.extras.clone(),
     }

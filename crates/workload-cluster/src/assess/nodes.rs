@@ -2,6 +2,7 @@
 
 use quorate_api::cluster_api::Machine;
 use quorate_api::condition::{MachineCondition, Reason, Status, Verdict};
+use quorate_api::health::{NodeState, OrphanedNode};
 use quorate_api::names::label;
 
 use super::{Expected, claims};
@@ -62,19 +63,40 @@ pub(super) fn labels_and_taints(machine: &Machine, tainted: bool, seen: &Seen) -
     }
 }
 
-/// Whether the Nodes show that kubeadm has not finished on this Machine. One whose Node has gone may have joined before.
-pub(super) fn was_never_labelled(machine: &Machine, expected: &Expected, seen: &Seen) -> bool {
+/// What the Nodes show of kubeadm's progress on this Machine. `None` if the Machine has no `nodeRef`, and a Node with
+/// the control-plane label could be its own.
+pub(super) fn state(machine: &Machine, expected: &Expected, seen: &Seen) -> Option<NodeState> {
     if let Some(own) = machine.node_name() {
-        return seen.nodes.get(own).is_some_and(|node| !node.has_role_label);
+        return Some(match seen.nodes.get(own) {
+            Some(node) if node.has_role_label => NodeState::Labelled,
+            Some(_) => NodeState::NeverLabelled,
+            None => NodeState::Deleted,
+        });
     }
     let is_anothers = |name: &str| expected.machines().any(|other| other.node_name() == Some(name));
     let mut labelled = seen.nodes.iter().filter(|(_, node)| node.has_role_label);
-    !labelled.any(|(name, _)| !is_anothers(name) && claims::could_have_node(machine, name, seen))
+    let may_have_one = labelled.any(|(name, _)| !is_anothers(name) && claims::could_have_node(machine, name, seen));
+    (!may_have_one).then_some(NodeState::NeverLabelled)
 }
 
-/// The control-plane Nodes that no Machine could own.
+/// The control-plane Nodes that no Machine could own, each with its name.
+fn unowned<'a>(expected: &Expected, seen: &'a Seen) -> impl Iterator<Item = (&'a String, &'a Node)> {
+    let could_be_owned = |name: &str| expected.machines().any(|machine| claims::could_have_node(machine, name, seen));
+    seen.nodes.iter().filter(move |(name, node)| node.has_role_label && !could_be_owned(name))
+}
+
+/// One finding for each control-plane Node that no Machine could own.
 pub(super) fn without_machine(expected: &Expected, seen: &Seen) -> Vec<(Status, String)> {
-    let unowned = |name: &str| !expected.machines().any(|machine| claims::could_have_node(machine, name, seen));
-    let nodes = seen.nodes.iter().filter(|(name, node)| node.has_role_label && unowned(name));
-    nodes.map(|(name, _)| (Status::False, format!("control-plane Node {name} has no Machine"))).collect()
+    let finding = |(name, _)| (Status::False, format!("control-plane Node {name} has no Machine"));
+    unowned(expected, seen).map(finding).collect()
+}
+
+/// The Nodes that have outlived their Machine. A kubelet that still reports shows a host that still runs: its Machine
+/// may only be missing from a restore, or the host may have joined again under the same name.
+pub(super) fn orphaned(expected: &Expected, seen: &Seen) -> Vec<OrphanedNode> {
+    let silent = unowned(expected, seen).filter(|(_, node)| node.ready == Status::Unknown);
+    silent
+        .filter_map(|(name, node)| Some(OrphanedNode { name: name.clone(), origin: node.origin.clone()? }))
+        .filter(|node| expected.machines().all(|machine| machine.name() != node.origin.machine))
+        .collect()
 }

@@ -9,7 +9,7 @@ use quorate_api::condition::MachineCondition::{
 };
 use quorate_api::condition::Status;
 use quorate_api::etcd::{Alarm, Claim, Etcd, MemberId, Role};
-use quorate_api::health::{Expected, Health, KubeadmConfigMap};
+use quorate_api::health::{Expected, Health, KubeadmConfigMap, NodeOrigin, NodeState};
 use serde_json::{Value, json};
 
 use super::assess;
@@ -28,7 +28,7 @@ fn listed(id: u64, name: Option<&str>, role: Role) -> ListedMember {
 
 fn ready_node(number: u64) -> Node {
     let (provider_id, addresses) = (Some(format!("host{number}")), vec![format!("ip{number}")]);
-    Node { provider_id, addresses, ready: Status::True, has_role_label: true, has_role_taint: true }
+    Node { provider_id, addresses, ready: Status::True, has_role_label: true, has_role_taint: true, origin: None }
 }
 
 impl Scene {
@@ -366,16 +366,45 @@ proptest! {
 }
 
 #[test]
-fn a_machine_that_has_only_lost_its_node_ref_is_not_taken_for_one_that_never_joined() {
-    let never_labelled =
-        |scene: Scene| Vec::from_iter(scene.assess_as(&Observation::Seen(scene.seen.clone())).never_labelled);
+fn the_nodes_show_how_far_kubeadm_has_come_only_where_they_are_certain() {
+    let state =
+        |scene: Scene, machine: &str| scene.assess_as(&Observation::Seen(scene.seen.clone())).nodes.remove(machine);
     let booting = || Scene::healthy().machine(4, &json!({}), &json!({}));
-    assert_eq!(never_labelled(booting()), ["m4"]);
-    assert_eq!(never_labelled(Scene::healthy().change(|scene| scene.node().has_role_label = false)), ["m2"]);
-    assert_eq!(never_labelled(Scene::healthy().change(|scene| scene.machines[1].status.node_ref = None)), [""; 0]);
-    assert_eq!(never_labelled(Scene::healthy().change(|scene| _ = scene.seen.nodes.remove("n2"))), [""; 0]);
+    let unlabelled = Scene::healthy().change(|scene| scene.node().has_role_label = false);
+    let deleted = Scene::healthy().change(|scene| _ = scene.seen.nodes.remove("n2"));
+    assert_eq!(state(Scene::healthy(), "m2"), Some(NodeState::Labelled));
+    assert_eq!(state(booting(), "m4"), Some(NodeState::NeverLabelled));
+    assert_eq!(state(unlabelled, "m2"), Some(NodeState::NeverLabelled));
+    assert_eq!(state(deleted, "m2"), Some(NodeState::Deleted));
+    assert_eq!(state(Scene::healthy().change(|scene| scene.machines[1].status.node_ref = None), "m2"), None);
     assert_eq!(
-        never_labelled(booting().change(|scene| _ = scene.seen.nodes.insert("n4".to_owned(), ready_node(4)))),
-        [""; 0]
+        state(booting().change(|scene| _ = scene.seen.nodes.insert("n4".to_owned(), ready_node(4))), "m4"),
+        None
     );
+}
+
+#[test]
+fn a_node_is_orphaned_only_if_it_is_silent_names_a_machine_that_is_gone_and_could_be_no_others() {
+    let orphans = |change: fn(&mut Scene)| {
+        let mut scene = Scene::healthy();
+        let [node_uid, machine, owner_kind, owner_name] = ["uid", "m2", "Kind", "owner"].map(str::to_owned);
+        scene.node().origin = Some(NodeOrigin { node_uid, machine, owner_kind, owner_name });
+        scene.node().ready = Status::Unknown;
+        scene.machines.remove(1);
+        change(&mut scene);
+        let found = scene.assess_as(&Observation::Seen(scene.seen.clone())).orphaned_nodes;
+        found.into_iter().map(|node| node.name).collect::<Vec<_>>()
+    };
+    assert_eq!(orphans(|_| {}), ["n2"]);
+    let reasons_to_keep: [fn(&mut Scene); 6] = [
+        |scene| scene.node().ready = Status::True,
+        |scene| scene.node().ready = Status::False,
+        |scene| scene.node().origin = None,
+        |scene| scene.node().has_role_label = false,
+        |scene| "m1".clone_into(&mut scene.node().origin.as_mut().unwrap().machine),
+        |scene| *scene = scene.clone().machine(4, &json!({}), &json!({})),
+    ];
+    for (number, change) in reasons_to_keep.into_iter().enumerate() {
+        assert_eq!(orphans(change), [""; 0], "{number}");
+    }
 }

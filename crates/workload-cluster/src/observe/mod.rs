@@ -213,6 +213,15 @@ impl Connection {
         addons::ensure_binding(&self.api, binding).await
     }
 
+    /// Deletes a Node, unless another of the same name has replaced it. A Node that is gone already counts as deleted.
+    pub async fn delete_node(&self, name: &str, uid: &str) -> Result<(), CallError> {
+        let options = serde_json::json!({"preconditions": {"uid": uid}});
+        match self.api.write(Call::to(wire::Node::PATH).at(name).delete(&options)).await {
+            Err(error) if error.code() == Some(404) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     /// Fails unless each of `voters` commits an entry now, and still sees the members and roles of `expected`
     /// and no alarm.
     pub async fn confirm_etcd(&self, expected: &Membership, voters: &[String]) -> Result<(), EtcdError> {

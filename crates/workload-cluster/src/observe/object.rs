@@ -4,15 +4,18 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use kube::core::{DynamicResourceScope, ObjectMeta, Resource};
+use quorate_api::health::NodeOrigin;
+use quorate_api::names::annotation;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// Kubernetes allows no longer name.
 const LONGEST_NAME: usize = 253;
+const ORIGIN: [&str; 3] = [annotation::MACHINE, annotation::OWNER_KIND, annotation::OWNER_NAME];
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) struct Object<Spec: Default, Status: Default> {
-    #[serde(deserialize_with = "name_and_labels")]
+    #[serde(deserialize_with = "slim_metadata")]
     pub(super) metadata: ObjectMeta,
     #[serde(default)]
     pub(super) spec: Spec,
@@ -20,26 +23,39 @@ pub(super) struct Object<Spec: Default, Status: Default> {
     pub(super) status: Status,
 }
 
-/// Skips the rest of the metadata, in which the managed fields alone are often half of the object.
-fn name_and_labels<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+/// Keeps the identity, the labels and the annotations that name a Machine. It skips the rest of the metadata, in which the managed fields alone are often half of the object.
+fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Kept {
         name: String,
         namespace: Option<String>,
         resource_version: Option<String>,
+        uid: Option<String>,
         labels: Option<BTreeMap<String, String>>,
+        annotations: Option<BTreeMap<String, String>>,
     }
-    let Kept { name, namespace, resource_version, labels } = Kept::deserialize(deserializer)?;
-    if name.len() > LONGEST_NAME {
+    let Kept { name, namespace, resource_version, uid, labels, mut annotations } = Kept::deserialize(deserializer)?;
+    if let Some(annotations) = &mut annotations {
+        annotations.retain(|key, value| ORIGIN.contains(&key.as_str()) && value.len() <= LONGEST_NAME);
+    }
+    if name.len() > LONGEST_NAME || uid.as_ref().is_some_and(|uid| uid.len() > LONGEST_NAME) {
         return Err(D::Error::custom("a name is too long"));
     }
-    Ok(ObjectMeta { name: Some(name), namespace, resource_version, labels, ..ObjectMeta::default() })
+    Ok(ObjectMeta { name: Some(name), namespace, resource_version, uid, labels, annotations, ..ObjectMeta::default() })
 }
 
 impl<Spec: Default, Status: Default> Object<Spec, Status> {
     pub(super) fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    /// For a Node: the Machine that Cluster API has tied it to, and that Machine's owner.
+    pub(super) fn origin(&self) -> Option<NodeOrigin> {
+        let annotations = self.metadata.annotations.as_ref()?;
+        let [machine, owner_kind, owner_name] = ORIGIN.map(|key| annotations.get(key).cloned());
+        let node_uid = self.metadata.uid.clone()?;
+        Some(NodeOrigin { node_uid, machine: machine?, owner_kind: owner_kind?, owner_name: owner_name? })
     }
 
     pub(super) fn label(&self, key: &str) -> Option<&str> {

@@ -99,6 +99,7 @@ impl Watched for Node {
             },
             has_role_label: self.is_selected(),
             has_role_taint: tainted(label::NODE_ROLE_CONTROL_PLANE, "NoSchedule"),
+            origin: self.origin(),
         }
     }
 }

@@ -9,7 +9,7 @@ use quorate_api::cluster_api::InfraTemplate;
 use quorate_api::condition::{MachineCondition, Reason, Verdict};
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::etcd::{Claim, Etcd, Member, MemberId, Membership, Role};
-use quorate_api::health::{Extras, Health, KubeadmConfigMap};
+use quorate_api::health::{Extras, Health, KubeadmConfigMap, NodeState};
 use quorate_api::kubeadm::Form;
 use quorate_api::meta::Meta;
 use quorate_api::validation::{Scope, Streak};
@@ -232,8 +232,8 @@ fn health(site: &Site) -> Health {
             cluster_configuration: serde_json::Map::new(),
         },
         outage: None,
-        labelled: joined().collect(),
-        never_labelled: BTreeSet::new(),
+        nodes: joined().map(|name| (name, NodeState::Labelled)).collect(),
+        orphaned_nodes: Vec::new(),
         serving: joined().collect(),
         extras: Extras::default(),
     }
