@@ -1,4 +1,4 @@
-# Each minor release needs an entry, and old ones stay: clusterctl upgrades from them.
+# Each minor release needs an entry. Keep the old entries: clusterctl needs them to upgrade from those releases.
 apiVersion: clusterctl.cluster.x-k8s.io/v1alpha3
 kind: Metadata
 releaseSeries:

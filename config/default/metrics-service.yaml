@@ -1,4 +1,4 @@
-# Every replica of every shard.
+# Selects every replica of every shard.
 apiVersion: v1
 kind: Service
 metadata:
@@ -7,7 +7,7 @@ metadata:
   labels: {app.kubernetes.io/name: quorate, app.kubernetes.io/component: metrics}
 spec:
   clusterIP: None
-  # Pods are unready until there is a leader, which is when their metrics matter most.
+  # Pods are not Ready until there is a leader, and must be scraped meanwhile to show that there is none.
   publishNotReadyAddresses: true
   selector: {app.kubernetes.io/name: quorate}
   ports:

@@ -6,7 +6,7 @@ metadata:
   labels: {app.kubernetes.io/name: quorate, app.kubernetes.io/instance: quorate}
 spec:
   replicas: 2
-  # Two versions never run together.
+  # Stop the old Pods first, so that two versions never run together.
   strategy: {type: Recreate}
   selector:
     matchLabels: {app.kubernetes.io/name: quorate, app.kubernetes.io/instance: quorate}
@@ -18,7 +18,7 @@ spec:
       readinessGates:
         - conditionType: controlplane.cluster.x-k8s.io/quorate-leader-elected
       nodeSelector: {kubernetes.io/os: linux}
-      # A management cluster may have no workers.
+      # A management cluster may have no workers, so the Pods must be able to run on control-plane Nodes.
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
       affinity:
@@ -36,7 +36,7 @@ spec:
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
-        # clusterctl looks for this name, and refuses an image without a host.
+        # clusterctl requires this container name, and refuses an image name without a registry host.
         - name: manager
           image: localhost/quorate:v0.1.0
           imagePullPolicy: IfNotPresent

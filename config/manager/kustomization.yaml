@@ -1,4 +1,4 @@
-# One shard: its replicas and the Service of their leader.
+# One shard: its Deployment, and a Service that selects its leader.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -1,4 +1,4 @@
-# promtool test rules alerts.test.yaml. The rules are evaluated once a minute, and so are the series sampled.
+# promtool test rules alerts.test.yaml. Rules are evaluated, and series are sampled, once a minute.
 rule_files: [alerts.yaml]
 tests:
   - name: a shard without a leader fires, whether its Pods are there or not; a hand-off does not
@@ -79,9 +79,9 @@ tests:
         eval_time: 1h
         exp_alerts:
           - exp_labels: {severity: critical, cluster_namespace: ns, cluster_name: degraded, control_plane: cp}
-            exp_annotations: {summary: etcd of ns/degraded can bear no further failure}
+            exp_annotations: {summary: etcd of ns/degraded cannot tolerate another member failure}
           - exp_labels: {severity: critical, cluster_namespace: ns, cluster_name: broken-single, control_plane: cp}
-            exp_annotations: {summary: etcd of ns/broken-single can bear no further failure}
+            exp_annotations: {summary: etcd of ns/broken-single cannot tolerate another member failure}
 
   - name: a rollout that stands still or never ends fires; a slow, paused or finished one does not
     interval: 1m

@@ -1,10 +1,11 @@
 # Each alert has a section in docs/troubleshooting.md and cases in alerts.test.yaml.
-# Every expression drops the Pod's labels, so that a change of leader is no new alert.
+# Every expression drops the Pod's labels, so that a change of leader does not raise a new alert.
 groups:
   - name: quorate
     rules:
       - alert: QuorateNoLeader
-        # The range remembers a shard whose Pods have all gone; absent() covers the loss of every shard.
+        # A shard whose Pods are all gone has no current series, so the 6h range is what finds it.
+        # absent() fires when no shard has reported at all.
         expr: |
           (
             max by (lease) (max_over_time(quorate_leader[6h]))
@@ -24,7 +25,7 @@ groups:
           summary: The control plane of {{ $labels.cluster_namespace }}/{{ $labels.cluster_name }} is not available
 
       - alert: QuorateQuorumAtRisk
-        # Fewer than three replicas bear no failure by design.
+        # One or two replicas never tolerate a failure, so for them the alert fires only once quorum is lost.
         expr: |
           min by (cluster_namespace, cluster_name, control_plane) (quorate_etcd_failures_tolerated) < 0
           or (
@@ -34,10 +35,11 @@ groups:
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: etcd of {{ $labels.cluster_namespace }}/{{ $labels.cluster_name }} can bear no further failure
+          summary: etcd of {{ $labels.cluster_namespace }}/{{ $labels.cluster_name }} cannot tolerate another member failure
 
       - alert: QuorateRolloutStuck
-        # An hour without progress; or half a day in all, since Machines that fail and are replaced look like progress.
+        # Fires after an hour without progress. Machines that keep failing and being replaced look like progress,
+        # so it also fires once the rollout has lasted 12 hours.
         expr: |
           (
             max by (cluster_namespace, cluster_name, control_plane) (quorate_control_plane_rollout_age_seconds) > 3600
@@ -84,7 +86,7 @@ groups:
             has less than 30 days left
 
       - alert: QuorateReconcilePanicked
-        # A panic that goes on is tried again at least every 30 s, so the alert lasts as long as its cause.
+        # A reconcile that panics is retried at least every 30 s, so the alert lasts as long as its cause.
         expr: sum(increase(quorate_reconcile_panics_total[15m])) > 0
         labels: {severity: warning}
         annotations:

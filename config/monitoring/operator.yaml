@@ -1,4 +1,4 @@
-# For the Prometheus Operator. The last object takes alerts.yaml as its spec, so that the rules exist once:
+# For the Prometheus Operator. The last object takes alerts.yaml as its spec, so that the rules are not duplicated:
 #   sed 's/^/  /' alerts.yaml | cat operator.yaml - | kubectl apply -f -
 apiVersion: v1
 kind: ServiceAccount
@@ -37,8 +37,8 @@ spec:
   endpoints:
     - port: metrics
       scheme: https
-      # Each Pod signs its own certificate, so Prometheus cannot verify it. That is why it sends a token that can read
-      # nothing but metrics, and not its own.
+      # Each Pod signs its own certificate, so Prometheus cannot verify it. Prometheus therefore does not send
+      # its own token, but one that can only read metrics.
       tlsConfig: {insecureSkipVerify: true}
       authorization:
         credentials: {name: quorate-metrics-reader, key: token}

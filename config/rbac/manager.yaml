@@ -10,7 +10,7 @@ rules:
   - apiGroups: [controlplane.cluster.x-k8s.io]
     resources: [quoratecontrolplanes/status, quorateupgrades/status]
     verbs: [patch]
-  # Needed to set blockOwnerDeletion where owner references are policed.
+  # Needed to set blockOwnerDeletion under the OwnerReferencesPermissionEnforcement admission plugin.
   - apiGroups: [controlplane.cluster.x-k8s.io]
     resources: [quoratecontrolplanes/finalizers]
     verbs: [update]
@@ -30,18 +30,19 @@ rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: ["*"]
     verbs: [get, list, watch, create, patch, delete]
-  # A CRD's labels say which of its versions keeps Cluster API's contract.
+  # A CRD's labels say which of its versions implements Cluster API's contract.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
-  # delete is never used, but is needed to set an owner where owner references are policed.
+  # Quorate never deletes a Secret. It needs delete to set a Secret's owner
+  # under the OwnerReferencesPermissionEnforcement admission plugin.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  # To check who asks for the metrics.
+  # To authenticate and authorize requests for the metrics.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]

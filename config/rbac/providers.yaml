@@ -17,7 +17,7 @@ subjects:
   - {kind: ServiceAccount, name: quorate, namespace: quorate-system}
 ---
 # The kubeadm bootstrap provider reads a Cluster's control plane whenever it renders bootstrap data.
-# Metal3 reads it to reuse hosts, and without the right stops doing so in silence.
+# Metal3 reads it to reuse hosts, and silently stops reusing them if it lacks this permission.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -32,7 +32,7 @@ kind: ClusterRoleBinding
 metadata:
   name: quorate-control-plane-reader
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: quorate-control-plane-reader}
-# As Users, since clusterctl moves every ServiceAccount subject into Quorate's own namespace.
+# clusterctl rewrites the namespace of every ServiceAccount subject to Quorate's own, so these are given as Users.
 subjects:
   # Where clusterctl installs the two providers.
   - apiGroup: rbac.authorization.k8s.io
@@ -41,14 +41,14 @@ subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: User
     name: system:serviceaccount:capm3-system:capm3-manager
-  # Where cluster-api-operator's Helm chart does.
+  # Where cluster-api-operator's Helm chart installs them.
   - apiGroup: rbac.authorization.k8s.io
     kind: User
     name: system:serviceaccount:kubeadm-bootstrap-system:capi-kubeadm-bootstrap-manager
   - apiGroup: rbac.authorization.k8s.io
     kind: User
     name: system:serviceaccount:metal3-infrastructure-system:capm3-manager
-  # Where cluster-api-operator's clusterctl plugin does.
+  # Where cluster-api-operator's clusterctl plugin installs them.
   - apiGroup: rbac.authorization.k8s.io
     kind: User
     name: system:serviceaccount:capi-operator-system:capi-kubeadm-bootstrap-manager
