@@ -11,7 +11,7 @@ use tokio::sync::{broadcast, watch};
 
 use super::load_balancer::LoadBalancer;
 use crate::management::Host;
-use crate::node::{Node, NodeSpec, Partitions, Role};
+use crate::node::{Node, NodeSpec, Partitions, Role, mark_node_of_deleted_host};
 use crate::{Fault, Member, NEXT_MACHINE, Object, etcd};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,7 +91,7 @@ impl Datacenter {
         Ok(node)
     }
 
-    pub async fn switch_off(&self, id: &str) {
+    pub async fn switch_off(self: &Arc<Self>, id: &str) {
         let Some(node) = self.node(id) else { return };
         let (cluster, machine) = (node.spec.cluster.clone(), node.spec.machine.clone());
         if self.switch_offs.receiver_count() > 0 {
@@ -100,6 +100,16 @@ impl Datacenter {
         }
         node.destroy().await;
         self.nodes.lock().remove(id);
+
+        // The Node may outlive its host. It is left alone once the cluster is gone, or a new host has taken its name.
+        let datacenter = self.clone();
+        tokio::spawn(async move {
+            let is_needed = || {
+                let is_replaced = datacenter.node_of_machine(&node.spec.machine).is_ok();
+                !is_replaced && !datacenter.nodes_of(&node.spec.cluster).is_empty()
+            };
+            mark_node_of_deleted_host(&node, is_needed).await;
+        });
     }
 
     pub fn node(&self, id: &str) -> Option<Arc<Node>> {

@@ -53,6 +53,15 @@ pub(super) async fn run(node: Arc<Node>) {
     }
 }
 
+/// Sets Ready to Unknown on the Node of a host that has been deleted, if that Node still exists after the grace
+/// period. Retries for as long as `is_needed` holds.
+pub(crate) async fn mark_node_of_deleted_host(node: &Node, is_needed: impl Fn() -> bool) {
+    sleep(GRACE_PERIOD).await;
+    while is_needed() && !succeeds(sync_node(node, false)).await {
+        sleep(RETRY_DELAY).await;
+    }
+}
+
 async fn succeeds(request: impl Future<Output = Result<()>>) -> bool {
     let result = timeout(REQUEST_DEADLINE, request).await.context("no answer").flatten();
     result.inspect_err(|error| tracing::debug!("a kubelet's request failed: {error:#}")).is_ok()

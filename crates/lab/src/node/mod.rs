@@ -27,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::component::Component;
 use self::credentials::Credentials;
 pub(crate) use self::credentials::{Authorities, EtcdTrust};
+pub(crate) use self::kubelet::mark_node_of_deleted_host;
 pub(crate) use self::peer_relay::Partitions;
 pub(crate) use self::socket::{accept, listen};
 pub(crate) use self::state::{Progress, State};

@@ -1,9 +1,11 @@
 //! The Machine controller.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::workloads::Workloads;
 use super::{adopt, hold_if_paused, machine_deletion, machine_status};
@@ -13,6 +15,8 @@ use crate::reconcile::Reconciler;
 use crate::{Kind, Object};
 
 pub(super) const FINALIZER: &str = "machine.cluster.x-k8s.io";
+/// The timeout of a write to a Node, since the workload cluster may be down.
+pub(super) const NODE_REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(super) struct Machines {
     pub workloads: Arc<Workloads>,
@@ -41,8 +45,10 @@ impl Reconciler for Machines {
             return Ok(());
         }
         let parts = self.parts(cache, &machine, cluster);
+        // As in Cluster API, a failure to annotate the Node is retried, but does not hold up the rest.
+        let annotated = annotate_node(&machine, &parts).await;
         if machine.is_deleting() {
-            return machine_deletion::proceed(cache, edit, &parts).await;
+            return machine_deletion::proceed(cache, edit, &parts).await.and(annotated);
         }
 
         let creator = if is_control_plane(&machine) {
@@ -57,7 +63,7 @@ impl Reconciler for Machines {
             }
         }
         edit.patch(completed(&machine, &parts)).await?;
-        machine_status::report(&mut edit, &parts, None).await
+        machine_status::report(&mut edit, &parts, None).await.and(annotated)
     }
 }
 
@@ -83,6 +89,26 @@ fn is_node_of(machine: &Value, host: Option<&Value>, node: &Value) -> bool {
         Some(id) => node["spec"]["providerID"] == *id,
         None => machine.is_deleting() && machine["status"]["nodeRef"]["name"] == node.name(),
     }
+}
+
+/// Records on the Node which Machine it belongs to and what controls that Machine, as Cluster API does when it sets
+/// `status.nodeRef`. Does nothing until the Machine has a providerID and a Node.
+async fn annotate_node(machine: &Value, parts: &Parts) -> Result<()> {
+    let (Some(workload), Some(node)) = (&parts.workload, &parts.node) else { return Ok(()) };
+    if !machine["spec"]["providerID"].is_string() {
+        return Ok(());
+    }
+    let owners = machine["metadata"]["ownerReferences"].items();
+    let controller = owners.iter().find(|it| it["controller"] == true).unwrap_or(&Value::Null);
+    let patch = json!({"metadata": {"annotations": {
+        "cluster.x-k8s.io/cluster-name": machine["spec"]["clusterName"],
+        "cluster.x-k8s.io/cluster-namespace": machine.namespace(),
+        "cluster.x-k8s.io/machine": machine.name(),
+        "cluster.x-k8s.io/owner-kind": controller["kind"],
+        "cluster.x-k8s.io/owner-name": controller["name"],
+    }}});
+    let mut edit = workload.edit(Kind::NODE, node.clone());
+    timeout(NODE_REQUEST_TIMEOUT, edit.patch(patch)).await.context("no answer").flatten().context("annotating the Node")
 }
 
 /// What core fills in on a Machine, as a patch.

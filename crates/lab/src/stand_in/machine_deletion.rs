@@ -1,13 +1,11 @@
 //! A Machine's deletion: hooks, then its infrastructure, its bootstrap config and its Node.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::machine::{FINALIZER, Parts};
+use super::machine::{FINALIZER, NODE_REQUEST_TIMEOUT, Parts};
 use super::machine_status::report;
 use crate::cache::{Cache, Edit};
 use crate::object::is_control_plane;
@@ -59,7 +57,7 @@ fn has_hook(machine: &Value, stage: &str) -> bool {
 async fn delete_node(parts: &Parts) -> Result<()> {
     let (Some(workload), Some(node)) = (&parts.workload, &parts.node) else { return Ok(()) };
     let nodes = Objects::all(&workload.client, Kind::NODE);
-    timeout(Duration::from_secs(3), nodes.delete(node.name())).await?.context("deleting the Node")
+    timeout(NODE_REQUEST_TIMEOUT, nodes.delete(node.name())).await?.context("deleting the Node")
 }
 
 /// The time counts from the start of the Machine's deletion, and zero means no limit.

@@ -20,6 +20,9 @@ pub struct Census {
     pub secrets: BTreeSet<String>,
     pub nodes: BTreeSet<String>,
     pub members: BTreeSet<String>,
+    /// The Nodes whose Ready condition is not Unknown. It is not recorded, since no verdict depends on it.
+    #[serde(skip)]
+    pub reporting_nodes: BTreeSet<String>,
 }
 
 impl Census {
@@ -30,9 +33,10 @@ impl Census {
         };
         let control_plane = lab.objects(Kind::CONTROL_PLANE).find(cluster).await?;
         let nodes = match control_plane {
-            Some(_) => names(Objects::all(&lab.workload_client(cluster).await?, Kind::NODE)).await?,
-            None => BTreeSet::new(),
+            Some(_) => Objects::all(&lab.workload_client(cluster).await?, Kind::NODE).list().await?,
+            None => Vec::new(),
         };
+        let reporting_nodes = nodes.iter().filter(|it| it.condition("Ready")["status"] != "Unknown");
         // Lets the watcher's view of etcd catch up.
         watcher.violations().await?;
         Ok(Self {
@@ -42,9 +46,15 @@ impl Census {
             configs: names(lab.objects(Kind::KUBEADM_CONFIG)).await?,
             hosts: names(lab.objects(Kind::LAB_MACHINE)).await?,
             secrets: names(lab.objects(Kind::SECRET)).await?,
-            nodes,
+            nodes: nodes.iter().map(|it| it.name().to_owned()).collect(),
+            reporting_nodes: reporting_nodes.map(|it| it.name().to_owned()).collect(),
             members: watcher.members().into_iter().map(|it| it.machine.unwrap_or(format!("{:x}", it.id))).collect(),
         })
+    }
+
+    /// Whether a Node has lost its Machine but has not gone Unknown yet. Quorate may not delete it until it has.
+    pub fn awaits_node_timeout(&self) -> bool {
+        !self.reporting_nodes.is_subset(&self.machines)
     }
 
     pub fn discrepancies(&self) -> Vec<String> {

@@ -196,8 +196,13 @@ impl Trial {
             if !rests() && self.until(end.saturating_duration_since(Instant::now()), &rests).await? {
                 tidy_by = Instant::now() + COLLECTION_DEADLINE;
             }
+            let census = self.attempt("a census", Census::take(&self.lab, &self.watcher, NAME)).await?;
+            // The time allowed for deleting an orphaned Node starts when the Node goes Unknown.
+            if census.as_ref().is_some_and(Census::awaits_node_timeout) {
+                tidy_by = Instant::now() + COLLECTION_DEADLINE;
+            }
             let is_late = Instant::now() > tidy_by.min(end);
-            match self.attempt("a census", Census::take(&self.lab, &self.watcher, NAME)).await? {
+            match census {
                 Some(census) if is_late || census.discrepancies().is_empty() => {
                     return self.record(Entry::Census(census)).map(|()| true);
                 }
