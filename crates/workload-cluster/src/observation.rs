@@ -1,4 +1,4 @@
-//! What was seen of a workload cluster, before any judgement.
+//! The raw facts read from a workload cluster. [`crate::assess`] turns them into conditions.
 
 use std::collections::BTreeMap;
 
@@ -6,6 +6,7 @@ use quorate_api::condition::Status;
 use quorate_api::etcd::{Alarm, MemberId, Role, Storage};
 use quorate_api::health::{Extras, KubeadmConfigMap, NodeOrigin, Outage};
 
+/// The result of one attempt to read a workload cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Observation {
     /// The Nodes and pods could not be listed.
@@ -17,11 +18,13 @@ pub enum Observation {
 }
 
 impl Observation {
+    /// A failed observation, for a cluster to which no request was sent.
     pub fn not_made(cause: impl Into<String>) -> Observation {
         Observation::Failed { outage: Outage::Silent, cause: cause.into() }
     }
 }
 
+/// What a successful observation read. It is made of several requests, so it is not an atomic snapshot.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Seen {
     /// By name: the Nodes with the control-plane label, and any other that a Machine or a static pod names.
@@ -38,7 +41,8 @@ pub struct Seen {
 pub struct Node {
     pub provider_id: Option<String>,
     pub addresses: Vec<String>,
-    /// Unknown when the kubelet has stopped reporting, so that what it last said of its pods is old news.
+    /// The Node's Ready condition. Unknown when the kubelet has stopped reporting; the status of its pods is then
+    /// stale.
     pub ready: Status,
     pub has_role_label: bool,
     pub has_role_taint: bool,
@@ -51,20 +55,21 @@ pub enum Pod {
     Ready,
     Starting(String),
     Failed(String),
-    /// Its kubelet cannot say.
+    /// The pod's phase is `Unknown`.
     Unknown,
 }
 
 /// The outcome of asking one etcd member.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Probe {
-    /// No tunnel reached its host, or the way to it was too slow. That says nothing of the member.
+    /// No tunnel reached the member's host, or the link was too slow. The member itself may be healthy.
     Unreachable(String),
-    /// The way to its host works, and the member hangs up, fails or is frozen.
+    /// The member's host can be reached, but the member closes the connection, returns errors or is frozen.
     Silent(String),
     Answered(Report),
 }
 
+/// What one etcd member says about itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Report {
     /// Absent from a server that sends no response header.
@@ -77,6 +82,7 @@ pub struct Report {
     pub standing: Standing,
 }
 
+/// Whether a member that answered is a voter with quorum.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Standing {
     Learner,
@@ -86,6 +92,7 @@ pub enum Standing {
     Quorate(Vec<ListedMember>),
 }
 
+/// One entry of etcd's member list. A member that has never started has no name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ListedMember {
     pub id: MemberId,
@@ -114,7 +121,7 @@ impl Probe {
         }
     }
 
-    /// The member list, if this member had quorum behind it.
+    /// The member list, if this member answered and had quorum.
     pub fn members(&self) -> Option<&[ListedMember]> {
         match &self.report()?.standing {
             Standing::Quorate(members) => Some(members),
@@ -123,7 +130,7 @@ impl Probe {
     }
 }
 
-/// Whether all members with quorum gave one list. They differ when a change fell between two probes.
+/// Whether all members with quorum returned the same list. Lists differ if the membership changed between two probes.
 pub(crate) fn lists_agree(probes: &BTreeMap<String, Probe>) -> bool {
     let mut lists = probes.values().filter_map(Probe::members);
     lists.next().is_none_or(|first| lists.all(|list| list == first))

@@ -1,7 +1,7 @@
-//! Which Machine an etcd member belongs to.
+//! Decides which Machine an etcd member belongs to.
 //!
-//! A member is added before it has a name, and often before its Machine has a Node. So a member that matches no
-//! Machine is a stray only if none could have added it.
+//! A member is added before it has a name, and often before its Machine has a Node. So a member that matches no Machine
+//! counts as orphaned only if no Machine could have added it.
 
 use quorate_api::cluster_api::Machine;
 use quorate_api::etcd::Claim;
@@ -17,7 +17,7 @@ pub(super) fn claims(members: &[ListedMember], expected: &Expected, seen: &Seen)
     };
     let mut owners: Vec<Option<&Machine>> = members.iter().map(by_name).collect();
 
-    // Addresses are used again, so they count only for a Machine that no name has matched.
+    // A new host may reuse an old one's address, so match by address only for Machines that no name has matched.
     let unmatched = without_member(expected, &owners);
     for (member, owner) in members.iter().zip(&mut owners).filter(|(_, owner)| owner.is_none()) {
         let at_its_address =
@@ -43,7 +43,8 @@ pub(super) fn claims(members: &[ListedMember], expected: &Expected, seen: &Seen)
 }
 
 fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
-    items.next().filter(|_| items.next().is_none())
+    let first = items.next()?;
+    if items.next().is_some() { None } else { Some(first) }
 }
 
 fn without_member<'a>(expected: &Expected<'a>, owners: &[Option<&Machine>]) -> Vec<&'a Machine> {

@@ -38,7 +38,8 @@ pub(super) fn membership(expected: &Expected, seen: &Seen) -> Etcd {
     })
 }
 
-/// Any member's word is enough: under CORRUPT none can show that it has quorum.
+/// The most serious alarm that any member reports. Members without quorum count too, because under CORRUPT no member
+/// can show that it has quorum.
 pub(super) fn alarm(seen: &Seen) -> Option<Alarm> {
     seen.probes.values().filter_map(|probe| probe.report()?.alarm).min()
 }
@@ -92,8 +93,8 @@ pub(super) fn findings(etcd: &Etcd) -> Vec<(Status, String)> {
         Etcd::Unknown(cause) => vec![(Status::Unknown, cause.clone())],
         Etcd::Known(membership) => {
             let alarm = membership.alarm.map(|alarm| format!("etcd has raised the alarm {alarm}"));
-            let strays = membership.orphaned_members().map(|member| format!("etcd member {member} has no Machine"));
-            alarm.into_iter().chain(strays).map(|finding| (Status::False, finding)).collect()
+            let orphaned = membership.orphaned_members().map(|member| format!("etcd member {member} has no Machine"));
+            alarm.into_iter().chain(orphaned).map(|finding| (Status::False, finding)).collect()
         }
     }
 }

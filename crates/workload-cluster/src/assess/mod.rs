@@ -17,7 +17,8 @@ use quorate_api::health::{Expected, Extras, Health, KubeadmConfigMap, Outage};
 
 use crate::observation::{Observation, Seen};
 
-/// The control plane's health. Whatever could not be looked at is Unknown, never False or True.
+/// Computes the control plane's health from one observation. Whatever could not be observed is Unknown, never False or
+/// True.
 pub fn assess(expected: &Expected, observation: &Observation) -> Health {
     match observation {
         Observation::Seen(seen) => assess_seen(expected, seen),
@@ -26,7 +27,8 @@ pub fn assess(expected: &Expected, observation: &Observation) -> Health {
 }
 
 fn assess_unseen(expected: &Expected, cause: &str, outage: Outage) -> Health {
-    // The cause changes from try to try while the first Machine boots, and each change would be a write.
+    // While the first Machine boots, the error differs from one attempt to the next. Each new message would cause a
+    // status write, so use a fixed one.
     let unknown = if expected.initialized {
         Verdict::unknown(Reason::ConnectionDown, cause)
     } else {
@@ -97,13 +99,18 @@ fn assess_seen(expected: &Expected, seen: &Seen) -> Health {
     }
 }
 
-/// The worst that is known of one Machine. One that still waits for a host is nothing to report.
+/// The Machine's worst condition among those that `about` selects. Unknown is expected, and not reported, while the
+/// Machine has no host.
 fn finding(
     machine: &Machine,
     verdicts: &MachineVerdicts,
     about: fn(MachineCondition) -> bool,
 ) -> Option<(Status, String)> {
     let with = |status| verdicts.iter().find(|(kind, verdict)| about(**kind) && verdict.status == status);
-    let (kind, verdict) = with(Status::False).or_else(|| with(Status::Unknown).filter(|_| machine.has_host()))?;
+    let (kind, verdict) = match with(Status::False) {
+        Some(failed) => failed,
+        None if machine.has_host() => with(Status::Unknown)?,
+        None => return None,
+    };
     Some((verdict.status, format!("Machine {}: {kind} is {verdict}", machine.name())))
 }

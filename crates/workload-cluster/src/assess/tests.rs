@@ -17,7 +17,7 @@ use crate::observation::{ListedMember, Node, Observation, Pod, Probe, Report, Se
 
 /// Machine `m1` has Node `n1`, address `ip1` and member 1, and so on.
 #[derive(Clone, Debug)]
-struct Scene {
+struct Fixture {
     machines: Vec<Machine>,
     seen: Seen,
 }
@@ -31,8 +31,8 @@ fn ready_node(number: u64) -> Node {
     Node { provider_id, addresses, ready: Status::True, has_role_label: true, has_role_taint: true, origin: None }
 }
 
-impl Scene {
-    fn healthy() -> Scene {
+impl Fixture {
+    fn healthy() -> Fixture {
         let members: Vec<_> = (1..=3).map(|id| listed(id, Some(&format!("n{id}")), Role::Voter)).collect();
         let seen = Seen {
             nodes: BTreeMap::new(),
@@ -41,12 +41,13 @@ impl Scene {
             extras: quorate_api::health::Extras::default(),
             kubeadm_config: KubeadmConfigMap::Absent,
         };
-        let mut scene = Scene { machines: Vec::new(), seen };
+        let mut fixture = Fixture { machines: Vec::new(), seen };
         for id in 1..=3 {
             let node = format!("n{id}");
-            scene = scene.machine(id, &json!({"providerID": format!("host{id}")}), &json!({"nodeRef": {"name": node}}));
+            fixture =
+                fixture.machine(id, &json!({"providerID": format!("host{id}")}), &json!({"nodeRef": {"name": node}}));
             for pod in ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
-                scene.seen.pods.insert(format!("{pod}-{node}"), Pod::Ready);
+                fixture.seen.pods.insert(format!("{pod}-{node}"), Pod::Ready);
             }
             let (leader, standing) = (Some(MemberId(1)), Standing::Quorate(members.clone()));
             let report = Report {
@@ -58,19 +59,19 @@ impl Scene {
                 storage: quorate_api::etcd::Storage::default(),
                 standing,
             };
-            scene.seen.probes.insert(node.clone(), Probe::Answered(report));
-            scene.seen.nodes.insert(node, ready_node(id));
+            fixture.seen.probes.insert(node.clone(), Probe::Answered(report));
+            fixture.seen.nodes.insert(node, ready_node(id));
         }
-        scene
+        fixture
     }
 
-    fn machine(mut self, number: u64, spec: &Value, status: &Value) -> Scene {
+    fn machine(mut self, number: u64, spec: &Value, status: &Value) -> Fixture {
         let machine = json!({"metadata": {"name": format!("m{number}")}, "spec": spec, "status": status});
         self.machines.push(serde_json::from_value(machine).unwrap());
         self
     }
 
-    fn member(mut self, member: &ListedMember) -> Scene {
+    fn member(mut self, member: &ListedMember) -> Fixture {
         for probe in self.seen.probes.values_mut() {
             if let Probe::Answered(Report { standing: Standing::Quorate(members), .. }) = probe {
                 members.push(member.clone());
@@ -79,7 +80,7 @@ impl Scene {
         self
     }
 
-    fn change(mut self, change: impl FnOnce(&mut Scene)) -> Scene {
+    fn change(mut self, change: impl FnOnce(&mut Fixture)) -> Fixture {
         change(&mut self);
         self
     }
@@ -111,11 +112,11 @@ impl Scene {
     }
 }
 
-type Change = fn(&mut Scene);
+type Change = fn(&mut Fixture);
 
 #[test]
 fn a_healthy_cluster_has_every_condition_true() {
-    let health = Scene::healthy().health();
+    let health = Fixture::healthy().health();
     let verdicts: Vec<_> =
         health.machines.values().flat_map(BTreeMap::values).chain(health.control_plane.values()).collect();
     assert_eq!((verdicts.len(), verdicts.iter().all(|verdict| verdict.is_true())), (3 * 6 + 2, true));
@@ -176,7 +177,7 @@ fn each_fault_gives_its_verdict() {
         ),
     ];
     for (change, condition, expected) in cases {
-        let health = Scene::healthy().change(change).health();
+        let health = Fixture::healthy().change(change).health();
         let found = health.verdict("m2", condition).unwrap().to_string();
         assert!(found.starts_with(expected), "wanted {expected}, got {found}");
         assert!(health.holds("m1", condition), "{expected} spread to another Machine");
@@ -187,28 +188,28 @@ fn each_fault_gives_its_verdict() {
 
 #[test]
 fn an_alarm_that_one_member_reports_stands_for_all() {
-    let health = Scene::healthy().change(|scene| scene.report().alarm = Some(Alarm::Corrupt)).health();
+    let health = Fixture::healthy().change(|fixture| fixture.report().alarm = Some(Alarm::Corrupt)).health();
     assert_eq!(health.etcd.membership().unwrap().alarm, Some(Alarm::Corrupt));
     assert_eq!(health.verdict("m1", EtcdMemberHealthy).unwrap().status, Status::False);
 }
 
 #[test]
 fn members_that_disagree_or_lack_quorum_give_no_membership() {
-    let split = Scene::healthy()
-        .change(|scene| scene.report().standing = Standing::Quorate(vec![listed(2, Some("n2"), Role::Voter)]));
-    let alone = Scene::healthy().change(|scene| {
-        scene.report().standing = Standing::NoQuorum(String::new());
-        scene.seen.probes.retain(|node, _| node == "n2");
+    let split = Fixture::healthy()
+        .change(|fixture| fixture.report().standing = Standing::Quorate(vec![listed(2, Some("n2"), Role::Voter)]));
+    let alone = Fixture::healthy().change(|fixture| {
+        fixture.report().standing = Standing::NoQuorum(String::new());
+        fixture.seen.probes.retain(|node, _| node == "n2");
     });
-    for scene in [split, alone] {
-        let health = scene.health();
+    for fixture in [split, alone] {
+        let health = fixture.health();
         assert!(matches!(health.etcd, Etcd::Unknown(_)) && !health.holds("m1", EtcdMemberHealthy));
     }
 }
 
 #[test]
-fn a_failed_look_makes_everything_unknown() {
-    let health = Scene::healthy().assess_as(&Observation::not_made("refused"));
+fn a_failed_observation_makes_everything_unknown() {
+    let health = Fixture::healthy().assess_as(&Observation::not_made("refused"));
     let verdicts: Vec<_> =
         health.machines.values().flat_map(BTreeMap::values).chain(health.control_plane.values()).collect();
     assert_eq!(verdicts.len(), 20);
@@ -216,23 +217,23 @@ fn a_failed_look_makes_everything_unknown() {
 }
 
 #[test]
-fn an_unnamed_learner_is_a_stray_only_when_no_machine_could_have_added_it() {
-    let scene = || Scene::healthy().member(&listed(4, None, Role::Learner));
+fn an_unnamed_learner_is_orphaned_only_when_no_machine_could_have_added_it() {
+    let fixture = || Fixture::healthy().member(&listed(4, None, Role::Learner));
     let (none, possibly) = (json!({}), Claim::Possibly(vec!["m4".to_owned()]));
-    assert_eq!(scene().last_claim(), Claim::Orphaned);
-    assert_eq!(scene().machine(4, &none, &none).last_claim(), possibly);
-    assert_eq!(scene().machine(4, &none, &json!({"nodeRef": {"name": "n4"}})).last_claim(), possibly);
+    assert_eq!(fixture().last_claim(), Claim::Orphaned);
+    assert_eq!(fixture().machine(4, &none, &none).last_claim(), possibly);
+    assert_eq!(fixture().machine(4, &none, &json!({"nodeRef": {"name": "n4"}})).last_claim(), possibly);
     assert_eq!(
-        scene().machine(4, &none, &json!({"addresses": [{"address": "ip4"}]})).last_claim(),
+        fixture().machine(4, &none, &json!({"addresses": [{"address": "ip4"}]})).last_claim(),
         Claim::Machine("m4".to_owned())
     );
-    let reused_address = |scene: &mut Scene| scene.node().addresses.push("ip4".to_owned());
-    assert_eq!(scene().change(reused_address).last_claim(), Claim::Orphaned);
+    let reused_address = |fixture: &mut Fixture| fixture.node().addresses.push("ip4".to_owned());
+    assert_eq!(fixture().change(reused_address).last_claim(), Claim::Orphaned);
 }
 
 #[test]
 fn a_member_or_node_without_a_machine_is_named() {
-    let health = Scene::healthy().change(|scene| drop(scene.machines.pop())).health();
+    let health = Fixture::healthy().change(|fixture| drop(fixture.machines.pop())).health();
     assert_eq!(
         health.control_plane[&EtcdClusterHealthy].to_string(),
         "False (NotHealthy: etcd member n3 (3) has no Machine)"
@@ -245,19 +246,19 @@ fn a_member_or_node_without_a_machine_is_named() {
 
 #[test]
 fn a_voter_without_a_node_counts_and_does_not_work() {
-    let scene = Scene::healthy().member(&listed(4, Some("n4"), Role::Voter)).machine(4, &json!({}), &json!({}));
-    let health = scene.health();
+    let fixture = Fixture::healthy().member(&listed(4, Some("n4"), Role::Voter)).machine(4, &json!({}), &json!({}));
+    let health = fixture.health();
     let voters: Vec<_> = health.etcd.membership().unwrap().voters().map(|voter| voter.working).collect();
-    assert_eq!((voters, scene.last_claim()), (vec![true, true, true, false], Claim::Possibly(vec!["m4".to_owned()])));
+    assert_eq!((voters, fixture.last_claim()), (vec![true, true, true, false], Claim::Possibly(vec!["m4".to_owned()])));
 }
 
 #[test]
 fn a_lost_status_is_made_up_for_by_the_provider_id() {
-    let scene = Scene::healthy().change(|scene| {
-        scene.machines[2].status.node_ref = None;
-        scene.seen.nodes.get_mut("n3").unwrap().addresses.clear();
+    let fixture = Fixture::healthy().change(|fixture| {
+        fixture.machines[2].status.node_ref = None;
+        fixture.seen.nodes.get_mut("n3").unwrap().addresses.clear();
     });
-    assert_eq!(scene.last_claim(), Claim::Machine("m3".to_owned()));
+    assert_eq!(fixture.last_claim(), Claim::Machine("m3".to_owned()));
 }
 
 #[test]
@@ -272,42 +273,43 @@ fn a_named_member_may_belong_only_to_a_machine_that_could_have_its_node() {
         (true, &other_host, &at_its_address, Claim::Orphaned),
         (false, &none, &json!({"nodeRef": {"name": "n5"}}), Claim::Orphaned),
     ] {
-        let mut scene = Scene::healthy().member(&listed(4, Some("n4"), Role::Voter)).machine(4, spec, status);
-        scene.seen.nodes.insert("n4".to_owned(), if node_has_id { ready_node(4) } else { Node::default() });
-        assert_eq!(scene.last_claim(), expected, "{spec} {status}");
+        let mut fixture = Fixture::healthy().member(&listed(4, Some("n4"), Role::Voter)).machine(4, spec, status);
+        fixture.seen.nodes.insert("n4".to_owned(), if node_has_id { ready_node(4) } else { Node::default() });
+        assert_eq!(fixture.last_claim(), expected, "{spec} {status}");
     }
 }
 
 #[test]
 fn a_member_whose_node_two_machines_name_may_be_either_ones() {
-    let both = Scene::healthy().machine(4, &json!({}), &json!({"nodeRef": {"name": "n3"}}));
+    let both = Fixture::healthy().machine(4, &json!({}), &json!({"nodeRef": {"name": "n3"}}));
     assert_eq!(both.last_claim(), Claim::Possibly(vec!["m3".to_owned(), "m4".to_owned()]));
 }
 
 #[test]
 fn the_leader_is_the_one_that_the_newest_report_with_quorum_names() {
     let leader = |change: Change| {
-        let ahead =
-            |scene: &mut Scene| (scene.report().leader, scene.report().committed_index) = (Some(MemberId(2)), 9001);
-        Scene::healthy().change(ahead).change(change).health().etcd.membership().unwrap().leader
+        let ahead = |fixture: &mut Fixture| {
+            (fixture.report().leader, fixture.report().committed_index) = (Some(MemberId(2)), 9001)
+        };
+        Fixture::healthy().change(ahead).change(change).health().etcd.membership().unwrap().leader
     };
     assert_eq!(leader(|_| {}), Some(MemberId(2)));
-    assert_eq!(leader(|scene| scene.report().standing = Standing::NoQuorum(String::new())), Some(MemberId(1)));
+    assert_eq!(leader(|fixture| fixture.report().standing = Standing::NoQuorum(String::new())), Some(MemberId(1)));
 }
 
 #[test]
 fn a_members_node_is_ready_only_if_it_says_so() {
-    let health = Scene::healthy().change(|scene| scene.node().ready = Status::Unknown).health();
+    let health = Fixture::healthy().change(|fixture| fixture.node().ready = Status::Unknown).health();
     let ready: Vec<_> = health.etcd.membership().unwrap().members.iter().map(|member| member.node_ready).collect();
     assert_eq!(ready, [true, false, true]);
 }
 
 #[test]
 fn a_listed_learner_is_called_one_though_it_cannot_be_reached() {
-    let scene = Scene::healthy().member(&listed(4, Some("n4"), Role::Learner));
-    let mut scene = scene.machine(4, &json!({}), &json!({"nodeRef": {"name": "n4"}}));
-    scene.seen.nodes.insert("n4".to_owned(), ready_node(4));
-    assert!(scene.health().verdict("m4", EtcdMemberHealthy).unwrap().message.contains("is a learner"));
+    let fixture = Fixture::healthy().member(&listed(4, Some("n4"), Role::Learner));
+    let mut fixture = fixture.machine(4, &json!({}), &json!({"nodeRef": {"name": "n4"}}));
+    fixture.seen.nodes.insert("n4".to_owned(), ready_node(4));
+    assert!(fixture.health().verdict("m4", EtcdMemberHealthy).unwrap().message.contains("is a learner"));
 }
 
 #[test]
@@ -317,7 +319,7 @@ fn each_pod_condition_is_of_its_own_pod_and_only_the_api_server_serves() {
         ("kube-apiserver-n2", MachineCondition::APIServerPodHealthy),
         ("kube-controller-manager-n2", MachineCondition::ControllerManagerPodHealthy),
     ] {
-        let health = Scene::healthy().change(|scene| drop(scene.seen.pods.remove(pod))).health();
+        let health = Fixture::healthy().change(|fixture| drop(fixture.seen.pods.remove(pod))).health();
         let failed: Vec<_> = MachineCondition::health(true).filter(|kind| !health.holds("m2", *kind)).collect();
         assert_eq!((failed, health.serving.contains("m2")), (vec![condition], pod != "kube-apiserver-n2"));
     }
@@ -326,10 +328,10 @@ fn each_pod_condition_is_of_its_own_pod_and_only_the_api_server_serves() {
 #[test]
 fn a_deleted_machine_keeps_its_labels_condition_until_its_node_has_gone() {
     let reason = |is_deleted: bool, has_node: bool| {
-        let mut scene = Scene::healthy();
-        scene.machines[1].metadata.deletion_timestamp = "2027-01-01T00:00:00Z".parse().ok().filter(|_| is_deleted);
-        scene.seen.nodes.retain(|_, _| has_node);
-        scene.health().verdict("m2", NodeKubeadmLabelsAndTaintsSet).unwrap().reason
+        let mut fixture = Fixture::healthy();
+        fixture.machines[1].metadata.deletion_timestamp = "2027-01-01T00:00:00Z".parse().ok().filter(|_| is_deleted);
+        fixture.seen.nodes.retain(|_, _| has_node);
+        fixture.health().verdict("m2", NodeKubeadmLabelsAndTaintsSet).unwrap().reason
     };
     assert_eq!(
         [reason(true, true), reason(true, false), reason(false, false)],
@@ -341,19 +343,19 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn whatever_is_lost_a_machines_member_is_never_a_stray_or_anothers(losses in prop::collection::vec((0..3_usize, 0..5_u8), 0..8)) {
-        let mut scene = Scene::healthy();
+    fn whatever_is_lost_a_machines_member_is_never_orphaned_or_anothers(losses in prop::collection::vec((0..3_usize, 0..5_u8), 0..8)) {
+        let mut fixture = Fixture::healthy();
         for (index, loss) in losses {
             let node = format!("n{}", index + 1);
             match loss {
-                0 => scene.machines[index].status.node_ref = None,
-                1 => scene.machines[index].spec.provider_id = None,
-                2 => drop(scene.seen.nodes.remove(&node)),
-                3 => scene.seen.nodes.entry(node).or_default().provider_id = None,
-                _ => drop(scene.seen.probes.remove(&node)),
+                0 => fixture.machines[index].status.node_ref = None,
+                1 => fixture.machines[index].spec.provider_id = None,
+                2 => drop(fixture.seen.nodes.remove(&node)),
+                3 => fixture.seen.nodes.entry(node).or_default().provider_id = None,
+                _ => drop(fixture.seen.probes.remove(&node)),
             }
         }
-        for member in scene.health().etcd.membership().iter().flat_map(|membership| &membership.members) {
+        for member in fixture.health().etcd.membership().iter().flat_map(|membership| &membership.members) {
             let owner = format!("m{}", member.id);
             let is_kept = match &member.claim {
                 Claim::Machine(name) => *name == owner,
@@ -367,42 +369,43 @@ proptest! {
 
 #[test]
 fn the_nodes_show_how_far_kubeadm_has_come_only_where_they_are_certain() {
-    let state =
-        |scene: Scene, machine: &str| scene.assess_as(&Observation::Seen(scene.seen.clone())).nodes.remove(machine);
-    let booting = || Scene::healthy().machine(4, &json!({}), &json!({}));
-    let unlabelled = Scene::healthy().change(|scene| scene.node().has_role_label = false);
-    let deleted = Scene::healthy().change(|scene| _ = scene.seen.nodes.remove("n2"));
-    assert_eq!(state(Scene::healthy(), "m2"), Some(NodeState::Labelled));
+    let state = |fixture: Fixture, machine: &str| {
+        fixture.assess_as(&Observation::Seen(fixture.seen.clone())).nodes.remove(machine)
+    };
+    let booting = || Fixture::healthy().machine(4, &json!({}), &json!({}));
+    let unlabelled = Fixture::healthy().change(|fixture| fixture.node().has_role_label = false);
+    let deleted = Fixture::healthy().change(|fixture| _ = fixture.seen.nodes.remove("n2"));
+    assert_eq!(state(Fixture::healthy(), "m2"), Some(NodeState::Labelled));
     assert_eq!(state(booting(), "m4"), Some(NodeState::NeverLabelled));
     assert_eq!(state(unlabelled, "m2"), Some(NodeState::NeverLabelled));
     assert_eq!(state(deleted, "m2"), Some(NodeState::Deleted));
-    assert_eq!(state(Scene::healthy().change(|scene| scene.machines[1].status.node_ref = None), "m2"), None);
+    assert_eq!(state(Fixture::healthy().change(|fixture| fixture.machines[1].status.node_ref = None), "m2"), None);
     assert_eq!(
-        state(booting().change(|scene| _ = scene.seen.nodes.insert("n4".to_owned(), ready_node(4))), "m4"),
+        state(booting().change(|fixture| _ = fixture.seen.nodes.insert("n4".to_owned(), ready_node(4))), "m4"),
         None
     );
 }
 
 #[test]
 fn a_node_is_orphaned_only_if_it_is_silent_names_a_machine_that_is_gone_and_could_be_no_others() {
-    let orphans = |change: fn(&mut Scene)| {
-        let mut scene = Scene::healthy();
+    let orphans = |change: fn(&mut Fixture)| {
+        let mut fixture = Fixture::healthy();
         let [node_uid, machine, owner_kind, owner_name] = ["uid", "m2", "Kind", "owner"].map(str::to_owned);
-        scene.node().origin = Some(NodeOrigin { node_uid, machine, owner_kind, owner_name });
-        scene.node().ready = Status::Unknown;
-        scene.machines.remove(1);
-        change(&mut scene);
-        let found = scene.assess_as(&Observation::Seen(scene.seen.clone())).orphaned_nodes;
+        fixture.node().origin = Some(NodeOrigin { node_uid, machine, owner_kind, owner_name });
+        fixture.node().ready = Status::Unknown;
+        fixture.machines.remove(1);
+        change(&mut fixture);
+        let found = fixture.assess_as(&Observation::Seen(fixture.seen.clone())).orphaned_nodes;
         found.into_iter().map(|node| node.name).collect::<Vec<_>>()
     };
     assert_eq!(orphans(|_| {}), ["n2"]);
-    let reasons_to_keep: [fn(&mut Scene); 6] = [
-        |scene| scene.node().ready = Status::True,
-        |scene| scene.node().ready = Status::False,
-        |scene| scene.node().origin = None,
-        |scene| scene.node().has_role_label = false,
-        |scene| "m1".clone_into(&mut scene.node().origin.as_mut().unwrap().machine),
-        |scene| *scene = scene.clone().machine(4, &json!({}), &json!({})),
+    let reasons_to_keep: [fn(&mut Fixture); 6] = [
+        |fixture| fixture.node().ready = Status::True,
+        |fixture| fixture.node().ready = Status::False,
+        |fixture| fixture.node().origin = None,
+        |fixture| fixture.node().has_role_label = false,
+        |fixture| "m1".clone_into(&mut fixture.node().origin.as_mut().unwrap().machine),
+        |fixture| *fixture = fixture.clone().machine(4, &json!({}), &json!({})),
     ];
     for (number, change) in reasons_to_keep.into_iter().enumerate() {
         assert_eq!(orphans(change), [""; 0], "{number}");

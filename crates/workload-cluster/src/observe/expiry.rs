@@ -1,4 +1,4 @@
-//! When a Machine's certificates expire, as its API server's own shows.
+//! Finds when a Machine's certificates expire, by reading the certificate that its API server presents.
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
@@ -12,10 +12,10 @@ use rustls::pki_types::ServerName;
 use tokio::time::timeout;
 use tower::BoxError;
 
-use super::tls;
-use super::tunnel::Tunnels;
+use crate::client::tls;
+use crate::client::tunnel::Tunnels;
 
-/// The reconcile waits for this, and has more urgent things to do, so the first try is short.
+/// The reconcile waits for this read and may have more urgent work, so the first attempt is short.
 const FIRST_DEADLINE: Duration = Duration::from_secs(1);
 const LATER_DEADLINE: Duration = Duration::from_secs(5);
 /// A tunnel and a handshake take about five round trips, which a distant cluster gets on top.
@@ -61,7 +61,7 @@ impl Expiries {
 
 async fn ask(tunnels: &Tunnels, node: &str, port: u16) -> Result<Timestamp, BoxError> {
     let tunnel = tunnels.open(&format!("kube-apiserver-{node}"), port).await?;
-    // An address sends no server name, which gets us the certificate that kubeadm issued.
+    // Connecting by IP address sends no SNI, so the server presents its default certificate, which kubeadm issued.
     let stream = tls::inspector()?.connect(ServerName::from(Ipv4Addr::LOCALHOST), tunnel).await?;
     let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).ok_or("it presented none")?;
     Ok(Validity::of_der(certificate)?.not_after)

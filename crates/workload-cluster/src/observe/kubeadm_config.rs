@@ -1,19 +1,17 @@
-//! The ConfigMap from which a joining Machine takes the cluster's settings.
+//! Reads the `kubeadm-config` ConfigMap, from which a joining Machine takes the cluster's settings.
 
 use std::collections::BTreeMap;
 
 use parking_lot::Mutex;
 use quorate_api::health::KubeadmConfigMap;
 use quorate_api::meta::Meta;
-use quorate_api::{text, yaml};
-use quorate_transport::{Call, CallError};
+use quorate_api::yaml;
+use quorate_transport::Call;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::api::Api;
-
-const PATH: &str = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config";
-const KEY: &str = "ClusterConfiguration";
+use crate::client::api::Api;
+use crate::client::objects::{CLUSTER_CONFIGURATION_KEY, KUBEADM_CONFIG_PATH};
 
 #[derive(Deserialize)]
 struct ConfigMap {
@@ -22,7 +20,7 @@ struct ConfigMap {
     data: BTreeMap<String, String>,
 }
 
-/// Remembers the last text and what it means, since YAML is slow to parse and this text seldom changes.
+/// Caches the last text and its parsed form, because YAML is slow to parse and this text seldom changes.
 #[derive(Default)]
 pub(super) struct Reader(Mutex<Option<(String, Parsed)>>);
 
@@ -30,12 +28,17 @@ type Parsed = Result<Map<String, Value>, String>;
 
 impl Reader {
     pub(super) async fn read(&self, api: &Api) -> KubeadmConfigMap {
-        let mut stored = match api.read::<ConfigMap>(Call::to(PATH)).await {
+        let mut stored = match api.read::<ConfigMap>(Call::to(KUBEADM_CONFIG_PATH)).await {
             Ok(stored) => stored,
             Err(error) if error.code() == Some(404) => return KubeadmConfigMap::Absent,
             Err(error) => return KubeadmConfigMap::Unread(error.to_string()),
         };
-        match stored.data.remove(KEY).ok_or_else(|| format!("it has no key {KEY}")).and_then(|text| self.parse(text)) {
+        match stored
+            .data
+            .remove(CLUSTER_CONFIGURATION_KEY)
+            .ok_or_else(|| format!("it has no key {CLUSTER_CONFIGURATION_KEY}"))
+            .and_then(|text| self.parse(text))
+        {
             Ok(cluster_configuration) => {
                 KubeadmConfigMap::Found { resource_version: stored.metadata.resource_version, cluster_configuration }
             }
@@ -52,19 +55,13 @@ impl Reader {
 
 fn parse(text: &str) -> Parsed {
     // The parser's own message quotes the text, and flags can hold secrets.
-    let fault = |line: String| format!("its {KEY} is not a valid YAML mapping{line}");
+    let fault = |line: String| format!("its {CLUSTER_CONFIGURATION_KEY} is not a valid YAML mapping{line}");
     match yaml::read(text) {
         Ok(Value::Object(content)) => Ok(content),
         Ok(Value::Null) => Ok(Map::new()),
         Ok(_) => Err(fault(String::new())),
         Err(error) => Err(fault(error.location().map(|at| format!(" (line {})", at.line())).unwrap_or_default())),
     }
-}
-
-pub(super) async fn write(api: &Api, resource_version: &str, content: &Map<String, Value>) -> Result<(), CallError> {
-    let yaml = text::yaml(content).map_err(CallError::Unreadable)?;
-    let patch = json!({"metadata": {"resourceVersion": resource_version}, "data": {KEY: yaml}});
-    api.write(Call::to(PATH).merge(&patch)).await
 }
 
 #[cfg(test)]

@@ -23,7 +23,8 @@ pub(super) struct Object<Spec: Default, Status: Default> {
     pub(super) status: Status,
 }
 
-/// Keeps the identity, the labels and the annotations that name a Machine. It skips the rest of the metadata, in which the managed fields alone are often half of the object.
+/// Keeps the identity, the labels and the annotations that name a Machine. The rest of the metadata is skipped: the
+/// managed fields alone are often half of the object.
 fn slim_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]

@@ -1,4 +1,5 @@
-//! Watches that only wake the reconciler. No decision rests on them, so one that has gone deaf costs time alone.
+//! Watches that wake the reconciler when a control-plane Node or static pod changes. No step is based on what they
+//! report, so a watch that silently stops only causes a delay.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -11,13 +12,14 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::api::Api;
 use super::watcher::{self, Collection, Event};
 use super::wire::{self, Watched};
-use super::{LastLook, etcd, limits};
+use crate::client::api::Api;
+use crate::client::cache::ObservationCache;
+use crate::client::{etcd, limits};
 use crate::observation::{Probe, Seen};
 
-/// From its pod's first sign of life until a member is likely to answer.
+/// How long after its pod appears a member is likely to answer.
 const MEMBER_START: Duration = Duration::from_secs(1);
 /// Below the idle limit of common load balancers, which drop a quiet connection without a word.
 const WATCH_SECONDS: u32 = 200;
@@ -38,26 +40,28 @@ fn known<'a, V: Hash + 'a>(views: impl Iterator<Item = (&'a String, &'a V)>) -> 
 pub(super) struct Watches {
     api: Api,
     etcd: Option<Arc<etcd::Members>>,
-    last_look: Arc<LastLook>,
+    cache: Arc<ObservationCache>,
     retry_now: Arc<Notify>,
-    /// The Nodes and etcd members of the last look that succeeded.
+    /// The Nodes and etcd members of the last successful observation.
     present: BTreeSet<String>,
     tasks: Vec<AbortOnDropHandle<()>>,
 }
 
 impl Watches {
-    pub(super) fn new(api: Api, etcd: Option<Arc<etcd::Members>>, last_look: Arc<LastLook>) -> Watches {
-        Watches { api, etcd, last_look, retry_now: Arc::default(), present: BTreeSet::new(), tasks: Vec::new() }
+    pub(super) fn new(api: Api, etcd: Option<Arc<etcd::Members>>, cache: Arc<ObservationCache>) -> Watches {
+        Watches { api, etcd, cache, retry_now: Arc::default(), present: BTreeSet::new(), tasks: Vec::new() }
     }
 
-    /// Watches for what differs from a look, which is `None` if it failed.
+    /// Starts or restarts the watches if needed, to report changes relative to `seen`. That is `None` if the
+    /// observation failed.
     pub(super) fn follow_up(&mut self, seen: Option<&Seen>) {
         // A watch ends only by a panic.
         let mut must_start = self.tasks.is_empty() || self.tasks.iter().any(AbortOnDropHandle::is_finished);
         if let Some(seen) = seen {
             let members = seen.probes.values().filter_map(Probe::members).flatten();
             let present = members.map(|member| member.id.to_string()).chain(seen.nodes.keys().cloned()).collect();
-            // The API server that we watch through may have left with a member or a Node, and would just fall silent.
+            // If a member or a Node has gone, its API server may be the one that serves our watches. They would then
+            // stop without an error, so restart them.
             must_start |= !std::mem::replace(&mut self.present, present).is_subset(&self.present);
             self.retry_now.notify_waiters();
         }
@@ -72,8 +76,8 @@ impl Watches {
         let watch = Watch {
             api: self.api.clone(),
             etcd: self.etcd.clone(),
-            greeting: None,
-            last_look: self.last_look.clone(),
+            preconnect: None,
+            cache: self.cache.clone(),
             known,
         };
         AbortOnDropHandle::new(tokio::spawn(watch.run::<W>(self.retry_now.clone())))
@@ -83,8 +87,8 @@ impl Watches {
 struct Watch {
     api: Api,
     etcd: Option<Arc<etcd::Members>>,
-    greeting: Option<AbortOnDropHandle<()>>,
-    last_look: Arc<LastLook>,
+    preconnect: Option<AbortOnDropHandle<()>>,
+    cache: Arc<ObservationCache>,
     /// `None` while the cluster does not answer.
     known: Option<Known>,
 }
@@ -139,7 +143,7 @@ impl Watch {
     fn replace(&mut self, current: Option<Known>) {
         if current != self.known {
             self.known = current;
-            self.last_look.outdate();
+            self.cache.invalidate();
         }
     }
 
@@ -153,12 +157,15 @@ impl Watch {
             Some(view) => known.insert(name.to_owned(), view),
             None => known.remove(name),
         };
-        let is_unseen = !self.last_look.changed(name) && is_new;
-        if let Some((node, etcd)) = name.strip_prefix("etcd-").filter(|_| is_unseen).zip(self.etcd.clone()) {
+        let is_unseen = !self.cache.changed(name) && is_new;
+        if is_unseen
+            && let Some(node) = name.strip_prefix("etcd-")
+            && let Some(etcd) = self.etcd.clone()
+        {
             let node = node.to_owned();
-            self.greeting = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            self.preconnect = Some(AbortOnDropHandle::new(tokio::spawn(async move {
                 sleep(MEMBER_START).await;
-                Box::pin(etcd.get_acquainted(&node)).await;
+                Box::pin(etcd.preconnect(&node)).await;
             })));
         }
     }

@@ -26,12 +26,13 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::api::Api;
-use super::limits;
+use crate::client::api::Api;
+use crate::client::limits;
 
 /// A page that is too large is asked for again at a quarter of the size, and so are those after it.
 const FIRST_PAGE_SIZE: usize = 250;
-/// Nothing is seen while a watch is being started. The watcher would try again for ever without telling us.
+/// The limit for starting a watch. No events arrive meanwhile, and kube-runtime would retry for ever without reporting
+/// it.
 const START_TIMEOUT: Duration = Duration::from_secs(20);
 /// A watch that ends sooner has failed. Resuming it would be a busy loop.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
@@ -142,7 +143,8 @@ impl Forwarder {
         let list = if is_paged { self.page::<T>(&call).await? } else { self.api.read::<List<T>>(call).await? };
         // A server that gives no version gets a watch from "any", which repeats what was listed and misses nothing.
         let version = Some(list.resource_version()).filter(|version| !version.is_empty()).unwrap_or("0");
-        let metadata = json!({"resourceVersion": version, "continue": list.next_page().filter(|_| is_paged)});
+        let next_page = if is_paged { list.next_page() } else { None };
+        let metadata = json!({"resourceVersion": version, "continue": next_page});
         let items = serde_json::to_string(&list.into_items())?;
         Ok(format!(r#"{{"apiVersion":"v1","kind":"List","metadata":{metadata},"items":{items}}}"#).into_bytes())
     }
@@ -176,7 +178,7 @@ struct Events {
     deadline: Instant,
     /// The start of an event whose end has not arrived.
     pending: Vec<u8>,
-    /// What holds a flood of events to [`limits::WATCH_BYTES_PER_SECOND`].
+    /// The pause needed to keep the event rate below [`limits::WATCH_BYTES_PER_SECOND`].
     owed_pause: Duration,
 }
 

@@ -1,4 +1,4 @@
-//! From what was seen of a whole cluster to its failures, each with the group that it belongs to. Pure.
+//! Finds the failures of a whole cluster, and the group that each belongs to. Pure.
 
 #[cfg(test)]
 mod tests;
@@ -9,26 +9,27 @@ use quorate_api::cluster_api::Machine;
 use quorate_api::control_plane::PodSelector;
 use quorate_api::validation::{Failure, FailureKind, Group, Inventory, Scope};
 
-/// A cluster as it is now, with the troubles that have come and gone since it was last seen.
+/// A cluster's present state, plus the failures that began and ended since the state was last read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClusterState {
     /// Every Node, and whether it has been ready throughout.
     pub nodes: BTreeMap<String, bool>,
     pub static_pods: BTreeSet<String>,
-    /// By namespace and name. No other pod is kept.
+    /// The critical pods that are unhealthy, by namespace and name.
     pub unhealthy_pods: BTreeMap<(String, String), UnhealthyPod>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct UnhealthyPod {
-    /// Otherwise it is node-critical.
+    /// True for `system-cluster-critical`, false for `system-node-critical`.
     pub is_cluster_critical: bool,
     pub node: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub trouble: &'static str,
 }
 
-/// Every failure, those of the widest scope first. The error of `seen` is why the look failed.
+/// Returns every failure, those of the widest scope first. Pods that `ignore` selects are skipped. If `seen` is an
+/// error, the only failure is that the cluster could not be observed.
 pub fn validate(inventory: &Inventory, seen: Result<&ClusterState, &str>, ignore: &[PodSelector]) -> Vec<Failure> {
     let seen = match seen {
         Ok(seen) => seen,
@@ -49,7 +50,7 @@ pub fn validate(inventory: &Inventory, seen: Result<&ClusterState, &str>, ignore
 struct Cluster<'a> {
     inventory: &'a Inventory,
     seen: &'a ClusterState,
-    /// By Node.
+    /// The group and the Machine that each Node belongs to, by Node name.
     owners: BTreeMap<&'a str, (Scope, Option<&'a Machine>)>,
 }
 
@@ -92,7 +93,8 @@ impl<'a> Cluster<'a> {
         })
     }
 
-    /// A failure on a Node. One whose Machine is on its way out is meant to fail.
+    /// Builds a failure on `node`. Returns `None` if the Node's Machine is being deleted, since failures are expected
+    /// then.
     fn on(&self, node: Option<&str>, kind: FailureKind, object: String, message: &str) -> Option<Failure> {
         let (scope, machine) = node.and_then(|node| self.owners.get(node)).cloned().unwrap_or((Scope::Cluster, None));
         let failure = Failure {
@@ -115,8 +117,10 @@ impl<'a> Cluster<'a> {
             ));
         }
         let is_control_plane = self.owners.get(name).is_some_and(|(scope, _)| *scope == Scope::ControlPlane);
-        let expected =
-            ["kube-apiserver", "kube-controller-manager", "kube-scheduler"].into_iter().filter(|_| is_control_plane);
+        if !is_control_plane {
+            return Vec::new();
+        }
+        let expected = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"].into_iter();
         let missing =
             expected.map(|component| format!("{component}-{name}")).filter(|pod| !self.seen.static_pods.contains(pod));
         missing

@@ -6,7 +6,7 @@ use serde_json::{from_value, json};
 use super::*;
 
 /// A control plane `c1`, a MachineDeployment `a` of `a1` and `a2`, and a MachinePool `b` with the Node `b1`.
-fn sound() -> (Inventory, ClusterState) {
+fn healthy() -> (Inventory, ClusterState) {
     let machine = |name: &str, key: &str, group: &str| {
         Arc::new(
             from_value(
@@ -41,7 +41,7 @@ fn rolls() -> [Scope; 3] {
     [Scope::ControlPlane, Scope::MachineDeployment("a".to_owned()), Scope::MachinePool("b".to_owned())]
 }
 
-fn sicken(seen: &mut ClusterState, name: &str, is_cluster_critical: bool, node: Option<&str>) {
+fn add_unhealthy_pod(seen: &mut ClusterState, name: &str, is_cluster_critical: bool, node: Option<&str>) {
     let labels = [("app".to_owned(), "dns".to_owned())].into();
     let pod = UnhealthyPod { is_cluster_critical, node: node.map(str::to_owned), labels, trouble: "is pending" };
     seen.unhealthy_pods.insert(("kube-system".to_owned(), name.to_owned()), pod);
@@ -65,13 +65,17 @@ fn a_failure_blocks_its_own_group_or_else_all() {
             |_, seen| _ = seen.static_pods.remove("kube-scheduler-c1"),
             all,
         ),
-        ("Pod kube-system/p is pending (MachinePool b)", |_, seen| sicken(seen, "p", false, Some("b1")), only_b),
-        ("Pod kube-system/p is pending (the cluster)", |_, seen| sicken(seen, "p", false, None), all),
-        ("Pod kube-system/p is pending (the cluster)", |_, seen| sicken(seen, "p", true, Some("a1")), all),
+        (
+            "Pod kube-system/p is pending (MachinePool b)",
+            |_, seen| add_unhealthy_pod(seen, "p", false, Some("b1")),
+            only_b,
+        ),
+        ("Pod kube-system/p is pending (the cluster)", |_, seen| add_unhealthy_pod(seen, "p", false, None), all),
+        ("Pod kube-system/p is pending (the cluster)", |_, seen| add_unhealthy_pod(seen, "p", true, Some("a1")), all),
         (
             "",
             |_, seen| {
-                sicken(seen, "etcd-gone", false, Some("gone"));
+                add_unhealthy_pod(seen, "etcd-gone", false, Some("gone"));
                 seen.static_pods.insert("etcd-gone".into());
             },
             none,
@@ -87,7 +91,7 @@ fn a_failure_blocks_its_own_group_or_else_all() {
         ),
     ];
     for (text, change, blocked) in cases {
-        let (mut inventory, mut seen) = sound();
+        let (mut inventory, mut seen) = healthy();
         change(&mut inventory, &mut seen);
         let failures = validate(&inventory, Ok(&seen), &[]);
         assert_eq!(quorate_api::text::list(&failures, "; "), text);
@@ -96,8 +100,8 @@ fn a_failure_blocks_its_own_group_or_else_all() {
 }
 
 #[test]
-fn a_failed_look_blocks_and_a_failure_on_the_next_to_go_does_not() {
-    let (inventory, mut seen) = sound();
+fn a_failed_observation_blocks_and_a_failure_on_the_next_to_go_does_not() {
+    let (inventory, mut seen) = healthy();
     assert!(validate(&inventory, Err("silence"), &[])[0].blocks(&Scope::ControlPlane, Some("c1")));
     seen.nodes.insert("c1".to_owned(), false);
     let failure = &validate(&inventory, Ok(&seen), &[])[0];
@@ -106,8 +110,8 @@ fn a_failed_look_blocks_and_a_failure_on_the_next_to_go_does_not() {
 
 #[test]
 fn a_selector_excuses_the_pods_that_match_all_of_it() {
-    let (inventory, mut seen) = sound();
-    sicken(&mut seen, "p", true, None);
+    let (inventory, mut seen) = healthy();
+    add_unhealthy_pod(&mut seen, "p", true, None);
     let test = |operator: &str| json!({"matchExpressions": [{"key": "app", "operator": operator, "values": ["dns"]}]});
     for (selector, is_excused) in [
         (json!({"namespace": "kube-system", "matchLabels": {"app": "dns"}}), true),

@@ -1,7 +1,7 @@
-//! Probes members, and decides whose fault a failure is.
+//! Probes etcd members, and tells a member that is down from one that cannot be reached.
 //!
-//! A member is called silent, which makes its condition False, only on evidence that the way to it works. Any other
-//! failure, and any timeout by itself, leaves it unreachable, which is Unknown.
+//! A member is reported as [`Probe::Silent`], which makes its condition False, only if there is evidence that its host
+//! can be reached. Any other failure, including a timeout alone, gives [`Probe::Unreachable`], which is Unknown.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,14 +12,14 @@ use quorate_api::health::ObservationScope;
 use quorate_api::text;
 use tokio::time::{Instant, timeout};
 
-use super::dial::Handshakes;
 use super::report::report;
-use super::round::{probe_each, until_steady};
-use super::{EtcdTimeouts, Failure, Link, Members, describe};
+use super::round::{probe_each, until_lists_settle};
+use crate::client::etcd::dial::Handshakes;
+use crate::client::etcd::{EtcdTimeouts, Failure, Link, Members, describe};
+use crate::client::{hedge, limits};
 use crate::observation::{Probe, Report};
-use crate::observe::{hedge, limits};
 
-/// The least time that a member gets whose last probe timed out.
+/// The lower bound of the shortened timeout for a member whose last probe timed out.
 const SHORT_PROBE: Duration = Duration::from_secs(5);
 /// How often such a member gets the full timeouts again, in case it is only slow.
 const FULL_PROBE_EVERY: Duration = Duration::from_mins(5);
@@ -40,14 +40,14 @@ impl Members {
         nodes: &[&str],
         scope: &ObservationScope,
     ) -> BTreeMap<String, Probe> {
-        let probes = until_steady(|| probe_each(nodes, |node| scope.heeds(node), |node| self.probe(node))).await;
+        let probes = until_lists_settle(|| probe_each(nodes, |node| scope.heeds(node), |node| self.probe(node))).await;
         self.links.lock().retain(|node, _| probes.contains_key(node));
         self.timed_out.lock().retain(|node, _| probes.contains_key(node));
         probes
     }
 
-    /// Opens the tunnel to a member that no look has asked for yet, so that the first need not wait for that.
-    pub(in crate::observe) async fn get_acquainted(&self, node: &str) {
+    /// Connects to a new member ahead of time, so that the first observation of it need not wait for a tunnel.
+    pub(in crate::observe) async fn preconnect(&self, node: &str) {
         let is_wanted = {
             let links = self.links.lock();
             !links.contains_key(node) && links.len() < limits::CONTROL_PLANE_NODES
@@ -57,9 +57,11 @@ impl Members {
         }
     }
 
-    /// A dead host would hold up every reconcile for the full timeouts, and with it its own remediation. So a member
-    /// that has used them up once gets only as long as a working one needs on this link.
-    pub(super) async fn probe(&self, node: &str) -> Probe {
+    /// Probes the member on `node`, and dials again if its open connection fails.
+    ///
+    /// A dead host would delay every reconcile by the full timeouts, including the one that remediates it. So after one
+    /// such timeout, a member gets only as long as a healthy one needs on this link.
+    pub(crate) async fn probe(&self, node: &str) -> Probe {
         let (full, started) = (self.full_timeout(), Instant::now());
         let short = SHORT_PROBE.max(15 * self.tunnels.server.round_trip()).min(full);
         let has_timed_out = self.timed_out.lock().get(node).is_some_and(|at| at.elapsed() < FULL_PROBE_EVERY);
@@ -80,7 +82,7 @@ impl Members {
     async fn probe_within(&self, node: &str, deadline: Duration) -> Probe {
         let (kept, evidence) = (self.links.lock().remove(node), Evidence::default());
         let attempt = async |number: usize| match &kept {
-            // A kept tunnel that fails may have lost its API server, so only a new one speaks of the member.
+            // An old tunnel can fail because its API server has gone, so that failure is no evidence about the member.
             Some(kept) if number == 0 => self.ask(node, kept.clone()).await.map(Probe::Answered).map_err(|_| None),
             _ => Box::pin(self.dial_and_ask(node, number, &evidence)).await.map_err(Some),
         };
@@ -97,12 +99,12 @@ impl Members {
             return Probe::Silent("it took too long, although its host answers".to_owned());
         }
         match last_failure {
-            Some(Failure::OnTheWay(cause) | Failure::OfMember(cause)) => Probe::Unreachable(cause),
+            Some(Failure::Transport(cause) | Failure::Member(cause)) => Probe::Unreachable(cause),
             None => Probe::Unreachable("no answer came in time".to_owned()),
         }
     }
 
-    /// It is `Ok` when the probe has its outcome, so that no other attempt is waited for.
+    /// Makes one attempt over a new tunnel. `Ok` means that the probe's result is final, and ends the other attempts.
     async fn dial_and_ask(&self, node: &str, attempt: usize, evidence: &Evidence) -> Result<Probe, Failure> {
         let has_failed_before = evidence.member_has_failed.load(Ordering::Relaxed);
         let outcome = match self.dial(node, attempt, &evidence.handshakes).await {
@@ -110,10 +112,10 @@ impl Members {
                 self.links.lock().insert(node.to_owned(), link.clone());
                 self.ask(node, link).await
             }
-            Err(Failure::OfMember(cause)) if has_failed_before => return Ok(Probe::Silent(cause)),
+            Err(Failure::Member(cause)) if has_failed_before => return Ok(Probe::Silent(cause)),
             Err(failure) => Err(failure),
         };
-        if let Err(Failure::OfMember(cause)) = &outcome {
+        if let Err(Failure::Member(cause)) = &outcome {
             evidence.member_has_failed.store(true, Ordering::Relaxed);
             if has_failed_before {
                 *evidence.repeated_failure.lock() = Some(cause.clone());
@@ -126,10 +128,11 @@ impl Members {
         let limit = self.access.timeouts.call;
         let report = match timeout(limit, Box::pin(report(link.channel.clone()))).await {
             Ok(outcome) => outcome.map_err(|error| failure_of(&error))?,
-            Err(_) => return Err(Failure::OnTheWay(format!("no answer within the call timeout of {limit:?}"))),
+            Err(_) => return Err(Failure::Transport(format!("no answer within the call timeout of {limit:?}"))),
         };
-        // A member that dies says so at once this way, long before its kubelet does.
-        link.on_close.get_or_init(|| self.last_look.clone());
+        // A member that dies closes this connection at once, long before its kubelet reports it. Wake the reconciler
+        // then.
+        link.on_close.get_or_init(|| self.cache.clone());
         self.links.lock().insert(node.to_owned(), link);
         Ok(report)
     }
@@ -141,7 +144,7 @@ fn failure_of(error: &etcd_client::Error) -> Failure {
     if let etcd_client::Error::GRpcStatus(status) = error
         && let Some((_, alert)) = text::root_cause(status).split_once("received fatal alert: ")
     {
-        return Failure::OnTheWay(format!("the member refuses our client certificate ({alert})"));
+        return Failure::Transport(format!("the member refuses our client certificate ({alert})"));
     }
-    Failure::OfMember(describe(error))
+    Failure::Member(describe(error))
 }

@@ -1,4 +1,4 @@
-//! Asks one member how it is, over a connection that is open. Nothing here writes to etcd's log.
+//! Reads one member's status and member list over an open connection. Nothing here writes to etcd's log.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use quorate_api::text;
 use tokio::time::sleep;
 use tonic::Code;
 
-use super::client_of;
+use crate::client::etcd::client_of;
 use crate::observation::{ListedMember, Report, Standing};
 
 /// Half of the time that a member gets for a linearizable read. The whole is longer than an election.
@@ -57,8 +57,8 @@ pub(super) async fn report(channel: Channel) -> Result<Report, Error> {
     })
 }
 
-/// A read that is late may only be stuck on the link. It is the member's fault once the member has answered a later
-/// request on the same connection, and still not the read.
+/// Returns once a linearizable read should be counted as failed. A late read may only be stuck on the link, so this
+/// requires that the member has answered a later request on the same connection in the meantime.
 async fn read_is_overdue(maintenance: &mut MaintenanceClient) -> Result<(), Error> {
     sleep(HALF_QUORUM_READ).await;
     Box::pin(maintenance.status()).await?;
@@ -69,7 +69,8 @@ async fn read_is_overdue(maintenance: &mut MaintenanceClient) -> Result<(), Erro
 async fn standing(read: Result<GetResponse, Error>, client: &mut Client) -> Result<Standing, Error> {
     match read {
         Ok(_) => {}
-        // Permission is checked after the quorum is. A server with no key-value service leaves us its leader alone.
+        // etcd confirms quorum before it checks permissions, so a denied read still proves quorum. If the server has no
+        // key-value service, the only evidence available is that it knows a leader.
         Err(Error::GRpcStatus(status)) if matches!(status.code(), Code::PermissionDenied | Code::Unimplemented) => {}
         Err(Error::GRpcStatus(status)) if status.code() == Code::DataLoss => {
             return Ok(Standing::NoQuorum(text::printable(status.message(), 200)));
@@ -80,7 +81,7 @@ async fn standing(read: Result<GetResponse, Error>, client: &mut Client) -> Resu
     Ok(Standing::Quorate(list(client).await?))
 }
 
-pub(super) async fn list(client: &mut Client) -> Result<Vec<ListedMember>, Error> {
+pub(crate) async fn list(client: &mut Client) -> Result<Vec<ListedMember>, Error> {
     let host = |url: &String| Some(url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned());
     let listed = |member: &etcd_client::Member| ListedMember {
         id: MemberId(member.id()),

@@ -1,7 +1,8 @@
-//! Which members a round of probes asks, and which it waits for.
+//! Decides which members a round of probes asks, and which it waits for.
 //!
-//! The pod of a removed member lingers, and its host may be off: it must not hold up the pass. But a list speaks for
-//! the cluster only if it names most of the pods, since a new Machine may have started an etcd of its own.
+//! The pod of a removed member lingers, and its host may be off. Waiting for it would delay the reconcile, so a Node
+//! that another member's list omits is skipped. But a new Machine may have started a separate etcd cluster by mistake,
+//! so a list is trusted for this only if it names most of the pods.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +16,8 @@ const MOST_ROUNDS: usize = 4;
 
 type Probes = BTreeMap<String, Probe>;
 
-/// Those that are not heeded, which are no Machine's yet or any more, get a tunnel only if they may be members.
+/// Probes `nodes`: first those that `is_heeded` selects, then the rest. The rest belong to no Machine, and are dialled
+/// only if no trusted list has ruled them out.
 pub(super) async fn probe_each<'a, F: Future<Output = Probe>>(
     nodes: &[&'a str],
     is_heeded: impl Fn(&str) -> bool,
@@ -46,8 +48,9 @@ pub(super) async fn probe_each<'a, F: Future<Output = Probe>>(
     probes
 }
 
-/// Lists differ when a change falls between two answers. Only a difference that stays the same is the members' own.
-pub(super) async fn until_steady<F: Future<Output = Probes>>(round: impl Fn() -> F) -> Probes {
+/// Repeats `round`, at most [`MOST_ROUNDS`] times, until the member lists agree or stop changing. Lists also differ
+/// when the membership changes between two answers, so only a difference that persists is a real disagreement.
+pub(super) async fn until_lists_settle<F: Future<Output = Probes>>(round: impl Fn() -> F) -> Probes {
     let (mut probes, mut earlier) = (round().await, Probes::new());
     for _ in 1..MOST_ROUNDS {
         if lists_agree(&probes) || probes.values().map(Probe::members).eq(earlier.values().map(Probe::members)) {
@@ -95,11 +98,11 @@ mod tests {
             (answers.iter().map(|(node, _)| *node).collect(), RefCell::new(String::new()));
         let probe = |node: &str| {
             asked.borrow_mut().push_str(node);
-            let place = nodes.iter().position(|it| *it == node).unwrap();
+            let position = nodes.iter().position(|it| *it == node).unwrap();
             let answer =
-                Some(answers[place].1).filter(|it| !it.is_empty()).map_or(Probe::Silent(String::new()), listing);
+                Some(answers[position].1).filter(|it| !it.is_empty()).map_or(Probe::Silent(String::new()), listing);
             async move {
-                tokio::time::sleep(Duration::from_secs(place as u64)).await;
+                tokio::time::sleep(Duration::from_secs(position as u64)).await;
                 answer
             }
         };
@@ -115,7 +118,7 @@ mod tests {
             ("a:abc b:abc c:abc", "c", "abc", "abc"),
             ("a: b:bc c:bc", "bc", "abc", "abc"),
             ("a:a b:", "b", "a", "a"),
-            // A member of an etcd of its own silences nobody, so that the lists are seen to disagree.
+            // The list of a separate etcd cluster rules nobody out, so the disagreement is reported.
             ("d:d a:abc b:abc c:abc", "", "abcd", "abcd"),
             ("d:d a:abc b:abc c:abc", "abc", "dabc", "abcd"),
             ("b:b a:a", "", "ab", "ab"),
@@ -132,7 +135,7 @@ mod tests {
             let versions = rounds.split(' ').nth(made.replace(made.get() + 1)).unwrap().char_indices();
             ready(versions.map(|(node, version)| (node.to_string(), listing(&version.to_string()))).collect())
         };
-        let probes = until_steady(round).await;
+        let probes = until_lists_settle(round).await;
         (made.get(), lists_agree(&probes))
     }
 

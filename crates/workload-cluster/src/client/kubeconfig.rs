@@ -6,7 +6,7 @@ use quorate_transport::{ClientError, Gate, Server};
 
 use super::limits;
 
-/// Each message continues a sentence about the kubeconfig, and quotes nothing from it.
+/// Why a kubeconfig cannot be used. In the messages, "it" is the kubeconfig. None quotes its content.
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
     #[error("{0}")]
@@ -17,12 +17,13 @@ pub enum ConnectError {
     Client(#[from] ClientError),
 }
 
-/// The server of the current context, within the limits of a workload cluster. Nothing is sent yet.
-pub(super) fn server_of(kubeconfig: &str, gate: &Gate) -> Result<Server, ConnectError> {
+/// Builds the server of the kubeconfig's current context, with the limits for a workload cluster. Sends nothing.
+pub(crate) fn server_of(kubeconfig: &str, gate: &Gate) -> Result<Server, ConnectError> {
     Ok(Server::new(self_contained(kubeconfig)?, gate, limits::TRANSPORT)?)
 }
 
-/// Whoever can write a Secret must not thereby run programs or read files as the controller.
+/// Parses a kubeconfig, and refuses one that names a program or a file. Otherwise anyone who can write the Secret could
+/// run programs or read files as the controller.
 fn self_contained(text: &str) -> Result<kube::Config, ConnectError> {
     if text.trim().is_empty() {
         return Err(ConnectError::Kubeconfig("its key `value` is missing or empty".to_owned()));

@@ -1,4 +1,4 @@
-//! gRPC over one stream. tonic's own channel has three tasks and two queues, which every member would keep.
+//! A gRPC channel over one byte stream. tonic's own channel would cost three tasks and two queues for each member.
 
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
@@ -18,22 +18,23 @@ use tonic::body::Body;
 use tower::BoxError;
 use tower::util::BoxCloneSyncService;
 
-use crate::observe::{LastLook, limits};
+use crate::client::cache::ObservationCache;
+use crate::client::limits;
 
-/// How much of a snapshot may be on its way.
+/// The HTTP/2 flow-control window, which bounds how much of a snapshot is in flight.
 const WINDOW: u32 = 2 << 20;
 
-/// Outdated, if it has been set, when the far end closes the stream.
-pub(super) type OnClose = Arc<OnceLock<Arc<LastLook>>>;
+/// The cache to invalidate when the member closes the stream. Unset until the member has answered a probe.
+pub(crate) type OnClose = Arc<OnceLock<Arc<ObservationCache>>>;
 
-/// The stream is closed when the last user of this has gone.
+/// The HTTP/2 connection. It is closed when the last channel or reply that uses it is dropped.
 struct Shared {
     requests: SendRequest<Bytes>,
     authority: Authority,
     _connection: AbortOnDropHandle<()>,
 }
 
-pub(super) async fn over(
+pub(crate) async fn over(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     authority: Authority,
     on_close: OnClose,
@@ -42,15 +43,15 @@ pub(super) async fn over(
     settings.initial_window_size(WINDOW).initial_connection_window_size(WINDOW).enable_push(false);
     let (requests, connection) = settings.handshake(Box::new(stream)).await?;
     let connection = AbortOnDropHandle::new(tokio::spawn(futures::FutureExt::map(connection, move |_| {
-        if let Some(last_look) = on_close.get() {
-            last_look.outdate();
+        if let Some(cache) = on_close.get() {
+            cache.invalidate();
         }
     })));
     let shared = Arc::new(Shared { requests, authority, _connection: connection });
     Ok(Channel::Custom(BoxCloneSyncService::new(tower::service_fn(move |request| call(shared.clone(), request)))))
 }
 
-/// Every call that we make has a request of one message.
+/// Sends one gRPC call. Assumes that the request is a single message, as all of ours are.
 async fn call(shared: Arc<Shared>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
     let (mut head, body) = request.into_parts();
     let is_snapshot = head.uri.path().ends_with("/Snapshot");

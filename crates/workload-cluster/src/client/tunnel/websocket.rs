@@ -15,7 +15,7 @@ use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 
 use super::{BUFFER, CHUNK, Port};
-use crate::observe::limits::TUNNEL_FRAME_BYTES;
+use crate::client::limits::TUNNEL_FRAME_BYTES;
 
 const DATA_CHANNEL: u8 = 0;
 
@@ -89,7 +89,7 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
-    use crate::observe::tunnel::Tunnel;
+    use crate::client::tunnel::Tunnel;
 
     #[tokio::test]
     async fn data_passes_without_the_greetings_and_a_report_on_the_error_channel_ends_the_tunnel() {

@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Decoder, Encoder, Framed};
 
 use super::{BUFFER, CHUNK, Port};
-use crate::observe::limits::TUNNEL_FRAME_BYTES;
+use crate::client::limits::TUNNEL_FRAME_BYTES;
 
 const ERROR_STREAM: u32 = 1;
 const DATA_STREAM: u32 = 3;
@@ -174,7 +174,7 @@ impl<W: AsyncRead + AsyncWrite + Unpin + Send> Port for Spdy<W> {
             self.has_ended = frame.ends_tunnel();
             match frame.head {
                 DATA_STREAM => return Poll::Ready(Some(frame.body)),
-                // A server that does not read has no use for the answer.
+                // If the send buffer is full, the server is not reading, so the reply to its ping can be dropped.
                 control::PING => drop((self.poll_queue(cx, control::PING, &frame.body), self.poll_flush(cx))),
                 _ => {}
             }
@@ -196,7 +196,7 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
-    use crate::observe::tunnel::Tunnel;
+    use crate::client::tunnel::Tunnel;
 
     #[tokio::test]
     async fn data_passes_pings_are_answered_and_a_report_on_the_error_stream_ends_the_tunnel() {

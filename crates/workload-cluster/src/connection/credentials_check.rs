@@ -5,7 +5,9 @@ use std::time::Duration;
 use quorate_transport::{Call, CallError, Gate};
 use serde::de::IgnoredAny;
 
-use super::{ConnectError, Connection, server_of, steady_cause};
+use super::Connection;
+use crate::client::kubeconfig::{ConnectError, server_of};
+use crate::client::outage::stable_cause;
 
 /// For a new connection and one request, on a link with a round trip of a second or two.
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -15,7 +17,7 @@ const DEADLINE: Duration = Duration::from_secs(15);
 pub enum NotAccepted {
     #[error(transparent)]
     Unusable(#[from] ConnectError),
-    #[error("{}", steady_cause(.0))]
+    #[error("{}", stable_cause(.0))]
     Call(#[from] CallError),
 }
 
@@ -24,7 +26,7 @@ impl Connection {
     /// tried on a connection of its own, so this also works when the kubeconfig in use has expired.
     pub async fn first_accepted(best: String, fallbacks: Vec<String>) -> Result<String, NotAccepted> {
         let Err(error) = try_kubeconfig(&best).await else { return Ok(best) };
-        // The others go to the same endpoint, and each would hold up the reconcile for as long again.
+        // The fallbacks use the same endpoint, so each would time out too and delay the reconcile further.
         if matches!(error, NotAccepted::Call(CallError::TimedOut)) {
             return Err(error);
         }

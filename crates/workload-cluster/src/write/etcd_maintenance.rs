@@ -1,4 +1,4 @@
-//! The calls that an operator asks for. The controller makes none of them.
+//! Snapshots, compaction and defragmentation, for `quorate etcd`. The controller makes none of these calls.
 
 use std::time::Duration;
 
@@ -7,43 +7,43 @@ use etcd_client::{
 };
 use tonic::Code;
 
-use super::change::within;
-use super::{EtcdError, Members};
+use super::etcd_membership::{EtcdError, connected_client, within};
+use crate::client::etcd::Members;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// For a call that rewrites a database of several GiB.
-const LONG_PATIENCE: Duration = Duration::from_mins(10);
+const REWRITE_TIMEOUT: Duration = Duration::from_mins(10);
 
-/// One member.
+/// Runs maintenance on one etcd member, over the connection that its last probe used. Each call is sent once and has a
+/// timeout. Nothing here checks that the call is safe for quorum: the caller must.
 pub struct EtcdMaintenance {
     node: String,
     client: Client,
 }
 
-/// A member's database and then its SHA-256, in pieces.
+/// A stream of a member's database, followed by the database's SHA-256.
 pub struct Snapshot {
     node: String,
     stream: SnapshotStreaming,
 }
 
-impl Members {
-    pub(in crate::observe) async fn care(&self, node: &str) -> Result<EtcdMaintenance, EtcdError> {
-        Ok(EtcdMaintenance { node: node.to_owned(), client: self.client(node).await? })
-    }
-}
-
 impl EtcdMaintenance {
-    /// The revision of the last write that any member has acknowledged. This one has then applied it.
+    pub(crate) async fn open(members: &Members, node: &str) -> Result<EtcdMaintenance, EtcdError> {
+        Ok(EtcdMaintenance { node: node.to_owned(), client: connected_client(members, node).await? })
+    }
+
+    /// Waits until this member has applied every acknowledged write, and returns the latest revision. Needs quorum.
     pub async fn catch_up(&mut self) -> Result<i64, EtcdError> {
         let read = self.client.get("health", Some(GetOptions::new().with_count_only()));
-        Ok(within(PATIENCE, &self.node, read).await?.header().map_or(0, etcd_client::ResponseHeader::revision))
+        Ok(within(TIMEOUT, &self.node, read).await?.header().map_or(0, etcd_client::ResponseHeader::revision))
     }
 
+    /// Starts to stream this member's database. Call [`Self::catch_up`] first to include every acknowledged write.
     pub async fn snapshot(mut self) -> Result<Snapshot, EtcdError> {
-        Ok(Snapshot { stream: within(PATIENCE, &self.node, self.client.snapshot()).await?, node: self.node })
+        Ok(Snapshot { stream: within(TIMEOUT, &self.node, self.client.snapshot()).await?, node: self.node })
     }
 
-    /// Drops the history of every member, up to `revision`.
+    /// Discards the key history before `revision`, on every member. Succeeds if that has been done already.
     pub async fn compact(&mut self, revision: i64) -> Result<(), EtcdError> {
         let compacting = async {
             match self.client.compact(revision, Some(CompactionOptions::new().with_physical())).await {
@@ -52,12 +52,12 @@ impl EtcdMaintenance {
                 reply => reply.map(drop),
             }
         };
-        within(LONG_PATIENCE, &self.node, compacting).await
+        within(REWRITE_TIMEOUT, &self.node, compacting).await
     }
 
-    /// The member answers nothing else meanwhile.
+    /// Rewrites this member's database to free unused space. The member serves no requests until it has finished.
     pub async fn defragment(&mut self) -> Result<(), EtcdError> {
-        within(LONG_PATIENCE, &self.node, self.client.defragment()).await.map(drop)
+        within(REWRITE_TIMEOUT, &self.node, self.client.defragment()).await.map(drop)
     }
 
     /// Clears NOSPACE for each member that has raised it, and no other alarm.
@@ -71,14 +71,14 @@ impl EtcdMaintenance {
             }
             Ok(())
         };
-        within(PATIENCE, &self.node, disarming).await
+        within(TIMEOUT, &self.node, disarming).await
     }
 }
 
 impl Snapshot {
-    /// The next piece, and how many bytes of the database are still to come.
+    /// The next chunk and the number of database bytes still to come, or `None` at the end of the stream.
     pub async fn next(&mut self) -> Result<Option<(Vec<u8>, u64)>, EtcdError> {
-        let piece = within(PATIENCE, &self.node, self.stream.message()).await?;
+        let piece = within(TIMEOUT, &self.node, self.stream.message()).await?;
         Ok(piece.map(|piece| (piece.blob().to_vec(), piece.remaining_bytes())))
     }
 }

@@ -1,4 +1,4 @@
-//! The last look, for as long as no watch has told of a change.
+//! Caches the latest observation until a watch reports a change.
 
 use parking_lot::Mutex;
 use quorate_api::health::ObservationScope;
@@ -6,13 +6,14 @@ use tokio::time::Instant;
 
 use crate::observation::Observation;
 
-/// It can show that a wait goes on. No step may rest on it, since etcd changes unannounced.
+/// An observation and when it began. A cached one may be used to confirm that a wait continues, but never to justify a
+/// step, because no watch reports changes inside etcd.
 pub struct TimedObservation {
     pub observation: Observation,
     pub began: Instant,
 }
 
-pub(super) struct LastLook {
+pub(crate) struct ObservationCache {
     state: Mutex<State>,
     wake: Box<dyn Fn() + Send + Sync>,
 }
@@ -20,42 +21,43 @@ pub(super) struct LastLook {
 #[derive(Default)]
 struct State {
     scope: ObservationScope,
-    /// Nothing that is heeded has changed since the look began.
+    /// Nothing that the scope heeds has changed since the observation began.
     is_current: bool,
     kept: Option<TimedObservation>,
 }
 
-impl LastLook {
-    pub(super) fn new(wake: impl Fn() + Send + Sync + 'static) -> LastLook {
-        LastLook { state: Mutex::default(), wake: Box::new(wake) }
+impl ObservationCache {
+    pub(crate) fn new(wake: impl Fn() + Send + Sync + 'static) -> ObservationCache {
+        ObservationCache { state: Mutex::default(), wake: Box::new(wake) }
     }
 
-    pub(super) fn begin(&self, scope: &ObservationScope) {
+    pub(crate) fn begin(&self, scope: &ObservationScope) {
         *self.state.lock() = State { scope: scope.clone(), is_current: true, kept: None };
     }
 
-    pub(super) fn keep(&self, look: TimedObservation) {
+    pub(crate) fn keep(&self, observation: TimedObservation) {
         let mut state = self.state.lock();
-        state.kept = state.is_current.then_some(look);
+        state.kept = state.is_current.then_some(observation);
     }
 
-    pub(super) fn take(&self, scope: &ObservationScope) -> Option<TimedObservation> {
+    pub(crate) fn take(&self, scope: &ObservationScope) -> Option<TimedObservation> {
         let mut state = self.state.lock();
-        let look = state.kept.take().filter(|_| state.scope.covers(scope))?;
+        let observation = state.kept.take().filter(|_| state.scope.covers(scope))?;
         state.scope.heeded.clone_from(&scope.heeded);
-        Some(look)
+        Some(observation)
     }
 
-    /// A Node or a static pod of this name has changed. Says whether that is heeded.
-    pub(super) fn changed(&self, name: &str) -> bool {
+    /// Records that the Node or static pod `name` has changed. If the scope heeds it, invalidates the cache and returns
+    /// true.
+    pub(crate) fn changed(&self, name: &str) -> bool {
         let is_heeded = self.state.lock().scope.heeds(name);
         if is_heeded {
-            self.outdate();
+            self.invalidate();
         }
         is_heeded
     }
 
-    pub(super) fn outdate(&self) {
+    pub(crate) fn invalidate(&self) {
         let mut state = self.state.lock();
         (state.is_current, state.kept) = (false, None);
         drop(state);
@@ -77,21 +79,21 @@ mod tests {
         }
     }
 
-    fn look() -> TimedObservation {
+    fn observation() -> TimedObservation {
         TimedObservation { observation: Observation::not_made(""), began: Instant::now() }
     }
 
     #[test]
-    fn a_change_during_or_after_a_look_wakes_and_outdates_it() {
+    fn a_change_during_or_after_an_observation_wakes_and_invalidates_it() {
         let wakes = Arc::new(AtomicUsize::new(0));
         let counted = wakes.clone();
-        let last = LastLook::new(move || _ = counted.fetch_add(1, Ordering::Relaxed));
+        let last = ObservationCache::new(move || _ = counted.fetch_add(1, Ordering::Relaxed));
         for (during, after, is_kept, woken) in
             [("b", "etcd-b", true, 0), ("etcd-a", "b", false, 1), ("b", "a", false, 1), ("ba", "etcd-ba", true, 0)]
         {
             last.begin(&heeding(&["a"]));
             last.changed(during);
-            last.keep(look());
+            last.keep(observation());
             last.changed(after);
             let outcome = (last.take(&heeding(&["a"])).is_some(), wakes.swap(0, Ordering::Relaxed));
             assert_eq!(outcome, (is_kept, woken), "{during}, {after}");
@@ -99,10 +101,10 @@ mod tests {
     }
 
     #[test]
-    fn a_look_never_speaks_for_what_has_gone_unheeded_since() {
-        let last = LastLook::new(|| {});
+    fn a_cached_observation_never_covers_what_has_gone_unheeded_since() {
+        let last = ObservationCache::new(|| {});
         last.begin(&ObservationScope::default());
-        last.keep(look());
+        last.keep(observation());
         last.keep(last.take(&heeding(&["a"])).unwrap());
         last.changed("b");
         assert!(last.take(&heeding(&["a", "b"])).is_none());

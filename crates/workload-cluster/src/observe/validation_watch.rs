@@ -1,7 +1,7 @@
-//! Follows every Node and pod of a cluster for validation, so that a failure between two passes is not missed.
+//! Watches every Node and pod of a cluster for validation, so that a failure between two reconciles is not missed.
 //!
-//! No selector picks pods by priority class, so all of them pass through here, a page at a time. Only the critical
-//! ones that are sick are kept.
+//! No selector picks pods by priority class, so all pods are read, a page at a time. Only the critical ones that are
+//! unhealthy are kept.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,21 +15,23 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::api::Api;
-use super::limits;
 use super::object::Object;
 use super::watcher::{self, Collection, Event};
+use crate::client::api::Api;
+use crate::client::limits;
+use crate::client::outage::stable_cause;
 use crate::validation::{ClusterState, UnhealthyPod};
 
 const RELIST_PAUSE: Duration = Duration::from_secs(10);
-/// A dead connection looks like a cluster in which nothing fails, until its watch is due to end. So that is soon.
+/// Until a watch is due to end, a dead connection cannot be told from a cluster in which nothing fails. So watches are
+/// short.
 const WATCH_SECONDS: u32 = 30;
 /// The reconcile waits this long for the first list, which goes on meanwhile.
 const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(30);
 /// What a map's entry takes beside its text.
 const ENTRY_BYTES: usize = 100;
 
-/// Dropping it ends its watches.
+/// Watches all Nodes and pods of one cluster in the background, within a memory limit. Dropping it ends the watches.
 pub struct ValidationWatch {
     state: Arc<Mutex<State>>,
     has_listed: watch::Receiver<bool>,
@@ -39,15 +41,15 @@ pub struct ValidationWatch {
 #[derive(Default)]
 struct State {
     present: ClusterState,
-    /// The troubles that have begun since the last look.
+    /// The failures that have begun since the last call of `current_state`, even if they have ended since.
     begun: ClusterState,
-    /// Why the watches are down.
+    /// Why the watches are down now.
     fault: Option<String>,
-    /// Why they were, at some time since the last look.
+    /// Why the watches were down at some time since the last call of `current_state`.
     gap: Option<String>,
     /// An estimate of the memory that `present` takes.
     present_bytes: usize,
-    /// And of what has been added to `begun`.
+    /// An estimate of the memory that `begun` takes.
     begun_bytes: usize,
 }
 
@@ -59,7 +61,7 @@ impl ValidationWatch {
             loop {
                 let started = Instant::now();
                 if let Err(error) = follow(&api, &own, &listed).await {
-                    let (mut state, cause) = (own.lock(), super::steady_cause(&error));
+                    let (mut state, cause) = (own.lock(), stable_cause(&error));
                     (state.fault, state.gap) = (Some(cause.clone()), Some(cause));
                 }
                 listed.send_replace(true);
@@ -69,12 +71,16 @@ impl ValidationWatch {
         ValidationWatch { state, has_listed, task: AbortOnDropHandle::new(task) }
     }
 
-    /// It sends no request, but the first waits for the first list.
+    /// Returns the cluster's present state, plus every failure that began since the previous call. It sends no request,
+    /// but the first call waits for the initial lists.
+    ///
+    /// Returns an error if the watches have been down at any time since the previous call, as a failure may then have
+    /// been missed.
     pub async fn current_state(&mut self) -> Result<ClusterState, String> {
         let waiting = async { self.has_listed.wait_for(|listed| *listed).await.is_ok() };
         match timeout(FIRST_LIST_TIMEOUT, waiting).await {
             Ok(true) if !self.task.is_finished() => {}
-            // Only a panic ends the task, and what it saw last would otherwise pass for the present.
+            // Only a panic ends the task. Its last state must not be reported as current.
             Ok(_) => return Err("its watches have stopped".to_owned()),
             Err(_) => return Err("its Nodes and pods are still being listed".to_owned()),
         }
@@ -86,7 +92,7 @@ impl ValidationWatch {
         let mut seen = state.present.clone();
         seen.unhealthy_pods.extend(begun.unhealthy_pods);
         for name in begun.nodes.keys() {
-            // Not one that has gone since, which its group's size speaks for.
+            // A Node that has been deleted since is left out: the check of its group's size covers that.
             seen.nodes.entry(name.clone()).and_modify(|is_ready| *is_ready = false);
         }
         Ok(seen)
@@ -127,7 +133,7 @@ async fn follow(api: &Api, state: &Mutex<State>, listed: &watch::Sender<bool>) -
 }
 
 impl State {
-    /// Until the lists are complete, a look waits for them or reports `fault`.
+    /// Clears the state before a new list. Until that is complete, `current_state` waits or reports `fault`.
     fn forget_all(&mut self) {
         (self.present, self.present_bytes) = Default::default();
         self.take_begun();
@@ -156,7 +162,7 @@ impl State {
     }
 
     fn note_pod(&mut self, pod: Item, exists: bool) {
-        let sick = sickness(&pod).filter(|_| exists);
+        let unhealthy = if exists { as_unhealthy(&pod) } else { None };
         let is_control_plane = pod.label("tier") == Some("control-plane");
         let (namespace, name) = (pod.metadata.namespace.unwrap_or_default(), pod.metadata.name.unwrap_or_default());
         if namespace == "kube-system" && is_control_plane {
@@ -165,18 +171,18 @@ impl State {
             self.resize(bytes * usize::from(existed), bytes * usize::from(exists));
         }
         let key = (namespace, name);
-        let earlier = match &sick {
-            Some(sick) => self.present.unhealthy_pods.insert(key.clone(), sick.clone()),
+        let earlier = match &unhealthy {
+            Some(unhealthy) => self.present.unhealthy_pods.insert(key.clone(), unhealthy.clone()),
             None => self.present.unhealthy_pods.remove(&key),
         };
         let entry_bytes = |pod: &UnhealthyPod| {
             let labels = pod.labels.iter().flat_map(|(key, value)| [key, value]);
             bytes_of(labels.chain([&key.0, &key.1]).chain(&pod.node))
         };
-        let bytes = sick.as_ref().map_or(0, entry_bytes);
+        let bytes = unhealthy.as_ref().map_or(0, entry_bytes);
         self.resize(earlier.as_ref().map_or(0, entry_bytes), bytes);
-        if let (Some(sick), None) = (sick, earlier) {
-            self.begun.unhealthy_pods.insert(key, sick);
+        if let (Some(unhealthy), None) = (unhealthy, earlier) {
+            self.begun.unhealthy_pods.insert(key, unhealthy);
             self.begun_bytes += bytes;
         }
     }
@@ -210,7 +216,7 @@ struct Container {
     ready: bool,
 }
 
-fn sickness(pod: &Item) -> Option<UnhealthyPod> {
+fn as_unhealthy(pod: &Item) -> Option<UnhealthyPod> {
     let is_cluster_critical = match pod.spec.priority_class_name.as_str() {
         "system-cluster-critical" => true,
         "system-node-critical" => false,

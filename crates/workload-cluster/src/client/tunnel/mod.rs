@@ -13,7 +13,7 @@ use bytes::Bytes;
 use quorate_transport::{Call, CallError, Server};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// What a probe's messages fit in. A buffer grows for larger ones.
+/// The initial buffer size, which fits a probe's messages. A buffer grows for larger ones.
 const BUFFER: usize = 1 << 10;
 /// The most that goes into one frame.
 const CHUNK: usize = 16 << 10;
@@ -27,27 +27,28 @@ trait Port: Send {
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
 }
 
-pub(super) struct Tunnel {
+pub(crate) struct Tunnel {
     /// `None` once the far end has closed it.
     port: Option<Box<dyn Port>>,
     unread: Bytes,
 }
 
-/// Opens the tunnels of one cluster, by WebSocket or else by SPDY, which is all that some proxies pass.
+/// Opens port-forwards to one cluster's static pods. Falls back from WebSocket to SPDY, because some proxies support
+/// only that.
 #[derive(Clone)]
-pub(super) struct Tunnels {
-    pub(super) server: Arc<Server>,
-    /// Which worked last, and is tried first.
+pub(crate) struct Tunnels {
+    pub(crate) server: Arc<Server>,
+    /// Whether SPDY was the last protocol to work. That protocol is tried first.
     prefers_spdy: Arc<AtomicBool>,
 }
 
 impl Tunnels {
-    pub(super) fn new(server: Arc<Server>) -> Tunnels {
+    pub(crate) fn new(server: Arc<Server>) -> Tunnels {
         Tunnels { server, prefers_spdy: Arc::default() }
     }
 
-    pub(super) async fn open(&self, pod: &str, port: u16) -> Result<Tunnel, CallError> {
-        // A tunnel takes its connection with it, so a client that was kept would hold nothing of use.
+    pub(crate) async fn open(&self, pod: &str, port: u16) -> Result<Tunnel, CallError> {
+        // The upgrade to a tunnel consumes the HTTP connection, so there is nothing to gain from reusing a client.
         let client = self.server.client().map_err(|error| CallError::Unreachable(error.to_string()))?;
         let call = || Call::to("/api/v1/namespaces/kube-system/pods").at(pod).at("portforward").of_any_type();
         let by = async |spdy| {

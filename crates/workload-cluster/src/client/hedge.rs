@@ -1,5 +1,5 @@
-//! During a rollout a load balancer often picks an API server that has just lost its etcd member. Such a request
-//! hangs, so waiting for it to fail before trying another would stall every step.
+//! Hedged reads. During a rollout, a load balancer often picks an API server that has just lost its etcd member. Such a
+//! request hangs, so a second one is started without waiting for the first to fail.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -13,7 +13,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(10);
 
 /// Starts `attempt(0)`, and another whenever the last fails or has run for `delay`, and returns the first success.
 /// The error is the latest failure, or `None` if no attempt ended `within` that time. For reads only.
-pub(super) async fn first_success<T, E, F>(
+pub(crate) async fn first_success<T, E, F>(
     delay: Duration,
     within: Duration,
     attempt: impl Fn(usize) -> F,
@@ -21,7 +21,7 @@ pub(super) async fn first_success<T, E, F>(
 where
     F: Future<Output = Result<T, E>>,
 {
-    // Boxed, since a connection may keep the waker of an attempt, and with it the room that the attempt took.
+    // A connection may keep an attempt's waker, and so its task's memory, alive. Boxing keeps that memory small.
     let start = |number| Box::pin(attempt(number));
     let mut deadline = pin!(sleep(within));
     let mut running = FuturesUnordered::from_iter([start(0)]);

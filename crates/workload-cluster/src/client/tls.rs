@@ -14,7 +14,7 @@ use tokio_rustls::TlsConnector;
 
 /// The etcd CA to trust, and a client certificate that it signed.
 #[derive(Clone)]
-pub struct EtcdCredentials(pub(super) TlsConnector);
+pub struct EtcdCredentials(pub(crate) TlsConnector);
 
 #[derive(Debug, thiserror::Error)]
 pub enum EtcdCredentialsError {
@@ -27,10 +27,10 @@ pub enum EtcdCredentialsError {
 }
 
 impl EtcdCredentials {
-    /// All three are PEM.
+    /// Builds credentials from the etcd CA bundle, a client certificate and its key, all in PEM.
     pub fn new(ca: &str, certificate: &str, key: &str) -> Result<EtcdCredentials, EtcdCredentialsError> {
         let mut roots = RootCertStore::empty();
-        // As in Go, a bundle may hold blocks that are of no use beside those that are.
+        // Like Go's TLS library, ignore blocks of the bundle that cannot be parsed.
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(ca.as_bytes()).flatten());
         if roots.is_empty() {
             return Err(EtcdCredentialsError::Ca);
@@ -38,14 +38,15 @@ impl EtcdCredentials {
         let identity = identity::from_pem(certificate.as_bytes(), key.as_bytes())?;
         let mut config = trusting(Some(roots))?.with_client_cert_resolver(identity);
         config.alpn_protocols = vec![b"h2".to_vec()];
-        // A tunnel lasts as long as its member, so sessions would only take room.
+        // A tunnel normally lasts as long as its member, so cached TLS sessions would only use memory.
         config.resumption = Resumption::disabled();
         Ok(EtcdCredentials(Arc::new(config).into()))
     }
 }
 
-/// Only to read a server's certificate, which may have expired. Nothing is sent to that server.
-pub(super) fn inspector() -> Result<TlsConnector, Error> {
+/// A connector that accepts any certificate, even an expired one. Use it only to read a server's certificate, and send
+/// nothing over the connection.
+pub(crate) fn inspector() -> Result<TlsConnector, Error> {
     Ok(Arc::new(trusting(None)?.with_no_client_auth()).into())
 }
 
