@@ -45,7 +45,7 @@ enum Command {
 #[derive(Args)]
 #[allow(clippy::struct_excessive_bools, reason = "flags")]
 struct Check {
-    /// The replica count to start from: 1, 3, 5 or 7
+    /// The replica count to start from: 1, 3, 5 or 7, or 1 to 7 with --external-etcd
     #[arg(long, default_value_t = 3)]
     replicas: u8,
     /// maxSurge
@@ -60,6 +60,9 @@ struct Check {
     /// Takes smaller steps, and adds the lesser faults and edits
     #[arg(long)]
     fine: bool,
+    /// Makes etcd external, so that no Machine has a member
+    #[arg(long)]
+    external_etcd: bool,
     /// Sets spec.rollout.validation
     #[arg(long)]
     validation: bool,
@@ -101,10 +104,10 @@ fn say(text: impl Display) {
 }
 
 fn check(options: &Check) -> Result<()> {
-    let Check { replicas, surge, faults, edits, fine, validation, brakes, examples } = *options;
+    let Check { replicas, surge, faults, edits, fine, external_etcd, validation, brakes, examples } = *options;
     let brakes = brakes.then(Brakes::default);
     let (spec, grain) = (
-        Spec { replicas, surge, validation, brakes, ..Spec::default() },
+        Spec { replicas, surge, external_etcd, validation, brakes, ..Spec::default() },
         if fine { Grain::Fine } else { Grain::Coarse },
     );
     spec.check()?;

@@ -29,10 +29,11 @@ impl Setting {
 
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Spec { replicas, surge, validation, brakes, max_retry, .. } = self.spec;
+        let Spec { replicas, surge, validation, brakes, max_retry, external_etcd, .. } = self.spec;
         write!(f, "given {replicas} {}, maxSurge {surge}", if replicas == 1 { "replica" } else { "replicas" })?;
         max_retry.map_or(Ok(()), |most| write!(f, ", maxRetry {most}"))?;
         let flags = [
+            (external_etcd, "external etcd"),
             (validation, "validation"),
             (brakes.is_some(), "brakes"),
             (self.grain == Grain::Coarse, "coarse"),
@@ -54,12 +55,14 @@ impl FromStr for Setting {
                 [count, "replica" | "replicas"] => setting.spec.replicas = number(count)?,
                 ["maxSurge", surge] => setting.spec.surge = number(surge)?,
                 ["maxRetry", most] => setting.spec.max_retry = Some(number(most)?),
+                ["external", "etcd"] => setting.spec.external_etcd = true,
                 ["validation"] => setting.spec.validation = true,
                 ["brakes"] => setting.spec.brakes = Some(Brakes::default()),
                 ["coarse"] => setting.grain = Grain::Coarse,
                 ["new"] => setting.is_new = true,
                 _ => bail!(
-                    "`{part}` is not known: use N replicas, maxSurge N, maxRetry N, validation, brakes, coarse or new"
+                    "`{part}` is not known: use N replicas, maxSurge N, maxRetry N, external etcd, validation, brakes, \
+                     coarse or new"
                 ),
             }
         }
@@ -69,10 +72,18 @@ impl FromStr for Setting {
 }
 
 impl Spec {
+    /// The replica counts that the model has room for. Stacked etcd needs an odd one.
+    pub fn allowed_replicas(&self) -> &'static [u8] {
+        if self.external_etcd { &[1, 2, 3, 4, 5, 6, 7] } else { &[1, 3, 5, 7] }
+    }
+
     /// What the CRD refuses, and what the model has no room for.
     pub fn check(&self) -> Result<()> {
-        ensure!([1, 3, 5, 7].contains(&self.replicas), "replicas: use 1, 3, 5 or 7");
-        ensure!(self.surge == 1 || (self.surge == 0 && self.replicas > 1), "maxSurge: use 1, or 0 from 3 replicas up");
+        ensure!(
+            self.allowed_replicas().contains(&self.replicas),
+            "replicas: use 1, 3, 5 or 7, or 1 to 7 with external etcd"
+        );
+        ensure!(self.surge == 1 || (self.surge == 0 && self.replicas >= 3), "maxSurge: use 1, or 0 from 3 replicas up");
         Ok(())
     }
 }

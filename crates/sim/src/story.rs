@@ -9,7 +9,6 @@ use crate::world::{Life, Member, Pass, World, ZONES};
 
 /// A longer history without a fault or an edit is going round in circles.
 pub const LONGEST_CALM: usize = 2000;
-const SIZES: [u8; 4] = [1, 3, 5, 7];
 pub const ENDLESS: Finding = Finding::Violation(7, "it goes on for ever");
 
 pub struct Story<'a> {
@@ -33,7 +32,7 @@ impl Story<'_> {
         let FreeMoves { bound: mut moves, optional } = self.free_moves()?;
         moves.extend(optional);
         self.brain.fault_moves(&self.world, &mut moves);
-        self.world.edits(&SIZES, |edit| moves.push(Move::Edit(edit)));
+        self.world.edits(self.world.books.spec.allowed_replicas(), |edit| moves.push(Move::Edit(edit)));
         Ok(moves)
     }
 
@@ -75,16 +74,17 @@ impl Story<'_> {
 
     /// The world in one line, and what the controller says of it.
     pub fn sum_up(&mut self) {
-        let mut slots = Vec::new();
+        let (mut slots, external_etcd) = (Vec::new(), self.world.books.spec.external_etcd);
         for slot in &self.world.slots {
             let machine = slot.machine.map(|it| {
                 format!("{} in {}", crate::world::VERSIONS[usize::from(it.version)], ZONES[usize::from(it.zone)])
             });
             let notes = [
                 (slot.leaves(), "deleting"),
-                (slot.host.member == Member::None, "no member"),
+                (!external_etcd && slot.host.member == Member::None, "no member"),
+                (external_etcd && !slot.host.has_storage(), "no API server"),
                 (slot.host.learns(), "learner"),
-                (slot.host.votes() && !slot.is_healthy(), "not healthy"),
+                (slot.host.has_storage() && !slot.is_healthy(), "not healthy"),
             ];
             let notes = notes.into_iter().filter(|(holds, _)| *holds).flat_map(|(_, note)| [", ", note]);
             let machine = machine.unwrap_or_else(|| "no Machine".to_owned());

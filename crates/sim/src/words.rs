@@ -34,6 +34,7 @@ fn of_course(course: Course, world: &World) -> String {
         Course::AddLearner(at) => (at, "_ adds a learner"),
         Course::StartLearner(at) => (at, "_ starts its learner"),
         Course::Promote(at) => (at, "_ gets its vote"),
+        Course::StartApiServer(at) => (at, "_ starts its API server"),
         Course::Finish(at) => (at, "_ finishes kubeadm"),
         Course::Sync(at) => (at, "Cluster API updates _"),
         Course::Drain(at) => (at, "_ is drained"),

@@ -46,6 +46,15 @@ fn one_replica_with_brakes_and_two_edits() {
     );
 }
 
+fn external_etcd(replicas: u8) -> Spec {
+    Spec { replicas, surge: 1, external_etcd: true, ..Spec::default() }
+}
+
+#[test]
+fn two_replicas_with_external_etcd_and_an_edit() {
+    holds_for(external_etcd(2), Grain::Coarse, (0, 1), &[]);
+}
+
 #[test]
 fn one_replica_in_fine_steps() {
     holds(1, 1, Grain::Fine, (1, 0), &[Beyond::NoSignLeft]);

@@ -10,8 +10,12 @@ use quorate_sim::world::{At, Grain, Request, Slot, Spec, World};
 
 /// The counterexample, which must also lead to the same finding when it is played as a script.
 #[track_caller]
-fn caught(replicas: u8, (faults, edits): (u8, u8), breach: &str, sabotage: Sabotage) -> String {
-    let spec = Spec { replicas, surge: 1, ..Spec::default() };
+fn caught(replicas: u8, budget: (u8, u8), breach: &str, sabotage: Sabotage) -> String {
+    caught_for(Spec { replicas, surge: 1, ..Spec::default() }, budget, breach, sabotage)
+}
+
+#[track_caller]
+fn caught_for(spec: Spec, (faults, edits): (u8, u8), breach: &str, sabotage: Sabotage) -> String {
     let scope = Scope { spec, grain: Grain::Coarse, budget: Spent { faults, edits } };
     let mut brain = Brain::sabotaged(sabotage);
     let found = check::check(&mut brain, &scope).err();
@@ -53,6 +57,75 @@ fn a_joining_machine_that_is_released_costs_quorum() {
         story.contains("the user deletes m2\n") && story.contains("m2 gets its vote\nm2 is switched off\n"),
         "{story}"
     );
+}
+
+#[test]
+fn with_external_etcd_releasing_the_last_api_server_is_caught() {
+    let spec = Spec { replicas: 1, surge: 1, external_etcd: true, ..Spec::default() };
+    let story = caught_for(spec, (0, 1), "Rule 1 is broken: the last working API server is lost", |_, decision| {
+        if let Some(at) = waits_for(decision, WaitReason::LastMachine) {
+            instead(decision, Request::Release { at, if_unchanged: false });
+        }
+    });
+    assert!(story.contains("the user deletes m1\n") && story.contains("m1 is switched off\n"), "{story}");
+}
+
+#[test]
+fn with_external_etcd_the_rules_on_rollouts_can_fail() {
+    let finding = |moves: &str, sabotage: Sabotage| {
+        let script = format!("given 2 replicas, external etcd, coarse\nthe user upgrades to v1.33.4\n{moves}\nrun");
+        scenario::play(&mut Brain::sabotaged(sabotage), &script).unwrap().finding
+    };
+    let ignores_health: Sabotage = |_, decision| {
+        if waits_for(decision, WaitReason::MachineNotHealthy).is_some() {
+            instead(decision, Request::DeleteMachine(0));
+        }
+    };
+    assert_eq!(
+        finding("m2 loses its API server", ignores_health),
+        Some(Finding::Violation(3, "a Machine is deleted beside an unhealthy one"))
+    );
+
+    let ignores_surge: Sabotage = |_, decision| {
+        if decision.requests.contains(&Request::DeleteMachine(0)) {
+            instead(decision, Request::CreateMachine { at: 3, version: 1, zone: 0 });
+            decision.opens = Some(NewName { link: None });
+        }
+    };
+    assert_eq!(
+        finding("", ignores_surge),
+        Some(Finding::Violation(2, "a create takes the count above replicas + maxSurge"))
+    );
+
+    let keeps_the_failed_join: Sabotage = |_, decision| {
+        if decision.requests.contains(&Request::DeleteMachine(2)) {
+            let reason = WaitReason::MachineNotHealthy;
+            (decision.verdict, decision.requests) =
+                (Verdict::Wait { reason, cause: reason, about: Some(2) }, [].into());
+        }
+    };
+    assert_eq!(
+        finding(
+            "run until m3 boots\nm3 boots\nkubeadm fails on m3\nthe user goes back to v1.32.3",
+            keeps_the_failed_join
+        ),
+        Some(Finding::Violation(7, "a Machine that never joined is not withdrawn"))
+    );
+}
+
+#[test]
+fn with_external_etcd_a_second_cluster_is_caught() {
+    let script = "given 1 replica, external etcd, coarse\na restore lacks the Machines\nrun";
+    let starts_again: Sabotage = |world, decision| {
+        if matches!(decision.verdict, Verdict::Wait { reason: WaitReason::MachinesLost, .. }) {
+            let (at, form) = (At::try_from(world.slots.len()).unwrap(), quorate_api::kubeadm::Form::Init);
+            decision.requests =
+                [Request::CreateConfig { at, form }, Request::CreateMachine { at, version: 0, zone: 0 }].into();
+            decision.opens = Some(NewName { link: None });
+        }
+    };
+    let finding = scenario::play(&mut Brain::sabotaged(starts_again), script).unwrap().finding;
+    assert_eq!(finding, Some(Finding::Violation(9, "a second cluster is started")));
 }
 
 #[test]

@@ -22,7 +22,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::names::{self, Link, Names};
-use crate::world::{Age, At, Books, Config, Hold, Life, Machine, Mark, SLOTS, Spec, VERSIONS, World, ZONES};
+use crate::world::{
+    Age, At, Books, Config, ETCD_AUTHORITY, Hold, Life, Machine, Mark, SLOTS, Spec, VERSIONS, World, ZONES,
+};
 
 pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 pub const AUTHORITIES: [SecretKind; 4] =
@@ -38,7 +40,7 @@ pub struct Renderer {
     /// By the books and whether every Machine is watched. They hold no Machine, part or record.
     frames: Cache<(Books, bool), Objects>,
     machines: Cache<(Rc<str>, At, Machine), Arc<cluster_api::Machine>>,
-    configs: Cache<(Rc<str>, Config), Arc<KubeadmConfig>>,
+    configs: Cache<(Rc<str>, Config, bool), Arc<KubeadmConfig>>,
     infra: Cache<(Rc<str>, u8), InfraMachine>,
 }
 
@@ -81,7 +83,11 @@ impl Renderer {
         }
         for (slot, name) in world.slots.iter().zip(&names.machines) {
             let (configs, infra) = (&mut self.configs, &mut self.infra);
-            objects.configs.extend(slot.config.map(|it| cached(configs, (name.clone(), it), |_| config(name, it))));
+            if let Some(own) = slot.config {
+                let external_etcd = world.books.spec.external_etcd;
+                let key = (name.clone(), own, external_etcd);
+                objects.configs.push(cached(configs, key, |_| config(name, own, external_etcd)));
+            }
             let part = slot.infra.map(|it| cached(infra, (name.clone(), it), |_| infra_machine(name, it)));
             objects.infra_machines.extend(part.map(|mut part| {
                 let asked = |it: Machine| if it.hangs { NOW - SignedDuration::from_secs(90) } else { NOW };
@@ -129,6 +135,16 @@ fn cluster_owner() -> Value {
     json!({"apiVersion": api_names::CLUSTER_API_VERSION, "kind": "Cluster", "name": "c", "uid": "c"})
 }
 
+/// `clusterConfiguration.etcd`, as both the spec and kubeadm-config have it with external etcd.
+pub fn external_etcd() -> Value {
+    json!({"external": {
+        "endpoints": ["https://etcd.example:2379"],
+        "caFile": "/etc/kubernetes/pki/etcd/ca.crt",
+        "certFile": "/etc/kubernetes/pki/apiserver-etcd-client.crt",
+        "keyFile": "/etc/kubernetes/pki/apiserver-etcd-client.key",
+    }})
+}
+
 fn control_plane(spec: &Spec) -> ControlPlane {
     let mut annotations = json!({annotation::SKIP_KUBE_PROXY: ""});
     if spec.paused {
@@ -149,6 +165,8 @@ fn control_plane(spec: &Spec) -> ControlPlane {
     rollout["strategy"] = json!({"rollingUpdate": {"maxSurge": spec.surge}});
     rollout["validation"] = json!(spec.validation.then(|| json!({})));
     let template = TEMPLATES[usize::from(spec.template)];
+    let kubeadm =
+        if spec.external_etcd { json!({"clusterConfiguration": {"etcd": external_etcd()}}) } else { json!({}) };
     parse(json!({
         "metadata": {
             "name": "cp", "uid": "cp", "generation": 1, "annotations": annotations,
@@ -161,6 +179,7 @@ fn control_plane(spec: &Spec) -> ControlPlane {
             "machineTemplate": {"spec": {
                 "infrastructureRef": {"apiGroup": "infra.example", "kind": "HostTemplate", "name": template},
             }},
+            "kubeadmConfigSpec": kubeadm,
             "rollout": rollout,
             "remediation": {"maxRetry": spec.max_retry},
         },
@@ -191,8 +210,17 @@ fn frame(books: &Books, all_watched: bool, seed: &str) -> Objects {
     };
     let [init, join] = [Form::Init, Form::Join]
         .map(|form| Arc::new(defaulted(desired::kubeadm_spec(&control_plane.spec, form), books.new_default)));
+    let mut secrets: Vec<_> = kinds.map(secret).collect();
+    if books.spec.external_etcd && books.authorities & ETCD_AUTHORITY != 0 {
+        // The user supplies these two, and keeps the key of etcd's CA.
+        secrets.retain(|(kind, _)| *kind != SecretKind::EtcdCa);
+        for (kind, has_key) in [(SecretKind::EtcdCa, false), (SecretKind::EtcdClient, true)] {
+            let metadata = Meta { name: kind.name("c"), ..Meta::default() };
+            secrets.push((kind, Secret { metadata, has_key, ..Secret::default() }));
+        }
+    }
     Objects {
-        secrets: kinds.map(secret).collect(),
+        secrets: secrets.into_iter().collect(),
         control_plane: Arc::new(control_plane),
         cluster: Some(Arc::new(cluster(books))),
         machines: Vec::new(),
@@ -283,8 +311,9 @@ fn machine(name: &str, at: At, own: Machine) -> Arc<cluster_api::Machine> {
     Arc::new(machine)
 }
 
-fn config(name: &str, own: Config) -> Arc<KubeadmConfig> {
-    let mut config: KubeadmConfig = parse(desired::config(&control_plane(&Spec::default()), name, own.form));
+fn config(name: &str, own: Config, external_etcd: bool) -> Arc<KubeadmConfig> {
+    let control_plane = control_plane(&Spec { external_etcd, ..Spec::default() });
+    let mut config: KubeadmConfig = parse(desired::config(&control_plane, name, own.form));
     config.spec = defaulted(config.spec, own.has_new_default);
     config.status = BootstrapStatus::NoComplaint;
     if own.is_bare {

@@ -14,11 +14,20 @@ use quorate_workload_cluster::validation::{ClusterState, UnhealthyPod, validate}
 use serde_json::json;
 
 use super::names;
-use super::objects::{NOW, STATIC_POD};
+use super::objects::{NOW, STATIC_POD, external_etcd};
 use crate::world::{Answer, At, HostLook, Look, Member, VERSIONS};
 
 const NO_ANSWER: &str = "no answer";
 const COMPONENTS: [&str; 4] = ["kube-apiserver-", "kube-controller-manager-", "kube-scheduler-", "etcd-"];
+
+/// The name prefixes of the static pods that a host has.
+fn components(host: HostLook) -> &'static [&'static str] {
+    match host.answer {
+        Answer::NoPod => &[],
+        Answer::ExternalEtcd => &COMPONENTS[..3],
+        _ => &COMPONENTS,
+    }
+}
 
 fn hosts(look: &Look) -> impl Iterator<Item = (At, &HostLook)> {
     (0..).zip(&look.hosts)
@@ -34,6 +43,8 @@ pub fn of(look: &Look) -> Observation {
         let name = names::node(at);
         if let Some(probe) = probe(look, at, *host) {
             seen.probes.insert(name.clone(), probe);
+        }
+        if host.answer != Answer::NoPod {
             let pod = if host.pod_down {
                 Verdict::no(Reason::Failed, "it is not ready")
             } else {
@@ -41,10 +52,10 @@ pub fn of(look: &Look) -> Observation {
             };
             seen.extras.pods.insert([STATIC_POD, "-", &name].concat(), pod);
             for (component, is_ready) in
-                COMPONENTS.into_iter().zip([host.api_server_ready, true, true, host.etcd_ready])
+                components(*host).iter().zip([host.api_server_ready, true, true, host.etcd_ready])
             {
                 let pod = if is_ready { Pod::Ready } else { Pod::Failed("is not ready".to_owned()) };
-                seen.pods.insert([component, &name].concat(), pod);
+                seen.pods.insert([*component, &name].concat(), pod);
             }
         }
         if host.api_server_ready && host.node_ready {
@@ -71,13 +82,14 @@ fn kubeadm_config(look: &Look) -> KubeadmConfigMap {
         ("kubernetesVersion", json!(VERSIONS[usize::from(version)])),
         ("featureGates", json!({"ControlPlaneKubeletLocalMode": true})),
     ];
-    let cluster_configuration = fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+    let etcd = look.external_etcd.then(|| ("etcd", external_etcd()));
+    let cluster_configuration = fields.into_iter().chain(etcd).map(|(key, value)| (key.to_owned(), value)).collect();
     KubeadmConfigMap::Found { resource_version: String::new(), cluster_configuration }
 }
 
 fn probe(look: &Look, at: At, host: HostLook) -> Option<Probe> {
     let standing = match host.answer {
-        Answer::NoPod => return None,
+        Answer::NoPod | Answer::ExternalEtcd => return None,
         Answer::Unreachable => return Some(Probe::Unreachable(NO_ANSWER.to_owned())),
         Answer::Silent => return Some(Probe::Silent("connection refused".to_owned())),
         Answer::Learner => Standing::Learner,
@@ -114,7 +126,7 @@ pub fn failures(objects: &Objects, look: &Look) -> Vec<Failure> {
     ];
     let mut seen = ClusterState::default();
     for (at, host) in hosts(look).filter(|(_, host)| host.has_node) {
-        let (name, pods) = (names::node(at), COMPONENTS.iter().filter(|_| host.answer != Answer::NoPod));
+        let (name, pods) = (names::node(at), components(*host).iter());
         seen.static_pods.extend(pods.map(|component| format!("{component}{name}")));
         seen.nodes.insert(name, host.node_ready);
     }

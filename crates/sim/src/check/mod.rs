@@ -56,9 +56,9 @@ impl Scope {
     }
 
     /// The replica counts that an edit may set. To scale up is a creation's last steps over again.
-    fn sizes(&self) -> [u8; 2] {
-        let larger = self.spec.replicas.max(3);
-        [larger - 2, larger]
+    fn sizes(&self) -> Vec<u8> {
+        let largest = self.spec.replicas.max(3);
+        self.spec.allowed_replicas().iter().copied().filter(|size| (largest - 2..=largest).contains(size)).collect()
     }
 }
 
@@ -92,6 +92,7 @@ pub fn check(brain: &mut Brain, scope: &Scope) -> Result<Report, Breach> {
     let mut budgets: Vec<Spent> = scope.budget.all_within().collect();
     budgets.sort_by_key(|spent| spent.faults + spent.edits);
     let (mut explored, mut moves) = (HashMap::<Spent, Vec<World>>::new(), Vec::new());
+    let sizes = scope.sizes();
     for spent in budgets {
         (search.spent, search.covered_by) = (spent, spent.all_within().map(Spent::bit).sum());
         search.kept = (spent != scope.budget).then(Vec::new);
@@ -99,7 +100,7 @@ pub fn check(brain: &mut Brain, scope: &Scope) -> Result<Report, Breach> {
             search.visit(&scope.start())?;
         }
         for world in spent.edits.checked_sub(1).into_iter().flat_map(|edits| &explored[&Spent { edits, ..spent }]) {
-            world.edits(&scope.sizes(), |edit| moves.push(Move::Edit(edit)));
+            world.edits(&sizes, |edit| moves.push(Move::Edit(edit)));
             moves.drain(..).try_for_each(|chosen| search.follow(world, chosen))?;
         }
         for world in spent.faults.checked_sub(1).into_iter().flat_map(|faults| &explored[&Spent { faults, ..spent }]) {

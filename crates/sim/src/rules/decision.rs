@@ -59,7 +59,7 @@ fn creation(world: &World, version: u8, zone: u8, earlier: &[Request]) -> Judgem
     let mut running = world
         .slots
         .iter()
-        .filter(|slot| !slot.may_be_written_off() || slot.host.votes())
+        .filter(|slot| !slot.may_be_written_off() || slot.host.votes() || slot.host.serves_api())
         .filter_map(|slot| slot.machine);
     require(running.all(|other| version <= other.version + 1), 6, "a minor is skipped")?;
     let is_announced =
@@ -67,14 +67,14 @@ fn creation(world: &World, version: u8, zone: u8, earlier: &[Request]) -> Judgem
     require(is_announced, 6, "a Machine would join with another version's kubeadm-config")?;
     require(!world.hosts().any(Host::learns), 2, "a Machine is made while a learner is joining")?;
     require(world.workload.alarm.is_none(), 2, "a Machine is made under an alarm")?;
-    let is_joining = |(_, slot): (At, &Slot)| slot.host.phase == Phase::Joining && !slot.host.votes();
+    let is_joining = |(_, slot): (At, &Slot)| slot.host.phase == Phase::Joining && !slot.host.has_storage();
     require(!staying(world).any(is_joining), 2, "a Machine is made while another is joining")?;
 
     let is_owed = !world.books.status.records.is_empty() || world.slots.iter().any(Slot::is_marked);
     if is_owed && world.counted().count() < spec.replicas.into() {
-        return require(world.has_quorum(), 3, "a repair starts without quorum");
+        return require(world.etcd_works(), 3, "a repair starts without quorum");
     }
-    require(staying(world).all(|(_, slot)| slot.is_healthy()), 3, "a Machine is made beside an unhealthy one")?;
+    require(staying(world).all(|(_, slot)| slot.reports_healthy()), 3, "a Machine is made beside an unhealthy one")?;
     brakes::of_step(world, None)
 }
 
@@ -90,12 +90,12 @@ fn deletion(world: &World, at: At) -> Judgement {
         6,
         "a Machine is deleted for no difference",
     )?;
-    let others_are_healthy = staying(world).all(|(other, slot)| other == at || slot.is_healthy());
+    let others_are_healthy = staying(world).all(|(other, slot)| other == at || slot.reports_healthy());
     require(others_are_healthy, 3, "a Machine is deleted beside an unhealthy one")?;
-    if !slot.host.votes() {
+    if !slot.host.has_joined() {
         return Ok(());
     }
-    require(world.counted().all(Slot::stays), 2, "a voter's Machine is deleted while another leaves")?;
+    require(world.counted().all(Slot::stays), 2, "a joined Machine is deleted while another leaves")?;
     brakes::of_step(world, Some(at))
 }
 

@@ -3,7 +3,7 @@
 use quorate_api::kubeadm::Form;
 
 use super::{Beyond, Finding, Judgement, require};
-use crate::world::{Age, At, Flight, Host, Life, Request, World};
+use crate::world::{Age, At, ETCD_AUTHORITY, Flight, Host, Life, Request, World};
 
 pub fn can_harm(request: &Request) -> bool {
     matches!(request, Request::RemoveMember { .. } | Request::CreateMachine { .. } | Request::CreateAuthority(_))
@@ -16,6 +16,9 @@ pub fn of_request(before: &World, after: &World, request: &Request, flight: &Fli
             keeps_service(before, after, flight.struck_since_probe, flight.struck_since_look)
         }
         Request::CreateMachine { at, .. } => creation(before, after, at, flight),
+        Request::CreateAuthority(ETCD_AUTHORITY) if before.books.spec.external_etcd => {
+            Err(Finding::Violation(9, "a CA is generated for external etcd"))
+        }
         Request::CreateAuthority(_) => starts_nothing_twice(before, flight, "an authority is made again"),
         _ => Ok(()),
     }
@@ -25,7 +28,7 @@ pub fn of_request(before: &World, after: &World, request: &Request, flight: &Fli
 pub fn of_lateness(world: &World, late: &Flight) -> Judgement {
     let Request::Release { at, if_unchanged: true } = late.rest()[0] else { return Ok(()) };
     let is_relied_on = world.workload.in_use || world.machines().count() > 1;
-    let has_started_since = !late.cluster_was_in_use && world.slot(at).host.votes();
+    let has_started_since = !late.cluster_was_in_use && world.slot(at).host.has_storage();
     if is_relied_on && has_started_since { Err(Finding::Beyond(Beyond::LateFirstRelease)) } else { Ok(()) }
 }
 

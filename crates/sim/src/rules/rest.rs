@@ -17,6 +17,7 @@ pub fn judge(world: &World, verdict: Verdict) -> Judgement {
                 return require(is_excused, 7, "a deletion does not end");
             }
             require(!could_let_go(world), 7, "a deleted Machine is held for nothing")?;
+            require(!could_withdraw(world, cause), 7, "a Machine that never joined is not withdrawn")?;
             require(!could_repair(world, cause), 8, "a repair is withheld")
         }
     }
@@ -64,6 +65,7 @@ fn is_so(world: &World, cause: WaitReason, about: Option<At>) -> bool {
         }
         WaitReason::ClusterUnreachable => is_blind,
         WaitReason::MachineConfigMissing => subject.is_some_and(|slot| slot.config.is_none()),
+        WaitReason::EtcdUnknown if books.spec.external_etcd => false,
         WaitReason::EtcdUnknown => is_blind || !world.hosts().any(|host| host.acknowledges() && host.takes_tunnels()),
         WaitReason::EtcdAlarm => workload.alarm.is_some(),
         WaitReason::MemberJoining => world.hosts().any(Host::learns),
@@ -109,7 +111,9 @@ fn is_unlinked(slot: &Slot) -> bool {
 }
 
 fn is_sound(slot: &Slot) -> bool {
-    slot.machine.is_some() && slot.is_healthy() && !is_unlinked(slot)
+    // With external etcd a released Machine serves until its host is off, which may be at any moment.
+    let may_stop = slot.host.uses_external_etcd && slot.machine.is_some_and(|machine| machine.released);
+    slot.machine.is_some() && slot.is_healthy() && !is_unlinked(slot) && !may_stop
 }
 
 /// A Machine is being deleted, and either every voter works and one of them stays, or no host has ever come.
@@ -125,20 +129,38 @@ fn could_let_go(world: &World) -> bool {
     !world.books.spec.paused && !is_blocked && world.slots.iter().any(is_held) && (voters_are_sound || is_unborn)
 }
 
-/// One Machine is marked, two or more others are healthy, and nothing else is wrong.
+/// Whether this cause is a reason to delete no Machine at all.
+fn forbids_deletions(cause: WaitReason) -> bool {
+    matches!(cause, WaitReason::Paused | WaitReason::SpecNotValid | WaitReason::CertificatesNotAvailable)
+}
+
+/// With external etcd: one Machine never started an API server and is outdated or surplus, and all others are healthy.
+fn could_withdraw(world: &World, cause: WaitReason) -> bool {
+    let spec = &world.books.spec;
+    let is_surplus =
+        world.machines().count() > spec.replicas.into() && !world.slots.iter().any(|it| world.is_outdated(it));
+    let is_unwanted = |slot: &Slot| slot.stays() && !slot.host.has_storage() && (is_surplus || world.is_outdated(slot));
+    let unwanted = world.slots.iter().filter(|slot| is_unwanted(slot)).count();
+    let healthy = world.slots.iter().filter(|slot| slot.stays() && is_sound(slot)).count();
+    spec.external_etcd
+        && unwanted == 1
+        && healthy > 0
+        && unwanted + healthy == world.slots.len()
+        && world.books.status.initialized
+        && world.is_reachable()
+        && !forbids_deletions(cause)
+}
+
+/// One Machine is marked, enough others are healthy, and nothing else is wrong. Enough is two with stacked etcd, so that
+/// they have quorum by themselves, and one with external etcd.
 fn could_repair(world: &World, cause: WaitReason) -> bool {
     let slots = world.slots.iter().filter(|slot| !slot.may_be_written_off() || slot.host.member != Member::None);
     let (marked, mut others) = (slots.clone().filter(|it| it.is_marked()), slots.filter(|it| !it.is_marked()));
-    let stands_in_the_way = matches!(
-        cause,
-        WaitReason::Paused
-            | WaitReason::SpecNotValid
-            | WaitReason::CertificatesNotAvailable
-            | WaitReason::RemediationRetriesSpent
-    );
+    let stands_in_the_way = forbids_deletions(cause) || cause == WaitReason::RemediationRetriesSpent;
+    let enough = if world.books.spec.external_etcd { 1 } else { 2 };
     marked.clone().count() == 1
         && marked.clone().all(|slot| !slot.host.stuck || slot.stays())
-        && others.clone().count() >= 2
+        && others.clone().count() >= enough
         && others.all(|slot| slot.stays() && is_sound(slot))
         && world.workload.alarm.is_none()
         && world.is_reachable()

@@ -99,6 +99,10 @@ impl Slot {
     /// Its deletion has taken long, and it has no vote that the controller could know of.
     pub fn may_be_written_off(&self) -> bool {
         let has_no_vote = self.host.member == Member::None || self.machine.is_some_and(|it| !it.has_node_ref);
-        has_no_vote && self.machine.is_some_and(|machine| machine.hangs || machine.deleted == Age::Old)
+        // With external etcd, nothing stops an API server before its host is switched off.
+        let is_held_to_serve = self.host.uses_external_etcd && self.machine.is_some_and(|it| !it.released);
+        has_no_vote
+            && !is_held_to_serve
+            && self.machine.is_some_and(|machine| machine.hangs || machine.deleted == Age::Old)
     }
 }

@@ -14,6 +14,8 @@ pub enum Course {
     AddLearner(At),
     StartLearner(At),
     Promote(At),
+    /// With external etcd, this takes the place of the steps that make a member.
+    StartApiServer(At),
     Finish(At),
     /// Cluster API brings a Machine's status up to date.
     Sync(At),
@@ -116,7 +118,7 @@ impl World {
             }
         }
         if !machine.is_deleting() {
-            let is_overdue = machine.created == Age::Old && !(slot.host.votes() && machine.has_node_ref);
+            let is_overdue = machine.created == Age::Old && !(slot.host.has_storage() && machine.has_node_ref);
             let fails_check = is_overdue || (host.exists() && host.ailments != 0 && host.noticed);
             if fails_check && !machine.is_marked() && self.books.cluster_has_status {
                 offer(Course::Mark(at), false);
@@ -134,13 +136,27 @@ impl World {
     }
 
     fn courses_of_kubeadm(&self, at: At, host: &Host, offer: &mut impl FnMut(Course, bool)) {
-        if host.founds && host.member == Member::None {
-            return offer(Course::Found(at), true);
+        let external_etcd = self.books.spec.external_etcd;
+        if host.founds && !host.has_storage() {
+            return offer(if external_etcd { Course::StartApiServer(at) } else { Course::Found(at) }, true);
         }
         let (is_fine, can_write) = (self.grain == Grain::Fine, self.api_takes_writes());
         let can_register = can_write && !host.has(Ailment::KubeletDown);
         if is_fine && !host.has_node && can_register {
             offer(Course::Register(at), true);
+        }
+        if host.has_storage() {
+            if can_register && (host.has_node || !is_fine) {
+                offer(Course::Finish(at), true);
+            }
+            return;
+        }
+        if external_etcd {
+            // `kubeadm join` reads kubeadm-config before it writes the static pods, which the kubelet then starts.
+            if can_register {
+                offer(Course::StartApiServer(at), true);
+            }
+            return;
         }
         match host.member {
             // etcd takes one learner at a time. 3.4 wants every voter connected, and 3.6 a majority of one more.
@@ -160,7 +176,6 @@ impl World {
                     offer(Course::Promote(at), true);
                 }
             }
-            Member::Voter if can_register && (host.has_node || !is_fine) => offer(Course::Finish(at), true),
             Member::None | Member::Voter => {}
         }
     }
@@ -190,6 +205,7 @@ impl World {
             Course::AddLearner(at) => self.host(at).member = Member::Unstarted,
             Course::StartLearner(at) => self.start_member(at, Member::Learner),
             Course::Found(at) | Course::Promote(at) => self.start_member(at, Member::Voter),
+            Course::StartApiServer(at) => (self.host(at).uses_external_etcd, self.host(at).has_pods) = (true, true),
             Course::Finish(at) => self.finish(at),
             Course::Sync(at) => *self.machine(at) = self.synced(self.slot(at), self.slot(at).machine.unwrap()),
             Course::SyncCluster => self.books.cluster_has_status = true,
@@ -251,7 +267,7 @@ impl World {
         let Host { member, has_node, has_pods, .. } = *self.host(at);
         *self.host(at) = Host { phase: Phase::Off, member, has_node, has_pods, ..Host::default() };
         self.slot_mut(at).infra = None;
-        if !self.hosts().any(|host| host.votes() && host.exists()) {
+        if !self.books.spec.external_etcd && !self.hosts().any(|host| host.votes() && host.exists()) {
             // No copy of the data is left, so a new first Machine would start from nothing.
             self.slots.iter_mut().for_each(|slot| slot.host.member = Member::None);
             (self.workload.config_version, self.workload.alarm) = (None, None);

@@ -73,7 +73,7 @@ impl World {
             }
         }
         let (has_started, has_room) = (self.workload.in_use, self.slots.len() < SLOTS - 4);
-        let may_alarm = has_started && self.workload.alarm.is_none();
+        let may_alarm = has_started && self.workload.alarm.is_none() && !self.books.spec.external_etcd;
         let validates = has_started && self.books.spec.validation;
         let others = [
             (may_alarm, Fault::Alarm(Alarm::NoSpace)),
@@ -98,7 +98,7 @@ impl World {
             (host.runs(), Ailment::Dead),
             (has_peers, Ailment::CutOff),
             (is_fine && has_member, Ailment::EtcdDown),
-            (is_fine && has_member, Ailment::ApiServerDown),
+            ((is_fine && has_member) || (host.uses_external_etcd && host.runs()), Ailment::ApiServerDown),
             (is_fine && host.runs(), Ailment::KubeletDown),
             (is_fine && has_peers, Ailment::Lagging),
             (is_fine && host.phase == Phase::Unborn && slot.machine.is_some(), Ailment::NoCapacity),

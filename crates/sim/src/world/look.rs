@@ -7,6 +7,7 @@ use super::{Ailment, Host, Life, Member, Phase, SLOTS, World};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Look {
     pub answered: bool,
+    pub external_etcd: bool,
     pub config_version: Option<u8>,
     pub alarm: Option<Alarm>,
     pub sick_addon: bool,
@@ -34,6 +35,8 @@ pub enum Answer {
     /// There is no pod to ask.
     #[default]
     NoPod,
+    /// The static pods exist, but etcd is not among them.
+    ExternalEtcd,
     Unreachable,
     Silent,
     Learner,
@@ -45,7 +48,8 @@ pub enum Answer {
 /// Most slots are unused, and to hash them would double the checker's time.
 impl std::hash::Hash for Look {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        (self.answered, self.config_version, self.alarm, self.sick_addon, self.sick_worker).hash(state);
+        (self.answered, self.external_etcd, self.config_version, self.alarm, self.sick_addon, self.sick_worker)
+            .hash(state);
         let used = self.hosts.iter().rposition(|host| host.has_node || host.listed != Member::None);
         self.hosts[..used.map_or(0, |last| last + 1)].hash(state);
     }
@@ -61,7 +65,15 @@ impl World {
         hosts.iter_mut().zip(self.hosts()).for_each(|(seen, host)| *seen = host.look());
         let (config_version, alarm) = (workload.config_version, workload.alarm);
         let (sick_addon, sick_worker) = (workload.sick_addon, workload.sick_worker);
-        Look { answered: true, config_version, alarm, sick_addon, sick_worker, hosts }
+        Look {
+            answered: true,
+            external_etcd: spec.external_etcd,
+            config_version,
+            alarm,
+            sick_addon,
+            sick_worker,
+            hosts,
+        }
     }
 }
 
@@ -77,7 +89,8 @@ impl Host {
             has_node: true,
             node_ready: self.exists() && !shows(&[Ailment::Dead, Ailment::KubeletDown]),
             labelled: self.phase == Phase::Joined,
-            api_server_ready: etcd_ready && self.votes() && !self.has(Ailment::ApiServerDown),
+            api_server_ready: (self.uses_external_etcd || (etcd_ready && self.votes()))
+                && !self.has(Ailment::ApiServerDown),
             etcd_ready,
             pod_down: self.pod_down,
             answer: self.answer(),
@@ -88,6 +101,7 @@ impl Host {
     fn answer(&self) -> Answer {
         match self.member {
             _ if !self.has_pods => Answer::NoPod,
+            _ if self.uses_external_etcd => Answer::ExternalEtcd,
             _ if !self.takes_tunnels() => Answer::Unreachable,
             _ if self.has(Ailment::EtcdDown) => Answer::Silent,
             Member::None | Member::Unstarted => Answer::Silent,

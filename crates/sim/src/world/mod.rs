@@ -69,6 +69,8 @@ pub struct Books {
 }
 
 pub const ALL_AUTHORITIES: u8 = 0b1111;
+/// With external etcd the user supplies this one, and the API server's client certificate with it.
+pub const ETCD_AUTHORITY: u8 = 0b0010;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Spec {
@@ -81,6 +83,8 @@ pub struct Spec {
     pub validation: bool,
     pub brakes: Option<Brakes>,
     pub max_retry: Option<u8>,
+    /// etcd runs elsewhere and never fails. No host has a member.
+    pub external_etcd: bool,
     pub life: Life,
 }
 
@@ -197,6 +201,8 @@ pub struct Host {
     pub leads: bool,
     pub has_node: bool,
     pub has_pods: bool,
+    /// kubeadm has started its API server as a client of external etcd. Never set with stacked etcd.
+    pub uses_external_etcd: bool,
     /// A set of [`Ailment`].
     pub ailments: u8,
     /// Its Node, its pods and its etcd peers show the ailments.
@@ -298,9 +304,10 @@ impl std::fmt::Display for Label {
 impl World {
     /// A control plane that has just been applied.
     pub fn new(spec: Spec, grain: Grain) -> World {
+        let authorities = if spec.external_etcd { ETCD_AUTHORITY } else { 0 };
         World {
             grain,
-            books: Books { spec, cluster_has_status: true, ..Books::default() },
+            books: Books { spec, authorities, cluster_has_status: true, ..Books::default() },
             slots: ArrayVec::new(),
             workload: Workload::default(),
             pass: Pass::Idle,

@@ -34,6 +34,22 @@ impl Host {
         self.votes() && self.reaches_peers()
     }
 
+    /// Whether kubeadm has given its API server an etcd to use: the host's own voter, or external etcd.
+    pub fn has_storage(&self) -> bool {
+        self.votes() || self.uses_external_etcd
+    }
+
+    /// Whether its API server serves requests, given that etcd as a whole works.
+    pub fn serves_api(&self) -> bool {
+        let reaches_etcd = if self.uses_external_etcd { self.runs() } else { self.acknowledges() };
+        reaches_etcd && !self.has(Ailment::ApiServerDown)
+    }
+
+    /// Whether the join is past the point at which its Machine could be withdrawn as one that never joined.
+    pub fn has_joined(&self) -> bool {
+        self.votes() || (self.uses_external_etcd && self.phase == Phase::Joined)
+    }
+
     /// Whether a port-forward gets as far as its host.
     pub fn takes_tunnels(&self) -> bool {
         self.runs() && self.has_node && self.has_pods && !self.has(Ailment::KubeletDown)
@@ -69,7 +85,16 @@ impl Slot {
     }
 
     pub fn is_healthy(&self) -> bool {
-        self.host.can_vouch() && self.host.ailments == 0
+        let host = &self.host;
+        let works = if host.uses_external_etcd { host.takes_tunnels() } else { host.can_vouch() };
+        works && host.ailments == 0
+    }
+
+    /// Whether its health conditions may be True, which is what rule 3 asks for. With stacked etcd a probe of the member
+    /// finds a failed host at once. With external etcd they rest on the Node and its pods, which show a failure later.
+    pub fn reports_healthy(&self) -> bool {
+        let host = &self.host;
+        self.is_healthy() || (host.uses_external_etcd && host.has_node && !host.noticed)
     }
 
     pub fn has_leftovers(&self) -> bool {
@@ -102,9 +127,11 @@ impl World {
     }
 
     pub fn api_works(&self) -> bool {
-        self.hosts().any(|host| host.acknowledges() && !host.has(Ailment::ApiServerDown))
-            && self.has_quorum()
-            && self.workload.alarm != Some(Alarm::Corrupt)
+        self.hosts().any(Host::serves_api) && self.etcd_works() && self.workload.alarm != Some(Alarm::Corrupt)
+    }
+
+    pub fn etcd_works(&self) -> bool {
+        self.books.spec.external_etcd || self.has_quorum()
     }
 
     pub fn api_takes_writes(&self) -> bool {
