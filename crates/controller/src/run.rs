@@ -1,25 +1,20 @@
-//! Ties the watches to kube-runtime's scheduler, which runs one pass at a time for each control plane.
+//! Starts the watches, and the two controllers that they trigger: for QuorateControlPlane and for QuorateUpgrade.
 
+pub(crate) mod keyed;
 pub(crate) mod panics;
 
-use std::collections::HashMap;
-use std::convert::Infallible;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, future, stream};
-use kube::core::{PartialObjectMeta, PartialObjectMetaExt};
-use kube_runtime::controller::Action;
-use kube_runtime::reflector::{self, ObjectRef};
-use kube_runtime::{Controller, watcher};
-use parking_lot::Mutex;
+use futures::stream;
 use quorate_api::control_plane::QuorateControlPlane;
 use quorate_transport::Gate;
 use quorate_workload_cluster::EtcdTimeouts;
 use tokio::sync::mpsc;
 use tracing::Instrument;
 
+use self::keyed::Reconciler;
 use self::panics::Backoff;
 use crate::budget::Budget;
 use crate::management::{Key, Management};
@@ -28,12 +23,9 @@ use crate::reconcile::{self, Memory};
 use crate::workers::Workers;
 use crate::{Metrics, Shard, upgrade};
 
-/// The scheduler needs only names; passes read from our own caches.
-type Stub = PartialObjectMeta<QuorateControlPlane>;
-
 pub struct Settings {
     pub shard: Shard,
-    /// How many passes may work at one time.
+    /// How many reconciles may run at one time.
     pub concurrency: NonZeroUsize,
     /// How many control planes may roll at one time.
     pub max_concurrent_rollouts: Option<NonZeroUsize>,
@@ -41,10 +33,7 @@ pub struct Settings {
     pub etcd_timeouts: EtcdTimeouts,
 }
 
-struct Context {
-    shared: reconcile::Context,
-    memories: Mutex<HashMap<Key, Arc<tokio::sync::Mutex<State>>>>,
-}
+struct ControlPlanes(reconcile::Context);
 
 /// What one control plane keeps between its reconciles.
 struct State {
@@ -70,65 +59,46 @@ pub async fn run(client: kube::Client, gate: Gate, settings: Settings, on_ready:
         budget: Budget::new(max_concurrent_rollouts),
         etcd_timeouts,
     };
-    let context = Arc::new(Context { shared, memories: Mutex::default() });
-
-    let (store, mut writer) = reflector::store::<Stub>();
-    writer.apply_watcher_event(&watcher::Event::InitDone);
-    let tracked = context.clone();
-    let triggers = stream::poll_fn(move |cx| wakes.poll_recv(cx)).filter_map(move |key: Key| {
-        let metadata = kube::api::ObjectMeta {
-            name: Some(key.name.clone()),
-            namespace: Some(key.namespace.clone()),
-            ..Default::default()
-        };
-        let stub: Stub = metadata.into_request_partial();
-        if tracked.shared.management.control_planes.contains(&key) {
-            let reference = ObjectRef::from_obj(&stub);
-            tracked.shared.metrics.track(&key);
-            tracked.memories.lock().entry(key).or_insert_with(|| {
-                let state = State { memory: Memory::new(etcd_timeouts), after_panic: Backoff::default() };
-                Arc::new(state.into())
-            });
-            writer.apply_watcher_event(&watcher::Event::Apply(stub));
-            future::ready(Some(reference))
-        } else {
-            tracked.shared.metrics.forget(&key);
-            tracked.memories.lock().remove(&key);
-            writer.apply_watcher_event(&watcher::Event::Delete(stub));
-            future::ready(None)
-        }
-    });
-    let passes = async {
+    let control_planes = async {
         management.synced().await;
         on_ready();
-        let never = |_, error: &Infallible, _| match *error {};
-        Controller::for_stream(stream::pending(), store)
-            .reconcile_on(triggers)
-            .run(reconcile, never, context)
-            .for_each(|_| async {})
-            .await;
+        keyed::run(ControlPlanes(shared), stream::poll_fn(move |cx| wakes.poll_recv(cx))).await;
     };
     tokio::select! {
         () = watches => {}
-        () = passes => {}
+        () = control_planes => {}
         () = upgrades => {}
     }
 }
 
-async fn reconcile(stub: Arc<Stub>, context: Arc<Context>) -> Result<Action, Infallible> {
-    let (namespace, name) = (stub.metadata.namespace.clone(), stub.metadata.name.clone());
-    let key = Key { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() };
-    let Some(state) = context.memories.lock().get(&key).cloned() else { return Ok(Action::await_change()) };
-    let mut state = state.lock().await;
-    let known = context.shared.management.control_planes.cache.get(&key).and_then(Result::ok);
-    let cluster = known.as_ref().and_then(|control_plane| control_plane.cluster_name()).unwrap_or_default();
-    // At this level, so that no filter leaves a line without its cluster.
-    let span = tracing::error_span!(parent: None, "pass", cluster, control_plane = %key);
-    let again = reconcile_contained(&context.shared, &key, &mut state).instrument(span).await;
-    Ok(Action::requeue(again))
+impl Reconciler for ControlPlanes {
+    type Kind = QuorateControlPlane;
+    type State = State;
+
+    fn track(&self, key: &Key) -> bool {
+        let exists = self.0.management.control_planes.contains(key);
+        if exists {
+            self.0.metrics.track(key);
+        } else {
+            self.0.metrics.forget(key);
+        }
+        exists
+    }
+
+    fn new_state(&self) -> State {
+        State { memory: Memory::new(self.0.etcd_timeouts), after_panic: Backoff::default() }
+    }
+
+    async fn reconcile(&self, key: &Key, state: &mut State) -> Duration {
+        let known = self.0.management.control_planes.cache.get(key).and_then(Result::ok);
+        let cluster = known.as_ref().and_then(|control_plane| control_plane.cluster_name()).unwrap_or_default();
+        // The span has the error level so that every log line names its cluster, whatever the log filter is.
+        let span = tracing::error_span!(parent: None, "pass", cluster, control_plane = %key);
+        reconcile_contained(&self.0, key, state).instrument(span).await
+    }
 }
 
-/// A panic costs this control plane its reconcile and its memory, and no other control plane anything.
+/// Returns the requeue delay. A panic ends this reconcile and resets this control plane's memory; others are unaffected.
 async fn reconcile_contained(shared: &reconcile::Context, key: &Key, state: &mut State) -> Duration {
     let State { memory, after_panic } = state;
     let pause = after_panic.remaining();

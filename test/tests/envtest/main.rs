@@ -17,6 +17,7 @@ mod process;
 mod redaction;
 mod staleness;
 mod unreadable;
+mod upgrade;
 
 use anyhow::Result;
 use quorate_lab::{Kind, Management, Object};

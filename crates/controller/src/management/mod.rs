@@ -69,8 +69,6 @@ pub(crate) struct Management {
     worker_groups: Kinds<WorkerGroup>,
     /// Told of any change that may matter to a QuorateUpgrade.
     pub(crate) fleet_changed: Notify,
-    /// Told of a change to a QuorateUpgrade itself.
-    pub(crate) upgrade_changed: Notify,
     wake: UnboundedSender<Key>,
     itself: Weak<Management>,
 }
@@ -126,14 +124,10 @@ impl Management {
                     &client,
                     Resource::upgrades(),
                     shard.control_planes(),
-                    calling(itself, |management, changed| {
-                        management.upgrade_changed.notify_one();
-                        management.note_fleet_change(changed);
-                    }),
+                    calling(itself, Management::note_fleet_change),
                 ),
                 worker_groups: Kinds::new(follows),
                 fleet_changed: Notify::new(),
-                upgrade_changed: Notify::new(),
                 client,
                 shard,
                 wake,

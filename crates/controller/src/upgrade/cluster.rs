@@ -1,6 +1,8 @@
 //! Reads and writes for one started cluster's turn.
 
 use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use quorate_api::meta::MetaOnly;
@@ -8,9 +10,9 @@ use quorate_api::upgrade::{Progress, Upgrade};
 use quorate_api::validation::{Failure, Inventory, Scope};
 use quorate_reconciler::upgrade::{Count, Decision, Need, Stage, Subject, Turn, Write};
 use quorate_transport::{CallError, Gate};
-use quorate_workload_cluster::ValidationWatch;
 use tokio::time::Instant;
 
+use super::watch::BackgroundWatch;
 use super::write;
 use crate::management::{Key, Management, ReadError, Resource};
 use crate::run::panics::Backoff;
@@ -20,11 +22,11 @@ use crate::validation;
 #[derive(Default)]
 pub(super) struct Memory {
     /// When the stage that was last looked at is due for another look.
-    pub(super) next_look: Option<(Stage, Instant)>,
+    next_look: Option<(Stage, Instant)>,
     pub(super) may_have_left_hooks: bool,
     /// A version write that failed, and may have committed all the same.
     pub(super) in_doubt: Option<(Subject, Scope)>,
-    survey: Option<ValidationWatch>,
+    watch: Option<BackgroundWatch>,
     count: Option<Count>,
     after_panic: Backoff,
 }
@@ -32,12 +34,17 @@ pub(super) struct Memory {
 impl Memory {
     /// Forgets what it has seen, but not a write that is in doubt.
     pub(super) fn reset(&mut self) {
-        (self.next_look, self.survey, self.count) = (None, None, None);
+        (self.next_look, self.watch, self.count) = (None, None, None);
+    }
+
+    pub(super) fn next_step_in(&self) -> Option<Duration> {
+        let (_, due) = self.next_look.as_ref()?;
+        Some(due.saturating_duration_since(Instant::now()))
     }
 }
 
 pub(super) struct Driver<'a> {
-    pub(super) management: &'a Management,
+    pub(super) management: &'a Arc<Management>,
     pub(super) gate: &'a Gate,
     pub(super) upgrade: &'a Upgrade,
     pub(super) subject: &'a Subject,
@@ -49,6 +56,9 @@ pub(super) struct Driver<'a> {
 impl Driver<'_> {
     /// Returns whether the cluster is done.
     pub(super) async fn advance(mut self, stage: &Stage, record: &mut Progress) -> bool {
+        if self.memory.watch.as_mut().is_some_and(BackgroundWatch::finish_listing) {
+            self.memory.next_look = None;
+        }
         let is_early = self.memory.next_look.as_ref().is_some_and(|(seen, due)| seen == stage && Instant::now() < *due);
         if is_early || !self.memory.after_panic.remaining().is_zero() {
             return false;
@@ -69,7 +79,9 @@ impl Driver<'_> {
             self.memory.may_have_left_hooks = true;
             Turn { now: Timestamp::now(), ..turn }.failed(&cause)
         });
-        self.memory.survey.take_if(|_| !decision.keeps_watching);
+        if !decision.keeps_watching {
+            self.memory.watch = None;
+        }
         self.memory.next_look = Some((stage.clone(), Instant::now() + decision.look_in.max(after_panic.remaining())));
         self.memory.after_panic = after_panic;
         (self.memory.count, *record) = (decision.count, decision.record);
@@ -88,7 +100,8 @@ impl Driver<'_> {
                 Err(Need::Inventory) => inventory = Some(self.inventory().await?),
                 Err(Need::Failures { writes, of }) => {
                     self.write(&turn, &writes).await?;
-                    failures = Some(self.failures(&of).await);
+                    let Some(found) = self.failures(&of).await else { return Ok(turn.withdrawn()) };
+                    failures = Some(found);
                 }
             }
         }
@@ -103,15 +116,15 @@ impl Driver<'_> {
         validation::inventory(&self.management.client, &self.key(), replicas).await
     }
 
-    async fn failures(&mut self, inventory: &Inventory) -> Vec<Failure> {
-        let survey = match self.memory.survey.take() {
-            Some(survey) => survey,
-            None => match validation::survey(&self.management.client, &self.key(), self.gate).await {
-                Ok(survey) => survey,
-                Err(error) => return vec![Failure::of_failed_observation(&error.to_string())],
-            },
-        };
-        validation::failures(self.memory.survey.insert(survey), Ok(inventory), &self.upgrade.spec.validation).await
+    /// Starts to watch the cluster if need be. `None` while its Nodes and pods are being listed for the first time.
+    async fn failures(&mut self, inventory: &Inventory) -> Option<Vec<Failure>> {
+        if self.memory.watch.is_none() {
+            match validation::survey(&self.management.client, &self.key(), self.gate).await {
+                Ok(watch) => self.memory.watch = Some(BackgroundWatch::start(watch, self.management.clone())),
+                Err(error) => return Some(vec![Failure::of_failed_observation(&error.to_string())]),
+            }
+        }
+        self.memory.watch.as_mut()?.failures(inventory, &self.upgrade.spec.validation)
     }
 
     /// Returns whether they were still wanted.

@@ -1,277 +1,139 @@
-//! Runs the QuorateUpgrades. A pass reads the caches, and sends requests only for the clusters that are under way.
+//! The QuorateUpgrade controller.
+//!
+//! Each QuorateUpgrade is reconciled on its own key, so none waits for another; [`claims`] keeps two of them from
+//! starting the same cluster. A reconcile sends requests to the management cluster only. Workload clusters are watched
+//! in the background (see [`watch`]), so one that does not answer delays nothing but its own validation.
 
+mod claims;
 mod cluster;
+mod reconcile;
 mod subjects;
+mod watch;
 mod write;
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
-use jiff::Timestamp;
-use quorate_api::condition::{Conditions, Reason, Verdict};
-use quorate_api::names;
-use quorate_api::upgrade::{QuorateUpgradeStatus, Upgrade};
-use quorate_api::validation::Scope;
-use quorate_reconciler::upgrade::Fleet;
-use quorate_transport::{CallError, Gate};
-use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use futures::{Stream, StreamExt, stream};
+use quorate_api::upgrade::{QuorateUpgrade, Upgrade};
+use quorate_transport::Gate;
+use tokio::sync::OnceCell;
 use tracing::Instrument;
 
-use self::cluster::Driver;
-use self::subjects::{GroupKinds, Selected};
-use crate::management::{Entry, Key, Management, Resource, Stored};
+use self::claims::Claims;
+use self::reconcile::{Memory, Reconcile};
+use self::subjects::GroupKinds;
+use crate::management::{Entry, Key, Management, metadata};
+use crate::run::keyed::{self, Reconciler};
 use crate::run::panics::{self, Backoff};
 
-/// A fleet changes all the time, and one pass can answer many changes.
-const PAUSE: Duration = Duration::from_millis(250);
-const RETRY: Duration = Duration::from_secs(2);
-const IDLE: Duration = Duration::from_secs(30);
+/// The least time between two triggers. A fleet changes all the time, and one reconcile can handle many changes.
+const DEBOUNCE: Duration = Duration::from_millis(250);
+/// The requeue delay after a failed reconcile doubles from the first of these to the second.
+const FIRST_RETRY: Duration = Duration::from_secs(2);
+const LONGEST_RETRY: Duration = Duration::from_secs(8);
+/// The requeue delay of an upgrade that has no cluster under way.
+const RESYNC: Duration = Duration::from_secs(30);
 
+/// What the reconciles of all QuorateUpgrades share.
+struct Upgrades {
+    management: Arc<Management>,
+    gate: Gate,
+    /// Worker groups are watched only once a QuorateUpgrade needs them.
+    group_kinds: OnceCell<GroupKinds>,
+    claims: Claims,
+}
+
+/// What one QuorateUpgrade keeps between its reconciles.
 #[derive(Default)]
-struct Memory {
-    /// By UID: a survey's credentials fit no later cluster of the same name.
-    clusters: BTreeMap<String, cluster::Memory>,
-    /// The MachineDeployments whose hooks were left standing at the last sweep.
-    served: Option<Vec<String>>,
-    /// A status that could not be written. It knows of versions that we have set.
-    unwritten: Option<QuorateUpgradeStatus>,
+struct State {
+    /// An upgrade that is deleted and created again has the same key, and must not inherit this state.
+    uid: String,
+    memory: Memory,
+    /// The latest requeue delay after a failure, or zero if the latest reconcile succeeded.
+    retry_delay: Duration,
+    after_panic: Backoff,
 }
 
-impl Memory {
-    /// After a panic. What we know of our own writes stays, since the caches may lack it.
-    fn reset(&mut self) {
-        self.served = None;
-        self.clusters.values_mut().for_each(cluster::Memory::reset);
-    }
-}
-
-/// One that is malformed has no spec here. Its status still claims the clusters that it has started.
-fn best_view(entry: &Entry<Upgrade>) -> Arc<Upgrade> {
-    entry.clone().unwrap_or_else(|malformed| Arc::new(malformed.without_spec()))
-}
-
+/// Reconciles every QuorateUpgrade until the future is dropped.
 pub(crate) async fn run(management: Arc<Management>, gate: Gate) {
     tokio::join!(management.synced(), management.upgrades.synced());
-    let (mut memories, mut kinds) = (BTreeMap::<String, (Memory, Backoff)>::new(), None);
-    loop {
-        let entries = management.upgrades.cache.all();
-        let all: Vec<Arc<Upgrade>> = entries.iter().map(best_view).collect();
-        memories.retain(|uid, _| all.iter().any(|upgrade| upgrade.metadata.uid == *uid));
-        if all.is_empty() {
-            management.upgrade_changed.notified().await;
-            continue;
+    let triggers = triggers(management.clone());
+    keyed::run(Upgrades { management, gate, group_kinds: OnceCell::new(), claims: Claims::default() }, triggers).await;
+}
+
+/// After each change in the fleet, yields the key of every QuorateUpgrade, and of each that has just been deleted.
+fn triggers(management: Arc<Management>) -> impl Stream<Item = Key> + Send + 'static {
+    let batches = stream::unfold((management, HashSet::new()), |(management, previous)| async move {
+        tokio::time::sleep(DEBOUNCE).await;
+        management.fleet_changed.notified().await;
+        let current: HashSet<Key> = management.upgrades.cache.all().iter().map(|it| Key::of(metadata(it))).collect();
+        let keys: Vec<Key> = current.union(&previous).cloned().collect();
+        Some((stream::iter(keys), (management, current)))
+    });
+    batches.flatten()
+}
+
+/// A malformed upgrade is returned without its spec. Its status still claims the clusters that it has started.
+fn readable_view(entry: &Entry<Upgrade>) -> Upgrade {
+    match entry {
+        Ok(upgrade) => Upgrade::clone(upgrade),
+        Err(malformed) => malformed.without_spec(),
+    }
+}
+
+impl Reconciler for Upgrades {
+    type Kind = QuorateUpgrade;
+    type State = State;
+
+    fn track(&self, key: &Key) -> bool {
+        self.management.upgrades.contains(key)
+    }
+
+    fn new_state(&self) -> State {
+        State::default()
+    }
+
+    async fn reconcile(&self, key: &Key, state: &mut State) -> Duration {
+        let Some(entry) = self.management.upgrades.cache.get(key) else { return RESYNC };
+        if state.uid != metadata(&entry).uid {
+            *state = State { uid: metadata(&entry).uid.clone(), ..State::default() };
         }
-        if kinds.is_none() {
-            match panics::contain(group_kinds(&management)).await {
-                Ok(Ok(found)) => kinds = Some(found),
-                Ok(Err(error)) => tracing::warn!("Worker groups cannot be watched: {error}"),
-                Err(panics::Panicked) => sleep(IDLE).await,
+        let span = tracing::error_span!(parent: None, "upgrade", upgrade = %key);
+        self.reconcile_contained(&entry, state).instrument(span).await
+    }
+}
+
+impl Upgrades {
+    /// Returns the requeue delay. A panic affects this upgrade alone, and is reported in its status.
+    async fn reconcile_contained(&self, entry: &Entry<Upgrade>, state: &mut State) -> Duration {
+        let State { memory, retry_delay, after_panic, .. } = state;
+        let pause = after_panic.remaining();
+        if !pause.is_zero() {
+            return pause;
+        }
+        let mut reconcile = Reconcile::new(self, entry, memory);
+        match after_panic.contain(Box::pin(reconcile.run())).await {
+            Ok(Ok(())) => {
+                *retry_delay = Duration::ZERO;
+                memory.next_step_in().map_or(RESYNC, |delay| delay.max(DEBOUNCE))
             }
-        }
-        let Some(kinds) = &kinds else {
-            sleep(RETRY).await;
-            continue;
-        };
-        let mut passes = Vec::new();
-        for (upgrade, entry) in all.iter().zip(&entries) {
-            let (memory, after_panic) = memories.remove(&upgrade.metadata.uid).unwrap_or_default();
-            let span = tracing::error_span!(parent: None, "upgrade", upgrade = %Key::of(&upgrade.metadata));
-            let (upgrade, fault) = ((**upgrade).clone(), entry.as_ref().err().map(ToString::to_string));
-            let pass = Pass { management: &management, gate: &gate, kinds, all: &all, upgrade, fault, memory };
-            passes.push(pass.run(after_panic).instrument(span));
-        }
-        let mut next = Instant::now() + IDLE;
-        for (uid, memory, again) in join_all(passes).await {
-            memories.insert(uid, memory);
-            next = next.min(again);
-        }
-        sleep(PAUSE).await;
-        let _ = timeout_at(next, management.fleet_changed.notified()).await;
-    }
-}
-
-async fn group_kinds(management: &Management) -> Result<GroupKinds, CallError> {
-    let mut kinds = GroupKinds::new();
-    for (kind, scope) in
-        [("MachineDeployment", Scope::MachineDeployment as fn(_) -> _), ("MachinePool", Scope::MachinePool)]
-    {
-        if let Some(watched) = management.worker_kind(kind).await? {
-            timeout(IDLE, watched.synced()).await.map_err(|_| CallError::TimedOut)?;
-            kinds.push((scope, watched));
-        }
-    }
-    Ok(kinds)
-}
-
-struct Pass<'a> {
-    management: &'a Management,
-    gate: &'a Gate,
-    kinds: &'a GroupKinds,
-    all: &'a [Arc<Upgrade>],
-    upgrade: Upgrade,
-    /// Why the stored object cannot be read. Then `upgrade` has an empty spec.
-    fault: Option<String>,
-    memory: Memory,
-}
-
-impl Pass<'_> {
-    /// Returns its UID, what to remember, and when it wants another pass.
-    async fn run(mut self, mut after_panic: Backoff) -> (String, (Memory, Backoff), Instant) {
-        let mut again = None;
-        if after_panic.remaining().is_zero() {
-            match after_panic.contain(self.attempt()).await {
-                Ok(due) => again = Some(due),
-                Err(panicked) => {
-                    self.memory.reset();
-                    if let Ok(Err(error)) = panics::contain(self.publish_fault(&panicked.to_string())).await {
-                        tracing::warn!("The status cannot be written: {error}");
-                    }
+            Ok(Err(error)) => {
+                // A conflict only says that the cache was behind.
+                if error.code() != Some(409) {
+                    tracing::warn!("{error}");
                 }
+                *retry_delay = (*retry_delay * 2).clamp(FIRST_RETRY, LONGEST_RETRY);
+                *retry_delay
+            }
+            Err(panicked) => {
+                // A second panic is logged and counted like the first, and leaves nothing more to try.
+                if let Ok(Err(error)) = panics::contain(reconcile.report_fault(&panicked.to_string())).await {
+                    tracing::warn!("The status cannot be written: {error}");
+                }
+                after_panic.remaining()
             }
         }
-        let again = again.unwrap_or_else(|| Instant::now() + after_panic.remaining());
-        (self.upgrade.metadata.uid, (self.memory, after_panic), again)
-    }
-
-    /// Returns when it wants another pass.
-    async fn attempt(&mut self) -> Instant {
-        if let Err(error) = self.reconcile().await {
-            if error.code() != Some(409) {
-                tracing::warn!("{error}");
-            }
-            return Instant::now() + RETRY;
-        }
-        let looks = self.memory.clusters.values().filter_map(|cluster| Some(cluster.next_look.as_ref()?.1));
-        looks.min().unwrap_or_else(|| Instant::now() + IDLE)
-    }
-
-    async fn reconcile(&mut self) -> Result<(), CallError> {
-        let own = self.upgrade.metadata.clone();
-        let others = own.finalizers.iter().map(String::as_str).filter(|name| *name != names::FINALIZER);
-        match (own.is_deleting(), own.has_finalizer(names::FINALIZER)) {
-            (true, false) => return Ok(()),
-            (true, true) => {
-                self.memory = Memory::default();
-                write::sweep(self.management, &own, &[]).await?;
-                return self.patch(false, json!({"metadata": {"finalizers": others.collect::<Vec<_>>()}})).await;
-            }
-            (false, false) => {
-                self.patch(
-                    false,
-                    json!({"metadata": {"finalizers": others.chain([names::FINALIZER]).collect::<Vec<_>>()}}),
-                )
-                .await?
-            }
-            (false, true) => {}
-        }
-        // Its hooks stay, as in a pause. Deleting it, above, needs no spec and releases them.
-        if let Some(fault) = self.fault.clone() {
-            self.memory.reset();
-            return self.publish_fault(&fault).await;
-        }
-        if let Some(status) = self.memory.unwritten.clone() {
-            self.publish(status).await?;
-        }
-        // On a cache's word, the hooks of a roll that has begun would be swept away.
-        for cluster in self.memory.clusters.values_mut() {
-            if let Some((subject, scope)) = &cluster.in_doubt {
-                write::read_back(self.management, subject, scope).await?;
-                cluster.in_doubt = None;
-            }
-        }
-
-        let upgrade = self.upgrade.clone();
-        let selected = Selected::by(&upgrade, self.management, self.kinds).await?;
-        let rivals = self
-            .all
-            .iter()
-            .map(AsRef::as_ref)
-            .filter(|it| it.metadata.namespace == own.namespace && it.metadata.uid != own.uid);
-        let fleet = Fleet {
-            upgrade: &upgrade,
-            subjects: &selected.subjects,
-            rivals: rivals.collect(),
-            missing_templates: selected.missing_templates.clone(),
-            now: Timestamp::now(),
-        };
-        let mut roster = fleet.roster();
-        // A cluster's place is stored before it is touched.
-        self.publish(selected.explain(fleet.status(&roster))).await?;
-
-        let served = [roster.served(), selected.unknown_groups.clone()].concat();
-        for cluster in self.memory.clusters.values_mut() {
-            self.memory.served.take_if(|_| std::mem::take(&mut cluster.may_have_left_hooks));
-        }
-        if self.memory.served.as_ref() != Some(&served) {
-            write::sweep(self.management, &own, &served).await?;
-            self.memory.served = Some(served);
-        }
-
-        let mut memories = std::mem::take(&mut self.memory.clusters);
-        let mut drives = Vec::new();
-        for (subject, record, stage) in &mut roster.started {
-            let (Some(stage), subject) = (stage.as_ref(), *subject) else { continue };
-            let mut memory = memories.remove(&subject.cluster.metadata.uid).unwrap_or_default();
-            let soak = fleet.soak(subject);
-            let (management, gate, upgrade) = (self.management, self.gate, &upgrade);
-            let drive = async move {
-                let is_done = Driver { management, gate, upgrade, subject, soak, memory: &mut memory }
-                    .advance(stage, record)
-                    .await;
-                (subject, memory, is_done)
-            };
-            drives.push(drive.instrument(tracing::error_span!("cluster", cluster = subject.name())));
-        }
-        for (subject, memory, is_done) in join_all(drives).await {
-            if is_done {
-                tracing::info!(cluster = subject.name(), "The cluster has reached the target");
-                roster.finish(subject);
-            } else {
-                self.memory.clusters.insert(subject.cluster.metadata.uid.clone(), memory);
-            }
-        }
-        let status = selected.explain(fleet.status(&roster));
-        self.memory.unwritten = Some(status.clone());
-        self.publish(status).await
-    }
-
-    /// Says why nothing is known of the upgrade, and leaves its record of the clusters as it is.
-    async fn publish_fault(&mut self, cause: &str) -> Result<(), CallError> {
-        let (own, stored) = (&self.upgrade.metadata, &self.upgrade.status.conditions);
-        let verdict = Verdict::unknown(Reason::InternalError, cause);
-        let unknown = |kind| stored.record(kind, &verdict, own.generation, Timestamp::now());
-        let conditions = Conditions(["Complete", "SpecValid"].map(unknown).into());
-        if conditions == *stored {
-            return Ok(());
-        }
-        self.patch(true, json!({"status": {"conditions": conditions}})).await
-    }
-
-    async fn publish(&mut self, status: QuorateUpgradeStatus) -> Result<(), CallError> {
-        if status != self.upgrade.status {
-            self.patch(true, json!({"status": status})).await?;
-        }
-        self.memory.unwritten = None;
-        Ok(())
-    }
-
-    async fn patch(&mut self, is_status: bool, mut patch: Value) -> Result<(), CallError> {
-        let own = &self.upgrade.metadata;
-        let metadata =
-            patch.as_object_mut().and_then(|fields| fields.entry("metadata").or_insert(json!({})).as_object_mut());
-        metadata.map(|metadata| metadata.insert("resourceVersion".to_owned(), json!(own.resource_version)));
-        let call = Resource::upgrades().object(&Key::of(own));
-        let reply: Stored =
-            if is_status { call.at("status") } else { call }.merge(&patch).send(&self.management.client).await?;
-        self.management.upgrades.absorb_merged(reply.clone(), |_, _| false);
-        self.upgrade = match reply.view("QuorateUpgrade") {
-            Ok(upgrade) => upgrade,
-            Err(malformed) if self.fault.is_some() => malformed.without_spec(),
-            Err(malformed) => return Err(CallError::Unreadable(malformed.to_string())),
-        };
-        Ok(())
     }
 }

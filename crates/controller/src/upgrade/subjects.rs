@@ -1,34 +1,48 @@
 //! Gathers the clusters that a QuorateUpgrade selects, and deals with those that cannot be read.
 //!
-//! A cluster with a malformed Cluster, control plane or worker group must not be passed over. It would lose its record
-//! and its hooks, a canary would be skipped, and the upgrade would call itself complete. So it stays in the fleet as a
-//! cluster of which nothing is known, which the planner finds unfit and leaves alone.
+//! A cluster with a malformed Cluster, control plane or worker group must not be skipped. It would lose its record and
+//! its hooks, a canary would be left out, and the upgrade would report that it is complete. So it stays in the fleet
+//! as a cluster of which nothing is known, and the planner leaves it alone and reports why.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use quorate_api::cluster_api::{Cluster, Reference, WorkerGroup};
-use quorate_api::condition::Reason;
-use quorate_api::upgrade::{Phase, QuorateUpgradeStatus, Upgrade};
+use quorate_api::names;
+use quorate_api::upgrade::Upgrade;
 use quorate_api::validation::Scope;
-use quorate_api::{names, text};
-use quorate_reconciler::upgrade::{Path, Subject};
+use quorate_reconciler::upgrade::{Path, Subject, Unusable};
 use quorate_transport::CallError;
 
 use crate::management::{Entry, Key, Malformed, Management, ReadError, Source, Watched, metadata};
 
+const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The kinds of worker group that are installed, each with the constructor of its groups' scopes.
 pub(super) type GroupKinds = Vec<(fn(String) -> Scope, Arc<Watched<WorkerGroup>>)>;
+
+/// Starts the watches of worker groups, and waits for their first lists.
+pub(super) async fn watch_group_kinds(management: &Management) -> Result<GroupKinds, CallError> {
+    let mut kinds = GroupKinds::new();
+    for (kind, scope) in
+        [("MachineDeployment", Scope::MachineDeployment as fn(_) -> _), ("MachinePool", Scope::MachinePool)]
+    {
+        if let Some(watched) = management.worker_kind(kind).await? {
+            tokio::time::timeout(FIRST_LIST_TIMEOUT, watched.synced()).await.map_err(|_| CallError::TimedOut)?;
+            kinds.push((scope, watched));
+        }
+    }
+    Ok(kinds)
+}
 
 #[derive(Default)]
 pub(super) struct Selected {
     /// In order of name.
     pub(super) subjects: Vec<Subject>,
-    /// Those that do not exist, and those that cannot be read.
-    pub(super) missing_templates: Vec<Reference>,
+    pub(super) unusable: Unusable,
     /// The worker groups of the unreadable clusters. Any of them may be rolling, so its hooks must stay.
     pub(super) unknown_groups: Vec<String>,
-    /// Why a cluster, or a template that it needs, cannot be read; by the cluster's name.
-    faults: BTreeMap<String, String>,
 }
 
 impl Selected {
@@ -57,7 +71,7 @@ impl Selected {
             groups.extend(live.map(|group| (scope(metadata(&group).name.clone()), group)));
         }
         let subject = read(cluster, &groups, management).unwrap_or_else(|malformed| {
-            self.faults.insert(own.name.clone(), malformed.to_string());
+            self.unusable.unreadable_clusters.insert(own.name.clone(), malformed.to_string());
             self.unknown_groups.extend(groups.iter().map(|(_, group)| metadata(group).name.clone()));
             let cluster = Arc::new(Cluster { metadata: own.clone(), ..Cluster::default() });
             Subject { cluster, control_plane: None, groups: Vec::new() }
@@ -68,42 +82,18 @@ impl Selected {
     async fn find_templates(&mut self, upgrade: &Upgrade, management: &Management) -> Result<(), CallError> {
         // The planner reports a path that is not valid.
         let Ok(path) = Path::of(&upgrade.spec) else { return Ok(()) };
-        let needed: Vec<Reference> = self.subjects.iter().flat_map(|subject| path.templates(subject)).collect();
+        let mut needed: Vec<Reference> = self.subjects.iter().flat_map(|subject| path.templates(subject)).collect();
         let mut seen = HashSet::new();
-        for template in needed.into_iter().filter(|template| seen.insert(template.clone())) {
+        needed.retain(|template| seen.insert(template.clone()));
+        for template in needed {
             match exists(&template, &upgrade.metadata.namespace, management).await {
-                Ok(true) => continue,
-                Ok(false) => {}
+                Ok(true) => {}
+                Ok(false) => self.unusable.missing_templates.push(template),
                 Err(ReadError::Call { cause, .. }) if cause.code() == Some(429) => return Err(cause),
-                Err(error) => {
-                    for subject in self.subjects.iter().filter(|it| path.templates(it).contains(&template)) {
-                        self.faults.entry(subject.name().to_owned()).or_insert_with(|| error.to_string());
-                    }
-                }
+                Err(error) => self.unusable.unreadable_templates.push((template, error.to_string())),
             }
-            self.missing_templates.push(template);
         }
         Ok(())
-    }
-
-    /// The planner takes what could not be read for missing. This puts the true cause in its place.
-    pub(super) fn explain(&self, mut status: QuorateUpgradeStatus) -> QuorateUpgradeStatus {
-        if self.faults.is_empty() {
-            return status;
-        }
-        for record in &mut status.clusters {
-            if let Some(fault) = self.faults.get(&record.name).filter(|_| record.phase == Phase::Failed) {
-                record.message = text::printable(fault, 600);
-            }
-        }
-        if status.conditions.0.iter().any(|condition| condition.reason == Reason::UnfitCluster.as_str()) {
-            let faults = self.faults.iter().map(|(name, fault)| format!("Cluster {name}: {fault}"));
-            let message = text::printable(&format!("No cluster is started: {}", text::list(faults, "; ")), 4000);
-            for condition in &mut status.conditions.0 {
-                condition.message.clone_from(&message);
-            }
-        }
-        status
     }
 }
 
@@ -113,9 +103,12 @@ fn read(
     management: &Management,
 ) -> Result<Subject, Arc<Malformed>> {
     let cluster = cluster.clone()?;
-    let named = cluster.spec.control_plane_ref.as_ref().filter(|named| named.kind == names::CONTROL_PLANE_KIND);
-    let key = named.map(|named| Key::new(&cluster.metadata.namespace, &named.name));
-    let control_plane = key.and_then(|key| management.control_planes.cache.get(&key)).transpose()?;
+    let control_plane = match &cluster.spec.control_plane_ref {
+        Some(named) if named.kind == names::CONTROL_PLANE_KIND => {
+            management.control_planes.cache.get(&Key::new(&cluster.metadata.namespace, &named.name)).transpose()?
+        }
+        _ => None,
+    };
     let groups = groups.iter().map(|(scope, group)| group.clone().map(|group| (scope.clone(), group)));
     Ok(Subject { groups: groups.collect::<Result<_, _>>()?, cluster, control_plane })
 }

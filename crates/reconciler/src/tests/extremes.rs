@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::world::{NEW, OLD, World, merge};
-use crate::upgrade::{Fleet, Subject, Turn};
+use crate::upgrade::{Fleet, Subject, Turn, Unusable};
 use crate::{Findings, Forecast, Plan, desired};
 
 const TIMES: [&str; 9] = [
@@ -277,8 +277,8 @@ fn upgrade_status(world: &World, upgrade: &Upgrade, group: WorkerGroup) -> Value
         groups: vec![(Scope::MachineDeployment("workers".to_owned()), Arc::new(group))],
     }];
     let now = world.now;
-    let fleet = Fleet { upgrade, subjects: &subjects, rivals: Vec::new(), missing_templates: Vec::new(), now };
-    let (mut roster, inventory) = (fleet.roster(), Inventory::default());
+    let fleet = Fleet { upgrade, subjects: &subjects, unusable: Unusable::default(), now };
+    let (mut roster, inventory) = (fleet.roster(&[]), Inventory::default());
     for (subject, record, stage) in &mut roster.started {
         let Some(stage) = stage else { continue };
         let (soak, inventory) = (fleet.soak(subject), Some(&inventory));

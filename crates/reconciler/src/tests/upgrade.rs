@@ -9,7 +9,7 @@ use quorate_api::validation::Scope;
 use serde_json::{Value, from_value, json};
 
 use super::world::merge;
-use crate::upgrade::{self, Fleet, Path, Stage, Subject};
+use crate::upgrade::{self, Fleet, Path, Stage, Subject, Unusable};
 
 pub(super) fn version(minor: u32) -> String {
     format!("v1.{minor}.0")
@@ -39,11 +39,15 @@ pub(super) fn upgrade(minors: &[u32], more: &Value) -> Upgrade {
 }
 
 pub(super) fn fleet<'a>(upgrade: &'a Upgrade, subjects: &'a [Subject]) -> Fleet<'a> {
-    Fleet { upgrade, subjects, rivals: Vec::new(), missing_templates: Vec::new(), now: Timestamp::UNIX_EPOCH }
+    Fleet { upgrade, subjects, unusable: Unusable::default(), now: Timestamp::UNIX_EPOCH }
 }
 
 fn started(fleet: &Fleet) -> String {
-    fleet.roster().started.iter().map(|(subject, ..)| subject.name()).collect()
+    fleet.roster(&[]).started.iter().map(|(subject, ..)| subject.name()).collect()
+}
+
+fn started_among(fleet: &Fleet, rival: &Upgrade) -> String {
+    fleet.roster(std::slice::from_ref(rival)).started.iter().map(|(subject, ..)| subject.name()).collect()
 }
 
 /// Each write in turn, as a part's last letter and a minor.
@@ -87,14 +91,28 @@ fn what_cannot_be_done_is_reported_before_any_cluster_starts() {
         (upgrade(&[], &templates), "HostTemplate x-new does not exist"),
     ] {
         let missing_templates = Path::of(&upgrade.spec).map(|path| path.templates(&subjects[0])).unwrap_or_default();
-        let fleet = Fleet { missing_templates, ..fleet(&upgrade, &subjects) };
-        let message = fleet.status(&fleet.roster()).conditions.get("SpecValid").unwrap().message.clone();
+        let fleet =
+            Fleet { unusable: Unusable { missing_templates, ..Unusable::default() }, ..fleet(&upgrade, &subjects) };
+        let message = fleet.status(&fleet.roster(&[])).conditions.get("SpecValid").unwrap().message.clone();
         assert!(message.contains(fault) && started(&fleet).is_empty(), "{message}");
     }
     let (ours, mut older) = (upgrade(&[33], &json!({})), upgrade(&[33], &json!({})));
     older.metadata.name = "autumn".to_owned();
-    assert_eq!(started(&Fleet { rivals: vec![&older], ..fleet(&ours, &subjects) }), "");
-    assert_eq!(started(&Fleet { rivals: vec![&ours], ..fleet(&older, &subjects) }), "x");
+    assert_eq!(started_among(&fleet(&ours, &subjects), &older), "");
+    assert_eq!(started_among(&fleet(&older, &subjects), &ours), "x");
+}
+
+#[test]
+fn an_unreadable_cluster_does_not_hide_why_another_is_unfit() {
+    let unreadable = Subject { control_plane: None, groups: Vec::new(), ..subject("x", 32, [32; 2]) };
+    let (subjects, upgrade) = ([unreadable, subject("y", 34, [34; 2])], upgrade(&[33], &json!({})));
+    let mut fleet = fleet(&upgrade, &subjects);
+    fleet.unusable.unreadable_clusters.insert("x".to_owned(), "its spec is malformed".to_owned());
+    let status = fleet.status(&fleet.roster(&[]));
+    for kind in ["SpecValid", "Complete"] {
+        let message = &status.conditions.get(kind).unwrap().message;
+        assert!(message.contains("Cluster x: its spec is malformed; Cluster y: it is at v1.34.0"), "{message}");
+    }
 }
 
 #[test]
@@ -106,7 +124,7 @@ fn canaries_go_first_and_failures_and_the_limit_hold_the_rest() {
 
     let mut two = upgrade(&[33], &json!({"maxConcurrent": 2}));
     assert_eq!(started(&fleet(&two, &subjects)), "wx");
-    two.status = fleet(&two, &subjects).status(&fleet(&two, &subjects).roster());
+    two.status = fleet(&two, &subjects).status(&fleet(&two, &subjects).roster(&[]));
     two.status.clusters.truncate(1);
     assert_eq!(started(&fleet(&two, &subjects)), "wx");
     upgrade::note(&mut two.status.clusters[0], String::new(), "", Some(5), Timestamp::from_second(5).unwrap());
@@ -125,14 +143,14 @@ fn a_cluster_that_is_set_back_is_left_alone_whether_or_not_it_was_done() {
     let (old, new) = ([subject("x", 32, [32; 2])], [subject("x", 33, [33; 2])]);
     let mut under_way = upgrade(&[33], &json!({}));
     let mut done = under_way.clone();
-    done.status = fleet(&done, &new).status(&fleet(&done, &new).roster());
+    done.status = fleet(&done, &new).status(&fleet(&done, &new).roster(&[]));
     assert_eq!((done.status.done, done.status.finished.len()), (1, 8));
-    let mut roster = fleet(&under_way, &old).roster();
+    let mut roster = fleet(&under_way, &old).roster(&[]);
     let (_, record, Some(Stage::Due(changes))) = &mut roster.started[0] else { panic!() };
     upgrade::note_written(record, &changes[0]);
     under_way.status = fleet(&under_way, &old).status(&roster);
     for upgrade in [under_way, done] {
-        let roster = fleet(&upgrade, &old).roster();
+        let roster = fleet(&upgrade, &old).roster(&[]);
         assert_eq!((roster.started[0].1.phase, &roster.started[0].2), (Phase::SetBack, &None));
         assert!(roster.started[0].1.message.ends_with("is left alone"));
     }
@@ -236,7 +254,7 @@ fn the_kubelet_skew_is_counted_without_overflow() {
 
 fn complete(upgrade: &Upgrade, subjects: &[Subject]) -> String {
     let fleet = fleet(upgrade, subjects);
-    let status = fleet.status(&fleet.roster());
+    let status = fleet.status(&fleet.roster(&[]));
     let complete = status.conditions.get("Complete").unwrap();
     let counts = [status.done, status.in_progress, status.waiting, status.failed];
     format!("{counts:?} {}: {}", complete.reason, complete.message)
@@ -251,7 +269,7 @@ fn the_status_counts_the_clusters_and_says_what_the_rest_wait_for() {
     assert!(complete(&upgrade, &subjects).ends_with("1 wait for one of 1 places (spec.maxConcurrent)"));
     assert!(complete(&upgrade, &[]).starts_with("[0, 0, 0, 0] Halted: No cluster is started: spec.clusterSelector"));
 
-    upgrade.status = fleet(&upgrade, &subjects).status(&fleet(&upgrade, &subjects).roster());
+    upgrade.status = fleet(&upgrade, &subjects).status(&fleet(&upgrade, &subjects).roster(&[]));
     upgrade.status.clusters[0].phase = Phase::Failed;
     assert!(complete(&upgrade, &subjects).starts_with("[1, 0, 1, 1] Halted"));
     upgrade.spec.path.clear();
@@ -265,7 +283,7 @@ fn a_finished_cluster_leaves_the_roster_and_is_known_by_its_own_mark() {
     let (old, new) =
         (["x", "y"].map(|name| subject(name, 32, [32; 2])), ["x", "y"].map(|name| subject(name, 33, [33; 2])));
     let mut upgrade = upgrade(&[33], &json!({"maxConcurrent": 2}));
-    let mut roster = fleet(&upgrade, &old).roster();
+    let mut roster = fleet(&upgrade, &old).roster(&[]);
     roster.finish(&old[0]);
     upgrade.status = fleet(&upgrade, &old).status(&roster);
     assert_eq!((upgrade.status.finished.as_str(), upgrade.status.clusters[0].name.as_str()), ("af63f54c", "y"));
@@ -276,7 +294,7 @@ fn a_finished_cluster_leaves_the_roster_and_is_known_by_its_own_mark() {
 fn a_new_target_forgets_what_was_set_back_and_keeps_what_is_under_way() {
     let subjects = ["x", "y"].map(|name| subject(name, 32, [32; 2]));
     let mut first = upgrade(&[33], &json!({"maxConcurrent": 2}));
-    first.status = fleet(&first, &subjects).status(&fleet(&first, &subjects).roster());
+    first.status = fleet(&first, &subjects).status(&fleet(&first, &subjects).roster(&[]));
     first.status.clusters[0].phase = Phase::SetBack;
     first.spec.paused = true;
     assert_eq!(started(&fleet(&first, &subjects)), "xy");
@@ -288,11 +306,11 @@ fn a_new_target_forgets_what_was_set_back_and_keeps_what_is_under_way() {
 fn a_cluster_is_left_to_a_rival_that_has_started_it_unless_it_was_set_back() {
     let subjects = [subject("x", 32, [32; 2]), subject("y", 33, [33; 2])];
     let (ours, mut rival) = (upgrade(&[33], &json!({})), upgrade(&[33], &json!({})));
-    let ours_with = |rival: &Upgrade| started(&Fleet { rivals: vec![rival], ..fleet(&ours, &subjects) });
+    let ours_with = |rival: &Upgrade| started_among(&fleet(&ours, &subjects), rival);
     rival.metadata.name = "younger".to_owned();
-    rival.status = fleet(&rival, &subjects).status(&fleet(&rival, &subjects).roster());
+    rival.status = fleet(&rival, &subjects).status(&fleet(&rival, &subjects).roster(&[]));
     assert_eq!(ours_with(&rival), "");
-    assert_eq!(started(&Fleet { rivals: vec![&rival], ..fleet(&ours, &[subject("w", 32, [32; 2])]) }), "w");
+    assert_eq!(started_among(&fleet(&ours, &[subject("w", 32, [32; 2])]), &rival), "w");
     rival.status.clusters[0].phase = Phase::SetBack;
     assert_eq!(ours_with(&rival), "x");
 
@@ -323,13 +341,13 @@ fn a_canary_at_the_target_is_still_validated_and_a_paused_cluster_is_passed_over
 fn a_version_that_stands_as_it_was_written_is_not_set_back() {
     let (old, new) = ([subject("x", 32, [32; 2])], [subject("x", 33, [32; 2])]);
     let mut upgrade = upgrade(&[33], &json!({}));
-    let mut roster = fleet(&upgrade, &old).roster();
+    let mut roster = fleet(&upgrade, &old).roster(&[]);
     let (_, record, Some(Stage::Due(changes))) = &mut roster.started[0] else { panic!() };
     upgrade::note_written(record, &changes[0]);
     upgrade::note_written(record, &changes[0]);
     assert_eq!(record.written.len(), 1);
     upgrade.status = fleet(&upgrade, &old).status(&roster);
-    assert_eq!(fleet(&upgrade, &new).roster().started[0].1.phase, Phase::InProgress);
+    assert_eq!(fleet(&upgrade, &new).roster(&[]).started[0].1.phase, Phase::InProgress);
 }
 
 #[test]
@@ -384,7 +402,7 @@ fn a_part_needs_the_templates_only_of_versions_above_its_own() {
 fn a_canary_that_has_finished_is_not_taken_up_again() {
     let (subjects, mut upgrade) =
         ([subject("x", 33, [33; 2])], upgrade(&[33], &json!({"canary": {"clusterSelector": {}}})));
-    let mut roster = fleet(&upgrade, &subjects).roster();
+    let mut roster = fleet(&upgrade, &subjects).roster(&[]);
     roster.finish(&subjects[0]);
     upgrade.status = fleet(&upgrade, &subjects).status(&roster);
     assert!(complete(&upgrade, &subjects).starts_with("[1, 0, 0, 0] Complete"));
@@ -393,9 +411,9 @@ fn a_canary_that_has_finished_is_not_taken_up_again() {
 #[test]
 fn a_started_cluster_fails_when_the_path_no_longer_fits_it() {
     let (old, mut upgrade) = ([subject("x", 32, [32; 2])], upgrade(&[33], &json!({})));
-    upgrade.status = fleet(&upgrade, &old).status(&fleet(&upgrade, &old).roster());
+    upgrade.status = fleet(&upgrade, &old).status(&fleet(&upgrade, &old).roster(&[]));
     let ahead = [subject("x", 34, [32; 2])];
-    let (_, record, stage) = &fleet(&upgrade, &ahead).roster().started[0];
+    let (_, record, stage) = &fleet(&upgrade, &ahead).roster(&[]).started[0];
     assert!(record.phase == Phase::Failed && record.message.contains("a downgrade") && stage.is_none(), "{record:?}");
 }
 
@@ -428,16 +446,16 @@ fn a_roll_is_taken_up_out_of_turn_only_if_it_is_a_step_of_the_path() {
 #[test]
 fn the_record_keeps_the_order_in_which_the_parts_were_raised() {
     let (old, mut upgrade) = ([subject("x", 32, [32; 2])], upgrade(&[33], &json!({})));
-    upgrade.status = fleet(&upgrade, &old).status(&fleet(&upgrade, &old).roster());
+    upgrade.status = fleet(&upgrade, &old).status(&fleet(&upgrade, &old).roster(&[]));
     let written =
         ["b", "a"].map(|group| json!({"part": format!("MachineDeployment x-{group}"), "version": version(33)}));
     upgrade.status.clusters[0].written = from_value(json!(written)).unwrap();
-    assert_eq!(json!(fleet(&upgrade, &[subject("x", 33, [33; 2])]).roster().started[0].1.written), json!(written));
+    assert_eq!(json!(fleet(&upgrade, &[subject("x", 33, [33; 2])]).roster(&[]).started[0].1.written), json!(written));
 }
 
 #[test]
 fn a_record_dates_from_the_whole_second_in_which_its_cluster_started() {
     let (subjects, upgrade) = ([subject("x", 32, [32; 2])], upgrade(&[33], &json!({})));
     let fleet = Fleet { now: Timestamp::from_millisecond(7500).unwrap(), ..fleet(&upgrade, &subjects) };
-    assert_eq!(fleet.roster().started[0].1.since.as_millisecond(), 7000);
+    assert_eq!(fleet.roster(&[]).started[0].1.since.as_millisecond(), 7000);
 }

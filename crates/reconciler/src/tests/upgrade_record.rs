@@ -12,7 +12,7 @@ use crate::upgrade::Subject;
 
 /// Stores the status, and returns the clusters that are driven.
 fn pass(upgrade: &mut Upgrade, subjects: &[Subject]) -> String {
-    let (fleet, roster) = (fleet(upgrade, subjects), fleet(upgrade, subjects).roster());
+    let (fleet, roster) = (fleet(upgrade, subjects), fleet(upgrade, subjects).roster(&[]));
     let driven = roster.started.iter().filter(|(.., stage)| stage.is_some()).map(|(it, ..)| it.name()).collect();
     upgrade.status = fleet.status(&roster);
     driven
@@ -38,7 +38,7 @@ fn a_cluster_that_was_found_rolling_queues_for_its_next_step() {
 fn a_new_target_goes_to_the_canaries_first() {
     let canary = json!({"canary": {"clusterSelector": {"matchLabels": {"name": "x"}}}});
     let (subjects, mut first) = ([subject("x", 33, [33; 2]), subject("y", 32, [32; 2])], upgrade(&[33], &canary));
-    let mut roster = fleet(&first, &subjects).roster();
+    let mut roster = fleet(&first, &subjects).roster(&[]);
     roster.finish(&subjects[0]);
     first.status = fleet(&first, &subjects).status(&roster);
     assert_eq!(pass(&mut first, &subjects), "y");
@@ -74,7 +74,7 @@ fn a_bad_edit_of_the_path_lets_no_worker_go() {
     pass(&mut before, &subjects);
     for path in [&[33, 35][..], &[32]] {
         let edited = Upgrade { status: before.status.clone(), ..upgrade(path, &json!({})) };
-        assert_eq!(fleet(&edited, &subjects).roster().served(), ["x-a"]);
+        assert_eq!(fleet(&edited, &subjects).roster(&[]).served(), ["x-a"]);
     }
 }
 
@@ -87,7 +87,7 @@ fn without_a_status_a_rolling_group_keeps_its_hooks_and_its_place() {
             (group.metadata.generation, group.status) = (1, WorkerGroupStatus::default());
         }
         let mut upgrade = upgrade(&[33], &json!({}));
-        assert_eq!(fleet(&upgrade, &subjects).roster().served(), ["y-a"]);
+        assert_eq!(fleet(&upgrade, &subjects).roster(&[]).served(), ["y-a"]);
         assert_eq!(pass(&mut upgrade, &subjects), if is_blank { "" } else { "y" });
     }
 }

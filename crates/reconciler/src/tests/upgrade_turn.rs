@@ -292,7 +292,7 @@ fn a_failed_request_ends_the_count_and_not_the_stage() {
 fn hooks_stay_only_in_a_rolling_group_of_a_cluster_that_we_drive() {
     let case = Case::rolling().machine("a1", 32, "").machine("b1", 32, "").machine("-", 32, "");
     let subjects = [case.subject];
-    let mut roster = fleet(&case.upgrade, &subjects).roster();
+    let mut roster = fleet(&case.upgrade, &subjects).roster(&[]);
     let stays = case.inventory.machines.iter().map(|it| gate::is_served(&it.metadata, &roster.served()));
     assert_eq!(stays.collect::<Vec<_>>(), [true, false, false]);
     roster.started[0].2 = None;
@@ -346,7 +346,7 @@ fn no_version_is_written_and_no_clock_runs_until_the_window_is_open() {
     let windows = from_value(json!([{"start": "01:00", "end": "02:00", "timeZone": "UTC"}])).unwrap();
     Arc::make_mut(case.subject.control_plane.as_mut().unwrap()).spec.rollout.windows = windows;
     let subjects = [case.subject.clone(), subject("y", 32, [32; 2])];
-    assert_eq!(fleet(&case.upgrade, &subjects).roster().started[0].0.name(), "y");
+    assert_eq!(fleet(&case.upgrade, &subjects).roster(&[]).started[0].0.name(), "y");
     assert_eq!([case.at(0), case.at(3599)], ["rest 4", "rest 4"]);
     assert!(case.record.message.contains("on Thu 1970-01-01 01:00 UTC"), "{}", case.record.message);
     assert!(!case.record.message.contains("workers"), "no worker is behind yet: {}", case.record.message);

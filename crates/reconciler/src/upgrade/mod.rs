@@ -25,10 +25,19 @@ pub struct Fleet<'a> {
     pub upgrade: &'a Upgrade,
     /// The clusters that it selects, in order of name.
     pub subjects: &'a [Subject],
-    /// The other upgrades of its namespace.
-    pub rivals: Vec<&'a Upgrade>,
-    pub missing_templates: Vec<Reference>,
+    pub unusable: Unusable,
     pub now: Timestamp,
+}
+
+/// The objects that the upgrade needs and the caller could not get. Each makes the clusters that need it unfit.
+#[derive(Clone, Debug, Default)]
+pub struct Unusable {
+    /// Why a Cluster, its control plane or one of its worker groups cannot be read, by the Cluster's name.
+    pub unreadable_clusters: BTreeMap<String, String>,
+    /// Machine templates that cannot be read, each with the reason.
+    pub unreadable_templates: Vec<(Reference, String)>,
+    /// Machine templates that do not exist.
+    pub missing_templates: Vec<Reference>,
 }
 
 /// Each cluster's standing, with those that may start now already among the started.
@@ -61,7 +70,8 @@ impl<'a> Fleet<'a> {
         self.soak(subject).is_some()
     }
 
-    pub fn roster(&self) -> Roster<'a> {
+    /// `rivals` are the other upgrades of the namespace. No cluster that one of them lists as started is started.
+    pub fn roster(&self, rivals: &[Upgrade]) -> Roster<'a> {
         let status = &self.upgrade.status;
         let records: BTreeMap<&str, &Progress> =
             status.clusters.iter().map(|record| (record.name.as_str(), record)).collect();
@@ -99,7 +109,7 @@ impl<'a> Fleet<'a> {
         let (mut unfit, mut ready) = (Vec::new(), Vec::new());
         for subject in self.subjects {
             let record = record_of(subject).filter(|record| is_same_job || record.phase != Phase::SetBack);
-            let (stage, was_done) = (path.stage(subject), roster.finished.contains(&mark(subject)));
+            let (stage, was_done) = (self.stage(subject, &path), roster.finished.contains(&mark(subject)));
             let is_behind =
                 subject.scopes().any(|scope| subject.version_of(&scope).is_some_and(|own| own < path.target));
             // Workers may have to catch up with a control plane that is still below the path.
@@ -113,7 +123,7 @@ impl<'a> Fleet<'a> {
                 || record.is_none()
                     && stage == Stage::AtTarget
                     && !self.is_canary(subject)
-                    && !self.rivals.iter().any(|rival| has_started(rival, subject))
+                    && !rivals.iter().any(|rival| has_started(rival, subject))
             {
                 roster.finish(subject);
             } else if was_done {
@@ -126,7 +136,7 @@ impl<'a> Fleet<'a> {
             } else if let Some(record) = record.and_then(|record| self.kept(subject, record, &stage, is_same_job)) {
                 let lack = self.missing_template(subject, &path).filter(|_| matches!(stage, Stage::Due(_)));
                 roster.started.push(resume(subject, record, lack.map_or(stage, Stage::Unfit)));
-            } else if let Some(fault) = self.fault(subject, &path, &stage) {
+            } else if let Some(fault) = self.fault(subject, &path, &stage, rivals) {
                 unfit.push(format!("Cluster {}: {fault}", subject.name()));
                 roster.waiting.push(subject);
             } else if is_on_its_way {
@@ -172,13 +182,20 @@ impl<'a> Fleet<'a> {
         })
     }
 
+    fn stage(&self, subject: &Subject, path: &Path) -> Stage {
+        match self.unusable.unreadable_clusters.get(subject.name()) {
+            Some(cause) => Stage::Unfit(text::printable(cause, 600)),
+            None => path.stage(subject),
+        }
+    }
+
     /// Why a cluster must not be started.
-    fn fault(&self, subject: &Subject, path: &Path, stage: &Stage) -> Option<String> {
+    fn fault(&self, subject: &Subject, path: &Path, stage: &Stage, rivals: &[Upgrade]) -> Option<String> {
         if let Stage::Unfit(fault) = stage {
             return Some(fault.clone());
         }
-        let seniority = |upgrade: &'a Upgrade| (upgrade.metadata.creation_timestamp, &upgrade.metadata.name);
-        let claims_it = |rival: &&&'a Upgrade| {
+        let seniority = |upgrade: &Upgrade| (upgrade.metadata.creation_timestamp, upgrade.metadata.name.clone());
+        let claims_it = |rival: &&Upgrade| {
             let will_roll_it = seniority(rival) < seniority(self.upgrade)
                 && rival.spec.cluster_selector.matches(&subject.cluster.metadata.labels)
                 && !rival.status.finished.as_bytes().chunks(8).any(|own| own == mark(subject).as_bytes())
@@ -186,7 +203,7 @@ impl<'a> Fleet<'a> {
                     .is_ok_and(|path| matches!(path.stage(subject), Stage::Due(_) | Stage::Rolling(..)));
             has_started(rival, subject) || will_roll_it
         };
-        if let Some(rival) = self.rivals.iter().find(claims_it) {
+        if let Some(rival) = rivals.iter().find(claims_it) {
             return Some(format!(
                 "QuorateUpgrade {} has it, started or not: let that finish, or delete it",
                 rival.metadata.name
@@ -196,7 +213,11 @@ impl<'a> Fleet<'a> {
     }
 
     fn missing_template(&self, subject: &Subject, path: &Path) -> Option<String> {
-        let missing = path.templates(subject).into_iter().find(|template| self.missing_templates.contains(template))?;
+        let needed = path.templates(subject);
+        if let Some((_, cause)) = self.unusable.unreadable_templates.iter().find(|(it, _)| needed.contains(it)) {
+            return Some(text::printable(cause, 600));
+        }
+        let missing = needed.iter().find(|template| self.unusable.missing_templates.contains(template))?;
         Some(format!(
             "{} {} does not exist: create it, or mend spec.path",
             missing.kind,

@@ -7,7 +7,7 @@ use quorate_api::meta::Meta;
 use quorate_api::names::{self, annotation, label};
 use quorate_api::upgrade::{Progress, QuorateUpgradeStatus, Upgrade};
 use quorate_api::validation::{Failure, Inventory, Scope};
-use quorate_reconciler::upgrade::{Change, Count, Decision, Fleet, Need, Stage, Subject, Turn, Write, gate};
+use quorate_reconciler::upgrade::{Change, Count, Decision, Fleet, Need, Stage, Subject, Turn, Unusable, Write, gate};
 
 use super::faults::Failed;
 use super::{Aim, Sabotage, Watch};
@@ -69,8 +69,8 @@ impl World {
             sabotage.spoil_spec(&mut Arc::make_mut(&mut upgrade).spec);
         }
         let (upgrade, now) = (upgrade.as_ref(), time(self.now));
-        let fleet = Fleet { upgrade, subjects: &subjects, rivals: Vec::new(), missing_templates: Vec::new(), now };
-        let mut roster = fleet.roster();
+        let fleet = Fleet { upgrade, subjects: &subjects, unusable: Unusable::default(), now };
+        let mut roster = fleet.roster(&[]);
         self.publish(&mut own, fleet.status(&roster), memory)?;
 
         let served = roster.served();
