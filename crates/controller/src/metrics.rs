@@ -52,11 +52,15 @@ impl Metrics {
         };
         labelled("build_info", "The running version", ("version", env!("CARGO_PKG_VERSION"))).set(1);
         let leader = labelled("leader", "Whether this process reconciles", ("lease", lease));
-        registry.register("passes", "Passes that have ended", passes.clone());
-        registry.register("pass_errors", "Passes in which a read, a step or the status failed", errors.clone());
+        registry.register("passes", "Reconciles that have ended", passes.clone());
+        registry.register("pass_errors", "Reconciles in which a read, a step or the status failed", errors.clone());
         registry.register("reconcile_panics", "Panics that were contained", panics::COUNT.clone());
-        registry.register("pass_duration_seconds", "How long a pass took, once it had its turn", durations.clone());
-        registry.register("queue_depth", "Passes that wait for their turn", queue_depth.clone());
+        registry.register(
+            "pass_duration_seconds",
+            "How long a reconcile took, not counting its time in the queue",
+            durations.clone(),
+        );
+        registry.register("queue_depth", "Reconciles that wait for a worker", queue_depth.clone());
         registry.register("steps", "Steps carried out", steps.clone());
         let tasks = Gauge::default();
         registry.register("tasks", "Async tasks that are alive", tasks.clone());
@@ -97,7 +101,7 @@ impl Metrics {
         self.fleet.0.lock().remove(control_plane);
     }
 
-    /// Only for a control plane that is tracked: a pass may end after its control plane has gone.
+    /// Only for a control plane that is tracked: a reconcile may end after its control plane has gone.
     pub(crate) fn record(&self, control_plane: &Key, cluster: &str, figures: Figures) {
         if let Some(entry) = self.fleet.0.lock().get_mut(control_plane) {
             *entry = Some((cluster.to_owned(), figures));
@@ -165,7 +169,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_control_planes_series_go_with_it_even_if_a_pass_ends_later() {
+    fn a_control_planes_series_go_with_it_even_if_a_reconcile_ends_later() {
         let (metrics, key) = (Metrics::new(""), Key::new("n", "cp"));
         let figures = Figures { etcd: Some(Tally { working: 1, voters: 3 }), ..Figures::default() };
         metrics.track(&key);

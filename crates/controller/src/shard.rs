@@ -1,4 +1,4 @@
-//! The part of a fleet that one process looks after.
+//! Which control planes one process reconciles.
 
 use std::fmt;
 
@@ -15,9 +15,9 @@ pub struct Shard {
 
 impl fmt::Display for Shard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place =
+        let namespaces =
             self.namespace.as_ref().map_or_else(|| "every namespace".to_owned(), |name| format!("namespace {name}"));
-        write!(f, "the control planes of {place}")?;
+        write!(f, "the control planes of {namespaces}")?;
         self.selector().map_or(Ok(()), |selector| write!(f, " that are labelled {selector}"))
     }
 }

@@ -22,10 +22,10 @@ const THROTTLED_ATTEMPTS: u32 = 30;
 pub enum Fault {
     #[error("the management cluster refuses our credentials: renew them, or pass another --kubeconfig")]
     Credentials,
-    #[error("the CRD {name} is not installed at version {version}: {mend}")]
-    Crd { name: String, version: String, mend: &'static str },
-    #[error("this account may not {verb} {resource} {place}: apply config/rbac, and run as an account bound to {role}")]
-    Permission { verb: &'static str, resource: String, place: String, role: &'static str },
+    #[error("the CRD {name} is not installed at version {version}: {advice}")]
+    Crd { name: String, version: String, advice: &'static str },
+    #[error("this account may not {verb} {resource} {scope}: apply config/rbac, and run as an account bound to {role}")]
+    Permission { verb: &'static str, resource: String, scope: String, role: &'static str },
 }
 
 enum Stop {
@@ -39,7 +39,7 @@ impl From<CallError> for Stop {
     }
 }
 
-/// Waits for as long as the API server is away.
+/// Checks the credentials, the CRDs and the permissions. While the API server is unreachable it keeps retrying.
 pub async fn check(
     client: &kube::Client,
     server: &http::Uri,
@@ -83,12 +83,12 @@ async fn try_all(client: &kube::Client, shard: &Shard, election: Option<&Rules>)
     stream::iter(needs(shard, election)).map(|need| need.check(client)).buffered(4).try_collect().await
 }
 
-async fn installed(client: &kube::Client, Resource(kind): Resource, mend: &'static str) -> Result<(), Stop> {
+async fn installed(client: &kube::Client, Resource(kind): Resource, advice: &'static str) -> Result<(), Stop> {
     let served = Call::to("/apis").at(&kind.group).at(&kind.version).find::<APIResourceList>(client).await?;
     if served.is_some_and(|served| served.resources.iter().any(|resource| resource.name == kind.plural)) {
         return Ok(());
     }
-    Err(Stop::Fault(Fault::Crd { name: format!("{}.{}", kind.plural, kind.group), version: kind.version, mend }))
+    Err(Stop::Fault(Fault::Crd { name: format!("{}.{}", kind.plural, kind.group), version: kind.version, advice }))
 }
 
 struct Need<'a> {
@@ -98,7 +98,8 @@ struct Need<'a> {
     namespace: Option<&'a str>,
 }
 
-/// Infrastructure kinds are not among them: those are known only once a control plane names them.
+/// The permissions to check. Infrastructure kinds are left out, since they are known only once a control plane names
+/// them.
 fn needs<'a>(shard: &'a Shard, election: Option<&'a Rules>) -> impl Iterator<Item = Need<'a>> {
     const ALL: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
     let fleet = shard.namespace.as_deref();
@@ -129,8 +130,8 @@ fn needs<'a>(shard: &'a Shard, election: Option<&'a Rules>) -> impl Iterator<Ite
     })
 }
 
-/// Only the review that was throttled is repeated. If all were, they would never pass a priority level of one seat,
-/// where they throttle one another.
+/// Retries one throttled review. At a priority level with one seat the reviews throttle one another, so retrying all of
+/// them together would never succeed.
 async fn send_review(review: &Call, client: &kube::Client) -> Result<Value, CallError> {
     for _ in 1..THROTTLED_ATTEMPTS {
         match review.clone().send(client).await {
@@ -148,11 +149,11 @@ impl Need<'_> {
         let review = json!({"spec": {"resourceAttributes": {
             "verb": verb, "group": group, "resource": resource, "subresource": subresource, "namespace": namespace,
         }}});
-        // A review stores nothing. As a dry run it says so to whoever counts writes in the audit log.
+        // A review stores nothing. It is sent as a dry run so that the audit log does not show it as a write.
         let call = Call::to("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews").with("dryRun", "All");
         let allowed = match send_review(&call.create(&review), client).await {
             Ok(reply) => reply.pointer("/status/allowed") == Some(&Value::Bool(true)),
-            // We may not ask, which says nothing of the answer.
+            // We are not allowed to send the review, but may still have the permission.
             Err(error) if error.code() == Some(403) => true,
             Err(error) => return Err(error.into()),
         };
@@ -160,13 +161,13 @@ impl Need<'_> {
             return Ok(());
         }
         let resource = if group.is_empty() { path.to_owned() } else { format!("{path} ({group})") };
-        let place = namespace.map_or_else(|| "across the cluster".to_owned(), |name| format!("in namespace {name}"));
+        let scope = namespace.map_or_else(|| "across the cluster".to_owned(), |name| format!("in namespace {name}"));
         let is_for_election = path == "leases" || path.starts_with("pods");
         let role = if is_for_election {
             "the Role quorate-election, copied to that namespace"
         } else {
             "the ClusterRole quorate-manager"
         };
-        Err(Stop::Fault(Fault::Permission { verb, resource, place, role }))
+        Err(Stop::Fault(Fault::Permission { verb, resource, scope, role }))
     }
 }

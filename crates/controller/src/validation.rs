@@ -1,4 +1,4 @@
-//! Gathers what validation needs, for a pass and for `quorate validate` alike.
+//! Gathers what validation needs, for a reconcile and for `quorate validate` alike.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use quorate_workload_cluster::{ConnectError, Connection, ValidationWatch};
 
 use crate::management::{Key, ReadError, Resource, Stored};
 
-/// Always live: workers are many, matter seldom, and are not watched.
+/// A cluster's Machines and worker groups. The reads are live: workers are many and seldom matter, so none is cached.
 pub(crate) async fn inventory(client: &kube::Client, cluster: &Key, replicas: usize) -> Result<Inventory, ReadError> {
     let selector = format!("{}={}", label::CLUSTER_NAME, cluster.name);
     let list = async |resource: Resource, kind: &str| {
@@ -32,7 +32,11 @@ pub(crate) async fn inventory(client: &kube::Client, cluster: &Key, replicas: us
         for stored in list(resource, kind).await? {
             let group: WorkerGroup = stored.view(kind).map_err(Arc::new)?;
             groups.push(Group {
-                desired: group.spec.replicas.filter(|_| !group.metadata.is_deleting()).unwrap_or_default() as usize,
+                desired: if group.metadata.is_deleting() {
+                    0
+                } else {
+                    group.spec.replicas.unwrap_or_default() as usize
+                },
                 nodes: group.status.node_refs.into_iter().map(|node| node.name).collect(),
                 scope: scope(group.metadata.name),
             });
@@ -53,19 +57,26 @@ pub(crate) async fn inventory(client: &kube::Client, cluster: &Key, replicas: us
     })
 }
 
+/// Every failure now, and those that have come and gone since the last call. It waits for the watch's first list.
 pub(crate) async fn failures(
-    survey: &mut ValidationWatch,
+    watch: &mut ValidationWatch,
     inventory: Result<&Inventory, &ReadError>,
     settings: &Validation,
 ) -> Vec<Failure> {
-    let seen = survey.current_state().await;
+    let seen = watch.current_state().await;
     match inventory {
         Ok(inventory) => validate(inventory, seen.as_ref().map_err(String::as_str), &settings.ignore),
         Err(error) => vec![Failure::of_failed_observation(&error.to_string())],
     }
 }
 
-pub(crate) async fn survey(client: &kube::Client, cluster: &Key, gate: &Gate) -> Result<ValidationWatch, OpenError> {
+/// Starts to watch a cluster's Nodes and pods, with the credentials in its kubeconfig Secret. It does not wait for the
+/// cluster to answer.
+pub(crate) async fn start_watch(
+    client: &kube::Client,
+    cluster: &Key,
+    gate: &Gate,
+) -> Result<ValidationWatch, OpenError> {
     let secret = Key::new(&cluster.namespace, &SecretKind::Kubeconfig.name(&cluster.name));
     let stored = Resource::secrets().object(&secret).find::<Secret>(client).await?;
     let stored = stored.and_then(|stored| stored.data?.remove("value"));
@@ -94,7 +105,7 @@ pub struct Validator {
     client: kube::Client,
     cluster: Key,
     replicas: usize,
-    survey: ValidationWatch,
+    watch: ValidationWatch,
     /// Those of its QuorateControlPlane, or else the defaults.
     pub settings: Validation,
     /// The group whose roll is in question.
@@ -128,23 +139,23 @@ impl Validator {
         let cluster = key(cluster.ok_or_else(|| OpenError::NotFound(key(name).to_string()))?);
         let replicas = control_plane.as_ref().map_or(1, |it| it.spec.replicas());
 
-        let survey = survey(&client, &cluster, &Gate::open()).await?;
+        let watch = start_watch(&client, &cluster, &Gate::open()).await?;
         let group = match group {
             Some(group) => find_group(&inventory(&client, &cluster, replicas).await?, &cluster.name, group)?,
             None => Scope::ControlPlane,
         };
         let settings = control_plane.and_then(|it| it.spec.rollout.validation).unwrap_or_default();
-        Ok(Validator { client, cluster, replicas, survey, settings, group })
+        Ok(Validator { client, cluster, replicas, watch, settings, group })
     }
 
     /// Every failure now, and those that have come and gone since the last call.
     pub async fn pass(&mut self) -> Vec<Failure> {
-        failures(&mut self.survey, inventory(&self.client, &self.cluster, self.replicas).await.as_ref(), &self.settings)
+        failures(&mut self.watch, inventory(&self.client, &self.cluster, self.replicas).await.as_ref(), &self.settings)
             .await
     }
 }
 
-/// By its name, with or without the cluster's in front.
+/// Finds a worker group by its name, with or without the cluster's name as a prefix.
 fn find_group(inventory: &Inventory, cluster: &str, name: &str) -> Result<Scope, OpenError> {
     let known: BTreeMap<&str, &Scope> =
         inventory.groups.iter().filter_map(|group| Some((group.scope.group_name()?, &group.scope))).collect();

@@ -6,7 +6,7 @@ use kube_runtime::watcher::{self, Event};
 
 use crate::management::{Events, Resource, Stored};
 
-/// Hardly any back-off: a hand-off is most needed just after the API server was away.
+/// The backoff is short, because a change of leader is most likely just after an outage of the API server.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Calls `on_change` with each object that appears or changes, and with `None` when one goes or a list is empty.

@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::Candidate;
-use super::sighting::{Lease, LeaseSpec};
+use super::observation::{Lease, LeaseSpec};
 use crate::management::Resource;
 
-/// A process that was told to stop does not linger for an API server that is away.
-pub(super) const PARTING_DEADLINE: Duration = Duration::from_secs(2);
+/// How long a process that was told to stop waits for an API server that does not answer.
+pub(super) const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(2);
 
 fn now() -> String {
     format!("{:.6}", Timestamp::now())
@@ -51,14 +51,14 @@ impl Candidate {
         self.within_term(term, "/spec/renewTime", &json!(now())).send::<IgnoredAny>(&self.client).await.map(drop)
     }
 
-    /// A failure would cost the fleet a whole lease duration, so it is tried again, and soon if it hangs.
+    /// If the release fails, no replica leads for a whole lease duration. So it is retried, with a short timeout.
     pub(super) async fn release(&self, term: &LeaseSpec) {
-        let call = self.within_term(term, "/spec/holderIdentity", &json!("")).within(PARTING_DEADLINE / 3);
+        let call = self.within_term(term, "/spec/holderIdentity", &json!("")).within(SHUTDOWN_DEADLINE / 3);
         let started = Instant::now();
         loop {
             match call.clone().send::<IgnoredAny>(&self.client).await {
                 Err(error) if !matches!(error.code(), Some(404 | 422)) => {
-                    if started.elapsed() >= PARTING_DEADLINE {
+                    if started.elapsed() >= SHUTDOWN_DEADLINE {
                         return tracing::warn!("The Lease cannot be released, and will run out: {error}");
                     }
                     sleep(Duration::from_millis(50)).await;
@@ -68,7 +68,8 @@ impl Candidate {
         }
     }
 
-    /// Tests the term and not the resource version, which a renewal whose answer was lost has moved.
+    /// A patch that succeeds only if the holder and the acquire time are still ours. It does not test the resource
+    /// version, since a renewal whose reply was lost has changed that.
     fn within_term(&self, term: &LeaseSpec, path: &str, value: &Value) -> Call {
         self.leases().at(&self.rules.name).json_patch(&json!([
             {"op": "test", "path": "/spec/holderIdentity", "value": term.holder_identity},

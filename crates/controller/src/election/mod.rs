@@ -1,10 +1,10 @@
 //! Leader election on a Lease. A process leads for one term at most: when that ends, so does the process.
 
 mod follow;
+mod leadership;
 mod lease;
+mod observation;
 mod pod;
-mod sighting;
-mod tenure;
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
@@ -17,21 +17,23 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::lease::PARTING_DEADLINE;
+use self::leadership::Leadership;
+use self::lease::SHUTDOWN_DEADLINE;
+use self::observation::{Lease, LeaseSpec, Observation};
 pub use self::pod::OwnPod;
 use self::pod::{PodKeeper, Role};
-use self::sighting::{Lease, LeaseSpec, Sighting};
-use self::tenure::Tenure;
 use crate::management::Resource;
 
+/// Which Lease to contend for, and its timings.
 #[derive(Clone, Debug)]
 pub struct Rules {
-    /// The Lease's.
+    /// The namespace of the Lease.
     pub namespace: String,
     pub name: String,
     /// How long standbys wait for a leader that has fallen silent.
     pub lease_duration: Duration,
-    /// How long a leader goes on after sending its last successful renewal. It must be the shorter.
+    /// How long a leader keeps working after it sent its last successful renewal. It must be shorter than
+    /// `lease_duration`, so that the leader stops before a standby takes over.
     pub renew_deadline: Duration,
     pub pod: Option<OwnPod>,
 }
@@ -55,6 +57,7 @@ impl Rules {
     }
 }
 
+/// Why a process must exit.
 #[derive(Debug, thiserror::Error)]
 pub enum Ended {
     #[error("the Lease was not renewed within --leader-elect-renew-deadline, so another replica may lead now")]
@@ -71,23 +74,23 @@ pub struct Candidate {
     rules: Rules,
     identity: String,
     client: kube::Client,
-    tenure: Tenure,
-    /// `None` until the Lease has been looked for.
-    seen: watch::Sender<Option<Sighting>>,
+    leadership: Leadership,
+    /// The latest observation of the Lease. `None` until the first list is in.
+    seen: watch::Sender<Option<Observation>>,
     role: watch::Sender<Role>,
 }
 
 impl Candidate {
     pub fn new(config: kube::Config, rules: Rules) -> Result<Candidate, ClientError> {
-        let tenure = Tenure::default();
-        let client = quorate_transport::client(config, &tenure.election_gate())?;
+        let leadership = Leadership::default();
+        let client = quorate_transport::client(config, &leadership.election_gate())?;
         let (seen, role) = (watch::Sender::new(None), watch::Sender::new(Role::Undecided));
-        Ok(Candidate { identity: rules.identity(), rules, client, tenure, seen, role })
+        Ok(Candidate { identity: rules.identity(), rules, client, leadership, seen, role })
     }
 
-    /// Open only while this process leads. All that `work` sends must pass it.
+    /// A gate that is open only while this process leads. Every request that `work` sends must go through it.
     pub fn gate(&self) -> Gate {
-        self.tenure.work_gate()
+        self.leadership.work_gate()
     }
 
     /// Stands by until elected, and only then polls `work`. On `stop` the gate is shut, `work` is dropped, the Lease
@@ -119,19 +122,19 @@ impl Candidate {
             () = watching => Err(Ended::Died("watch of the Lease")),
             () = labelling => Err(Ended::Died("watch of Pods")),
         };
-        self.tenure.depose();
+        self.leadership.depose();
         outcome
     }
 
     fn note(&self, lease: Option<Lease>) {
-        let sighting = Sighting::after(self.seen.borrow().as_ref(), lease, Instant::now());
-        if let Some(holder) = sighting.holder().filter(|holder| *holder != self.identity)
+        let observation = Observation::after(self.seen.borrow().as_ref(), lease, Instant::now());
+        if let Some(holder) = observation.holder().filter(|holder| *holder != self.identity)
             && *self.role.borrow() == Role::Undecided
         {
             tracing::info!("Standing by: {} leads", quorate_api::text::printable(holder, 300));
             self.role.send_replace(Role::Standby);
         }
-        self.seen.send_replace(Some(sighting));
+        self.seen.send_replace(Some(observation));
     }
 
     async fn serve_one_term(&self, stop: &CancellationToken, work: impl Future<Output = ()>) -> Result<(), Ended> {
@@ -148,56 +151,60 @@ impl Candidate {
             biased;
             () = stop.cancelled() => Ok(()),
             ended = self.hold(&lease) => {
-                self.tenure.depose();
+                self.leadership.depose();
                 return Err(ended);
             }
             () = &mut work => Err(Ended::Died("controller")),
         };
-        self.tenure.resign();
+        self.leadership.resign();
         drop(work);
         self.release(&lease.spec).await;
         outcome
     }
 
-    /// For a process that ends without having led. The Lease may bear its name all the same: from before a restart,
-    /// or from an attempt whose answer was lost.
+    /// Releases the Lease, if it names this process, for a process that ends without having led. It can name us from
+    /// before a restart, or from an attempt to acquire it whose reply was lost.
     pub async fn withdraw(&self) {
-        match timeout(PARTING_DEADLINE, self.read()).await.unwrap_or(Err(CallError::TimedOut)) {
+        match timeout(SHUTDOWN_DEADLINE, self.read()).await.unwrap_or(Err(CallError::TimedOut)) {
             Ok(Some(lease)) if lease.spec.holder_identity == self.identity => self.release(&lease.spec).await,
             Ok(_) => {}
             Err(error) => tracing::warn!("The Lease cannot be read; if it is ours, it will run out: {error}"),
         }
     }
 
-    /// `None` if told to stop first.
+    /// Tries to acquire the Lease until it succeeds. `None` if told to stop first.
     async fn campaign(&self, stop: &CancellationToken) -> Result<Option<Lease>, Ended> {
-        while let Some(seen) = stop.run_until_cancelled(self.vacancy()).await.filter(|_| !stop.is_cancelled()) {
+        while let Some(seen) = stop.run_until_cancelled(self.wait_until_acquirable()).await {
+            if stop.is_cancelled() {
+                break;
+            }
             let sent = Instant::now();
-            // An attempt under way gets time to end: it might commit unseen, after we have looked and left.
-            let patience = async {
+            // If we are told to stop, a request in flight gets time to finish. Otherwise it could acquire the Lease
+            // after `withdraw` has checked it, and standbys would wait for the whole lease duration.
+            let grace_period = async {
                 stop.cancelled().await;
-                sleep(PARTING_DEADLINE).await;
+                sleep(SHUTDOWN_DEADLINE).await;
             };
             let outcome = tokio::select! {
                 outcome = self.acquire(seen.as_ref()) => outcome,
-                () = patience => break,
+                () = grace_period => break,
             };
             match outcome {
                 Ok(lease) => {
-                    self.tenure.extend(sent + self.rules.renew_deadline);
+                    self.leadership.extend(sent + self.rules.renew_deadline);
                     return Ok(Some(lease));
                 }
                 Err(error) if seen.is_none() && error.code() == Some(404) => {
                     return Err(Ended::NoNamespace(self.rules.namespace.clone()));
                 }
-                Err(error) => drop(stop.run_until_cancelled(self.look_again(seen, &error)).await),
+                Err(error) => drop(stop.run_until_cancelled(self.reread_lease(seen, &error)).await),
             }
         }
         Ok(None)
     }
 
-    /// After a failed attempt, since the watch may have gone deaf. It pauses unless there is news.
-    async fn look_again(&self, before: Option<Lease>, error: &CallError) {
+    /// Reads the Lease after a failed attempt, since the watch may have stalled. Sleeps unless the Lease has changed.
+    async fn reread_lease(&self, before: Option<Lease>, error: &CallError) {
         match self.read().await {
             Ok(lease) if lease != before => self.note(lease),
             _ => {
@@ -208,25 +215,25 @@ impl Candidate {
     }
 
     /// Waits until the Lease may be taken, and returns it as it was last seen.
-    async fn vacancy(&self) -> Option<Lease> {
+    async fn wait_until_acquirable(&self) -> Option<Lease> {
         let mut seen = self.seen.subscribe();
         loop {
-            let sighting = seen.borrow_and_update().clone();
-            let barred_until = match sighting.map(|it| (it.barred_until(&self.identity, Instant::now()), it.lease)) {
+            let observation = seen.borrow_and_update().clone();
+            let held_until = match observation.map(|it| (it.held_until(&self.identity, Instant::now()), it.lease)) {
                 Some((None, lease)) => return lease,
                 Some((until, _)) => until,
                 None => None,
             };
             tokio::select! {
                 _ = seen.changed() => {}
-                () = sleep_until(barred_until.unwrap_or_else(Instant::now)), if barred_until.is_some() => {}
+                () = sleep_until(held_until.unwrap_or_else(Instant::now)), if held_until.is_some() => {}
             }
         }
     }
 
     async fn hold(&self, lease: &Lease) -> Ended {
         let expiry = async {
-            while let Some(deadline) = self.tenure.deadline() {
+            while let Some(deadline) = self.leadership.deadline() {
                 sleep_until(deadline).await;
             }
         };
@@ -239,8 +246,8 @@ impl Candidate {
 
     async fn renew_until_refused(&self, term: &LeaseSpec) {
         let (mut seen, mut pause) = (self.seen.subscribe(), self.rules.renew_period());
-        // The watch may only be behind, so what it shows is put to the test of a renewal.
-        let in_doubt = |seen: &Option<Sighting>| {
+        // If the watch shows another holder, it may only be behind. So we renew at once, and the API server decides.
+        let in_doubt = |seen: &Option<Observation>| {
             seen.as_ref().and_then(|seen| seen.lease.as_ref()).is_none_or(|lease| !lease.spec.is_same_term(term))
         };
         loop {
@@ -249,7 +256,7 @@ impl Candidate {
             let sent = Instant::now();
             pause = match self.renew(term).await {
                 Ok(()) => {
-                    self.tenure.extend(sent + self.rules.renew_deadline);
+                    self.leadership.extend(sent + self.rules.renew_deadline);
                     self.rules.renew_period()
                 }
                 Err(error) if matches!(error.code(), Some(404 | 422)) => return,

@@ -47,18 +47,18 @@ pub(super) struct PodKeeper<'a> {
 }
 
 impl PodKeeper<'_> {
-    /// Mends the labels whenever the role changes, or the set of Pods that claim to lead. It returns only if its
-    /// watch has died.
+    /// Corrects the labels whenever the role changes, or the set of Pods that are labelled as leader. It returns only
+    /// if its watch has died.
     pub(super) async fn keep(&self, mut role: watch::Receiver<Role>) {
         let claims_changed = Notify::new();
         let claimants = watcher::Config::default().labels(label::LEADER);
         let watching =
             follow(self.client, Resource::pods(), &self.own.namespace, claimants, |_| claims_changed.notify_one());
-        let mending = async {
+        let applying = async {
             let mut failures = 0;
             loop {
                 let current = *role.borrow_and_update();
-                let outcome = self.mend(current).await;
+                let outcome = self.apply_role(current).await;
                 failures = if outcome.is_ok() { 0 } else { 12.min(failures + 1) };
                 if let Some(error) = outcome.err().filter(|error| error.code() != Some(409)) {
                     tracing::warn!(
@@ -68,7 +68,7 @@ impl PodKeeper<'_> {
                 }
                 tokio::select! {
                     Ok(()) = role.changed() => {}
-                    // Paced, in case something else keeps undoing the label.
+                    // The sleep limits the rate of writes, in case something else keeps undoing the label.
                     () = claims_changed.notified(), if failures == 0 => tokio::time::sleep(Duration::from_millis(200)).await,
                     () = tokio::time::sleep(Duration::from_millis(5 << failures)), if failures > 0 => {}
                 }
@@ -76,7 +76,7 @@ impl PodKeeper<'_> {
         };
         tokio::select! {
             () = watching => {}
-            () = mending => {}
+            () = applying => {}
         }
     }
 
@@ -84,12 +84,12 @@ impl PodKeeper<'_> {
         Resource::pods().within(&self.own.namespace).within(Duration::from_secs(10))
     }
 
-    async fn mend(&self, role: Role) -> Result<(), CallError> {
+    async fn apply_role(&self, role: Role) -> Result<(), CallError> {
         if role == Role::Undecided {
             return Ok(());
         }
         let leads = role == Role::Leader;
-        // The others first, so that the Service never has two endpoints.
+        // Unlabel the other Pods first, so that the Service never has two endpoints.
         if leads {
             let claimants = self.pods().with("labelSelector", label::LEADER).send::<List<Stored>>(self.client).await?;
             for rival in claimants.into_items().iter().map(Stored::metadata).filter(|pod| self.is_rival(pod)) {
@@ -106,7 +106,7 @@ impl PodKeeper<'_> {
         Ok(())
     }
 
-    /// Another shard's leader always names its own Lease.
+    /// Whether a Pod that is labelled as leader claims our Lease. Another shard's leader is labelled with its own.
     fn is_rival(&self, pod: &Meta) -> bool {
         pod.name != self.own.name && pod.labels.get(label::LEASE).is_none_or(|lease| *lease == self.lease)
     }
@@ -130,7 +130,7 @@ impl PodKeeper<'_> {
         self.pods().at(&pod.name).merge(&patch).find::<IgnoredAny>(self.client).await.map(drop)
     }
 
-    /// Merged by type, so that the kubelet's conditions stay. Nothing ever shuts it again.
+    /// Sets the readiness gate, which is never unset. The patch merges by type, so the kubelet's conditions stay.
     async fn open_gate(&self, pod: &Meta) -> Result<(), CallError> {
         let gate = json!({"type": names::LEADER_ELECTED_GATE, "status": "True", "lastTransitionTime": format!("{:.0}", Timestamp::now())});
         let patch = json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [gate]}});

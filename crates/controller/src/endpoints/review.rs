@@ -20,7 +20,7 @@ use super::METRICS_PATH;
 
 /// How long a reader keeps access after its token or its right is revoked.
 const ALLOWED_TTL: Duration = Duration::from_mins(1);
-/// How long a new right takes to count.
+/// How long a refusal is cached, and so how long a newly granted permission may take to work.
 const REFUSED_TTL: Duration = Duration::from_secs(5);
 const MAX_CACHED: usize = 256;
 const REVIEW_INTERVAL: Duration = Duration::from_millis(50);
@@ -99,7 +99,7 @@ impl Reviewer {
 
     /// Creates a review, and returns its status.
     async fn ask<T: DeserializeOwned>(&self, path: &str, spec: Value) -> Result<T, CallError> {
-        // A review stores nothing. As a dry run it says so to whoever counts writes in the audit log.
+        // A review stores nothing. It is sent as a dry run so that the audit log does not show it as a write.
         let call = Call::to(path).with("dryRun", "All").within(CALL_TIMEOUT).create(&json!({"spec": spec}));
         Ok(call.send::<Review<T>>(&self.client).await?.status)
     }
@@ -136,7 +136,7 @@ impl Cache {
         (now < *expires).then(|| decision.clone())
     }
 
-    /// A full cache gives up a refusal if it has one, so that wrong tokens do not displace the real readers.
+    /// A full cache evicts a refusal if it has one, so that invalid tokens do not displace the real readers.
     fn insert(&mut self, token: &str, decision: Decision, now: Instant) {
         self.0.retain(|_, (_, expires)| now < *expires);
         if self.0.len() >= MAX_CACHED {

@@ -17,7 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
-/// A further connection closes the oldest. If it had to wait, idle connections could fail the liveness probe.
+/// One more connection closes the oldest. If it had to wait instead, idle connections could block the liveness probe.
 const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// Leaves room for a token that lists many groups.

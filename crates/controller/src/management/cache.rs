@@ -174,10 +174,10 @@ impl<V: View> Cache<V> {
     /// whatever follows. Says whether the cache is now as new as the reply.
     pub(crate) fn admit(&self, entry: Entry<V>, sent: Instant) -> bool {
         let mut contents = self.0.lock();
-        let Some(created) = version(metadata(&entry)).filter(|_| contents.listed.is_some_and(|listed| listed < sent))
-        else {
+        let Some(created) = version(metadata(&entry)) else { return false };
+        if contents.listed.is_none_or(|listed| listed >= sent) {
             return false;
-        };
+        }
         if contents.latest_event < Some(created) {
             contents.insert(entry);
         }

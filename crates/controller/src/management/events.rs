@@ -46,7 +46,7 @@ pub(crate) struct Events {
 }
 
 impl Events {
-    /// With no namespace, of all of them.
+    /// Watches every namespace if none is given.
     pub(crate) fn new(
         client: &kube::Client,
         resource: &Resource,
@@ -146,7 +146,7 @@ impl Pauses {
     fn after(&mut self, refusal: Option<&Status>) -> Duration {
         let earlier = self.recent().unwrap_or(0);
         self.latest = Some((Instant::now(), earlier.saturating_add(1)));
-        // A missing permission or kind waits for a person.
+        // A missing permission or kind lasts until a person fixes it, so retrying soon is pointless.
         let needs_a_person = refusal.is_some_and(|status| matches!(status.code, 403 | 404));
         let longest = if needs_a_person { self.longest * 8 } else { self.longest };
         let backoff = (FIRST_PAUSE * 2_u32.pow(earlier.min(8))).min(longest);
@@ -154,7 +154,7 @@ impl Pauses {
         let asked_for = refusal
             .filter(|status| status.code == 429)
             .map_or(0, |status| status.details.as_ref().map_or(0, |details| details.retry_after_seconds).clamp(1, 30));
-        // Watches that were throttled together must not come back together.
+        // Jitter, so that watches that were throttled together do not retry together.
         let percent = 50 + u32::try_from(RandomState::new().hash_one(()) % 51).unwrap_or(0);
         Duration::from_secs(asked_for.into()) + backoff * percent / 100
     }

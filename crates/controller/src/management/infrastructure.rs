@@ -38,7 +38,7 @@ pub(crate) struct Kinds<V> {
     found: Mutex<HashMap<GroupKind, Running<V>>>,
     /// The versions given to [`Kinds::switch_to`], which win over the declared ones.
     chosen: Mutex<HashMap<GroupKind, String>>,
-    /// Whether each is watched from then on.
+    /// Whether a kind is watched once it has been found. If not, every read of it is live.
     follows: bool,
 }
 

@@ -113,8 +113,8 @@ pub(super) fn decode<T: DeserializeOwned>(section: &str, value: &Value) -> Resul
     })
 }
 
-/// As much of `value` as `T` accepts: it leaves out each field, list item or map entry that `T` refuses on its own.
-/// It is for saying whose an unreadable object is and for reporting on it, and only for a `T` with no required field.
+/// Decodes as much of `value` as `T` accepts, leaving out each field, list item or map entry that `T` refuses. It
+/// serves to find the owner of an unreadable object and to report on it. `T` must have no required field.
 pub(super) fn salvage<T: DeserializeOwned + Default>(value: &Value) -> T {
     if let Ok(whole) = T::deserialize(value) {
         return whole;

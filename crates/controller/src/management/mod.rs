@@ -39,7 +39,7 @@ impl Shard {
         Scope { selector: self.selector(), ..self.everything() }
     }
 
-    fn parts(&self) -> Scope {
+    fn control_plane_objects(&self) -> Scope {
         Scope { selector: Some(label::CONTROL_PLANE.to_owned()), ..self.everything() }
     }
 
@@ -67,7 +67,8 @@ pub(crate) struct Management {
     pub(crate) upgrades: Watched<Upgrade>,
     /// Watched from when the first QuorateUpgrade exists.
     worker_groups: Kinds<WorkerGroup>,
-    /// Told of any change that may matter to a QuorateUpgrade.
+    /// Notified of any change that may matter to a QuorateUpgrade. It has one listener, which triggers their
+    /// reconciles.
     pub(crate) fleet_changed: Notify,
     wake: UnboundedSender<Key>,
     itself: Weak<Management>,
@@ -80,7 +81,7 @@ fn calling(management: &Weak<Management>, react: fn(&Management, &Meta)) -> impl
 }
 
 impl Management {
-    /// The future runs the watches. Each control plane that needs a pass is sent to `wake`.
+    /// The future runs the watches. Each control plane that needs a reconcile is sent to `wake`.
     pub(crate) fn start(
         client: kube::Client,
         shard: Shard,
@@ -108,16 +109,26 @@ impl Management {
 
     fn new(client: kube::Client, shard: Shard, wake: UnboundedSender<Key>, follows: bool) -> Arc<Management> {
         Arc::new_cyclic(|itself| {
-            let part_changed = || calling(itself, Management::part_changed);
+            let owned_object_changed = || calling(itself, Management::owned_object_changed);
             let own_change = calling(itself, |management, changed| management.wake(Key::of(changed)));
             let cluster_changed = calling(itself, |management, changed| management.wake_cluster(&Key::of(changed)));
             Management {
                 control_planes: Watched::new(&client, Resource::control_planes(), shard.control_planes(), own_change),
                 clusters: Watched::new(&client, Resource::clusters(), shard.everything(), cluster_changed),
-                machines: Watched::new(&client, Resource::machines(), shard.parts(), part_changed())
-                    .passing_over(is_passing_stage),
-                configs: Watched::new(&client, Resource::configs(), shard.parts(), part_changed()),
-                secrets: Watched::new(&client, Resource::secrets(), shard.secrets(), part_changed()),
+                machines: Watched::new(
+                    &client,
+                    Resource::machines(),
+                    shard.control_plane_objects(),
+                    owned_object_changed(),
+                )
+                .ignoring_changes(is_passing_stage),
+                configs: Watched::new(
+                    &client,
+                    Resource::configs(),
+                    shard.control_plane_objects(),
+                    owned_object_changed(),
+                ),
+                secrets: Watched::new(&client, Resource::secrets(), shard.secrets(), owned_object_changed()),
                 infra_machines: Kinds::new(follows),
                 templates: Kinds::new(follows),
                 upgrades: Watched::new(
@@ -147,8 +158,10 @@ impl Management {
     }
 
     pub(crate) async fn infra_kind(&self, kind: &GroupKind) -> Result<Option<Arc<Watched<MetaOnly>>>, CallError> {
-        let (scope, on_change) =
-            (Scope { metadata_only: true, ..self.shard.parts() }, calling(&self.itself, Management::part_changed));
+        let (scope, on_change) = (
+            Scope { metadata_only: true, ..self.shard.control_plane_objects() },
+            calling(&self.itself, Management::owned_object_changed),
+        );
         self.infra_machines
             .watch(&self.client, kind, |resource| Watched::new(&self.client, resource, scope, on_change))
             .await
@@ -184,7 +197,7 @@ impl Management {
         self.fleet_changed.notify_one();
     }
 
-    /// Wakes a control plane from outside, as its workload cluster does.
+    /// A callback that triggers a reconcile of this control plane, for the watches of its workload cluster.
     pub(crate) fn waker(&self, key: Key) -> impl Fn() + Send + Sync + use<> {
         let wake = self.wake.clone();
         move || drop(wake.send(key.clone()))
@@ -192,7 +205,7 @@ impl Management {
 
     fn wake(&self, key: Key) {
         self.fleet_changed.notify_one();
-        // Nobody listens only while the process stops.
+        // The send fails only while the process is stopping.
         let _ = self.wake.send(key);
     }
 
@@ -208,11 +221,11 @@ impl Management {
         }
     }
 
-    fn part_changed(&self, part: &Meta) {
-        if let Some(owner) = part.owner(names::CONTROL_PLANE_GROUP, names::CONTROL_PLANE_KIND) {
-            self.wake(Key::new(&part.namespace, &owner.name));
+    fn owned_object_changed(&self, object: &Meta) {
+        if let Some(owner) = object.owner(names::CONTROL_PLANE_GROUP, names::CONTROL_PLANE_KIND) {
+            self.wake(Key::new(&object.namespace, &owner.name));
         }
-        if let Some(cluster) = cache::cluster_of(part) {
+        if let Some(cluster) = cache::cluster_of(object) {
             self.wake_cluster(&cluster);
         }
     }

@@ -94,7 +94,7 @@ impl Resource {
         self.root().at("namespaces").at(namespace).at(&self.0.plural)
     }
 
-    /// With no namespace, in all of them.
+    /// A request for the objects of one namespace, or of every namespace if none is given.
     pub fn across(&self, namespace: Option<&str>) -> Call {
         namespace.map_or_else(|| self.root().at(&self.0.plural), |namespace| self.within(namespace))
     }

@@ -50,7 +50,8 @@ pub struct Document(#[serde(deserialize_with = "json::read_bounded")] Value);
 impl Document {
     /// The object's JSON, if all of it was read and its metadata is well formed.
     pub fn into_json(self, kind: &str) -> Result<Value, Malformed> {
-        // The managed fields mirror the spec, so in reverse order of name the cause comes before its echo.
+        // `metadata.managedFields` mirrors the spec, so a spec that is too deep makes it too deep as well. In reverse
+        // order of name, the error names the spec.
         let mut sections = self.0.as_object().into_iter().flatten().rev();
         let depth = sections.try_for_each(|(section, value)| json::check_depth(section, value));
         match depth.and_then(|()| read_metadata(&self.0)) {
@@ -68,7 +69,7 @@ fn read_metadata(object: &Value) -> Result<Meta, String> {
 #[derive(Clone, Deserialize)]
 #[serde(from = "Document")]
 pub struct Stored {
-    /// If the metadata is at fault, those of its fields that are not.
+    /// If the metadata is malformed, this holds the fields of it that can be read.
     metadata: Meta,
     metadata_fault: Option<String>,
     spec: Option<Value>,
@@ -87,7 +88,7 @@ impl From<Value> for Stored {
             Ok(metadata) => (metadata, None),
             Err(fault) => (object.get("metadata").map(json::salvage).unwrap_or_default(), Some(fault)),
         };
-        // A copy of the whole object, which for a Secret holds its keys.
+        // This annotation is a copy of the whole object. For a Secret it holds the keys, so it must not be cached.
         metadata.annotations.remove(annotation::LAST_APPLIED);
         let mut take = |section| object.get_mut(section).map(Value::take).filter(|value| !value.is_null());
         Stored { metadata, metadata_fault, spec: take("spec"), status: take("status") }
@@ -95,7 +96,7 @@ impl From<Value> for Stored {
 }
 
 impl std::fmt::Debug for Stored {
-    /// A spec can hold secrets.
+    /// Leaves out the spec, which can hold secrets.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.metadata.name)
     }
@@ -129,7 +130,7 @@ impl Stored {
     }
 
     /// What can be read of its metadata and status, with an empty spec. It is for reporting on an object that may be
-    /// malformed. No step may rest on it.
+    /// malformed, and must not be used to decide a step.
     pub fn without_spec<Spec: Default, Status: DeserializeOwned + Default>(&self) -> Object<Spec, Status> {
         let status = self.status.as_ref().map(json::salvage).unwrap_or_default();
         Object { metadata: self.metadata.clone(), spec: Spec::default(), status }

@@ -16,7 +16,7 @@ use super::resource::{Key, Resource};
 use super::stored::{Malformed, Stored};
 use crate::run::panics::Backoff;
 
-/// Between the attempts of a watch that fails. It adds to the time in which an edit is noticed after an outage.
+/// The longest backoff of a failing watch. After an outage, an edit may go unnoticed for this long.
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,7 +82,7 @@ impl<V: View> Watched<V> {
         }
     }
 
-    pub(crate) fn passing_over(self, is_minor: fn(&V, &V) -> bool) -> Self {
+    pub(crate) fn ignoring_changes(self, is_minor: fn(&V, &V) -> bool) -> Self {
         Watched { is_minor, ..self }
     }
 
@@ -167,13 +167,14 @@ impl<V: View> Watched<V> {
         };
         if matters {
             let (old, new) = (old.map(cache::metadata), cache::metadata(new));
-            // It may have belonged to another control plane.
+            // If its labels or owners have changed, the control plane that it used to belong to must be told too.
             let former = old.filter(|old| (&old.labels, &old.owner_references) != (&new.labels, &new.owner_references));
             former.into_iter().chain([new]).for_each(&self.on_change);
         }
     }
 
-    /// Takes in the reply to a write, so that the next pass does not repeat it. Its event then wakes nobody.
+    /// Caches the reply to a write, so that the next reconcile does not repeat the write. The watch event for it then
+    /// triggers no reconcile.
     pub(crate) fn absorb(&self, reply: Stored) {
         self.cache.refresh(self.parse(reply));
     }

@@ -79,7 +79,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_panic_is_counted_frees_what_it_held_and_spares_the_work_beside_it() {
+    async fn a_panic_is_counted_frees_what_it_held_and_lets_other_work_continue() {
         let (before, workers) = (COUNT.get(), Semaphore::new(1));
         let broken = contain(async {
             let _permit = workers.acquire().await;

@@ -1,4 +1,4 @@
-//! Reads and writes for one started cluster's turn.
+//! Makes the reads and writes for one step of one started cluster.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use quorate_api::meta::MetaOnly;
 use quorate_api::upgrade::{Progress, Upgrade};
 use quorate_api::validation::{Failure, Inventory, Scope};
-use quorate_reconciler::upgrade::{Count, Decision, Need, Stage, Subject, Turn, Write};
+use quorate_reconciler::upgrade::{ClusterInput, Count, Decision, Need, Stage, Subject, Write};
 use quorate_transport::{CallError, Gate};
 use tokio::time::Instant;
 
@@ -18,11 +18,12 @@ use crate::management::{Key, Management, ReadError, Resource};
 use crate::run::panics::Backoff;
 use crate::validation;
 
-/// Losing it starts a validation's count again, and changes nothing else.
+/// What one cluster keeps between steps. Losing it restarts the count of a validation, which is safe.
 #[derive(Default)]
 pub(super) struct Memory {
-    /// When the stage that was last looked at is due for another look.
-    next_look: Option<(Stage, Instant)>,
+    /// The stage of the latest step, and when the next step is due if the stage stays the same.
+    next_step: Option<(Stage, Instant)>,
+    /// Set when we may have hooked Machines that no roll covers. It forces a sweep.
     pub(super) may_have_left_hooks: bool,
     /// A version write that failed, and may have committed all the same.
     pub(super) in_doubt: Option<(Subject, Scope)>,
@@ -34,11 +35,11 @@ pub(super) struct Memory {
 impl Memory {
     /// Forgets what it has seen, but not a write that is in doubt.
     pub(super) fn reset(&mut self) {
-        (self.next_look, self.watch, self.count) = (None, None, None);
+        (self.next_step, self.watch, self.count) = (None, None, None);
     }
 
     pub(super) fn next_step_in(&self) -> Option<Duration> {
-        let (_, due) = self.next_look.as_ref()?;
+        let (_, due) = self.next_step.as_ref()?;
         Some(due.saturating_duration_since(Instant::now()))
     }
 }
@@ -48,26 +49,27 @@ pub(super) struct Driver<'a> {
     pub(super) gate: &'a Gate,
     pub(super) upgrade: &'a Upgrade,
     pub(super) subject: &'a Subject,
-    /// `None` unless it is a canary.
+    /// The canary's soak in seconds. `None` if the cluster is not a canary.
     pub(super) soak: Option<u32>,
     pub(super) memory: &'a mut Memory,
 }
 
 impl Driver<'_> {
-    /// Returns whether the cluster is done.
+    /// Takes a step if one is due, and returns whether the cluster is done. An error or a panic affects this cluster
+    /// alone, and is noted in `record`.
     pub(super) async fn advance(mut self, stage: &Stage, record: &mut Progress) -> bool {
         if self.memory.watch.as_mut().is_some_and(BackgroundWatch::finish_listing) {
-            self.memory.next_look = None;
+            self.memory.next_step = None;
         }
-        let is_early = self.memory.next_look.as_ref().is_some_and(|(seen, due)| seen == stage && Instant::now() < *due);
+        let is_early = self.memory.next_step.as_ref().is_some_and(|(seen, due)| seen == stage && Instant::now() < *due);
         if is_early || !self.memory.after_panic.remaining().is_zero() {
             return false;
         }
         let (upgrade, subject, soak, count) = (self.upgrade, self.subject, self.soak, self.memory.count.take());
         let (count, now) = (count.as_ref(), Timestamp::now());
-        let turn = Turn { upgrade, subject, stage, soak, record, count, inventory: None, failures: None, now };
+        let input = ClusterInput { upgrade, subject, stage, soak, record, count, inventory: None, failures: None, now };
         let mut after_panic = std::mem::take(&mut self.memory.after_panic);
-        let outcome = match after_panic.contain(self.take(turn)).await {
+        let outcome = match after_panic.contain(self.take(input)).await {
             Ok(outcome) => outcome.map_err(|error| error.to_string()),
             Err(panicked) => {
                 self.memory.reset();
@@ -77,30 +79,35 @@ impl Driver<'_> {
         let decision = outcome.unwrap_or_else(|cause| {
             tracing::warn!("{cause}");
             self.memory.may_have_left_hooks = true;
-            Turn { now: Timestamp::now(), ..turn }.failed(&cause)
+            ClusterInput { now: Timestamp::now(), ..input }.failed(&cause)
         });
         if !decision.keeps_watching {
             self.memory.watch = None;
         }
-        self.memory.next_look = Some((stage.clone(), Instant::now() + decision.look_in.max(after_panic.remaining())));
+        self.memory.next_step =
+            Some((stage.clone(), Instant::now() + decision.requeue_after.max(after_panic.remaining())));
         self.memory.after_panic = after_panic;
         (self.memory.count, *record) = (decision.count, decision.record);
         decision.is_done
     }
 
-    async fn take(&mut self, turn: Turn<'_>) -> Result<Decision, Box<dyn Error + Send + Sync>> {
+    async fn take(&mut self, input: ClusterInput<'_>) -> Result<Decision, Box<dyn Error + Send + Sync>> {
         let (mut inventory, mut failures) = (None, None);
         loop {
-            let turn =
-                Turn { inventory: inventory.as_ref(), failures: failures.as_deref(), now: Timestamp::now(), ..turn };
-            match turn.decide() {
+            let input = ClusterInput {
+                inventory: inventory.as_ref(),
+                failures: failures.as_deref(),
+                now: Timestamp::now(),
+                ..input
+            };
+            match input.decide() {
                 Ok(decision) => {
-                    return Ok(if self.write(&turn, &decision.writes).await? { decision } else { turn.withdrawn() });
+                    return Ok(if self.write(&input, &decision.writes).await? { decision } else { input.no_change() });
                 }
                 Err(Need::Inventory) => inventory = Some(self.inventory().await?),
                 Err(Need::Failures { writes, of }) => {
-                    self.write(&turn, &writes).await?;
-                    let Some(found) = self.failures(&of).await else { return Ok(turn.withdrawn()) };
+                    self.write(&input, &writes).await?;
+                    let Some(found) = self.failures(&of).await else { return Ok(input.no_change()) };
                     failures = Some(found);
                 }
             }
@@ -119,7 +126,7 @@ impl Driver<'_> {
     /// Starts to watch the cluster if need be. `None` while its Nodes and pods are being listed for the first time.
     async fn failures(&mut self, inventory: &Inventory) -> Option<Vec<Failure>> {
         if self.memory.watch.is_none() {
-            match validation::survey(&self.management.client, &self.key(), self.gate).await {
+            match validation::start_watch(&self.management.client, &self.key(), self.gate).await {
                 Ok(watch) => self.memory.watch = Some(BackgroundWatch::start(watch, self.management.clone())),
                 Err(error) => return Some(vec![Failure::of_failed_observation(&error.to_string())]),
             }
@@ -127,8 +134,8 @@ impl Driver<'_> {
         self.memory.watch.as_mut()?.failures(inventory, &self.upgrade.spec.validation)
     }
 
-    /// Returns whether they were still wanted.
-    async fn write(&mut self, turn: &Turn<'_>, writes: &[Write]) -> Result<bool, CallError> {
+    /// Makes the writes in order. Returns false, and skips the rest, if a live read shows that the input was stale.
+    async fn write(&mut self, input: &ClusterInput<'_>, writes: &[Write]) -> Result<bool, CallError> {
         let (management, own) = (self.management, &self.upgrade.metadata);
         for write in writes {
             match write {
@@ -137,7 +144,9 @@ impl Driver<'_> {
                         Resource::upgrades().object(&Key::of(own)).find::<MetaOnly>(&management.client),
                         Resource::clusters().object(&self.key()).find::<MetaOnly>(&management.client),
                     )?;
-                    if upgrade.zip(cluster).is_none_or(|(it, cluster)| !turn.rests_on(&it.metadata, &cluster.metadata))
+                    if upgrade
+                        .zip(cluster)
+                        .is_none_or(|(it, cluster)| !input.is_current(&it.metadata, &cluster.metadata))
                     {
                         return Ok(false);
                     }
@@ -148,7 +157,7 @@ impl Driver<'_> {
                     tracing::info!("Let Machine {} go", machine.name());
                 }
                 Write::Version(change) => {
-                    // The cluster may be out of our hands before any pass has seen this roll.
+                    // The cluster may be deselected before a reconcile has seen this roll. Its hooks must go even then.
                     self.memory.may_have_left_hooks = true;
                     self.memory.in_doubt = Some((self.subject.clone(), change.scope.clone()));
                     write::version(management, self.subject, change).await?;

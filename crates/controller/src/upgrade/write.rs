@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::management::{Key, Management, Resource, Stored};
 
-/// The object that holds a part's version.
+/// The object that holds a scope's version.
 fn locate(subject: &Subject, scope: &Scope) -> (Resource, Key) {
     let control_plane = subject.control_plane.as_ref().map(|it| it.metadata.name.as_str()).unwrap_or_default();
     let (resource, name) = match scope {
@@ -22,7 +22,8 @@ fn locate(subject: &Subject, scope: &Scope) -> (Resource, Key) {
     (resource, Key::new(&subject.cluster.metadata.namespace, name))
 }
 
-/// The reply goes into the cache, where the old version would look as if someone had set it back.
+/// Writes a version, unless the stored one has changed. The reply goes into the cache, because the old version there
+/// would be taken for someone having set it back.
 pub(super) async fn version(management: &Management, subject: &Subject, change: &Change) -> Result<(), CallError> {
     let (spec, template) = match &change.scope {
         Scope::Cluster => ("/spec/topology", ""),
@@ -40,7 +41,7 @@ pub(super) async fn version(management: &Management, subject: &Subject, change: 
     absorb(management, &resource, &change.scope, reply).await
 }
 
-/// Brings the cache up to date for a part whose write went unanswered.
+/// Brings the cache up to date for a scope whose write went unanswered.
 pub(super) async fn read_back(management: &Management, subject: &Subject, scope: &Scope) -> Result<(), CallError> {
     let (resource, key) = locate(subject, scope);
     let Some(live) = resource.object(&key).find(&management.client).await? else { return Ok(()) };
@@ -56,7 +57,8 @@ async fn absorb(management: &Management, resource: &Resource, scope: &Scope, liv
     Ok(())
 }
 
-/// `None` releases the hook. The label finds it again, whatever becomes of its cluster or of our status.
+/// Adds the pre-drain hook to a Machine, or releases it if `upgrade` is `None`. A label is set with the hook, so that a
+/// sweep finds it even if the cluster is deselected or our status is lost.
 pub(super) async fn hook(management: &Management, machine: &Meta, upgrade: Option<&Meta>) -> Result<(), CallError> {
     let owner = upgrade.map(|upgrade| names::label_value(&upgrade.name));
     let metadata = json!({"uid": machine.uid, "labels": {label::UPGRADE: owner}, "annotations": {annotation::PRE_DRAIN_HOOK: upgrade.map(|it| &it.name)}});

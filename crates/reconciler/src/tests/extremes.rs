@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::world::{NEW, OLD, World, merge};
-use crate::upgrade::{Fleet, Subject, Turn, Unusable};
+use crate::upgrade::{ClusterInput, Fleet, Subject, Unusable};
 use crate::{Findings, Forecast, Plan, desired};
 
 const TIMES: [&str; 9] = [
@@ -282,7 +282,8 @@ fn upgrade_status(world: &World, upgrade: &Upgrade, group: WorkerGroup) -> Value
     for (subject, record, stage) in &mut roster.started {
         let Some(stage) = stage else { continue };
         let (soak, inventory) = (fleet.soak(subject), Some(&inventory));
-        let turn = Turn { upgrade, subject, stage, soak, record, count: None, inventory, failures: Some(&[]), now };
+        let turn =
+            ClusterInput { upgrade, subject, stage, soak, record, count: None, inventory, failures: Some(&[]), now };
         *record = turn.decide().unwrap().record;
     }
     json!(fleet.status(&roster))

@@ -22,7 +22,7 @@ mod stuck_states;
 mod thrift;
 mod upgrade;
 mod upgrade_record;
-mod upgrade_turn;
+mod upgrade_step;
 mod upkeep;
 mod windows;
 mod world;

@@ -50,7 +50,7 @@ fn started_among(fleet: &Fleet, rival: &Upgrade) -> String {
     fleet.roster(std::slice::from_ref(rival)).started.iter().map(|(subject, ..)| subject.name()).collect()
 }
 
-/// Each write in turn, as a part's last letter and a minor.
+/// Each write in order, as a scope's last letter and a minor.
 fn steps(upgrade: &Upgrade, mut minors: [u32; 3]) -> String {
     let (path, mut steps) = (Path::of(&upgrade.spec).unwrap(), Vec::new());
     while let Stage::Due(changes) = path.stage(&subject("c", minors[0], [minors[1], minors[2]])) {
@@ -130,7 +130,7 @@ fn canaries_go_first_and_failures_and_the_limit_hold_the_rest() {
     upgrade::note(&mut two.status.clusters[0], String::new(), "", Some(5), Timestamp::from_second(5).unwrap());
     assert_eq!(started(&fleet(&two, &subjects)), "w");
 
-    // With the status lost, the clusters that are rolling take the places.
+    // With the status lost, the clusters that are rolling take the slots.
     let mut rolling = subjects.clone();
     for subject in &mut rolling[2..] {
         Arc::make_mut(subject.control_plane.as_mut().unwrap()).spec.version = version(33);
@@ -266,7 +266,7 @@ fn the_status_counts_the_clusters_and_says_what_the_rest_wait_for() {
     let mut upgrade = upgrade(&[33], &json!({}));
     assert_eq!(complete(&upgrade, &subjects[..1]), "[1, 0, 0, 0] Complete: 1 of 1 clusters have reached v1.33.0");
     assert_eq!(complete(&upgrade, &subjects[..2]), "[1, 1, 0, 0] InProgress: 1 of 2 clusters have reached v1.33.0");
-    assert!(complete(&upgrade, &subjects).ends_with("1 wait for one of 1 places (spec.maxConcurrent)"));
+    assert!(complete(&upgrade, &subjects).ends_with("1 wait for one of 1 slots (spec.maxConcurrent)"));
     assert!(complete(&upgrade, &[]).starts_with("[0, 0, 0, 0] Halted: No cluster is started: spec.clusterSelector"));
 
     upgrade.status = fleet(&upgrade, &subjects).status(&fleet(&upgrade, &subjects).roster(&[]));
@@ -386,7 +386,7 @@ fn a_topologys_own_groups_are_waited_for_and_others_are_moved() {
 }
 
 #[test]
-fn a_part_needs_the_templates_only_of_versions_above_its_own() {
+fn a_scope_needs_the_templates_only_of_versions_above_its_own() {
     let entry = |minor| json!({"version": version(minor), "controlPlaneTemplate": format!("c{minor}"), "workerTemplate": format!("w{minor}")});
     let upgrade = upgrade(&[], &json!({"path": [entry(32), entry(33)]}));
     let names = |subject: &Subject| -> Vec<_> {
@@ -423,7 +423,7 @@ fn workers_do_not_follow_to_a_version_that_is_not_on_the_path() {
 }
 
 #[test]
-fn a_roll_is_taken_up_out_of_turn_only_if_it_is_a_step_of_the_path() {
+fn a_roll_is_adopted_without_a_slot_only_if_it_is_a_step_of_the_path() {
     let paused = upgrade(&[33, 34], &json!({"paused": true}));
     let is_taken_up = |subject: Subject| started(&fleet(&paused, &[subject])) == "x";
     let workers_to = |minor| {
@@ -444,7 +444,7 @@ fn a_roll_is_taken_up_out_of_turn_only_if_it_is_a_step_of_the_path() {
 }
 
 #[test]
-fn the_record_keeps_the_order_in_which_the_parts_were_raised() {
+fn the_record_keeps_the_order_in_which_the_scopes_were_raised() {
     let (old, mut upgrade) = ([subject("x", 32, [32; 2])], upgrade(&[33], &json!({})));
     upgrade.status = fleet(&upgrade, &old).status(&fleet(&upgrade, &old).roster(&[]));
     let written =

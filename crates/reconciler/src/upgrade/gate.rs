@@ -1,4 +1,4 @@
-//! What validation lets one cluster do next.
+//! Decides which validation failures block a cluster's next step, and which workers need a pre-drain hook.
 
 use std::sync::Arc;
 
@@ -12,19 +12,21 @@ use quorate_api::text;
 use quorate_api::validation::{Failure, FailureKind, Inventory, Scope, Streak};
 use quorate_api::version::Version;
 
-use super::stage::{Change, Subject, is_beyond_skew};
+use super::stage::{Change, is_beyond_skew};
+use super::subject::Subject;
 
 /// The hooks of a MachineDeployment that is rolling.
 #[derive(Debug, Default)]
 pub struct Hooks<'a> {
+    /// Machines at the old version that have no hook yet.
     pub to_add: Vec<&'a Arc<Machine>>,
-    /// Unhealthy, or no part of the roll.
+    /// Hooked Machines that need no validation: they are at the new version, or are unhealthy and being deleted.
     pub to_release: Vec<&'a Arc<Machine>>,
-    /// Those that wait at the hook for validation, the longest first.
+    /// Deleted Machines that wait at the hook for validation, the longest-waiting first.
     pub held: Vec<&'a Arc<Machine>>,
 }
 
-/// Known to be so: a connection that is down says nothing of a Node.
+/// Whether a Machine is known to be unhealthy. Losing the connection to the cluster says nothing about its Node.
 fn is_unhealthy(machine: &Machine) -> bool {
     let conditions = &machine.status.conditions;
     let is_silent = conditions.get("NodeReady").is_some_and(|ready| ready.reason == "NodeReadyUnknown");
@@ -33,6 +35,7 @@ fn is_unhealthy(machine: &Machine) -> bool {
         || !machine.has_host()
 }
 
+/// Sorts the Machines of a group that is rolling to `version` by what their hooks need.
 pub fn hooks<'a>(inventory: &'a Inventory, group: &Scope, version: &Version) -> Hooks<'a> {
     let mut hooks = Hooks::default();
     for machine in inventory.machines.iter().filter(|machine| Scope::of(machine) == *group) {
@@ -53,7 +56,8 @@ pub fn is_served(machine: &Meta, served: &[String]) -> bool {
     machine.labels.get(label::DEPLOYMENT_NAME).is_some_and(|group| served.contains(group))
 }
 
-/// A Machine that we hold still does its work, and Cluster API may make no other until it has gone.
+/// The inventory, with the Machines that our hook holds shown as not deleted. They still run their pods, and Cluster
+/// API may create no replacement until they have gone, so validation must count them.
 pub fn with_held_staying(inventory: &Inventory) -> Inventory {
     let mut inventory = inventory.clone();
     for machine in
@@ -68,7 +72,7 @@ pub fn with_held_staying(inventory: &Inventory) -> Inventory {
 pub fn straggler<'a>(subject: &Subject, inventory: &'a Inventory) -> Option<&'a Machine> {
     let lags = |machine: &&Machine| {
         let scope = Scope::of(machine);
-        // It has no etcd member, and so serves nothing however long its deletion takes.
+        // A control-plane Machine whose hook is released has left etcd. Its deletion may hang, and must not block us.
         let is_released = scope == Scope::ControlPlane && machine.is_deleting() && !machine.has_hook();
         scope != Scope::Cluster
             && !is_released
@@ -77,7 +81,8 @@ pub fn straggler<'a>(subject: &Subject, inventory: &'a Inventory) -> Option<&'a 
     inventory.machines.iter().map(AsRef::as_ref).find(lags)
 }
 
-/// A group that the subject lacks, since it comes from a cache. One that is being deleted wants no machines.
+/// A worker group that the live inventory has and the cached subject lacks. Groups that want no Machines, such as those
+/// being deleted, do not count.
 pub fn unseen_group<'a>(subject: &Subject, inventory: &'a Inventory) -> Option<&'a Scope> {
     let wanted = inventory.groups.iter().filter(|group| group.desired > 0).map(|group| &group.scope);
     wanted.filter(|scope| scope.group_name().is_some()).find(|scope| subject.group(scope).is_none())
@@ -88,43 +93,48 @@ pub fn left_behind<'a>(change: &Change, inventory: &'a Inventory) -> Option<&'a 
     let is_too_old = |machine: &&Machine| machine.version().is_some_and(|own| is_beyond_skew(&own, &change.to));
     let mut ungrouped =
         inventory.machines.iter().map(AsRef::as_ref).filter(|machine| Scope::of(machine) == Scope::Cluster);
-    ungrouped.find(is_too_old).filter(|_| change.scope.group_name().is_none())
+    if change.scope.group_name().is_some() { None } else { ungrouped.find(is_too_old) }
 }
 
-/// Whose failures count for one step.
+/// Which failures block one step.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Concern {
     groups: Vec<Scope>,
-    /// Machines that are about to go, and whose failures this step is the way to end.
+    /// Machines that this step removes. Their failures do not block it, since removing them is the fix.
     going: Vec<String>,
     /// A group that Cluster API cannot fill until this step is taken.
     starved: Option<Scope>,
 }
 
 impl Concern {
-    /// For the last validation.
+    /// For the last validation: any failure in these groups blocks it.
     pub fn for_all(groups: Vec<Scope>) -> Concern {
         Concern { groups, ..Concern::default() }
     }
 
-    /// For a change that follows the roll of `previous`. Of a group's Machines, only one marked for deletion is known
-    /// to go first.
+    /// For writing a version after `previous` has rolled. Failures on a Machine with the `delete-machine` annotation
+    /// are excused, since only that Machine is known to be replaced first.
     pub fn for_change(change: &Change, previous: &[Scope], inventory: &Inventory) -> Concern {
         let is_first = |machine: &&Arc<Machine>| {
             Scope::of(machine) == change.scope && machine.metadata.has_annotation(annotation::DELETE_MACHINE)
         };
-        // kubeadm cannot join a control plane of a newer minor.
+        // A worker cannot join a control plane of a newer minor, so a group that is too small stays so until it rolls.
         let is_starved = change.scope.group_name().is_some()
             && change.from.parse::<Version>().is_ok_and(|from| from.minor() < change.to.minor());
-        let of_topology = inventory.groups.iter().map(|group| &group.scope).filter(|_| change.scope == Scope::Cluster);
+        let mut groups = previous.to_vec();
+        groups.push(change.scope.clone());
+        if change.scope == Scope::Cluster {
+            groups.extend(inventory.groups.iter().map(|group| group.scope.clone()));
+        }
         Concern {
-            groups: previous.iter().chain([&change.scope]).chain(of_topology).cloned().collect(),
+            groups,
             going: inventory.machines.iter().filter(is_first).map(|machine| machine.name().to_owned()).collect(),
             starved: is_starved.then(|| change.scope.clone()),
         }
     }
 
-    /// For letting `next` go. Cluster API heals no old Machine, and may not get to one until `next` has gone.
+    /// For draining `next`. Cluster API does not remediate old Machines during a roll, and may not replace an unhealthy
+    /// one until `next` has gone, so their failures are excused.
     pub fn for_drain(next: &Machine, version: &Version, inventory: &Inventory) -> Concern {
         let group = Scope::of(next);
         let is_doomed = |machine: &&Machine| {
@@ -143,7 +153,7 @@ impl Concern {
 
     fn advice(&self) -> &'static str {
         if self.starved.is_some() {
-            ". Cluster API neither adds nor heals workers of an older minor: mend or delete a broken one"
+            ". Cluster API neither adds nor heals workers of an older minor: fix or delete a broken one"
         } else {
             ""
         }
@@ -161,7 +171,8 @@ pub enum Outcome {
     Failing(String),
 }
 
-/// Also returns the streak for the next pass.
+/// Decides whether the cluster has been free of blocking failures for long enough, `soak` seconds included. Also
+/// returns the streak to give to the next call.
 pub fn judge(
     failures: &[Failure],
     concern: &Concern,
@@ -178,9 +189,10 @@ pub fn judge(
         .map(|time| time.checked_add(SignedDuration::from_secs(soak.into())).unwrap_or(Timestamp::MAX));
     let outcome = match until {
         Some(until) if until <= now => Outcome::Passed,
-        Some(until) => {
-            Outcome::Counting { until, message: format!("The cluster must stay sound until {until:.0}{ignored}") }
-        }
+        Some(until) => Outcome::Counting {
+            until,
+            message: format!("The cluster must keep passing validation until {until:.0}{ignored}"),
+        },
         None => Outcome::Failing(format!("{}{}{ignored}", text::list(blocking, "; "), concern.advice())),
     };
     (outcome, streak)

@@ -7,7 +7,7 @@ use quorate_api::cluster_api::{NodeRef, WorkerGroupStatus};
 use quorate_api::control_plane::VersionCount;
 
 use super::setup::Kind;
-use super::site::{Group, Host, Part, Site, time, touch};
+use super::site::{Component, Group, Host, Site, time, touch};
 use super::world::World;
 
 impl World {
@@ -16,9 +16,9 @@ impl World {
         let (now, mut news) = (self.now, Vec::new());
         // First, so that a status lags one tick behind its Machines.
         let has_shown = site.groups[1..].iter_mut().fold(false, |any, group| group.show_status() | any);
-        if let Some((part, release)) = site.topology_step() {
-            site.set_release(part, release);
-            news.push(format!("its topology sets {} to {release}", site.describe(part)));
+        if let Some((component, release)) = site.topology_step() {
+            site.set_release(component, release);
+            news.push(format!("its topology sets {} to {release}", site.describe(component)));
         }
         let (control_plane, mut drained) = (&site.groups[0], Vec::new());
         let joinable = (!control_plane.is_between_versions()).then_some(control_plane.release.minor());
@@ -48,9 +48,12 @@ impl World {
 }
 
 impl Site {
-    fn topology_step(&self) -> Option<(Part, super::setup::Release)> {
-        let release = self.topology.filter(|_| !self.groups.iter().any(Group::is_between_versions))?;
-        Some((Part::Group(self.groups.iter().position(|group| group.release < release)?), release))
+    fn topology_step(&self) -> Option<(Component, super::setup::Release)> {
+        if self.groups.iter().any(Group::is_between_versions) {
+            return None;
+        }
+        let release = self.topology?;
+        Some((Component::Group(self.groups.iter().position(|group| group.release < release)?), release))
     }
 }
 
@@ -63,7 +66,9 @@ impl Group {
         let old = self.hosts.iter().filter(|host| is_old(host)).count();
         let (count, available) = (current().count(), current().filter(|host| host.is_ready()).count() + old);
         let victim = self.hosts.iter_mut().filter(|host| is_old(host)).min_by_key(|host| host.is_ready());
-        if let Some(victim) = victim.filter(|_| available > self.replicas) {
+        if available > self.replicas
+            && let Some(victim) = victim
+        {
             Arc::make_mut(&mut victim.object).metadata.deletion_timestamp = Some(time(now));
             return Some(format!("{} is deleted", victim.name()));
         }

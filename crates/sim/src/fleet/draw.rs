@@ -35,7 +35,7 @@ enum Theme {
 }
 
 /// Themes that bear on one another. A history draws from two of these, since a bug needs its causes close together.
-const STORMS: [&[Theme]; 17] = {
+const THEME_SETS: [&[Theme]; 17] = {
     #[allow(clippy::enum_glob_use, reason = "a list of variants")]
     use Theme::*;
     [
@@ -76,7 +76,7 @@ pub fn history(seed: u64) -> (Setup, Vec<Event>) {
     };
     let budget = one_in(rng, 3).then(|| pick(rng, &[1, 1, 2]));
 
-    let themes = [pick(rng, &STORMS), pick(rng, &STORMS)].concat();
+    let themes = [pick(rng, &THEME_SETS), pick(rng, &THEME_SETS)].concat();
     let (mut events, rate, is_uneven) = (Vec::new(), pick(rng, &[0.1, 0.25, 0.5]), rng.bool());
     for _ in 0..rng.usize(5..45) {
         while rng.f64() < rate {
@@ -131,7 +131,7 @@ fn event(rng: &mut Rng, theme: Theme, clusters: usize) -> Event {
     match theme {
         Theme::Mishap(aim) => Event::Fault(Fault {
             aim,
-            spares: pick(rng, &[0, 0, 1, 2]),
+            writes_to_skip: pick(rng, &[0, 0, 1, 2]),
             mishap: pick(rng, &[Mishap::Refused, Mishap::NoReply, Mishap::CrashBefore, Mishap::CrashAfter]),
             ticks,
         }),

@@ -9,7 +9,7 @@ use serde_json::{from_value, json};
 
 use super::controller::{Fault, Watch};
 use super::setup::{Release, Shape, flag, list};
-use super::site::{Ailment, Part, Site, edit, time, touch};
+use super::site::{Component, HealthFault, Site, edit, time, touch};
 use super::world::{Actors, World};
 
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub enum Event {
         seconds: i64,
         actors: Actors,
     },
-    /// Lies in wait for a write.
+    /// Arms a fault, which hits a later write.
     Fault(Fault),
     Crash {
         ticks: u8,
@@ -36,7 +36,7 @@ pub enum Event {
     CreateUpgrade,
     /// One commit outdates every control plane.
     OutdateAll,
-    /// It takes the place of any cluster of that name.
+    /// It replaces any cluster of that name.
     Arrive(usize, Shape),
     Leave(usize),
     In(usize, Incident),
@@ -56,11 +56,11 @@ pub enum Incident {
         spot: Spot,
         flaps: bool,
     },
-    /// Sick and well again between two looks.
+    /// Becomes unhealthy and recovers between two observations.
     Blip(Spot),
     Recover,
     LoseCapacity(usize),
-    /// Each new host of the group comes up with a sick node-critical pod.
+    /// Each new host of the group comes up with an unhealthy node-critical pod.
     BreakImage(usize),
     LoseWorker(usize),
     TogglePause,
@@ -107,9 +107,9 @@ impl World {
             Event::Arrive(index, shape) => {
                 self.now += 1000;
                 let mut site = Site::new(*index, shape, self.now);
-                site.dossier.is_newcomer = true;
-                site.dossier.was_changed_unseen = self.caches_lag();
-                site.dossier.may_pass_for_namesake = self.caches_lag() && self.has_cached(*index);
+                site.notes.is_newcomer = true;
+                site.notes.was_changed_unseen = self.caches_lag();
+                site.notes.may_be_taken_for_namesake = self.caches_lag() && self.has_cached(*index);
                 let old = self.sites[*index].replace(site);
                 Some(format!("Cluster c{index} is {}created: {shape}", old.map_or("", |_| "deleted and ")))
             }
@@ -178,29 +178,29 @@ impl World {
         let site = self.sites[index].as_mut()?;
         let count = site.groups.len();
         site.revision += 1;
-        site.dossier.was_changed_unseen |= caches_lag
+        site.notes.was_changed_unseen |= caches_lag
             && matches!(
                 incident,
                 Incident::ToggleWindow | Incident::ToggleSelection | Incident::Bump | Incident::Revert(_)
             );
         let said = match incident {
             Incident::Sicken { spot, flaps } => {
-                let (ailment, name) = site.ailment(spot)?;
-                ailment.flaps = flaps;
-                ailment.set(true, now);
+                let (health_fault, name) = site.health_fault(spot)?;
+                health_fault.flaps = flaps;
+                health_fault.set(true, now);
                 format!("{name} {}", if flaps { "begins to flap" } else { "fails" })
             }
             Incident::Blip(spot) => {
-                let (ailment, name) = site.ailment(spot).filter(|(ailment, _)| !ailment.is_on)?;
-                ailment.set(true, now - 1);
-                ailment.set(false, now);
+                let (health_fault, name) = site.health_fault(spot).filter(|(health_fault, _)| !health_fault.is_on)?;
+                health_fault.set(true, now - 1);
+                health_fault.set(false, now);
                 format!("{name} fails for a moment")
             }
             Incident::Recover => {
                 site.groups.iter_mut().for_each(|group| (group.lacks_capacity, group.has_bad_image) = (false, false));
-                for ailment in site.ailments() {
-                    ailment.flaps = false;
-                    ailment.set(false, now);
+                for health_fault in site.health_faults() {
+                    health_fault.flaps = false;
+                    health_fault.set(false, now);
                 }
                 "everything recovers".to_owned()
             }
@@ -210,7 +210,7 @@ impl World {
             }
             Incident::BreakImage(group) => {
                 site.groups[group % count].has_bad_image = true;
-                format!("every new host of {} will have a sick pod", site.groups[group % count].name)
+                format!("every new host of {} will have an unhealthy pod", site.groups[group % count].name)
             }
             Incident::LoseWorker(group) => {
                 let group = site.groups.get_mut(1 + group % (count - 1).max(1)).filter(|it| !it.hosts.is_empty())?;
@@ -236,30 +236,30 @@ impl World {
                 format!("the user sets the label that the upgrade selects to {}", site.is_selected())
             }
             Incident::Bump => {
-                let (part, release) = (site.lead(), site.release(site.lead()));
+                let (component, release) = (site.lead(), site.release(site.lead()));
                 let is_level = site.groups.iter().all(|group| group.release == release && !group.is_between_versions());
-                is_level.then(|| self.set_by_other(index, part, Release(release.minor() * 2 + 2)))?
+                is_level.then(|| self.set_by_other(index, component, Release(release.minor() * 2 + 2)))?
             }
             Incident::Revert(group) => {
-                let (part, group) = (Part::Group(group % count), &site.groups[group % count]);
+                let (component, group) = (Component::Group(group % count), &site.groups[group % count]);
                 let former = Some(group.former).filter(|former| site.topology.is_none() && *former != group.release)?;
-                self.set_by_other(index, part, former)
+                self.set_by_other(index, component, former)
             }
         };
         self.sites[index].as_mut()?.show_nodes();
         Some(said)
     }
 
-    fn set_by_other(&mut self, index: usize, part: Part, release: Release) -> String {
-        self.note_foreign_version(index, part, release);
+    fn set_by_other(&mut self, index: usize, component: Component, release: Release) -> String {
+        self.note_foreign_version(index, component, release);
         let site = self.sites[index].as_mut().unwrap();
-        site.set_release(part, release);
-        format!("someone else sets {} to {release}", site.describe(part))
+        site.set_release(component, release);
+        format!("someone else sets {} to {release}", site.describe(component))
     }
 }
 
 impl Site {
-    fn ailment(&mut self, spot: Spot) -> Option<(&mut Ailment, String)> {
+    fn health_fault(&mut self, spot: Spot) -> Option<(&mut HealthFault, String)> {
         Some(match spot {
             Spot::ClusterPod => (&mut self.pod, "a cluster-critical pod".to_owned()),
             Spot::KnownPod => (&mut self.known_pod, "the known pod".to_owned()),
@@ -279,7 +279,7 @@ impl Site {
         })
     }
 
-    pub fn ailments(&mut self) -> impl Iterator<Item = &mut Ailment> {
+    pub fn health_faults(&mut self) -> impl Iterator<Item = &mut HealthFault> {
         let hosts = self.groups.iter_mut().flat_map(|group| &mut group.hosts);
         hosts.flat_map(|host| [&mut host.node, &mut host.pod]).chain([
             &mut self.pod,

@@ -8,8 +8,8 @@ mod cluster_api;
 mod controller;
 mod draw;
 mod event;
+mod observation;
 mod setup;
-mod sight;
 mod site;
 mod world;
 

@@ -6,7 +6,7 @@ use std::fmt;
 use quorate_api::control_plane::{LabelSelector, PodSelector, Validation};
 use quorate_api::upgrade::{Canary, PathEntry, QuorateUpgradeSpec};
 
-/// Each minor has two, and they are numbered in order.
+/// A Kubernetes version. The model has two for each minor, numbered in ascending order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release(pub u8);
 
@@ -84,7 +84,7 @@ fn having(key: &str) -> LabelSelector {
 }
 
 impl Rules {
-    /// For how many milliseconds a cluster must be sound.
+    /// For how many milliseconds a cluster must stay healthy to pass validation.
     pub fn span(self) -> i64 {
         i64::from((self.passes - 1) * self.interval) * 1000
     }
@@ -106,7 +106,7 @@ impl Order {
         *self.path.last().unwrap()
     }
 
-    pub fn is_sound(&self) -> bool {
+    pub fn is_valid(&self) -> bool {
         self.path.windows(2).all(|pair| pair[0] < pair[1] && pair[1].minor() <= pair[0].minor() + 1)
     }
 

@@ -13,7 +13,7 @@ use quorate_api::validation::Scope;
 use quorate_reconciler::desired;
 use serde_json::{from_value, json};
 
-use super::check::{Dossier, Roll};
+use super::check::{Roll, SiteNotes};
 use super::setup::{Kind, Release, Rules, Shape, flag};
 
 /// The model's clock counts milliseconds.
@@ -22,7 +22,7 @@ pub fn time(now: i64) -> Timestamp {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Ailment {
+pub struct HealthFault {
     pub is_on: bool,
     /// It comes and goes with every tick.
     pub flaps: bool,
@@ -30,7 +30,7 @@ pub struct Ailment {
     pub ended: i64,
 }
 
-impl Ailment {
+impl HealthFault {
     pub fn set(&mut self, is_on: bool, now: i64) {
         if std::mem::replace(&mut self.is_on, is_on) != is_on {
             *(if is_on { &mut self.began } else { &mut self.ended }) = now;
@@ -44,10 +44,10 @@ pub struct Host {
     pub release: Release,
     pub born: i64,
     pub has_joined: bool,
-    pub node: Ailment,
+    pub node: HealthFault,
     /// Its node-critical pod.
-    pub pod: Ailment,
-    /// Its hook was released with the right to.
+    pub pod: HealthFault,
+    /// Its hook was released at a moment when the rules allowed that.
     pub is_cleared: bool,
 }
 
@@ -59,7 +59,7 @@ impl Host {
         object.spec.bootstrap.data_secret_name = Some(String::new());
         // This model has no KubeadmConfigs.
         object.spec.bootstrap.config_ref = None;
-        let (object, well) = (Arc::new(object), Ailment::default());
+        let (object, well) = (Arc::new(object), HealthFault::default());
         Host { object, release, born: now, has_joined: false, node: well, pod: well, is_cleared: false }
     }
 
@@ -139,9 +139,9 @@ impl Group {
     }
 }
 
-/// What has a version.
+/// Something in a cluster that has a version of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum Component {
     Topology,
     /// 0 is the control plane.
     Group(usize),
@@ -157,12 +157,12 @@ pub struct Site {
     /// Control-plane Machines born before this are outdated.
     pub renewed: i64,
     /// Cluster-critical pods. Rules may ignore the known one.
-    pub pod: Ailment,
-    pub known_pod: Ailment,
-    pub link: Ailment,
-    /// Grows with each change that a control plane's pass could see, its own object apart.
+    pub pod: HealthFault,
+    pub known_pod: HealthFault,
+    pub link: HealthFault,
+    /// Grows with each change that a control plane's reconcile could see, except changes to its own object.
     pub revision: u64,
-    pub dossier: Dossier,
+    pub notes: SiteNotes,
 }
 
 impl Site {
@@ -177,10 +177,10 @@ impl Site {
             ..Meta::default()
         };
         let mut cluster = Cluster { metadata: metadata(&name), ..Cluster::default() };
-        cluster
-            .metadata
-            .labels
-            .extend(flag("selected").into_iter().chain(flag("canary").into_iter().filter(|_| shape.is_canary)));
+        cluster.metadata.labels.extend(flag("selected"));
+        if shape.is_canary {
+            cluster.metadata.labels.extend(flag("canary"));
+        }
         cluster.spec = from_value(json!({
             "controlPlaneEndpoint": {"host": "api.example", "port": 6443},
             "controlPlaneRef": {"apiGroup": names::CONTROL_PLANE_GROUP, "kind": names::CONTROL_PLANE_KIND, "name": name},
@@ -202,10 +202,9 @@ impl Site {
             let name = format!("{name}-{suffix}");
             let mut object = WorkerGroup { metadata: metadata(&name), ..WorkerGroup::default() };
             object.spec.template.spec.version = Some(release.to_string());
-            object
-                .metadata
-                .labels
-                .extend(flag("topology.cluster.x-k8s.io/owned").into_iter().filter(|_| shape.has_topology));
+            if shape.has_topology {
+                object.metadata.labels.extend(flag("topology.cluster.x-k8s.io/owned"));
+            }
             let (object, hosts, former) = (Arc::new(object), Vec::new(), release);
             let mut group = Group {
                 kind,
@@ -233,7 +232,7 @@ impl Site {
             group.show_status();
             group
         };
-        let well = Ailment::default();
+        let well = HealthFault::default();
         Site {
             groups: shape.groups.iter().zip(["cp", "a", "b", "c"]).map(group).collect(),
             cluster: Arc::new(cluster),
@@ -245,7 +244,7 @@ impl Site {
             known_pod: well,
             link: well,
             revision: 0,
-            dossier: Dossier::default(),
+            notes: SiteNotes::default(),
         }
     }
 
@@ -269,22 +268,22 @@ impl Site {
         self.cluster.spec.paused
     }
 
-    /// The part whose version leads the others.
-    pub fn lead(&self) -> Part {
-        self.topology.map_or(Part::Group(0), |_| Part::Topology)
+    /// The component that is upgraded first: the topology if there is one, and otherwise the control plane.
+    pub fn lead(&self) -> Component {
+        self.topology.map_or(Component::Group(0), |_| Component::Topology)
     }
 
-    pub fn release(&self, part: Part) -> Release {
-        match part {
-            Part::Topology => self.topology.unwrap(),
-            Part::Group(index) => self.groups[index].release,
+    pub fn release(&self, component: Component) -> Release {
+        match component {
+            Component::Topology => self.topology.unwrap(),
+            Component::Group(index) => self.groups[index].release,
         }
     }
 
-    pub fn describe(&self, part: Part) -> impl Display + use<> {
-        match part {
-            Part::Topology => format!("the topology of {}", self.name()),
-            Part::Group(index) => self.groups[index].name.clone(),
+    pub fn describe(&self, component: Component) -> impl Display + use<> {
+        match component {
+            Component::Topology => format!("the topology of {}", self.name()),
+            Component::Group(index) => self.groups[index].name.clone(),
         }
     }
 
@@ -292,13 +291,13 @@ impl Site {
         host.release != self.groups[0].release || host.born < self.renewed
     }
 
-    pub fn set_release(&mut self, part: Part, release: Release) {
-        match part {
-            Part::Topology => {
+    pub fn set_release(&mut self, component: Component, release: Release) {
+        match component {
+            Component::Topology => {
                 self.topology = Some(release);
                 self.edit_cluster().spec.topology = Some(Topology { version: release.to_string() });
             }
-            Part::Group(index) => {
+            Component::Group(index) => {
                 let group = &mut self.groups[index];
                 group.former = std::mem::replace(&mut group.release, release);
                 if index == 0 {

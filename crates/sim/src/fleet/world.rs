@@ -14,9 +14,9 @@ use super::site::Site;
 pub const MAX_CLUSTERS: usize = 5;
 const START: i64 = 1_800_000_000_000;
 /// The seconds of each tick that follows the last progress. They outlast a soak, and then every timeout.
-const LULL: [i64; 11] = [10, 10, 10, 10, 10, 10, 200, 10, 200, 10, 10];
+const IDLE_TICK_SECONDS: [i64; 11] = [10, 10, 10, 10, 10, 10, 200, 10, 200, 10, 10];
 /// Ticks, after which a fleet that still changes is taken to do so for ever.
-const PATIENCE: usize = 2000;
+const MAX_SETTLING_TICKS: usize = 2000;
 
 /// Who gets to act in a tick.
 #[derive(Clone, Copy, Debug)]
@@ -91,49 +91,53 @@ impl World {
     }
 
     pub fn say(&mut self, line: impl FnOnce() -> String) {
-        if let Some(log) = self.log.as_mut().filter(|_| self.violation.is_none()) {
+        if self.violation.is_none()
+            && let Some(log) = &mut self.log
+        {
             log.push(format!("{:>5} s  {}", (self.now - START) / 1000, line()));
         }
     }
 
     pub fn tick(&mut self, seconds: i64, actors: Actors) {
         self.now += seconds * 1000;
-        self.note_soundness();
+        self.note_health();
         for site in self.sites.iter_mut().flatten() {
-            let flips = site.ailments().filter(|it| it.flaps).map(|it| it.set(!it.is_on, self.now)).count();
+            let flips = site.health_faults().filter(|it| it.flaps).map(|it| it.set(!it.is_on, self.now)).count();
             if flips > 0 {
                 site.revision += 1;
                 site.show_nodes();
             }
         }
         self.now += 1;
-        for index in (0..MAX_CLUSTERS).filter(|_| actors.cluster_api) {
-            self.run_cluster_api(index);
+        if actors.cluster_api {
+            for index in 0..MAX_CLUSTERS {
+                self.run_cluster_api(index);
+            }
         }
-        self.note_soundness();
+        self.note_health();
         self.run_controller(actors);
     }
 
-    /// Faults and edits stop. What is sick stays so, and what flaps goes on.
+    /// Faults and edits stop. What is unhealthy stays so, and what flaps goes on.
     pub fn settle(&mut self) {
         self.say(|| "Faults and edits stop".to_owned());
         self.faults.clear();
         self.ticks_down = 0;
         self.catch_up();
         let (mut quiet, mut writes) = (0, 0);
-        for _ in 0..PATIENCE {
+        for _ in 0..MAX_SETTLING_TICKS {
             let before = self.progress;
-            if quiet == LULL.len() - 2 {
+            if quiet == IDLE_TICK_SECONDS.len() - 2 {
                 writes = self.writes;
             }
-            self.tick(LULL[quiet], Actors { cluster_api: true, control_planes: true, upgrade: true });
+            self.tick(IDLE_TICK_SECONDS[quiet], Actors { cluster_api: true, control_planes: true, upgrade: true });
             quiet = if self.progress == before { quiet + 1 } else { 0 };
             if self.violation.is_some() {
                 return;
-            } else if quiet == LULL.len() {
+            } else if quiet == IDLE_TICK_SECONDS.len() {
                 return self.check_rest(self.writes - writes);
             }
         }
-        self.violate("The fleet comes to rest", &format!("it still changes after {PATIENCE} ticks"));
+        self.violate("The fleet comes to rest", &format!("it still changes after {MAX_SETTLING_TICKS} ticks"));
     }
 }

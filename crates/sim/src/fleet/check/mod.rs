@@ -1,11 +1,11 @@
 //! The rules of `docs/upgrades.md`, judged by the model's facts. Nothing here calls the code that it judges.
 
+mod health;
 mod notes;
 mod rest;
 mod safety;
-mod soundness;
 
-pub use self::notes::{Dossier, Ledger, Roll};
+pub use self::notes::{Ledger, Roll, SiteNotes};
 use super::world::World;
 
 pub struct Violation {

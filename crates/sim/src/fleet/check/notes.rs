@@ -1,8 +1,8 @@
-//! What the checks remember of a history, and what Quorate cannot be expected to.
+//! What the checks remember of a history, including which facts Quorate had no way to know.
 
-use super::soundness::Question;
+use super::health::Question;
 use crate::fleet::setup::Release;
-use crate::fleet::site::{Host, Part, Site};
+use crate::fleet::site::{Component, Host, Site};
 use crate::fleet::world::World;
 
 #[derive(Default)]
@@ -23,31 +23,32 @@ pub struct Roll {
 }
 
 impl Roll {
-    /// With neither a status nor the path to go by, it looks like anyone's.
+    /// Whether the upgrade can know that this roll is its own. It cannot if the status is lost and the path has
+    /// changed.
     pub(super) fn is_known(self) -> bool {
         !(self.is_unrecorded && self.is_off_path)
     }
 }
 
-/// The part whose version the upgrade wrote last.
+/// The component whose version the upgrade wrote last.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Last {
     #[default]
     Nothing,
-    Part(Part),
+    Component(Component),
     Unknown,
 }
 
 #[derive(Default)]
 #[allow(clippy::struct_excessive_bools, reason = "unrelated facts")]
-pub struct Dossier {
+pub struct SiteNotes {
     /// It came, or was relabelled, after the start. As a canary it cannot hold those that went before it.
     pub is_newcomer: bool,
     /// Someone has edited it, and a stalled watch may hide that.
     pub was_changed_unseen: bool,
-    /// A stalled watch still showed a deleted cluster of its name. Records and groups are matched by name, so it may
-    /// inherit that one's place, versions on record and MachinePools. This is a known gap.
-    pub may_pass_for_namesake: bool,
+    /// A stalled watch still showed a deleted cluster of the same name. Records and groups are matched by name, so this
+    /// one may inherit that one's slot, recorded versions and MachinePools. This is a known gap.
+    pub may_be_taken_for_namesake: bool,
     pub(super) last: Last,
     /// When the upgrade last wrote a version, or rightly let a worker go.
     pub(super) last_step: i64,
@@ -57,7 +58,7 @@ pub struct Dossier {
     /// Someone has lowered one of its versions.
     pub(super) was_lowered: bool,
     /// The versions that the status knew of when someone took them back.
-    pub(super) undone: Vec<(Part, Release)>,
+    pub(super) undone: Vec<(Component, Release)>,
     /// Its control plane has started a replacement, and has not been whole and well since.
     pub(super) uses_budget: bool,
 }
@@ -66,13 +67,13 @@ impl Site {
     /// The upgrade no longer answers for what it has done here.
     pub fn note_let_go(&mut self) {
         self.groups.iter_mut().for_each(|group| group.roll = None);
-        self.dossier.is_newcomer = true;
+        self.notes.is_newcomer = true;
         self.forget();
     }
 
     fn forget(&mut self) {
-        self.dossier.last = Last::Unknown;
-        self.dossier.undone.clear();
+        self.notes.last = Last::Unknown;
+        self.notes.undone.clear();
     }
 
     fn rolls(&mut self) -> impl Iterator<Item = &mut Roll> {
@@ -94,13 +95,16 @@ impl World {
         for site in self.sites.iter_mut().flatten() {
             site.forget();
             site.rolls().for_each(|roll| roll.is_unrecorded = true);
-            site.dossier.uses_budget &= !of_all;
+            site.notes.uses_budget &= !of_all;
         }
     }
 
     pub fn note_edit(&mut self, is_of_path: bool, old_target: Release) {
         self.ledger.widest = self.ledger.widest.max(self.order.max_concurrent);
-        for site in self.sites.iter_mut().flatten().filter(|_| is_of_path) {
+        if !is_of_path {
+            return;
+        }
+        for site in self.sites.iter_mut().flatten() {
             site.rolls().for_each(|roll| roll.is_off_path = true);
             if old_target != self.order.target() {
                 site.forget();
@@ -108,31 +112,31 @@ impl World {
         }
     }
 
-    pub fn note_foreign_version(&mut self, index: usize, part: Part, release: Release) {
+    pub fn note_foreign_version(&mut self, index: usize, component: Component, release: Release) {
         let site = self.sites[index].as_mut().unwrap();
-        let own = site.release(part);
-        if let (Part::Group(group), Some(upgrade)) = (part, &self.upgrade) {
+        let own = site.release(component);
+        if let (Component::Group(group), Some(upgrade)) = (component, &self.upgrade) {
             let (name, record) =
                 (site.groups[group].scope(), upgrade.status.clusters.iter().find(|it| it.name == site.name()));
             let mut written = record.into_iter().flat_map(|record| &record.written);
             let is_stored = written.any(|it| it.part == name.to_string() && it.version == own.to_string());
-            let is_ours = site.dossier.last == Last::Part(part);
-            site.dossier.undone.extend((release < own && is_ours && is_stored).then_some((part, own)));
+            let is_ours = site.notes.last == Last::Component(component);
+            site.notes.undone.extend((release < own && is_ours && is_stored).then_some((component, own)));
         }
-        site.dossier.undone.retain(|(other, undone)| *other != part || release < *undone);
-        site.dossier.was_lowered |= release < own;
-        site.dossier.last = Last::Unknown;
+        site.notes.undone.retain(|(other, undone)| *other != component || release < *undone);
+        site.notes.was_lowered |= release < own;
+        site.notes.last = Last::Unknown;
         site.groups.iter_mut().for_each(|group| group.roll = None);
     }
 
-    pub(super) fn note_version(&mut self, index: usize, part: Part) {
+    pub(super) fn note_version(&mut self, index: usize, component: Component) {
         let (now, is_blank) = (self.now, self.ledger.is_blank);
         let site = self.site_mut(index);
-        let is_known = !is_blank && !site.dossier.was_changed_unseen;
-        site.dossier.last = if is_known { Last::Part(part) } else { Last::Unknown };
-        site.dossier.last_step = now;
-        let roll = (!site.dossier.was_changed_unseen).then_some(Roll { is_unrecorded: is_blank, is_off_path: false });
-        let group = &mut site.groups[if let Part::Group(group) = part { group } else { 0 }];
+        let is_known = !is_blank && !site.notes.was_changed_unseen;
+        site.notes.last = if is_known { Last::Component(component) } else { Last::Unknown };
+        site.notes.last_step = now;
+        let roll = (!site.notes.was_changed_unseen).then_some(Roll { is_unrecorded: is_blank, is_off_path: false });
+        let group = &mut site.groups[if let Component::Group(group) = component { group } else { 0 }];
         group.roll = roll;
         for host in &mut group.hosts {
             host.is_cleared = host.is_leaving();
@@ -140,25 +144,25 @@ impl World {
     }
 
     /// Called whenever time has passed or Machines have changed.
-    pub fn note_soundness(&mut self) {
+    pub fn note_health(&mut self) {
         let (now, order) = (self.now, &self.order);
         for site in self.sites.iter_mut().flatten() {
             if site.has_level_control_plane() && site.groups[0].hosts.iter().all(Host::is_ready) {
-                site.dossier.uses_budget = false;
+                site.notes.uses_budget = false;
             }
             if !site.is_between_versions() {
                 site.groups.iter_mut().for_each(|group| group.roll = None);
             }
-            let Some(soak) = order.soak.filter(|_| site.is_canary()) else { continue };
+            let (Some(soak), true) = (order.soak, site.is_canary()) else { continue };
             let release = site.groups[0].release;
-            let arrived = site.dossier.arrived.filter(|(own, _)| *own == release).unwrap_or((release, now));
-            site.dossier.arrived = site.is_at(release).then_some(arrived);
+            let arrived = site.notes.arrived.filter(|(own, _)| *own == release).unwrap_or((release, now));
+            site.notes.arrived = site.is_at(release).then_some(arrived);
             let since = now - order.rules.span() - i64::from(soak) * 1000;
-            if site.dossier.arrived.is_some_and(|(_, arrived)| arrived <= since)
-                && !site.dossier.proven.contains(&release)
+            if site.notes.arrived.is_some_and(|(_, arrived)| arrived <= since)
+                && !site.notes.proven.contains(&release)
                 && Question::about(order.rules, &site.workers()).trouble(site, since).is_none()
             {
-                site.dossier.proven.push(release);
+                site.notes.proven.push(release);
             }
         }
     }

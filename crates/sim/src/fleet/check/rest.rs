@@ -1,23 +1,23 @@
-//! Once nothing moves, all is done or waits for a cause that the model confirms.
+//! Checks the fleet once it has stopped changing: every cluster is done, or waits for a cause that the model confirms.
 
 use quorate_api::condition::Status;
 use quorate_api::upgrade::{Phase, Progress, QuorateUpgradeStatus};
 
+use super::health::Question;
 use super::notes::Last;
-use super::soundness::Question;
 use super::{Finding, demand};
 use crate::fleet::setup::Release;
-use crate::fleet::site::{Host, Part, Site};
+use crate::fleet::site::{Component, Host, Site};
 use crate::fleet::world::World;
 
 const CAUSE: &str = "Every wait has a cause";
-/// What has flapped within this many milliseconds flaps still.
+/// A fault that has flapped within this many milliseconds counts as still flapping.
 const LATELY: i64 = 30_000;
 
 impl World {
     /// `writes` were made in the last ticks.
     pub fn check_rest(&mut self, writes: usize) {
-        let flaps = self.sites.iter_mut().flatten().any(|site| site.ailments().any(|it| it.flaps));
+        let flaps = self.sites.iter_mut().flatten().any(|site| site.health_faults().any(|it| it.flaps));
         let finding = demand(writes == 0 || flaps, "At rest nothing is written", || format!("{writes} writes"))
             .and_then(|()| self.sites.iter().flatten().try_for_each(|site| self.judge_control_plane(site)))
             .and_then(|()| self.judge_hooks())
@@ -63,11 +63,11 @@ impl World {
         let record = |site: &Site| status.clusters.iter().find(|it| it.name == site.name());
         // Someone else may have taken it further since.
         let is_past = |site: &Site| {
-            site.dossier.last == Last::Unknown && site.groups.iter().all(|group| group.release >= order.target())
+            site.notes.last == Last::Unknown && site.groups.iter().all(|group| group.release >= order.target())
         };
         let is_done = |site: &Site| record(site).is_none() && (site.is_at(order.target()) || is_past(site));
         let is_canary = |site: &Site| order.soak.is_some() && site.is_canary();
-        let is_invalid = !order.is_sound()
+        let is_invalid = !order.is_valid()
             || selected().next().is_none()
             || (order.soak.is_some() && !selected().any(Site::is_canary))
             || selected().any(|site| record(site).is_none() && self.is_unfit(site));
@@ -76,7 +76,7 @@ impl World {
         demand(status.conditions.status("SpecValid") == Status::True || is_invalid || is_complete, CAUSE, || {
             "SpecValid is False".to_owned()
         })?;
-        if is_complete || !order.is_sound() {
+        if is_complete || !order.is_valid() {
             return Ok(());
         }
         let failed = status.clusters.iter().filter(|it| it.phase != Phase::InProgress).count();
@@ -122,7 +122,7 @@ impl World {
         let detail =
             || format!("{} is {:?} and waits for {}: {}", record.name, record.phase, record.stage, record.message);
         if record.phase == Phase::SetBack {
-            return demand(site.dossier.was_lowered || site.dossier.may_pass_for_namesake, CAUSE, detail);
+            return demand(site.notes.was_lowered || site.notes.may_be_taken_for_namesake, CAUSE, detail);
         } else if self.order.is_paused || site.is_paused() || site.is_outside_window() {
             return Ok(());
         }
@@ -133,7 +133,8 @@ impl World {
         demand(record.phase == Phase::Failed || queues, "A cluster that cannot go on is said to have failed", detail)
     }
 
-    /// Whatever else holds a roll up is Cluster API's affair, or is judged with the control plane.
+    /// Whether the upgrade has a reason to hold this roll. Other delays are Cluster API's, or are checked with the
+    /// control plane.
     fn is_roll_held(&self, site: &Site) -> bool {
         // Someone else may have set a second group off, which then waits for the first.
         let Some(group) = site.workers().into_iter().find(|group| site.groups[*group].is_between_versions()) else {
@@ -150,17 +151,19 @@ impl World {
     /// Whether a failure that concerns it holds each step that could come next.
     fn is_blocked(&self, site: &Site) -> bool {
         let (order, lead) = (&self.order, site.release(site.lead()));
-        let (next, last) = (self.next(lead), site.dossier.last);
+        let (next, last) = (self.next(lead), site.notes.last);
         let must_follow = |group: &usize| {
             let own = site.groups[*group].release;
             let follows_each = order.path.contains(&lead) && !order.skips_worker_minors;
             own < lead && next.is_none_or(|next| follows_each || next.minor() > own.minor() + 3)
         };
         let mut steps: Vec<_> =
-            site.workers().into_iter().filter(must_follow).map(|it| (Part::Group(it), lead)).collect();
-        steps.extend(next.filter(|_| steps.is_empty()).map(|next| (site.lead(), next)));
+            site.workers().into_iter().filter(must_follow).map(|it| (Component::Group(it), lead)).collect();
+        if steps.is_empty() {
+            steps.extend(next.map(|next| (site.lead(), next)));
+        }
         let is_troubled = |groups: &[usize], starved| {
-            let is_unknown = last == Last::Unknown || site.dossier.may_pass_for_namesake;
+            let is_unknown = last == Last::Unknown || site.notes.may_be_taken_for_namesake;
             let groups = if is_unknown { &site.workers() } else { groups };
             Question { starved, ..Question::about(order.rules, groups) }.trouble(site, self.now - LATELY).is_some()
         };
@@ -168,7 +171,9 @@ impl World {
             let is_whole = last == Last::Nothing || (order.soak.is_some() && site.is_canary());
             return is_troubled(&if is_whole { site.workers() } else { site.concerned(None, last) }, None);
         }
-        steps.into_iter().all(|(part, to)| is_troubled(&site.concerned(Some(part), last), site.starved(part, to)))
+        steps
+            .into_iter()
+            .all(|(component, to)| is_troubled(&site.concerned(Some(component), last), site.starved(component, to)))
     }
 }
 

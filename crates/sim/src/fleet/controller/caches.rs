@@ -20,7 +20,7 @@ pub enum Watch {
 
 type Groups = Vec<(Scope, Arc<WorkerGroup>)>;
 
-/// What the stalled ones hold.
+/// The stale contents of the caches whose watches have stalled.
 #[derive(Default)]
 pub struct Caches {
     /// How many more ticks each watch stalls for.
@@ -83,7 +83,7 @@ impl World {
 
     pub fn catch_up(&mut self) {
         self.caches = Caches::default();
-        self.sites.iter_mut().flatten().for_each(|site| site.dossier.was_changed_unseen = false);
+        self.sites.iter_mut().flatten().for_each(|site| site.notes.was_changed_unseen = false);
     }
 
     pub(super) fn cached_upgrade(&self) -> Option<Arc<Upgrade>> {
@@ -117,7 +117,7 @@ impl World {
         }
     }
 
-    /// Takes in the live copy of one part of a cluster.
+    /// Updates the cache with the live object that holds one scope's version.
     pub(super) fn absorb(&mut self, index: usize, scope: &Scope) {
         let Some(site) = &self.sites[index] else { return };
         match scope {

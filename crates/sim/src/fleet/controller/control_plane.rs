@@ -21,7 +21,7 @@ use serde::Deserialize;
 
 use super::faults::Failed;
 use super::{Aim, Sabotage, Watch};
-use crate::fleet::sight::ValidationWatch;
+use crate::fleet::observation::ValidationWatch;
 use crate::fleet::site::{Host, Site, time, touch};
 use crate::fleet::world::{MAX_CLUSTERS, World};
 

@@ -1,4 +1,4 @@
-//! What becomes of a write.
+//! Faults that can hit the controller's writes.
 
 use super::Watch;
 use crate::fleet::world::World;
@@ -7,9 +7,9 @@ use crate::fleet::world::World;
 pub enum Aim {
     Version,
     Hook,
-    /// Its finalizer too.
+    /// The QuorateUpgrade's status or finalizer.
     UpgradeStatus,
-    /// Its status, and the creation and deletion of its Machines.
+    /// A control plane's status, or the creation or deletion of one of its Machines.
     ControlPlane,
 }
 
@@ -25,8 +25,8 @@ pub enum Mishap {
 #[derive(Clone, Copy, Debug)]
 pub struct Fault {
     pub aim: Aim,
-    /// How many such writes it lets by first.
-    pub spares: u8,
+    /// How many matching writes succeed before the fault hits one.
+    pub writes_to_skip: u8,
     pub mishap: Mishap,
     /// For how long the process stays down after a crash, or the watch stalls with a reply.
     pub ticks: u8,
@@ -36,7 +36,7 @@ pub struct Fault {
 pub struct Failed;
 
 impl World {
-    /// `commit` is the API server's part, and says whether the write's preconditions held.
+    /// Sends a write. `commit` plays the API server, and returns whether the write's preconditions held.
     pub(super) fn send(
         &mut self,
         (aim, watch): (Aim, Option<Watch>),
@@ -44,17 +44,19 @@ impl World {
     ) -> Result<(), Failed> {
         self.process.as_ref().ok_or(Failed)?;
         self.writes += 1;
-        let struck = self.faults.iter().position(|fault| fault.aim == aim && fault.spares == 0);
+        let struck = self.faults.iter().position(|fault| fault.aim == aim && fault.writes_to_skip == 0);
         let struck = struck.map(|position| self.faults.remove(position));
         for fault in self.faults.iter_mut().filter(|fault| fault.aim == aim) {
-            fault.spares = fault.spares.saturating_sub(1);
+            fault.writes_to_skip = fault.writes_to_skip.saturating_sub(1);
         }
         let Some(Fault { mishap, ticks, .. }) = struck else { return commit(self).then_some(()).ok_or(Failed) };
         match mishap {
             Mishap::Refused => self.say(|| format!("A write is refused ({aim:?})")),
             Mishap::NoReply => {
-                // What loses a reply often holds up the watch as well.
-                if let Some(watch) = watch.filter(|_| ticks > 0) {
+                // A network fault that loses a reply often stalls the watch too.
+                if ticks > 0
+                    && let Some(watch) = watch
+                {
                     self.stall(watch, ticks);
                 }
                 commit(self);

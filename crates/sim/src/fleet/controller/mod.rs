@@ -19,7 +19,7 @@ use super::world::{Actors, MAX_CLUSTERS, World};
 pub struct Process {
     upgrade: upgrade::Memory,
     control_planes: [control_plane::Memory; MAX_CLUSTERS],
-    /// The UIDs that have been given a place in the budget.
+    /// The UIDs that have been given a rollout slot in the budget.
     granted: BTreeSet<String>,
 }
 
@@ -39,15 +39,17 @@ impl World {
             self.catch_up();
             self.note_start();
         }
-        // A crash in a pass is seen as the loss of this stand-in.
+        // The real process is moved out while it runs. A crash during a reconcile clears this placeholder.
         let mut process = self.process.replace(Process::default()).unwrap();
         // Each control plane has its own task, so none is always first.
         let first = usize::try_from(self.now).unwrap_or_default();
-        for index in (0..MAX_CLUSTERS).filter(|_| actors.control_planes).map(|step| (first + step) % MAX_CLUSTERS) {
-            self.pass_control_plane(index, &mut process.control_planes[index], &mut process.granted);
+        if actors.control_planes {
+            for index in (0..MAX_CLUSTERS).map(|step| (first + step) % MAX_CLUSTERS) {
+                self.pass_control_plane(index, &mut process.control_planes[index], &mut process.granted);
+            }
         }
         if actors.upgrade && self.process.is_some() {
-            self.pass_upgrade(&mut process.upgrade);
+            self.reconcile_upgrade(&mut process.upgrade);
         }
         self.process = self.process.take().map(|_| process);
         self.age_caches();

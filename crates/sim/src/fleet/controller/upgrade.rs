@@ -1,4 +1,5 @@
-//! A QuorateUpgrade's pass, as `crates/controller/src/upgrade` makes it.
+//! One reconcile of a QuorateUpgrade, with the reads and writes of `crates/controller/src/upgrade`. The model has one
+//! upgrade, and a cluster's first list of Nodes and pods takes no time.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,13 +8,15 @@ use quorate_api::meta::Meta;
 use quorate_api::names::{self, annotation, label};
 use quorate_api::upgrade::{Progress, QuorateUpgradeStatus, Upgrade};
 use quorate_api::validation::{Failure, Inventory, Scope};
-use quorate_reconciler::upgrade::{Change, Count, Decision, Fleet, Need, Stage, Subject, Turn, Unusable, Write, gate};
+use quorate_reconciler::upgrade::{
+    Change, ClusterInput, Count, Decision, Fleet, Need, Stage, Subject, Unusable, Write, gate,
+};
 
 use super::faults::Failed;
 use super::{Aim, Sabotage, Watch};
+use crate::fleet::observation::ValidationWatch;
 use crate::fleet::setup::Release;
-use crate::fleet::sight::ValidationWatch;
-use crate::fleet::site::{Part, Site, time, touch};
+use crate::fleet::site::{Component, Site, time, touch};
 use crate::fleet::world::{MAX_CLUSTERS, World};
 
 #[derive(Default)]
@@ -26,10 +29,10 @@ pub(super) struct Memory {
 
 #[derive(Default)]
 struct ClusterMemory {
-    next_look: Option<(Stage, i64)>,
+    next_step: Option<(Stage, i64)>,
     may_have_left_hooks: bool,
     in_doubt: Option<(usize, Scope)>,
-    survey: Option<ValidationWatch>,
+    watch: Option<ValidationWatch>,
     count: Option<Count>,
 }
 
@@ -38,7 +41,7 @@ fn index_of(subject: &Subject) -> usize {
 }
 
 impl World {
-    pub(super) fn pass_upgrade(&mut self, memory: &mut Memory) {
+    pub(super) fn reconcile_upgrade(&mut self, memory: &mut Memory) {
         let Some(upgrade) = self.cached_upgrade() else { return *memory = Memory::default() };
         if memory.uid != upgrade.metadata.uid {
             *memory = Memory { uid: upgrade.metadata.uid.clone(), ..Memory::default() };
@@ -75,7 +78,9 @@ impl World {
 
         let served = roster.served();
         for cluster in memory.clusters.values_mut() {
-            memory.served.take_if(|_| std::mem::take(&mut cluster.may_have_left_hooks));
+            if std::mem::take(&mut cluster.may_have_left_hooks) {
+                memory.served = None;
+            }
         }
         if memory.served.as_ref() != Some(&served) {
             self.sweep(&served)?;
@@ -126,21 +131,23 @@ impl World {
         record: &mut Progress,
         memory: &mut ClusterMemory,
     ) -> bool {
-        if memory.next_look.as_ref().is_some_and(|(seen, due)| seen == stage && self.now < *due) {
+        if memory.next_step.as_ref().is_some_and(|(seen, due)| seen == stage && self.now < *due) {
             return false;
         }
         let mut count = memory.count.take();
-        if self.sabotage == Some(Sabotage::CountThroughRestart) && memory.next_look.is_none() {
+        if self.sabotage == Some(Sabotage::CountThroughRestart) && memory.next_step.is_none() {
             count.clone_from(&self.stored_count);
         }
         let (upgrade, soak, count, now) = (fleet.upgrade, fleet.soak(subject), count.as_ref(), fleet.now);
-        let turn = Turn { upgrade, subject, stage, soak, record, count, inventory: None, failures: None, now };
-        let decision = self.take(turn, memory).unwrap_or_else(|Failed| {
+        let input = ClusterInput { upgrade, subject, stage, soak, record, count, inventory: None, failures: None, now };
+        let decision = self.take(input, memory).unwrap_or_else(|Failed| {
             memory.may_have_left_hooks = true;
-            turn.failed("a request failed")
+            input.failed("a request failed")
         });
-        memory.survey.take_if(|_| !decision.keeps_watching);
-        memory.next_look = Some((stage.clone(), self.now + i64::try_from(decision.look_in.as_millis()).unwrap()));
+        if !decision.keeps_watching {
+            memory.watch = None;
+        }
+        memory.next_step = Some((stage.clone(), self.now + i64::try_from(decision.requeue_after.as_millis()).unwrap()));
         (memory.count, *record) = (decision.count, decision.record);
         if self.sabotage == Some(Sabotage::CountThroughRestart) {
             self.stored_count.clone_from(&memory.count);
@@ -148,28 +155,28 @@ impl World {
         decision.is_done
     }
 
-    fn take(&mut self, turn: Turn<'_>, memory: &mut ClusterMemory) -> Result<Decision, Failed> {
-        let (mut inventory, mut failures, index) = (None, None, index_of(turn.subject));
+    fn take(&mut self, input: ClusterInput<'_>, memory: &mut ClusterMemory) -> Result<Decision, Failed> {
+        let (mut inventory, mut failures, index) = (None, None, index_of(input.subject));
         loop {
-            let turn = Turn { inventory: inventory.as_ref(), failures: failures.as_deref(), ..turn };
-            match turn.decide() {
+            let input = ClusterInput { inventory: inventory.as_ref(), failures: failures.as_deref(), ..input };
+            match input.decide() {
                 Ok(decision) => {
-                    return Ok(if self.write(&turn, decision.writes.clone(), memory)? {
+                    return Ok(if self.write(&input, decision.writes.clone(), memory)? {
                         decision
                     } else {
-                        turn.withdrawn()
+                        input.no_change()
                     });
                 }
                 Err(Need::Inventory) => {
                     inventory = Some(self.sites[index].as_ref().map_or_else(Inventory::default, Site::inventory));
                 }
                 Err(Need::Failures { writes, of }) => {
-                    self.write(&turn, writes, memory)?;
+                    self.write(&input, writes, memory)?;
                     let mut found = self.sites[index].as_ref().map_or_else(
                         || vec![Failure::of_failed_observation("it has no kubeconfig")],
                         |site| {
-                            let survey = memory.survey.get_or_insert_with(|| ValidationWatch::start(site, self.now));
-                            survey.failures(site, &of, &turn.upgrade.spec.validation, self.now)
+                            let watch = memory.watch.get_or_insert_with(|| ValidationWatch::start(site, self.now));
+                            watch.failures(site, &of, &input.upgrade.spec.validation, self.now)
                         },
                     );
                     self.sabotage.inspect(|sabotage| sabotage.spoil_failures(&mut found));
@@ -180,14 +187,19 @@ impl World {
     }
 
     /// Returns whether they were still wanted.
-    fn write(&mut self, turn: &Turn<'_>, mut writes: Vec<Write>, memory: &mut ClusterMemory) -> Result<bool, Failed> {
-        self.sabotage.inspect(|sabotage| sabotage.spoil_writes(&mut writes, &turn.upgrade.spec));
-        let index = index_of(turn.subject);
+    fn write(
+        &mut self,
+        input: &ClusterInput<'_>,
+        mut writes: Vec<Write>,
+        memory: &mut ClusterMemory,
+    ) -> Result<bool, Failed> {
+        self.sabotage.inspect(|sabotage| sabotage.spoil_writes(&mut writes, &input.upgrade.spec));
+        let index = index_of(input.subject);
         for write in writes {
             match write {
                 Write::Confirm => {
                     let live = self.upgrade.as_ref().zip(self.sites[index].as_ref());
-                    if live.is_none_or(|(it, site)| !turn.rests_on(&it.metadata, &site.cluster.metadata)) {
+                    if live.is_none_or(|(it, site)| !input.is_current(&it.metadata, &site.cluster.metadata)) {
                         return Ok(false);
                     }
                 }
@@ -210,17 +222,18 @@ impl World {
         };
         self.send((Aim::Version, Some(watch)), |world| {
             let Some(site) = &world.sites[index] else { return false };
-            let part = match &change.scope {
-                Scope::Cluster => site.topology.map(|_| Part::Topology),
-                scope => site.groups.iter().position(|group| group.scope() == *scope).map(Part::Group),
+            let component = match &change.scope {
+                Scope::Cluster => site.topology.map(|_| Component::Topology),
+                scope => site.groups.iter().position(|group| group.scope() == *scope).map(Component::Group),
             };
-            let Some(part) = part.filter(|part| site.release(*part) == Release::read(&change.from)) else {
+            let Some(component) = component.filter(|component| site.release(*component) == Release::read(&change.from))
+            else {
                 return false;
             };
-            let (name, release) = (site.describe(part), Release::read(&change.to.to_string()));
+            let (name, release) = (site.describe(component), Release::read(&change.to.to_string()));
             world.say(|| format!("Quorate sets {name} to {release}"));
-            world.check_version(index, part, release);
-            world.site_mut(index).set_release(part, release);
+            world.check_version(index, component, release);
+            world.site_mut(index).set_release(component, release);
             world.progress += 1;
             true
         })?;

@@ -1,7 +1,7 @@
-//! Whether a cluster is sound enough for a step.
+//! Whether a cluster is healthy enough for a step.
 
 use crate::fleet::setup::{Kind, Rules};
-use crate::fleet::site::{Ailment, Group, Host, Site};
+use crate::fleet::site::{Group, HealthFault, Host, Site};
 
 /// Whose troubles count for one step, besides those of the cluster and its control plane.
 pub struct Question<'a> {
@@ -19,8 +19,11 @@ impl Question<'_> {
 
     /// A trouble that is there now, or was after `since`. A group's size is known only as it is now.
     pub fn trouble(&self, site: &Site, since: i64) -> Option<String> {
-        let ails = |ailment: &Ailment| ailment.is_on || ailment.ended > since;
-        if ails(&site.link) || ails(&site.pod) || (ails(&site.known_pod) && !self.rules.ignores_known_pod) {
+        let was_faulty = |health_fault: &HealthFault| health_fault.is_on || health_fault.ended > since;
+        if was_faulty(&site.link)
+            || was_faulty(&site.pod)
+            || (was_faulty(&site.known_pod) && !self.rules.ignores_known_pod)
+        {
             return Some("the connection, or a cluster-critical pod".to_owned());
         }
         [0].iter().chain(self.groups).find_map(|index| {
@@ -30,10 +33,12 @@ impl Question<'_> {
                 let stays = |host: &&Host| group.kind == Kind::Pool || !host.is_leaving() || host.is_hooked();
                 group.hosts.iter().filter(stays).filter(|host| group.kind != Kind::Pool || host.has_joined)
             };
-            let is_sick = |host: &&Host| !host.has_joined || ails(&host.node) || ails(&host.pod);
-            let sick = hosts().filter(is_sick).find(|host| !(self.is_excused)(host));
+            let is_unhealthy = |host: &&Host| !host.has_joined || was_faulty(&host.node) || was_faulty(&host.pod);
+            let unhealthy = hosts().filter(is_unhealthy).find(|host| !(self.is_excused)(host));
             let is_small = hosts().count() < group.replicas && self.starved != Some(*index);
-            sick.map(|host| host.name().to_owned()).or_else(|| is_small.then(|| format!("the size of {}", group.name)))
+            unhealthy
+                .map(|host| host.name().to_owned())
+                .or_else(|| is_small.then(|| format!("the size of {}", group.name)))
         })
     }
 }
@@ -67,7 +72,8 @@ impl Site {
             .trouble(self, since)
     }
 
-    /// For letting a worker go. An old one that is down is mended by the roll alone.
+    /// The trouble that should block a worker's drain. An old worker that is down is excused, since only the roll
+    /// replaces it.
     pub(super) fn trouble_for_drain(&self, group: usize, next: &Host, rules: Rules, since: i64) -> Option<String> {
         let own = &self.groups[group];
         let is_doomed = |host: &Host| {

@@ -1,4 +1,5 @@
-//! What a candidate knows of the Lease, and when that lets it campaign. Pure. No other host's clock is trusted.
+//! What a candidate has observed of the Lease, and when it may try to acquire it. Other hosts' clocks are not trusted:
+//! a term is timed from when we saw the Lease change.
 
 use std::time::Duration;
 
@@ -36,32 +37,32 @@ impl From<Object<LeaseSpec, Unread>> for Lease {
 }
 
 impl LeaseSpec {
-    /// Two processes may bear one name, but they never acquire at one time.
+    /// A restarted container has the same identity as its predecessor, so the acquire time is compared too.
     pub(super) fn is_same_term(&self, other: &LeaseSpec) -> bool {
         (&self.holder_identity, &self.acquire_time) == (&other.holder_identity, &other.acquire_time)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Sighting {
+pub(super) struct Observation {
     /// `None` if there is no Lease.
     pub(super) lease: Option<Lease>,
     /// The last holder, and when its term ends unless it is renewed.
     claim: Option<(String, Instant)>,
 }
 
-impl Sighting {
-    pub(super) fn after(earlier: Option<&Sighting>, lease: Option<Lease>, now: Instant) -> Sighting {
+impl Observation {
+    pub(super) fn after(earlier: Option<&Observation>, lease: Option<Lease>, now: Instant) -> Observation {
         let earlier_spec = earlier.and_then(|earlier| earlier.lease.as_ref()).map(|lease| &lease.spec);
         let claim = match lease.as_ref().map(|lease| &lease.spec) {
             Some(spec) if spec.holder_identity.is_empty() => None,
             Some(spec) if Some(spec) != earlier_spec => {
                 Some((spec.holder_identity.clone(), now + Duration::from_secs(spec.lease_duration_seconds.into())))
             }
-            // The holder of a Lease that was deleted may not know yet.
+            // The Lease is unchanged or deleted. Its holder may not know of a deletion yet, so the claim stands.
             _ => earlier.and_then(|earlier| earlier.claim.clone()),
         };
-        Sighting { lease, claim }
+        Observation { lease, claim }
     }
 
     pub(super) fn holder(&self) -> Option<&str> {
@@ -69,7 +70,7 @@ impl Sighting {
     }
 
     /// Until when `identity` must wait. `None` if the Lease is free, or its own from before a restart.
-    pub(super) fn barred_until(&self, identity: &str, now: Instant) -> Option<Instant> {
+    pub(super) fn held_until(&self, identity: &str, now: Instant) -> Option<Instant> {
         self.claim.as_ref().filter(|(holder, until)| holder != identity && now < *until).map(|(_, until)| *until)
     }
 }
@@ -101,12 +102,12 @@ mod tests {
             ("run out", vec![Some(lease("other", "a")); 7], None),
         ];
         for (case, leases, expected) in cases {
-            let (mut sighting, mut now) = (None, start);
+            let (mut observation, mut now) = (None, start);
             for (second, lease) in (0..).step_by(10).zip(leases) {
                 now = at(second);
-                sighting = Some(Sighting::after(sighting.as_ref(), lease, now));
+                observation = Some(Observation::after(observation.as_ref(), lease, now));
             }
-            assert_eq!(sighting.unwrap().barred_until("me", now), expected.map(at), "{case}");
+            assert_eq!(observation.unwrap().held_until("me", now), expected.map(at), "{case}");
         }
     }
 }

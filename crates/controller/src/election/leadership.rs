@@ -1,4 +1,4 @@
-//! For how long a leader may send, by a clock that nobody can set.
+//! Tracks until when this process may send requests as the leader, on the monotonic clock.
 
 use std::sync::Arc;
 
@@ -21,9 +21,9 @@ enum State {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Tenure(Arc<Mutex<State>>);
+pub(super) struct Leadership(Arc<Mutex<State>>);
 
-impl Tenure {
+impl Leadership {
     /// A deadline that has passed is final, even if a renewal that was sent before it succeeds after it.
     fn change(&self, change: impl FnOnce(State) -> State) -> State {
         let mut state = self.0.lock();
@@ -54,14 +54,14 @@ impl Tenure {
 
     /// For the election's own requests.
     pub(super) fn election_gate(&self) -> Gate {
-        let tenure = self.clone();
-        Gate::open_while(move || tenure.change(|same| same) != State::Deposed)
+        let leadership = self.clone();
+        Gate::open_while(move || leadership.change(|same| same) != State::Deposed)
     }
 
-    /// For all that only a leader may send.
+    /// For every request that only the leader may send.
     pub(super) fn work_gate(&self) -> Gate {
-        let tenure = self.clone();
-        Gate::open_while(move || tenure.deadline().is_some())
+        let leadership = self.clone();
+        Gate::open_while(move || leadership.deadline().is_some())
     }
 }
 
@@ -73,27 +73,27 @@ mod tests {
 
     const TERM: Duration = Duration::from_secs(40);
 
-    fn gates(tenure: &Tenure) -> (bool, bool) {
-        (tenure.election_gate().is_open(), tenure.work_gate().is_open())
+    fn gates(leadership: &Leadership) -> (bool, bool) {
+        (leadership.election_gate().is_open(), leadership.work_gate().is_open())
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_missed_deadline_shuts_both_gates_for_good() {
-        let tenure = Tenure::default();
-        assert_eq!(gates(&tenure), (true, false));
-        tenure.extend(Instant::now() + TERM);
-        assert_eq!(gates(&tenure), (true, true));
+        let leadership = Leadership::default();
+        assert_eq!(gates(&leadership), (true, false));
+        leadership.extend(Instant::now() + TERM);
+        assert_eq!(gates(&leadership), (true, true));
         tokio::time::advance(TERM).await;
-        tenure.extend(Instant::now() + TERM);
-        assert_eq!(gates(&tenure), (false, false));
+        leadership.extend(Instant::now() + TERM);
+        assert_eq!(gates(&leadership), (false, false));
     }
 
     #[tokio::test(start_paused = true)]
     async fn after_resigning_only_the_election_may_send() {
-        let tenure = Tenure::default();
-        tenure.extend(Instant::now() + TERM);
-        tenure.resign();
-        tenure.extend(Instant::now() + TERM);
-        assert_eq!(gates(&tenure), (true, false));
+        let leadership = Leadership::default();
+        leadership.extend(Instant::now() + TERM);
+        leadership.resign();
+        leadership.extend(Instant::now() + TERM);
+        assert_eq!(gates(&leadership), (true, false));
     }
 }

@@ -1,4 +1,4 @@
-//! One started cluster's turns.
+//! One started cluster's steps.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use quorate_api::validation::{Failure, FailureKind, Group, Inventory, Scope};
 use serde_json::{Value, from_value, json};
 
 use super::upgrade::{fleet, subject, upgrade, version};
-use crate::upgrade::{Count, Decision, Need, Path, Subject, Turn, Write, gate};
+use crate::upgrade::{ClusterInput, Count, Decision, Need, Path, Subject, Write, gate};
 
 struct Case {
     upgrade: Upgrade,
@@ -51,7 +51,7 @@ impl Case {
             "annotations": keyed(traits.contains("hooked"), annotation::PRE_DRAIN_HOOK, String::new()),
             "deletionTimestamp": traits.contains("deleting").then_some(Timestamp::UNIX_EPOCH),
         });
-        let status = json!({"nodeRef": (!traits.contains("sick")).then(|| json!({"name": name}))});
+        let status = json!({"nodeRef": (!traits.contains("unhealthy")).then(|| json!({"name": name}))});
         let machine = json!({"metadata": metadata, "spec": {"version": version(minor)}, "status": status});
         self.inventory.machines.push(Arc::new(from_value(machine).unwrap()));
         self
@@ -66,8 +66,8 @@ impl Case {
         self.failures = groups.chars().map(failure).collect();
     }
 
-    fn with_turn<T>(&self, second: i64, act: impl FnOnce(Turn) -> T) -> T {
-        act(Turn {
+    fn with_input<T>(&self, second: i64, act: impl FnOnce(ClusterInput) -> T) -> T {
+        act(ClusterInput {
             upgrade: &self.upgrade,
             subject: &self.subject,
             stage: &Path::of(&self.upgrade.spec).unwrap().stage(&self.subject),
@@ -80,7 +80,7 @@ impl Case {
         })
     }
 
-    /// Takes a turn. The text has each read and write in order, then what follows.
+    /// Takes a step. The text has each read and write in order, then what follows.
     fn at(&mut self, second: i64) -> String {
         let mut said = Vec::new();
         let words = |write: &Write| match write {
@@ -89,17 +89,17 @@ impl Case {
             Write::Release(machine) => format!("release {}", machine.name()),
             Write::Version(change) => format!("{}={}", change.scope.group_name().unwrap_or("cp"), change.to),
         };
-        let decision: Decision = self.with_turn(second, |turn| {
-            let mut turn = turn;
+        let decision: Decision = self.with_input(second, |input| {
+            let mut input = input;
             loop {
-                match turn.decide() {
+                match input.decide() {
                     Ok(decision) => break decision,
-                    Err(Need::Inventory) => turn.inventory = Some(&self.inventory),
+                    Err(Need::Inventory) => input.inventory = Some(&self.inventory),
                     Err(Need::Failures { writes, of }) => {
                         assert!(of.machines.iter().all(|it| !it.is_deleting()), "a held Machine still counts");
                         assert_eq!(of.machines.len(), self.inventory.machines.len());
-                        said.extend(writes.iter().map(words).chain(["look".to_owned()]));
-                        turn.failures = Some(&self.failures);
+                        said.extend(writes.iter().map(words).chain(["observe".to_owned()]));
+                        input.failures = Some(&self.failures);
                     }
                 }
             }
@@ -107,8 +107,8 @@ impl Case {
         said.extend(decision.writes.iter().map(words));
         said.push(match (decision.is_done, decision.keeps_watching) {
             (true, _) => "done".to_owned(),
-            (false, true) => format!("watch {}", decision.look_in.as_secs()),
-            (false, false) => format!("rest {}", decision.look_in.as_secs()),
+            (false, true) => format!("watch {}", decision.requeue_after.as_secs()),
+            (false, false) => format!("rest {}", decision.requeue_after.as_secs()),
         });
         said.extend((decision.record.phase == Phase::Failed).then(|| "failed".to_owned()));
         (self.record, self.count) = (decision.record, decision.count);
@@ -125,16 +125,16 @@ impl Case {
 #[test]
 fn a_version_is_written_after_the_streak_and_after_the_hooks() {
     let mut case = Case::new(33, [32; 2]).machine("a1", 32, "").machine("b1", 32, "");
-    assert_eq!([0, 7].map(|time| case.at(time)), ["look, watch 10", "look, watch 3"]);
+    assert_eq!([0, 7].map(|time| case.at(time)), ["observe, watch 10", "observe, watch 3"]);
     assert_eq!(case.record.stage, "validation before one of 2 worker groups goes to v1.33.0");
-    assert_eq!(case.at(10), "look, confirm, hook a1, x-a=v1.33.0, rest 4");
+    assert_eq!(case.at(10), "observe, confirm, hook a1, x-a=v1.33.0, rest 4");
     assert_eq!((case.record.written[0].part.as_str(), &case.count), ("MachineDeployment x-a", &None));
 
     let mut case = Case::new(32, [32; 2]).machine("a1", 32, "");
     (case.upgrade.spec.validation.interval_seconds, case.upgrade.spec.validation.success_count) = (1, 11);
-    assert_eq!(case.at(0), "look, watch 4");
+    assert_eq!(case.at(0), "observe, watch 4");
     assert_eq!(case.record.stage, "validation before the control plane goes to v1.33.0");
-    assert_eq!(case.at(10), "look, confirm, cp=v1.33.0, rest 4");
+    assert_eq!(case.at(10), "observe, confirm, cp=v1.33.0, rest 4");
 }
 
 #[test]
@@ -142,26 +142,26 @@ fn a_blocked_group_lets_another_by_which_counts_afresh() {
     let mut case = Case::new(33, [32; 2]);
     case.at(0);
     case.fail("a");
-    assert_eq!([10, 20].map(|time| case.at(time)), ["look, watch 10", "look, confirm, x-b=v1.33.0, rest 4"]);
+    assert_eq!([10, 20].map(|time| case.at(time)), ["observe, watch 10", "observe, confirm, x-b=v1.33.0, rest 4"]);
 }
 
 #[test]
-fn a_group_that_flaps_does_not_get_its_turn_back() {
+fn a_group_that_flaps_does_not_interrupt_the_count_of_another() {
     let mut case = Case::new(33, [32; 2]);
     case.fail("a");
     case.at(0);
     case.fail("");
-    assert_eq!(case.at(10), "look, confirm, x-b=v1.33.0, rest 4");
+    assert_eq!(case.at(10), "observe, confirm, x-b=v1.33.0, rest 4");
 }
 
 #[test]
 fn a_count_that_is_broken_off_again_and_again_times_out() {
     let mut case = Case::new(33, [32; 2]);
-    let turns = [(0, "a"), (99, "b"), (100, "a")].map(|(time, sick)| {
-        case.fail(sick);
+    let steps = [(0, "a"), (99, "b"), (100, "a")].map(|(time, unhealthy)| {
+        case.fail(unhealthy);
         case.at(time)
     });
-    assert_eq!(turns, ["look, watch 10", "look, watch 10", "look, watch 10, failed"]);
+    assert_eq!(steps, ["observe, watch 10", "observe, watch 10", "observe, watch 10, failed"]);
 }
 
 #[test]
@@ -169,7 +169,7 @@ fn a_group_that_is_on_record_only_as_due_holds_no_other() {
     let mut case = Case::new(33, [32; 2]);
     case.record.written = from_value(json!([{"part": "MachineDeployment x-a", "version": version(32)}])).unwrap();
     case.fail("a");
-    assert_eq!([0, 10].map(|time| case.at(time)), ["look, watch 10", "look, confirm, x-b=v1.33.0, rest 4"]);
+    assert_eq!([0, 10].map(|time| case.at(time)), ["observe, watch 10", "observe, confirm, x-b=v1.33.0, rest 4"]);
 }
 
 #[test]
@@ -178,34 +178,37 @@ fn a_topology_waits_for_every_group_that_it_will_roll() {
     Arc::make_mut(&mut case.subject.cluster).spec.topology = from_value(json!({"version": version(32)})).unwrap();
     case.inventory.groups.push(Group { scope: case.subject.groups[0].0.clone(), desired: 0, nodes: Vec::new() });
     case.fail("a");
-    assert_eq!([0, 10].map(|time| case.at(time)), ["look, watch 10"; 2]);
+    assert_eq!([0, 10].map(|time| case.at(time)), ["observe, watch 10"; 2]);
 }
 
 #[test]
 fn a_cluster_that_has_timed_out_stays_failed_until_it_has_passed() {
     let mut case = Case::new(33, [32; 2]);
     case.fail("ab");
-    assert_eq!([0, 99, 100].map(|time| case.at(time)), ["look, watch 10", "look, watch 10", "look, watch 10, failed"]);
+    assert_eq!(
+        [0, 99, 100].map(|time| case.at(time)),
+        ["observe, watch 10", "observe, watch 10", "observe, watch 10, failed"]
+    );
     case.fail("");
-    assert_eq!(case.at(110), "look, watch 10, failed");
-    assert_eq!(case.at(120), "look, confirm, x-a=v1.33.0, rest 4");
+    assert_eq!(case.at(110), "observe, watch 10, failed");
+    assert_eq!(case.at(120), "observe, confirm, x-a=v1.33.0, rest 4");
 
     // A failure of an earlier stage is over.
     case.record.phase = Phase::Failed;
-    assert_eq!(case.at(130), "look, watch 10");
+    assert_eq!(case.at(130), "observe, watch 10");
 }
 
 #[test]
-fn the_last_validation_covers_the_part_just_rolled_or_else_every_part() {
-    let last = |written: Value, canary: Value, sick: &str| {
+fn the_last_validation_covers_the_scope_just_rolled_or_else_every_scope() {
+    let last = |written: Value, canary: Value, unhealthy: &str| {
         let mut case = Case::new(33, [33; 2]);
         (case.record.written, case.upgrade.spec.canary) = (from_value(written).unwrap(), from_value(canary).unwrap());
-        case.fail(sick);
+        case.fail(unhealthy);
         [0, 10, 40, 100, 130].map(|time| case.at(time)).iter().position(|it| it.ends_with(['e', 'd']))
     };
     let rolled = || json!([{"part": "MachineDeployment x-b", "version": version(33)}]);
     let canary = || json!({"clusterSelector": {}, "soakSeconds": 30});
-    // The turn at which it is done, or has failed.
+    // The step at which it is done, or has failed.
     assert_eq!(last(rolled(), json!(null), "a"), Some(1));
     assert_eq!(last(rolled(), json!(null), "b"), Some(3));
     assert_eq!(last(json!([]), json!(null), "a"), Some(3));
@@ -223,24 +226,24 @@ fn a_machine_that_lags_holds_the_next_version() {
 }
 
 #[test]
-fn a_healthy_worker_goes_after_the_streak_and_a_sick_one_at_once() {
+fn a_healthy_worker_goes_after_the_streak_and_an_unhealthy_one_at_once() {
     let mut case = Case::rolling().machine("a1", 32, "hooked deleting");
-    assert_eq!([0, 10].map(|time| case.at(time)), ["look, watch 10", "look, confirm, release a1, rest 4"]);
+    assert_eq!([0, 10].map(|time| case.at(time)), ["observe, watch 10", "observe, confirm, release a1, rest 4"]);
 
     let mut case = case.machine("a2", 32, "").machine("a3", 33, "hooked").machine("b1", 32, "");
-    assert_eq!(case.at(20), "release a3, hook a2, look, watch 10");
+    assert_eq!(case.at(20), "release a3, hook a2, observe, watch 10");
     case.upgrade.spec.paused = true;
     assert_eq!(case.at(30), "release a3, hook a2, rest 4");
     assert_eq!(case.record.stage, "the upgrade's spec.paused to be false");
 
-    let mut case = Case::rolling().machine("a1", 32, "hooked deleting sick").machine("a2", 32, "hooked");
+    let mut case = Case::rolling().machine("a1", 32, "hooked deleting unhealthy").machine("a2", 32, "hooked");
     case = case.machine("a3", 33, "").machine("b1", 32, "");
     assert_eq!([0, 200].map(|time| case.at(time)), ["release a1, rest 4", "release a1, rest 4, failed"]);
     assert_eq!(case.record.stage, "MachineDeployment x-a to reach v1.33.0, with 2 Machines to go");
 }
 
 #[test]
-fn a_pause_stops_the_count_and_mends_no_failure() {
+fn a_pause_stops_the_count_and_clears_no_failure() {
     let mut case = Case::new(32, [32; 2]);
     case.at(0);
     case.upgrade.spec.paused = true;
@@ -283,7 +286,7 @@ fn a_control_planes_roll_is_told_in_its_own_words() {
 fn a_failed_request_ends_the_count_and_not_the_stage() {
     let mut case = Case::new(32, [32; 2]);
     case.at(0);
-    let [early, late] = [99, 100].map(|time| case.with_turn(time, |turn| turn.failed("refused")));
+    let [early, late] = [99, 100].map(|time| case.with_input(time, |input| input.failed("refused")));
     assert_eq!((&early.record.stage, early.count, early.keeps_watching), (&case.record.stage, None, true));
     assert_eq!([early.record.message, late.record.message], ["refused", "Timed out: refused"]);
 }
@@ -300,10 +303,10 @@ fn hooks_stay_only_in_a_rolling_group_of_a_cluster_that_we_drive() {
 }
 
 #[test]
-fn a_turn_is_withdrawn_if_the_upgrade_or_the_cluster_has_changed() {
+fn a_step_is_abandoned_if_the_upgrade_or_the_cluster_has_changed() {
     let case = Case::new(32, [32; 2]);
     let (upgrade, cluster) = (&case.upgrade.metadata, &case.subject.cluster.metadata);
-    let holds = |upgrade: &Meta, cluster: &Meta| case.with_turn(0, |turn| turn.rests_on(upgrade, cluster));
+    let holds = |upgrade: &Meta, cluster: &Meta| case.with_input(0, |input| input.is_current(upgrade, cluster));
     assert!(holds(upgrade, &Meta { resource_version: "2".to_owned(), ..cluster.clone() }));
     assert!(!holds(&Meta { generation: 2, ..upgrade.clone() }, cluster));
     assert!(!holds(upgrade, &Meta { uid: "new".to_owned(), ..cluster.clone() }));
@@ -311,7 +314,7 @@ fn a_turn_is_withdrawn_if_the_upgrade_or_the_cluster_has_changed() {
 }
 
 #[test]
-fn a_sick_machine_holds_its_groups_step_unless_it_is_marked_to_go_first() {
+fn an_unhealthy_machine_holds_its_groups_step_unless_it_is_marked_to_go_first() {
     for (name, is_marked, passes) in [("a1", true, true), ("a1", false, false), ("b1", true, false)] {
         let mut case = Case::new(33, [32, 33]).machine(name, if name == "a1" { 32 } else { 33 }, "");
         let mark = is_marked.then(|| (annotation::DELETE_MACHINE.to_owned(), String::new()));
@@ -320,16 +323,16 @@ fn a_sick_machine_holds_its_groups_step_unless_it_is_marked_to_go_first() {
         case.failures[0].machine = Some(name.to_owned());
         case.at(0);
         assert_eq!(case.at(10).contains("x-a=v1.33.0"), passes, "{name} {is_marked}");
-        assert_eq!(case.record.message.ends_with("mend or delete a broken one"), !passes);
+        assert_eq!(case.record.message.ends_with("fix or delete a broken one"), !passes);
     }
 }
 
 #[test]
 fn a_group_that_the_cache_lacks_holds_the_next_version() {
-    for (desired, turn) in [(1, "rest 4"), (0, "look, watch 10")] {
+    for (desired, expected) in [(1, "rest 4"), (0, "observe, watch 10")] {
         let mut case = Case::new(32, [32; 2]);
         case.inventory.groups.push(Group { scope: Scope::MachinePool("p".to_owned()), desired, nodes: Vec::new() });
-        assert_eq!(case.at(0), turn);
+        assert_eq!(case.at(0), expected);
     }
 }
 
@@ -337,7 +340,7 @@ fn a_group_that_the_cache_lacks_holds_the_next_version() {
 fn a_count_that_is_never_broken_off_may_outlast_the_timeout() {
     let mut case = Case::new(32, [32; 2]);
     case.upgrade.spec.validation.success_count = 21;
-    assert_eq!([0, 150].map(|time| case.at(time)), ["look, watch 10"; 2]);
+    assert_eq!([0, 150].map(|time| case.at(time)), ["observe, watch 10"; 2]);
 }
 
 #[test]
@@ -350,7 +353,7 @@ fn no_version_is_written_and_no_clock_runs_until_the_window_is_open() {
     assert_eq!([case.at(0), case.at(3599)], ["rest 4", "rest 4"]);
     assert!(case.record.message.contains("on Thu 1970-01-01 01:00 UTC"), "{}", case.record.message);
     assert!(!case.record.message.contains("workers"), "no worker is behind yet: {}", case.record.message);
-    assert_eq!([case.at(3600), case.at(3610)], ["look, watch 10", "look, confirm, cp=v1.33.0, rest 4"]);
+    assert_eq!([case.at(3600), case.at(3610)], ["observe, watch 10", "observe, confirm, cp=v1.33.0, rest 4"]);
 
     case.condition(json!([{"type": "Settled", "status": "False", "reason": "OutsideWindow"}]));
     assert_eq!([case.at(7200), case.at(9000)], ["rest 4", "rest 4"]);
@@ -366,7 +369,7 @@ fn workers_follow_a_control_plane_whose_old_machine_hangs_in_deletion() {
     Arc::make_mut(&mut case.inventory.machines[0]).metadata.deletion_timestamp = None;
     assert!(gate::straggler(&case.subject, &case.inventory).is_some());
     case.inventory.machines.clear();
-    assert_eq!(case.at(0), "look, watch 10");
+    assert_eq!(case.at(0), "observe, watch 10");
     Arc::make_mut(case.subject.control_plane.as_mut().unwrap()).spec.rollout.paused = true;
     assert!(case.at(10) == "rest 4" && case.record.message.ends_with("a minor behind"));
 }
