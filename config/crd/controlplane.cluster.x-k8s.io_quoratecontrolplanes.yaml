@@ -72,7 +72,7 @@ spec:
             description: The control plane that you want.
             properties:
               kubeadmConfigSpec:
-                description: How kubeadm sets up each Machine. It takes every field of `kubectl explain kubeadmconfig.spec`. A field that the bootstrap provider refuses is named in the condition SpecValid, and nothing rolls. A change replaces the Machines whose own config differs.
+                description: How kubeadm sets up each Machine. It takes every field of `kubectl explain kubeadmconfig.spec`. If the bootstrap provider rejects a field, the condition SpecValid names it and rollouts are blocked. A change replaces the Machines whose own config differs.
                 properties:
                   clusterConfiguration:
                     description: kubeadm's ClusterConfiguration. Its other fields are in `kubectl explain kubeadmconfig.spec.clusterConfiguration`.
@@ -267,7 +267,7 @@ spec:
                 description: Limits on replacing Machines that a MachineHealthCheck finds unhealthy.
                 properties:
                   maxRetry:
-                    description: How often to try again when a replacement fails too. Unset means no limit.
+                    description: How many times to retry remediation when the replacement Machine also fails. Unset means no limit.
                     format: int32
                     type: integer
                   minHealthyPeriodSeconds:
@@ -276,7 +276,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   retryPeriodSeconds:
-                    description: "The least time from one try to the next: 0 unless set."
+                    description: "The minimum time between a remediation and its retry: 0 unless set."
                     format: int32
                     minimum: 0.0
                     type: integer
@@ -303,7 +303,7 @@ spec:
                         type: integer
                     type: object
                   paused:
-                    description: Finishes the replacement under way and starts no other. Unlike the Cluster's spec.paused, it lets repair go on.
+                    description: Finishes the replacement under way and starts no other. Unlike the Cluster's spec.paused, it does not stop remediation.
                     type: boolean
                   progressDeadlineSeconds:
                     description: After this long without progress, the condition Progressing turns False. The rollout still goes on if it can.
@@ -348,16 +348,16 @@ spec:
                         type: string
                     type: object
                   validation:
-                    description: "If set, each replacement waits until the whole cluster is sound: its Nodes, and its critical pods. Failures of a worker group do not count. {} gives the defaults. Repair never waits for it."
+                    description: If set, each replacement waits until the whole cluster's Nodes and critical pods are healthy. Failures within a worker group do not count. {} gives the defaults. Remediation never waits for validation.
                     properties:
                       ignore:
-                        description: Pods whose sickness is no failure.
+                        description: Pods that do not fail validation when they are unhealthy.
                         items:
-                          description: A pod must match all that is set, and something must be.
+                          description: Selects the pods that match every field that is set. At least one field must be set.
                           minProperties: 1
                           properties:
                             matchExpressions:
-                              description: Tests on its labels.
+                              description: Requirements that the object's labels must meet.
                               items:
                                 description: A test on one label.
                                 properties:
@@ -387,7 +387,7 @@ spec:
                             matchLabels:
                               additionalProperties:
                                 type: string
-                              description: Labels that it has.
+                              description: Labels that the object must have.
                               minProperties: 1
                               type: object
                             namespace:
@@ -400,29 +400,29 @@ spec:
                         type: array
                       intervalSeconds:
                         default: 10
-                        description: The time from one pass to the next.
+                        description: The time between two checks.
                         format: int32
                         maximum: 3600.0
                         minimum: 1.0
                         type: integer
                       successCount:
                         default: 2
-                        description: How many passes in a row must find no blocking failure. A failure between two starts the count again.
+                        description: How many consecutive checks must find no blocking failure. A failure between two checks also restarts the count.
                         format: int32
                         maximum: 1000.0
                         minimum: 1.0
                         type: integer
                       timeoutSeconds:
                         default: 900
-                        description: After this long the condition says that validation has timed out. The roll still goes on if the cluster recovers.
+                        description: After this long the condition reports that validation has timed out. The rollout still continues if the cluster recovers.
                         format: int32
                         minimum: 1.0
                         type: integer
                     type: object
                   windows:
-                    description: If set, a replacement starts only within one of these weekly hours. Repair never waits for them.
+                    description: If set, a replacement starts only within one of these weekly maintenance windows. Remediation never waits for a window.
                     items:
-                      description: Hours of the week, on the clocks of one place.
+                      description: A weekly maintenance window, in the local time of one time zone.
                       properties:
                         days:
                           description: The days on which it opens. Every day unless set.
@@ -519,7 +519,7 @@ spec:
               message: must be below certificateValidityPeriodDays (365 unless set), or new Machines would be replaced at once
               rule: self.?rollout.?before.?certificatesExpiryDays.orValue(0) < self.?kubeadmConfigSpec.?clusterConfiguration.?certificateValidityPeriodDays.orValue(365)
           status:
-            description: The control plane as Quorate last saw it. All of it can be lost without harm.
+            description: The control plane as Quorate last observed it. If the status is lost, as in clusterctl move, Quorate carries on safely.
             properties:
               availableReplicas:
                 description: How many Machines have the condition Available.
@@ -536,7 +536,7 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, for people.
+                      description: The cause of the status, for people to read.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -544,11 +544,11 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: The cause of the status, as one CamelCase word for programs.
                       maxLength: 1024
                       type: string
                     status:
-                      description: True, False, or Unknown when Quorate could not look.
+                      description: True, False, or Unknown when Quorate could not observe it.
                       enum:
                       - "True"
                       - "False"
@@ -624,18 +624,18 @@ spec:
                     type: object
                 type: object
               failedDomains:
-                description: The failure domains where a Machine has lately failed to come up, the latest last.
+                description: The failure domains in which a Machine recently failed to come up, oldest first.
                 items:
                   properties:
                     generation:
-                      description: The metadata.generation at that time. After an edit, which may have mended the cause, it is tried again.
+                      description: The metadata.generation at that time. An edit of the spec may fix the cause, so the domain is tried again after one.
                       format: int64
                       type: integer
                     name:
                       description: The failure domain.
                       type: string
                     time:
-                      description: When its Machine was given up. The domain is avoided for an hour from then.
+                      description: When Quorate gave up on the Machine in this domain. The domain is avoided for an hour from then.
                       format: date-time
                       type: string
                   required:
@@ -648,7 +648,7 @@ spec:
                 description: The highest version whose API server has been seen to serve. It may have stored objects that an older minor cannot read, so spec.version cannot go below its minor.
                 type: string
               initialization:
-                description: What Cluster API needs to know of the first start.
+                description: Tells Cluster API whether the control plane has been initialised.
                 properties:
                   controlPlaneInitialized:
                     description: True from the moment that the first Machine has started the cluster. It never turns false.
@@ -674,7 +674,7 @@ spec:
                 - time
                 type: object
               machineNameSeed:
-                description: Fixes the name of the next Machine, so that a repeated create collides with the first and adds nothing.
+                description: Determines the name of the next Machine. A repeated create request then uses the same name and fails, instead of adding a second Machine.
                 type: string
               nextWindow:
                 description: When the next of spec.rollout.windows opens. Set only while a Machine is outdated and none is open.
@@ -717,7 +717,7 @@ spec:
                       description: The Machine that was removed.
                       type: string
                     replacement:
-                      description: The Machine that was made in its place.
+                      description: The Machine that was created to replace it.
                       type: string
                     retryCount:
                       description: How many replacements in a row had failed before it.

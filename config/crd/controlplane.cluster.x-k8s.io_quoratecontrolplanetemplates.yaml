@@ -186,7 +186,7 @@ spec:
                         description: Limits on replacing Machines that a MachineHealthCheck finds unhealthy.
                         properties:
                           maxRetry:
-                            description: How often to try again when a replacement fails too. Unset means no limit.
+                            description: How many times to retry remediation when the replacement Machine also fails. Unset means no limit.
                             format: int32
                             type: integer
                           minHealthyPeriodSeconds:
@@ -195,7 +195,7 @@ spec:
                             minimum: 0.0
                             type: integer
                           retryPeriodSeconds:
-                            description: "The least time from one try to the next: 0 unless set."
+                            description: "The minimum time between a remediation and its retry: 0 unless set."
                             format: int32
                             minimum: 0.0
                             type: integer
@@ -217,7 +217,7 @@ spec:
                                 type: integer
                             type: object
                           paused:
-                            description: Finishes the replacement under way and starts no other. Unlike the Cluster's spec.paused, it lets repair go on.
+                            description: Finishes the replacement under way and starts no other. Unlike the Cluster's spec.paused, it does not stop remediation.
                             type: boolean
                           progressDeadlineSeconds:
                             description: After this long without progress, the condition Progressing turns False. The rollout still goes on if it can.
@@ -262,16 +262,16 @@ spec:
                                 type: string
                             type: object
                           validation:
-                            description: "If set, each replacement waits until the whole cluster is sound: its Nodes, and its critical pods. Failures of a worker group do not count. {} gives the defaults. Repair never waits for it."
+                            description: If set, each replacement waits until the whole cluster's Nodes and critical pods are healthy. Failures within a worker group do not count. {} gives the defaults. Remediation never waits for validation.
                             properties:
                               ignore:
-                                description: Pods whose sickness is no failure.
+                                description: Pods that do not fail validation when they are unhealthy.
                                 items:
-                                  description: A pod must match all that is set, and something must be.
+                                  description: Selects the pods that match every field that is set. At least one field must be set.
                                   minProperties: 1
                                   properties:
                                     matchExpressions:
-                                      description: Tests on its labels.
+                                      description: Requirements that the object's labels must meet.
                                       items:
                                         description: A test on one label.
                                         properties:
@@ -301,7 +301,7 @@ spec:
                                     matchLabels:
                                       additionalProperties:
                                         type: string
-                                      description: Labels that it has.
+                                      description: Labels that the object must have.
                                       minProperties: 1
                                       type: object
                                     namespace:
@@ -314,29 +314,29 @@ spec:
                                 type: array
                               intervalSeconds:
                                 default: 10
-                                description: The time from one pass to the next.
+                                description: The time between two checks.
                                 format: int32
                                 maximum: 3600.0
                                 minimum: 1.0
                                 type: integer
                               successCount:
                                 default: 2
-                                description: How many passes in a row must find no blocking failure. A failure between two starts the count again.
+                                description: How many consecutive checks must find no blocking failure. A failure between two checks also restarts the count.
                                 format: int32
                                 maximum: 1000.0
                                 minimum: 1.0
                                 type: integer
                               timeoutSeconds:
                                 default: 900
-                                description: After this long the condition says that validation has timed out. The roll still goes on if the cluster recovers.
+                                description: After this long the condition reports that validation has timed out. The rollout still continues if the cluster recovers.
                                 format: int32
                                 minimum: 1.0
                                 type: integer
                             type: object
                           windows:
-                            description: If set, a replacement starts only within one of these weekly hours. Repair never waits for them.
+                            description: If set, a replacement starts only within one of these weekly maintenance windows. Remediation never waits for a window.
                             items:
-                              description: Hours of the week, on the clocks of one place.
+                              description: A weekly maintenance window, in the local time of one time zone.
                               properties:
                                 days:
                                   description: The days on which it opens. Every day unless set.

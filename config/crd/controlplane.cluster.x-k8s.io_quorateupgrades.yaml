@@ -60,7 +60,7 @@ spec:
                     description: Which of the selected Clusters go first.
                     properties:
                       matchExpressions:
-                        description: Tests on its labels.
+                        description: Requirements that the object's labels must meet.
                         items:
                           description: A test on one label.
                           properties:
@@ -90,13 +90,13 @@ spec:
                       matchLabels:
                         additionalProperties:
                           type: string
-                        description: Labels that it has.
+                        description: Labels that the object must have.
                         minProperties: 1
                         type: object
                     type: object
                   soakSeconds:
                     default: 0
-                    description: How long each must go on passing validation at the target.
+                    description: How long each canary cluster must keep passing validation at the target version.
                     format: int32
                     minimum: 0.0
                     type: integer
@@ -107,7 +107,7 @@ spec:
                 description: The Clusters of this namespace to upgrade. {} is all of them.
                 properties:
                   matchExpressions:
-                    description: Tests on its labels.
+                    description: Requirements that the object's labels must meet.
                     items:
                       description: A test on one label.
                       properties:
@@ -137,13 +137,13 @@ spec:
                   matchLabels:
                     additionalProperties:
                       type: string
-                    description: Labels that it has.
+                    description: Labels that the object must have.
                     minProperties: 1
                     type: object
                 type: object
               maxConcurrent:
                 default: 1
-                description: How many clusters are under way at one time. One that has failed keeps its place.
+                description: How many clusters are upgraded at one time. A cluster that has failed still counts towards this limit.
                 format: int32
                 minimum: 1.0
                 type: integer
@@ -182,11 +182,11 @@ spec:
                 type: array
               paused:
                 default: false
-                description: While true, no version is written and no healthy worker is let go. A control plane that is rolling finishes, and so does all that a topology's version has set off.
+                description: While true, no version is written and no healthy worker is released for draining. A control-plane rollout that has started still finishes, as does everything that a change of a topology's version has started.
                 type: boolean
               rollTimeoutSeconds:
                 default: 3600
-                description: A cluster has failed if one roll of its control plane, or the wait for one worker, lasts longer than this.
+                description: A cluster has failed if one rollout of its control plane, or the wait for one worker, lasts longer than this.
                 format: int32
                 minimum: 1.0
                 type: integer
@@ -202,13 +202,13 @@ spec:
                 description: The check before each step, between a MachineDeployment's Machines, and at the end.
                 properties:
                   ignore:
-                    description: Pods whose sickness is no failure.
+                    description: Pods that do not fail validation when they are unhealthy.
                     items:
-                      description: A pod must match all that is set, and something must be.
+                      description: Selects the pods that match every field that is set. At least one field must be set.
                       minProperties: 1
                       properties:
                         matchExpressions:
-                          description: Tests on its labels.
+                          description: Requirements that the object's labels must meet.
                           items:
                             description: A test on one label.
                             properties:
@@ -238,7 +238,7 @@ spec:
                         matchLabels:
                           additionalProperties:
                             type: string
-                          description: Labels that it has.
+                          description: Labels that the object must have.
                           minProperties: 1
                           type: object
                         namespace:
@@ -251,21 +251,21 @@ spec:
                     type: array
                   intervalSeconds:
                     default: 10
-                    description: The time from one pass to the next.
+                    description: The time between two checks.
                     format: int32
                     maximum: 3600.0
                     minimum: 1.0
                     type: integer
                   successCount:
                     default: 2
-                    description: How many passes in a row must find no blocking failure. A failure between two starts the count again.
+                    description: How many consecutive checks must find no blocking failure. A failure between two checks also restarts the count.
                     format: int32
                     maximum: 1000.0
                     minimum: 1.0
                     type: integer
                   timeoutSeconds:
                     default: 900
-                    description: After this long the condition says that validation has timed out. The roll still goes on if the cluster recovers.
+                    description: After this long the condition reports that validation has timed out. The rollout still continues if the cluster recovers.
                     format: int32
                     minimum: 1.0
                     type: integer
@@ -285,13 +285,13 @@ spec:
                   properties:
                     message:
                       default: ""
-                      description: Why it still does.
+                      description: Why that stage has not completed yet.
                       type: string
                     name:
                       description: The Cluster's name.
                       type: string
                     phase:
-                      description: A cluster that has Failed goes on if it recovers. One that was SetBack is left alone.
+                      description: InProgress, Failed or SetBack. A Failed cluster continues if it recovers. SetBack means that someone lowered its version, and Quorate leaves it alone.
                       enum:
                       - InProgress
                       - Failed
@@ -302,10 +302,10 @@ spec:
                       format: date-time
                       type: string
                     stage:
-                      description: What it waits for.
+                      description: The stage of the upgrade that the cluster is waiting to complete.
                       type: string
                     written:
-                      description: The version that each part of the cluster was last given, or had when its turn came; the most recent last.
+                      description: The version that was last written to the topology, the control plane and each worker group, or that it already had when the upgrade reached it. The most recent is last.
                       items:
                         description: A version that was written.
                         properties:
@@ -339,7 +339,7 @@ spec:
                       type: string
                     message:
                       default: ""
-                      description: Why, for people.
+                      description: The cause of the status, for people to read.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -347,11 +347,11 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: Why, as one word for programs.
+                      description: The cause of the status, as one CamelCase word for programs.
                       maxLength: 1024
                       type: string
                     status:
-                      description: True, False, or Unknown when Quorate could not look.
+                      description: True, False, or Unknown when Quorate could not observe it.
                       enum:
                       - "True"
                       - "False"
@@ -377,12 +377,12 @@ spec:
                 type: integer
               failed:
                 default: 0
-                description: How many have failed, timed out or been set back.
+                description: How many clusters have failed, timed out, or had their version lowered by someone else.
                 format: int32
                 type: integer
               finished:
                 default: ""
-                description: Eight characters for each cluster that has been done, so that one which is set back is not upgraded again.
+                description: An eight-character hash for each cluster that has finished, so that it is not upgraded again if someone lowers its version.
                 type: string
               inProgress:
                 default: 0

@@ -1,4 +1,5 @@
-//! What kubeadm installs in a workload cluster beside the control plane, and leaves to others to update.
+//! The add-ons and role bindings that kubeadm installs in a workload cluster, and that the control-plane provider must
+//! keep up to date.
 
 use std::fmt;
 
@@ -39,7 +40,7 @@ pub enum AddonState {
 pub struct RoleBinding {
     pub name: &'static str,
     pub role: &'static str,
-    /// Its kind and its name.
+    /// The subject's kind and name.
     pub subject: (&'static str, &'static str),
 }
 

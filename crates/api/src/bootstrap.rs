@@ -1,11 +1,12 @@
-//! What the bootstrap provider says of a KubeadmConfig.
+//! The status that the bootstrap provider reports for a KubeadmConfig.
 
 use serde::Deserialize;
 
 use crate::condition::{Condition, Conditions, Status};
 use crate::text;
 
-/// A KubeadmConfig's status, reduced as it is read: the cache stays small, and few changes wake a control plane.
+/// A KubeadmConfig's status, summarised while it is parsed. That keeps the cache small, and keeps irrelevant changes
+/// from triggering a reconcile.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "Stored")]
 pub enum BootstrapStatus {
@@ -32,7 +33,7 @@ impl From<Stored> for BootstrapStatus {
             kinds.iter().filter_map(|kind| conditions.get(kind)).filter(is_bad).map(describe).collect()
         };
         let mut complaints = bad(&["Paused", "DataSecretAvailable", "CertificatesAvailable"]);
-        // Ready sums up the others, so beside them it would only repeat them.
+        // Ready summarises the other conditions, so report it only if none of them explains the problem.
         if complaints.is_empty() {
             complaints = bad(&["Ready"]);
         }

@@ -155,7 +155,7 @@ pub struct MachineSpec {
     pub provider_id: Option<String>,
     pub bootstrap: Bootstrap,
     pub infrastructure_ref: Reference,
-    /// These two are kept whole, since a patch sends each list back.
+    /// This and `taints` are kept as raw JSON, because a patch must send each list back complete.
     pub readiness_gates: Vec<Value>,
     pub taints: Vec<Value>,
     pub deletion: DeletionTimeouts,
@@ -238,7 +238,7 @@ pub struct WorkerGroupStatus {
     pub versions: Vec<VersionCount>,
 }
 
-/// How long after its host was asked for, or came up, a Machine's `kubeadm join` is taken to be still running.
+/// How long `kubeadm join` is assumed to be still running, counted from when a Machine's host was requested or came up.
 pub const JOIN_WINDOW: SignedDuration = SignedDuration::from_mins(10);
 
 impl Machine {
@@ -254,10 +254,12 @@ impl Machine {
         self.status.node_ref.as_ref().map(|node| node.name.as_str())
     }
 
+    /// `spec.version`, or `None` if it is unset or not a semantic version.
     pub fn version(&self) -> Option<Version> {
         self.spec.version.as_deref()?.parse().ok()
     }
 
+    /// The version that the Node's kubelet reports, or `None` if that is unknown or not a semantic version.
     pub fn kubelet_version(&self) -> Option<Version> {
         self.status.node_info.kubelet_version.parse().ok()
     }
@@ -268,7 +270,7 @@ impl Machine {
         (reference.kind == "KubeadmConfig").then_some(&reference.name)
     }
 
-    /// Whether it has, or has had, a host.
+    /// Whether the Machine has a provider ID or a Node, and so has or once had a host.
     pub fn has_host(&self) -> bool {
         self.spec.provider_id.is_some() || self.status.node_ref.is_some()
     }
@@ -278,7 +280,8 @@ impl Machine {
         self.has_host() || self.spec.bootstrap.data_secret_name.is_some()
     }
 
-    /// When [`JOIN_WINDOW`] ends for this Machine.
+    /// The time until which `kubeadm join` may still be running on this Machine: see [`JOIN_WINDOW`]. `None` only if
+    /// the Machine has no timestamp to count from.
     pub fn join_deadline(&self) -> Option<Timestamp> {
         let since = |kind| {
             let ready = self.status.conditions.get(kind).filter(|ready| ready.status == Status::True);
@@ -295,11 +298,13 @@ impl Machine {
         self.spec.taints.iter().any(is_control_plane_taint)
     }
 
+    /// Whether the Machine has our pre-terminate hook, which keeps its host until its etcd member is removed.
     pub fn has_hook(&self) -> bool {
         self.metadata.has_annotation(annotation::HOOK)
     }
 
-    /// Whether it is being deleted, and our hook no longer holds its host.
+    /// Whether the Machine is being deleted and no longer has our pre-terminate hook, so that its host may be destroyed
+    /// at any moment.
     pub fn is_released(&self) -> bool {
         self.is_deleting() && !self.has_hook()
     }
@@ -330,7 +335,7 @@ pub struct MachineHealthCheckSpec {
 }
 
 impl MachineHealthCheck {
-    /// Whether it checks this Machine. Both must be of the same namespace.
+    /// Whether this MachineHealthCheck covers `machine`. Assumes that both are in the same namespace.
     pub fn selects(&self, machine: &Machine) -> bool {
         let labels = &machine.metadata.labels;
         labels.get(names::label::CLUSTER_NAME) == Some(&self.spec.cluster_name) && self.spec.selector.matches(labels)

@@ -1,6 +1,6 @@
-//! Conditions, as computed in a pass ([`Verdict`]) and as stored on an object ([`Condition`]).
+//! Conditions, as computed in a reconcile ([`Verdict`]) and as stored on an object ([`Condition`]).
 //!
-//! The two are different types so that no decision can rest on a stored condition of ours by mistake.
+//! A stored condition may be stale. The two are different types so that no decision uses one by mistake.
 //! `docs/conditions.md` explains each type and reason.
 
 use std::collections::BTreeMap;
@@ -41,7 +41,8 @@ macro_rules! named_enum {
 }
 
 named_enum! {
-    /// The conditions that Quorate sets on a Machine. Preflight names the first that blocks, so causes come first.
+    /// The conditions that Quorate sets on a Machine. Preflight reports the first one that fails, so likely root causes
+    /// are listed first.
     pub enum MachineCondition {
         EtcdMemberHealthy, EtcdPodHealthy, APIServerPodHealthy, ControllerManagerPodHealthy, SchedulerPodHealthy,
         NodeKubeadmLabelsAndTaintsSet, UpToDate, StaticPodsReady,
@@ -75,7 +76,8 @@ named_enum! {
     }
 }
 
-/// A MachineHealthCheck sets both of these False on a Machine. The second is ours from then on.
+/// A MachineHealthCheck sets this and [`OWNER_REMEDIATED`] to False on an unhealthy Machine. From then on, Quorate
+/// maintains `OwnerRemediated`.
 pub const HEALTH_CHECK_SUCCEEDED: &str = "HealthCheckSucceeded";
 pub const OWNER_REMEDIATED: &str = "OwnerRemediated";
 
@@ -85,8 +87,8 @@ impl MachineCondition {
 
     /// The conditions that make a Machine healthy, which are also its readiness gates.
     pub fn health(stacked_etcd: bool) -> impl Iterator<Item = MachineCondition> {
-        let etcd = [Self::EtcdMemberHealthy, Self::EtcdPodHealthy].into_iter().filter(move |_| stacked_etcd);
-        etcd.chain(Self::KUBERNETES_PODS).chain([Self::NodeKubeadmLabelsAndTaintsSet])
+        let etcd: &[Self] = if stacked_etcd { &[Self::EtcdMemberHealthy, Self::EtcdPodHealthy] } else { &[] };
+        etcd.iter().copied().chain(Self::KUBERNETES_PODS).chain([Self::NodeKubeadmLabelsAndTaintsSet])
     }
 }
 
@@ -104,7 +106,7 @@ impl From<bool> for Status {
     }
 }
 
-/// What this pass found a condition to be.
+/// A condition's value as computed in the current reconcile.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Verdict {
     pub status: Status,
@@ -166,13 +168,13 @@ pub struct Condition {
     #[serde(rename = "type")]
     #[schemars(length(max = 316))]
     pub kind: String,
-    /// True, False, or Unknown when Quorate could not look.
+    /// True, False, or Unknown when Quorate could not observe it.
     pub status: Status,
-    /// Why, as one word for programs.
+    /// The cause of the status, as one CamelCase word for programs.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 1024))]
     pub reason: String,
-    /// Why, for people.
+    /// The cause of the status, for people to read.
     #[serde(default)]
     #[schemars(length(max = 32768))]
     pub message: String,
@@ -198,11 +200,13 @@ impl Conditions {
         self.0.iter().find(|condition| condition.kind == kind)
     }
 
+    /// The stored status of the condition `kind`, or Unknown if there is no such condition.
     pub fn status(&self, kind: &str) -> Status {
         self.get(kind).map_or(Status::Unknown, |condition| condition.status)
     }
 
-    /// A verdict in the form to store. It keeps the stored time of transition while the status stays the same.
+    /// Converts a verdict to the condition to store. Keeps the stored `lastTransitionTime` if the status has not
+    /// changed.
     pub fn record(&self, kind: &str, verdict: &Verdict, generation: i64, now: Timestamp) -> Condition {
         let unchanged = self.get(kind).filter(|stored| stored.status == verdict.status);
         let this_second = || Timestamp::from_second(now.as_second()).ok();

@@ -1,4 +1,4 @@
-//! etcd's membership, with each member tied to a Machine as far as the evidence goes.
+//! etcd's membership, and which Machine each member belongs to, where that is known.
 
 use std::fmt;
 
@@ -18,12 +18,12 @@ pub enum Role {
     Learner,
 }
 
-/// Whose member it is.
+/// Which Machine a member belongs to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Claim {
-    /// Its name or address is that Machine's.
+    /// The member's name or peer address matches this Machine.
     Machine(String),
-    /// Nothing ties it to a Machine, but these have no member and may have added it.
+    /// The member cannot be matched to one Machine, but any of these Machines could have added it.
     Possibly(Vec<String>),
     /// No Machine could own it.
     Orphaned,
@@ -35,7 +35,8 @@ pub struct Member {
     /// Its Node's name. A member that has never started has none.
     pub name: Option<String>,
     pub role: Role,
-    /// It answered in this pass, votes, is caught up and has quorum behind it. Alarms are kept apart.
+    /// Whether the member answered in this observation, is a voter, has caught up and has quorum. Alarms are not taken
+    /// into account: see [`Membership::alarm`].
     pub working: bool,
     /// Whether a Node of its name is Ready.
     pub node_ready: bool,
@@ -65,7 +66,8 @@ impl fmt::Display for Member {
     }
 }
 
-/// An alarm stands for the whole cluster. The member that it names is no evidence, so it is not kept.
+/// An etcd alarm, most serious first. An alarm affects the whole cluster, and the member that etcd names in it need not
+/// be the faulty one, so that is not recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Alarm {
     Corrupt,
@@ -81,12 +83,13 @@ impl fmt::Display for Alarm {
     }
 }
 
+/// etcd's member list, as returned by members that had quorum and that all agreed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Membership {
     /// In order of id.
     pub members: Vec<Member>,
     pub leader: Option<MemberId>,
-    /// The gravest alarm that stands.
+    /// The most serious active alarm.
     pub alarm: Option<Alarm>,
 }
 
@@ -95,16 +98,18 @@ impl Membership {
         self.members.iter().filter(|member| member.is_voter())
     }
 
+    /// The member that is known to belong to `machine`. Even if this is `None`, see [`Membership::possibly_of`].
     pub fn of_machine(&self, machine: &str) -> Option<&Member> {
         self.members.iter().find(|member| member.machine() == Some(machine))
     }
 
-    /// The members that nothing ties to a Machine, and that may be this one's.
+    /// The members that are not matched to any Machine, but that `machine` could have added.
     pub fn possibly_of<'a>(&'a self, machine: &'a str) -> impl Iterator<Item = &'a Member> {
         let claims = move |member: &&Member| matches!(&member.claim, Claim::Possibly(names) if names.iter().any(|name| name == machine));
         self.members.iter().filter(claims)
     }
 
+    /// The members that no Machine could own.
     pub fn orphaned_members(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().filter(|member| member.claim == Claim::Orphaned)
     }
@@ -116,14 +121,14 @@ pub struct Storage {
     pub size: u64,
     /// What a defragmentation would leave of it.
     pub in_use: u64,
-    /// etcd reports it from 3.6 on.
+    /// The size at which the member raises NOSPACE. `None` before etcd 3.6, which does not report it.
     pub quota: Option<u64>,
 }
 
-/// What this pass knows of etcd.
+/// What one observation found out about etcd's membership.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Etcd {
-    /// Someone else runs it.
+    /// etcd is external, so Quorate neither observes nor changes it.
     External,
     /// No member gave a list that can be trusted; the text says why.
     Unknown(String),

@@ -1,4 +1,5 @@
-//! What passes between `reconciler` and `workload-cluster`: what should be there, and how healthy it is.
+//! The types that `reconciler` and `workload-cluster` exchange: what a workload cluster should contain, and how healthy
+//! it is.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,9 +11,9 @@ use crate::cluster_api::Machine;
 use crate::condition::{ControlPlaneVerdicts, MachineCondition, MachineVerdicts, Verdict};
 use crate::etcd::{Alarm, Etcd, Storage};
 
-/// What the management cluster says should be there.
+/// What the workload cluster should contain, according to the management cluster's objects.
 pub struct Expected<'a> {
-    /// Each control-plane Machine, and whether its config has kubeadm taint its Node.
+    /// Each control-plane Machine, and whether its Node should have the control-plane taint.
     pub machines: Vec<(&'a Machine, bool)>,
     pub stacked_etcd: bool,
     pub initialized: bool,
@@ -24,22 +25,22 @@ impl<'a> Expected<'a> {
     }
 }
 
-/// What a look should cover beside the control plane's own Nodes, pods and members.
+/// What an observation should read in addition to the control plane's own Nodes, pods and etcd members.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ObservationScope {
-    /// Nodes to look for even if they lack their label.
+    /// Nodes to read by name, in case they lack the control-plane label.
     pub nodes: Vec<String>,
     pub addons: Vec<Addon>,
     /// The Nodes whose API server's certificate is wanted, each with its port.
     pub certificates: Vec<(String, u16)>,
     /// Further static pods of kube-system, by their full names.
     pub pods: Vec<String>,
-    /// The Nodes on which a change calls for another look at once. `None` is all.
+    /// The Nodes on which a change should trigger another observation at once. `None` means all of them.
     pub heeded: Option<Vec<String>>,
 }
 
 impl ObservationScope {
-    /// Whether a look for this has all that one for `other` would.
+    /// Whether an observation with this scope includes everything that one with `other` would.
     pub fn covers(&self, other: &ObservationScope) -> bool {
         fn has_all<T: PartialEq>(own: &[T], wanted: &[T]) -> bool {
             wanted.iter().all(|item| own.contains(item))
@@ -58,7 +59,8 @@ impl ObservationScope {
     }
 }
 
-/// What was found of those things. It is passed on as it is, since only the spec can judge it.
+/// The results of the additional reads that an [`ObservationScope`] asked for. They are not assessed here, because that
+/// needs the spec.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Extras {
     pub addons: BTreeMap<Addon, AddonState>,
@@ -68,6 +70,7 @@ pub struct Extras {
     pub pods: BTreeMap<String, Verdict>,
 }
 
+/// The assessed health of a control plane, computed from one observation.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Health {
     /// By Machine name.
@@ -75,9 +78,10 @@ pub struct Health {
     /// `ControlPlaneComponentsHealthy` and, with stacked etcd, `EtcdClusterHealthy`.
     pub control_plane: ControlPlaneVerdicts,
     pub etcd: Etcd,
-    /// Known even when the members are not: under CORRUPT none can show that it has quorum.
+    /// The most serious alarm that any member reports. It is known even when the membership is not, as under CORRUPT,
+    /// when no member can show that it has quorum.
     pub etcd_alarm: Option<Alarm>,
-    /// Of each member that answered, by the name of its Node.
+    /// The database size of each member that answered, by Node name.
     pub etcd_storage: BTreeMap<String, Storage>,
     pub kubeadm_config: KubeadmConfigMap,
     /// Why the cluster was not observed. `None` if it was.
@@ -124,14 +128,14 @@ pub struct NodeOrigin {
     pub owner_name: String,
 }
 
-/// What kept a workload cluster from being observed. Each calls for another remedy.
+/// Why a workload cluster could not be observed. Each cause needs different advice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Outage {
     /// Nothing answers. The cluster may be down, or only out of our reach.
     Silent,
     /// Its API server answers with an error of its own, as it does without etcd.
     Failing,
-    /// We did not get as far as asking: a proxy, a name or a server certificate is at fault.
+    /// No request reached the API server, because a proxy, the DNS name or the server's certificate is at fault.
     NoWay,
     /// Its API server does not accept our kubeconfig, or denies it the right to read.
     CredentialsRefused,
@@ -149,6 +153,7 @@ impl Health {
         self.machines.get(machine)?.get(&condition)
     }
 
+    /// Whether the Machine's condition is True. A condition that is Unknown or missing does not hold.
     pub fn holds(&self, machine: &str, condition: MachineCondition) -> bool {
         self.verdict(machine, condition).is_some_and(Verdict::is_true)
     }

@@ -1,4 +1,4 @@
-//! The frame of every object that Quorate reads. Unknown fields are passed over.
+//! The metadata and generic shape of the objects that Quorate reads. Unknown fields are ignored.
 
 use std::collections::BTreeMap;
 

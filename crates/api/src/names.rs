@@ -13,7 +13,8 @@ pub const CONTROL_PLANE_KIND: &str = "QuorateControlPlane";
 
 pub const FINALIZER: &str = "quorate.controlplane.cluster.x-k8s.io";
 pub const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";
-/// KubeadmControlPlane's own, so that the fields of a Machine keep one owner when it changes hands.
+/// KubeadmControlPlane's field manager. Quorate uses the same name, so that a Machine's fields keep one manager across
+/// `quorate adopt` and `quorate release`.
 pub const FIELD_MANAGER: &str = "capi-kubeadmcontrolplane";
 
 /// The readiness gate of Quorate's own Pods.
@@ -59,7 +60,7 @@ pub mod annotation {
     pub const CERTIFICATES_EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
     pub const SKIP_COREDNS: &str = "controlplane.cluster.x-k8s.io/skip-coredns";
     pub const SKIP_KUBE_PROXY: &str = "controlplane.cluster.x-k8s.io/skip-kube-proxy";
-    /// On a control plane: the time until which its brakes are lifted.
+    /// On a control plane: the time until which its rollout gates are lifted.
     pub const HURRY: &str = "controlplane.cluster.x-k8s.io/quorate-hurry-until";
     /// On a Cluster: the version that its topology's upgrade has reached.
     pub const UPGRADE_STEP: &str = "topology.internal.cluster.x-k8s.io/upgrade-step";
@@ -68,9 +69,9 @@ pub mod annotation {
     pub const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
     pub const CLONED_FROM_GROUP_KIND: &str = "cluster.x-k8s.io/cloned-from-groupkind";
     pub const PRE_TERMINATE_PREFIX: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io";
-    /// Holds a worker until its cluster has passed validation.
+    /// Keeps a worker Machine from being drained until its cluster has passed validation.
     pub const PRE_DRAIN_HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/quorate";
-    /// Holds a Machine's host until its etcd member is gone.
+    /// Keeps a Machine's host from being destroyed until its etcd member has been removed.
     pub const HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
 }
 
@@ -83,7 +84,7 @@ pub fn label_value(name: &str) -> String {
     format!("hash_{}_z", BASE64_URL_SAFE_NO_PAD.encode(fnv1a.to_be_bytes()))
 }
 
-/// The label selector for a cluster's control-plane Machines and their parts.
+/// The label selector for a cluster's control-plane Machines, InfraMachines and KubeadmConfigs.
 pub fn control_plane_selector(cluster: &str) -> String {
     format!("{}={cluster},{}", label::CLUSTER_NAME, label::CONTROL_PLANE)
 }

@@ -1,5 +1,5 @@
-//! Which labels, annotations and list items of an object came from its control plane, by the API server's own record
-//! of who wrote what. That tells a key that has left the spec from one that someone else added.
+//! Which labels, annotations and list items of an object were written by its control plane, according to
+//! `managedFields`. This distinguishes a key that was removed from the spec from one that someone else added.
 
 #![allow(clippy::zero_sized_map_values, reason = "JSON objects of which only the keys matter")]
 

@@ -1,4 +1,5 @@
-//! The two kinds of control plane that the commands work on. KubeadmControlPlane fits our view of one.
+//! The two kinds of control plane that the CLI works on. A KubeadmControlPlane can be parsed as our `ControlPlane`
+//! type.
 
 use std::fmt;
 

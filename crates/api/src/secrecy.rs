@@ -1,4 +1,5 @@
-//! Which values of a kubeadm config may appear in a message. What is not listed, a new field included, may not.
+//! Which values of a kubeadm config may appear in a message. This is an allowlist, so a field that is added later is
+//! hidden.
 
 const OPEN_SECTIONS: [&str; 7] =
     ["clusterConfiguration", "initConfiguration", "joinConfiguration", "diskSetup", "ntp", "format", "verbosity"];
@@ -8,7 +9,8 @@ const OPEN_LEAVES: [&str; 10] =
 const CLOSED_WORDS: [&str; 8] =
     ["secret", "token", "passw", "credential", "extraenvs", "discovery", "-key]", "auth-header"];
 
-/// `path` is below `kubeadmConfigSpec`, as in `clusterConfiguration.apiServer.extraArgs[v]`.
+/// Whether the value at `path` is known to hold no secret. `path` is relative to `kubeadmConfigSpec`, as in
+/// `clusterConfiguration.apiServer.extraArgs[v]`.
 pub fn may_show(path: &str) -> bool {
     let section = path.split(['.', '[']).next().unwrap_or_default();
     if matches!(section, "files" | "users") {

@@ -5,8 +5,8 @@ use std::fmt::Display;
 
 /// Text from a cluster or a user, made fit for a message: one line, no control characters, at most `limit` long.
 pub fn printable(text: &str, limit: usize) -> String {
-    let turns_text_round = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let mut clean = text.chars().map(|c| if c.is_control() || turns_text_round(c) { ' ' } else { c });
+    let is_bidi_control = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut clean = text.chars().map(|c| if c.is_control() || is_bidi_control(c) { ' ' } else { c });
     let mut line: String = clean.by_ref().take(limit).collect();
     if clean.next().is_some() {
         line.push('…');
@@ -14,7 +14,7 @@ pub fn printable(text: &str, limit: usize) -> String {
     line
 }
 
-/// `a, b, c and 4 more`
+/// Joins the first seven items and counts the rest, as in `a, b, c and 4 more`.
 pub fn list<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     const SHOWN: usize = 7;
     let mut items = items.into_iter();
@@ -25,12 +25,12 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>, separator: &str) -> 
     }
 }
 
-/// `1 Machine`, `2 Machines`
+/// A number with its noun, as in `1 Machine` or `2 Machines`. The plural must be formed with `s`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// `2.0 GiB`
+/// A size in binary units, rounded down, as in `2.0 GiB`.
 pub fn bytes(count: u64) -> String {
     let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
     units.into_iter().find(|(_, shift)| count >> shift > 0).map_or(format!("{count} B"), |(unit, shift)| {
@@ -39,7 +39,7 @@ pub fn bytes(count: u64) -> String {
     })
 }
 
-/// The innermost cause: the layers of a network error say little, and the last says it all.
+/// The message of the innermost error, on one line. The outer layers of a network error rarely add anything.
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
     printable(&root.to_string(), 300)

@@ -14,7 +14,7 @@ pub const EARLIEST: Timestamp = Timestamp::constant(-62_167_219_200, 0);
 /// 9999-12-30T22:00:00Z, the last whole second that a [`Timestamp`] holds.
 pub const LATEST: Timestamp = Timestamp::constant(253_402_207_200, 0);
 
-/// `None` if the text is no time. A time outside [`EARLIEST`] to [`LATEST`] becomes the nearer of the two.
+/// Parses a time, and clamps it to the range from [`EARLIEST`] to [`LATEST`]. `None` if the text is not a time.
 pub fn parse(text: &str) -> Option<Timestamp> {
     match text.parse::<Timestamp>() {
         Ok(time) => Some(time.clamp(EARLIEST, LATEST)),

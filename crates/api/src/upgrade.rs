@@ -15,7 +15,7 @@ use crate::condition::Conditions;
 use crate::control_plane::{LabelSelector, VERSION, Validation, finished};
 use crate::meta::Object;
 
-/// A QuorateUpgrade in the shape of the other views.
+/// A QuorateUpgrade as an [`Object`], like the other objects that Quorate reads.
 pub type Upgrade = Object<QuorateUpgradeSpec, QuorateUpgradeStatus>;
 
 /// Which clusters go to which version, and how many at a time.
@@ -39,7 +39,7 @@ pub struct QuorateUpgradeSpec {
     /// those that it has passed.
     #[schemars(length(min = 1, max = 32))]
     pub path: Vec<PathEntry>,
-    /// How many clusters are under way at one time. One that has failed keeps its place.
+    /// How many clusters are upgraded at one time. A cluster that has failed still counts towards this limit.
     #[serde(default = "number::<1>", deserialize_with = "crate::number::required")]
     #[schemars(with = "i32", range(min = 1))]
     pub max_concurrent: u32,
@@ -50,15 +50,15 @@ pub struct QuorateUpgradeSpec {
     /// Clusters that must finish before any other starts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub canary: Option<Canary>,
-    /// While true, no version is written and no healthy worker is let go. A control plane that is rolling finishes, and
-    /// so does all that a topology's version has set off.
+    /// While true, no version is written and no healthy worker is released for draining. A control-plane rollout that
+    /// has started still finishes, as does everything that a change of a topology's version has started.
     #[serde(default)]
     pub paused: bool,
     /// Lets workers stay behind, up to the three minors that the kubelet skew policy allows, and so be replaced less
     /// often.
     #[serde(default)]
     pub skip_worker_minors: bool,
-    /// A cluster has failed if one roll of its control plane, or the wait for one worker, lasts longer than this.
+    /// A cluster has failed if one rollout of its control plane, or the wait for one worker, lasts longer than this.
     #[serde(default = "number::<3600>", deserialize_with = "crate::number::required")]
     #[schemars(with = "i32", range(min = 1))]
     pub roll_timeout_seconds: u32,
@@ -94,7 +94,7 @@ pub struct PathEntry {
 pub struct Canary {
     /// Which of the selected Clusters go first.
     pub cluster_selector: LabelSelector,
-    /// How long each must go on passing validation at the target.
+    /// How long each canary cluster must keep passing validation at the target version.
     #[serde(default, deserialize_with = "crate::number::required")]
     #[schemars(with = "i32", range(min = 0))]
     pub soak_seconds: u32,
@@ -122,13 +122,14 @@ pub struct QuorateUpgradeStatus {
     #[serde(deserialize_with = "crate::number::required")]
     #[schemars(with = "i32")]
     pub waiting: usize,
-    /// How many have failed, timed out or been set back.
+    /// How many clusters have failed, timed out, or had their version lowered by someone else.
     #[serde(deserialize_with = "crate::number::required")]
     #[schemars(with = "i32")]
     pub failed: usize,
     /// The clusters that have started and are not done.
     pub clusters: Vec<Progress>,
-    /// Eight characters for each cluster that has been done, so that one which is set back is not upgraded again.
+    /// An eight-character hash for each cluster that has finished, so that it is not upgraded again if someone lowers
+    /// its version.
     pub finished: String,
 }
 
@@ -138,18 +139,20 @@ pub struct QuorateUpgradeStatus {
 pub struct Progress {
     /// The Cluster's name.
     pub name: String,
-    /// A cluster that has Failed goes on if it recovers. One that was SetBack is left alone.
+    /// InProgress, Failed or SetBack. A Failed cluster continues if it recovers. SetBack means that someone lowered its
+    /// version, and Quorate leaves it alone.
     pub phase: Phase,
-    /// What it waits for.
+    /// The stage of the upgrade that the cluster is waiting to complete.
     pub stage: String,
-    /// Why it still does.
+    /// Why that stage has not completed yet.
     #[serde(default)]
     pub message: String,
     /// When that stage began.
     #[serde(deserialize_with = "crate::time::required")]
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub since: Timestamp,
-    /// The version that each part of the cluster was last given, or had when its turn came; the most recent last.
+    /// The version that was last written to the topology, the control plane and each worker group, or that it already
+    /// had when the upgrade reached it. The most recent is last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub written: Vec<Written>,
 }

@@ -1,4 +1,4 @@
-//! What is wrong with a whole cluster, and whom that concerns.
+//! The failures that cluster validation finds, and which rollouts each one blocks.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::names::label;
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
     pub groups: Vec<Group>,
-    /// Those of the control plane and the workers.
+    /// The Machines of the control plane and of the workers.
     pub machines: Vec<Arc<Machine>>,
 }
 
@@ -53,7 +53,7 @@ pub struct Failure {
     /// Such as `Node a` or `Pod kube-system/b`.
     pub object: String,
     pub message: String,
-    /// The Machine whose replacement would end it.
+    /// The Machine that the failure is on, so that replacing it would end the failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub machine: Option<String>,
 }
@@ -77,7 +77,7 @@ impl Scope {
 
 impl Failure {
     pub fn of_failed_observation(cause: &str) -> Failure {
-        let message = format!("could not be looked at: {cause}");
+        let message = format!("could not be observed: {cause}");
         Failure {
             scope: Scope::Cluster,
             kind: FailureKind::LookFailed,
@@ -87,24 +87,28 @@ impl Failure {
         }
     }
 
-    /// Whether it holds up the roll of `group`, whose next Machine to go is `next`.
+    /// Whether this failure blocks the rollout of `group`. A failure of the cluster or the control plane blocks every
+    /// group, and any other blocks only its own. A failure on `next`, the Machine to be replaced next, does not block.
     pub fn blocks(&self, group: &Scope, next: Option<&str>) -> bool {
         let concerns_it = matches!(self.scope, Scope::Cluster | Scope::ControlPlane) || self.scope == *group;
         concerns_it && (next.is_none() || self.machine.as_deref() != next)
     }
 }
 
-/// Since when no pass has found a blocking failure. It is never stored, so a restart can only lengthen the wait.
+/// The time since which validation has found no blocking failure. It is kept only in memory, so a restart can only
+/// lengthen the wait.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Streak(Option<Timestamp>);
 
 impl Streak {
+    /// The streak after a check at `now`. A clean check starts or continues it, and any other ends it.
     #[must_use]
     pub fn after(self, is_clean: bool, now: Timestamp) -> Streak {
         Streak(is_clean.then(|| self.0.unwrap_or(now)))
     }
 
-    /// When it will have lasted for the passes that `settings` ask for. `None` after a failure.
+    /// When the streak will be long enough for `successCount` checks, `intervalSeconds` apart. `None` if the last check
+    /// failed.
     pub fn suffices_at(self, settings: &Validation) -> Option<Timestamp> {
         let seconds =
             i64::from(settings.success_count.saturating_sub(1)).saturating_mul(settings.interval_seconds.into());

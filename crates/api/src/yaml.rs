@@ -10,7 +10,7 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 use serde_json::Value;
 use serde_saphyr::{NonFiniteFloatPolicy, Options};
 
-/// The error quotes the text, which may hold secrets.
+/// Parses one YAML document. Do not show the error: it quotes the text, which may hold secrets.
 pub fn read(text: &str) -> Result<Value, serde_saphyr::Error> {
     let options = |strict_booleans| {
         let mut options = Options::default();

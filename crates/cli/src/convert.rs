@@ -73,7 +73,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Fails with every fault of every file, so that one round of fixes is enough.
+/// Converts all files. On failure it returns every error of every file, so that they can all be fixed at once.
 fn read_and_convert(paths: &[PathBuf]) -> Result<Vec<(File, Converted)>, Vec<anyhow::Error>> {
     let (mut files, mut errors, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
     // A glob may name a file and a link to it. A path that cannot be resolved gets its error when it is read.

@@ -1,4 +1,4 @@
-//! From a name that a user typed to an object, or to the names that they may have meant.
+//! Resolves a name on the command line to an object, or suggests similar names.
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures::future::try_join_all;
@@ -46,7 +46,8 @@ pub async fn each(client: &kube::Client, kind: &Resource, namespace: Option<&str
     Ok(all.map(|document| read(document).map_err(|malformed| unreadable(&malformed))).collect())
 }
 
-/// Nothing, if the kind is not installed. `T` should be [`Stored`] or [`Document`], which no object fails to be.
+/// Lists the objects of a kind, or none if its CRD is not installed. Use [`Stored`] or [`Document`] for `T`: any object
+/// parses as those, so one malformed object cannot fail the list.
 pub async fn items<T: DeserializeOwned>(
     client: &kube::Client,
     kind: &Resource,
@@ -56,9 +57,10 @@ pub async fn items<T: DeserializeOwned>(
     Ok(listed.with_context(|| format!("{} cannot be listed", kind.0.plural))?.map(List::into_items).unwrap_or_default())
 }
 
-/// `name` is its own, or its Cluster's. Where both kinds exist, the Cluster says which.
+/// Finds a control plane by its own name or its Cluster's. If both kinds exist, returns the one that the Cluster refers
+/// to.
 pub async fn control_plane(site: &Site, name: &str) -> Result<Found> {
-    let key = place(site, name).await?;
+    let key = resolve_key(site, name).await?;
     let cluster = Resource::clusters().object(&key).find::<Stored>(&site.client).await?;
     let cluster: Option<Cluster> = cluster.map(|it| it.view("Cluster")).transpose().map_err(|it| unreadable(&it))?;
     let named = cluster.and_then(|cluster| cluster.spec.control_plane_ref);
@@ -76,9 +78,9 @@ pub async fn control_plane(site: &Site, name: &str) -> Result<Found> {
     }
 }
 
-/// `name` is its own, or its control plane's.
+/// Finds a Cluster by its own name or its control plane's.
 pub async fn cluster(site: &Site, name: &str) -> Result<Key> {
-    let key = place(site, name).await?;
+    let key = resolve_key(site, name).await?;
     if Resource::clusters().object(&key).metadata_only().find::<Stored>(&site.client).await?.is_some() {
         return Ok(key);
     }
@@ -101,7 +103,7 @@ async fn either(client: &kube::Client, key: &Key) -> Result<Option<Found>> {
     }
 }
 
-async fn place(site: &Site, name: &str) -> Result<Key> {
+async fn resolve_key(site: &Site, name: &str) -> Result<Key> {
     if let Some(namespace) = &site.namespace {
         return Ok(Key::new(namespace, name));
     }
@@ -113,7 +115,7 @@ async fn place(site: &Site, name: &str) -> Result<Key> {
     }
 }
 
-/// Those of the control planes and of their Clusters.
+/// The names of all control planes and of their Clusters, sorted.
 async fn names(client: &kube::Client, namespace: Option<&str>) -> Result<Vec<Key>> {
     let calls = Provider::ALL.map(|it| Resource::of(it).across(namespace).metadata_list().find::<List<Stored>>(client));
     let all = try_join_all(calls).await?.into_iter().flatten().flat_map(List::into_items);
@@ -135,12 +137,12 @@ async fn unknown(site: &Site, name: &str) -> anyhow::Error {
         Ok(known) => known,
         Err(_) => names(&site.client, namespace).await.unwrap_or_default(),
     };
-    let place = namespace.map_or("any namespace".to_owned(), |namespace| format!("namespace {namespace}"));
-    let mend = match near(&known, name, namespace).as_slice() {
+    let scope = namespace.map_or("any namespace".to_owned(), |namespace| format!("namespace {namespace}"));
+    let hint = match near(&known, name, namespace).as_slice() {
         [] => "`quorate status -A` lists them".to_owned(),
         near => format!("did you mean {}?", near.join(" or ")),
     };
-    anyhow!("there is no Cluster or control plane {name} in {place}: {mend}")
+    anyhow!("there is no Cluster or control plane {name} in {scope}: {hint}")
 }
 
 fn near(known: &[Key], name: &str, namespace: Option<&str>) -> Vec<String> {

@@ -19,7 +19,7 @@ pub struct Flags {
     /// The namespace [default: the context's]
     #[arg(global = true, short, long, value_name = "NAME", value_parser = namespace)]
     pub namespace: Option<String>,
-    /// Look in every namespace
+    /// Use every namespace
     #[arg(global = true, short = 'A', long)]
     pub all_namespaces: bool,
     /// The management cluster's kubeconfig [default: $KUBECONFIG, then ~/.kube/config]
@@ -30,10 +30,10 @@ pub struct Flags {
     context: Option<String>,
 }
 
-/// Where a command looks.
+/// The management cluster and the namespace that a command works on.
 pub struct Site {
     pub client: kube::Client,
-    /// `None` for all.
+    /// `None` means all namespaces.
     pub namespace: Option<String>,
 }
 
@@ -42,6 +42,6 @@ impl Flags {
         let config = crate::kubeconfig::load(self.kubeconfig.as_deref(), self.context.clone())?;
         let namespace = self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let client = quorate_transport::client(config, &Gate::open()).context("the kubeconfig cannot be used")?;
-        Ok(Site { client, namespace: Some(namespace).filter(|_| !self.all_namespaces) })
+        Ok(Site { client, namespace: if self.all_namespaces { None } else { Some(namespace) } })
     }
 }

@@ -53,7 +53,7 @@ enum Command {
     Plan(plan::Options),
     /// Pause, resume, restart, hurry or follow a rollout
     Rollout(rollout::Options),
-    /// Inspect, save, defragment or disarm a cluster's etcd, with no SSH
+    /// Inspect, snapshot or defragment a cluster's etcd, or clear its NOSPACE alarm, without SSH
     Etcd(etcd::Options),
     /// Turn the KubeadmControlPlanes of a manifest into Quorate's
     Convert(convert::Options),
@@ -63,7 +63,7 @@ enum Command {
     Release(handover::Options),
     /// Reconcile the QuorateControlPlanes of a management cluster
     Controller(Box<controller::Options>),
-    /// Check a whole cluster as a roll would, and exit with 0 if it passes or 2 if it does not
+    /// Validate a whole cluster as a rollout would, and exit with 0 if it passes or 2 if it does not
     Validate(validate::Options),
     /// Print the CustomResourceDefinitions
     Crds,
@@ -71,7 +71,7 @@ enum Command {
     Completion { shell: clap_complete::Shell },
 }
 
-/// With the system's, an upgrade takes a third more CPU.
+/// With the system allocator, an upgrade takes a third more CPU.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -122,7 +122,7 @@ fn block_on(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::
     runtime.context("the runtime cannot start")?.block_on(Box::pin(command))
 }
 
-/// A Pod's last log line is often all that its operator sees.
+/// Puts a usage error on one line, because a Pod's last log line is often all that its operator sees.
 fn in_one_line(mistake: &clap::Error) -> String {
     let rendered = mistake.to_string();
     let parts = rendered.split("\n\n").take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));

@@ -14,7 +14,8 @@ pub enum Format {
 }
 
 impl Format {
-    /// `for_people` may hold colours, which are dropped under `NO_COLOR` and in a pipe. False once nobody reads.
+    /// Prints `data` as JSON or YAML, or else the text from `for_people`. Colours are dropped under `NO_COLOR` and in a
+    /// pipe. Returns false if the reader has closed the pipe.
     pub fn print(self, data: &impl Serialize, for_people: impl FnOnce() -> String) -> anyhow::Result<bool> {
         if self == Format::Text {
             return write(anstream::stdout(), for_people().as_bytes());
@@ -43,7 +44,7 @@ pub fn print(output: &[u8]) -> anyhow::Result<bool> {
     write(std::io::stdout(), output)
 }
 
-/// A reader that has seen enough is no error.
+/// Returns false, and no error, if the reader has closed the pipe, as `head` does.
 fn write(mut stream: impl Write, output: &[u8]) -> anyhow::Result<bool> {
     match stream.write_all(output).and_then(|()| stream.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),

@@ -115,7 +115,7 @@ impl Page {
     }
 }
 
-/// A name's end is what tells it from its neighbours.
+/// Shortens `text` by cutting out its middle, since Machine names usually differ only at the end.
 fn shorten(text: &str, width: usize) -> String {
     let (length, tail) = (text.chars().count(), width / 2);
     if length <= width {

@@ -17,7 +17,7 @@ use crate::values::{duration, object_name};
 
 const EXAMPLES: &str = "\
 Examples:
-  quorate validate demo                        one look: could the control plane roll?
+  quorate validate demo                        check once: could the control plane roll out?
   quorate validate demo --group demo-a -o json
   quorate validate demo --wait 10m             until it has passed often enough in a row";
 
@@ -27,10 +27,10 @@ pub struct Options {
     /// A Cluster, or its QuorateControlPlane
     #[arg(value_parser = object_name)]
     name: String,
-    /// Judge for the roll of this MachineDeployment or MachinePool [default: the control plane's]
+    /// Validate for a rollout of this MachineDeployment or MachinePool [default: the control plane]
     #[arg(long, value_name = "NAME", value_parser = object_name)]
     group: Option<String>,
-    /// Keep trying for this long, until successCount passes in a row [default: look once]
+    /// Keep trying for this long, until successCount consecutive checks succeed [default: check once]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     wait: Option<Duration>,
     #[command(flatten)]
@@ -51,12 +51,12 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let least = u64::from(success_count.saturating_sub(1)) * u64::from(interval_seconds);
     ensure!(
         options.wait.is_none_or(|wait| wait > Duration::from_secs(least)),
-        "--wait is too short for {success_count} passes, {interval_seconds} s apart: give more than {least}s, or leave it out"
+        "--wait is too short for {success_count} checks, {interval_seconds} s apart: give more than {least}s, or leave it out"
     );
     let (outcome, group) = (judge(&mut validator, options.wait).await, validator.group);
     let Outcome { passed, blocking, ignored } = &outcome;
     let data = serde_json::json!({"passed": passed, "group": group, "blocking": blocking, "ignored": ignored});
-    let text = || format!("{}{} for a roll of {group}\n", table(&outcome), summary(&outcome));
+    let text = || format!("{}{} for a rollout of {group}\n", table(&outcome), summary(&outcome));
     options.flags.output.print(&data, text)?;
     Ok(if *passed { ExitCode::SUCCESS } else { ExitCode::from(2) })
 }
@@ -69,11 +69,11 @@ async fn judge(validator: &mut Validator, wait: Option<Duration>) -> Outcome {
         streak = streak.after(blocking.is_empty(), Timestamp::now());
         let passed =
             streak.suffices_at(&validator.settings).is_some_and(|time| wait.is_none() || time <= Timestamp::now());
-        match wait.and_then(|wait| wait.checked_sub(started.elapsed())).filter(|_| !passed) {
-            Some(left) => {
+        match wait.and_then(|wait| wait.checked_sub(started.elapsed())) {
+            Some(left) if !passed => {
                 tokio::time::sleep(left.min(Duration::from_secs(validator.settings.interval_seconds.into()))).await
             }
-            None => return Outcome { passed, blocking, ignored },
+            _ => return Outcome { passed, blocking, ignored },
         }
     }
 }
@@ -91,7 +91,7 @@ fn table(outcome: &Outcome) -> String {
 fn summary(outcome: &Outcome) -> &'static str {
     match outcome {
         Outcome { passed: true, .. } => "Passed",
-        Outcome { blocking, .. } if blocking.is_empty() => "--wait ended before enough passes in a row",
+        Outcome { blocking, .. } if blocking.is_empty() => "--wait ended before enough consecutive checks had passed",
         _ => "Failed",
     }
 }

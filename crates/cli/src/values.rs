@@ -1,4 +1,4 @@
-//! The values that flags and variables take. Each error says what would do.
+//! Parsers for flags and environment variables. Each error says what a valid value is.
 
 use std::fmt;
 use std::num::NonZeroUsize;
@@ -8,10 +8,10 @@ type Parsed<T> = Result<T, &'static str>;
 
 pub fn variable(name: &str, parse: fn(&str) -> Parsed<String>) -> anyhow::Result<Option<String>> {
     let value = std::env::var(name).ok().filter(|value| !value.is_empty());
-    value.map(|value| parse(&value).map_err(|mend| anyhow::anyhow!("{name} is {value:?}: {mend}"))).transpose()
+    value.map(|value| parse(&value).map_err(|hint| anyhow::anyhow!("{name} is {value:?}: {hint}"))).transpose()
 }
 
-/// A manifest that fills a flag from an unset variable leaves it empty.
+/// Wraps `parse` to accept an empty value, which a manifest passes when it fills a flag from an unset variable.
 pub fn optional(parse: fn(&str) -> Parsed<String>) -> impl Fn(&str) -> Parsed<String> + Clone {
     move |text| if text.is_empty() { Ok(String::new()) } else { parse(text) }
 }

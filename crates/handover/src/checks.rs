@@ -1,4 +1,4 @@
-//! What forbids a hand-over. Each objection gives its remedy.
+//! The checks before a hand-over. Each objection forbids it, and says how to fix the cause.
 
 use std::sync::Arc;
 
@@ -22,7 +22,8 @@ pub struct Findings {
 }
 
 impl MigrationState {
-    /// What holds whether or not it has begun.
+    /// Why the hand-over cannot proceed at all. Unlike [`MigrationState::findings`], this applies even after it has
+    /// begun.
     pub fn impossibility(&self) -> Option<String> {
         let (cluster, from, to) = (&self.cluster, self.from(), self.to);
         let name = &cluster.metadata.name;
@@ -34,12 +35,12 @@ impl MigrationState {
         }
         if cluster.metadata.is_deleting() {
             let is_held = self.source.iter().chain(&self.successor).any(Stored::has_our_pause);
-            let mend = if is_held {
+            let remedy = if is_held {
                 format!("remove the annotation {} from its control planes", annotation::PAUSED)
             } else {
                 "let that finish".to_owned()
             };
-            return Some(format!("Cluster {name} is being deleted: {mend}"));
+            return Some(format!("Cluster {name} is being deleted: {remedy}"));
         }
         let other = if to == Provider::Quorate { "release" } else { "adopt" };
         match &self.successor {
@@ -68,7 +69,7 @@ impl MigrationState {
         Ok(outcome)
     }
 
-    /// `objects` are those of [`MigrationState::outcome`].
+    /// Runs the checks that precede a hand-over. `objects` must have been read for [`MigrationState::outcome`].
     pub fn findings(&self, objects: &Objects, health: &Health, now: Timestamp) -> Findings {
         let (mut findings, situation) = (Findings::default(), Situation::new(objects, health, now));
         if self.is_rescue() {
@@ -98,34 +99,38 @@ impl MigrationState {
         let (count, replicas) = (objects.machines.len(), objects.control_plane.spec.replicas());
         let miscount =
             (count != replicas).then(|| format!("It has {} for {replicas} replicas", text::count(count, "Machine")));
-        let is_repairing = self.source.iter().any(|it| it.metadata.has_annotation(kcp::REMEDIATION_IN_PROGRESS));
-        let mut unsteady = Vec::from_iter(is_repairing.then(|| "A remediation is under way".to_owned()));
-        unsteady.extend(objects.machines.iter().filter_map(|it| Some(format!("Machine {} {}", it.name(), flux(it)?))));
+        let is_remediating = self.source.iter().any(|it| it.metadata.has_annotation(kcp::REMEDIATION_IN_PROGRESS));
+        let mut in_progress = Vec::from_iter(is_remediating.then(|| "A remediation is under way".to_owned()));
+        in_progress.extend(
+            objects.machines.iter().filter_map(|it| Some(format!("Machine {} {}", it.name(), change_in_progress(it)?))),
+        );
         let match_it = "make the QuorateControlPlane's spec the KubeadmControlPlane's, and edit it afterwards";
         if self.is_rescue() {
-            // A source that is being deleted finishes nothing, so only what an edit can mend is worth a refusal.
+            // A source that is being deleted will finish no rollout or remediation, so waiting cannot help. Refuse only
+            // for what an edit of the successor can fix.
             let was_at_rest = self.source.iter().all(|it| !it.is_true("RollingOut"));
             if was_at_rest && self.successor.is_some() {
                 findings.objections.extend(outdated.map(|it| format!("{it}: {match_it}")));
             } else {
                 findings.warnings.extend(outdated);
             }
-            return findings.warnings.extend(unsteady.into_iter().chain(miscount));
+            return findings.warnings.extend(in_progress.into_iter().chain(miscount));
         }
         let remedy =
             if self.successor.is_some() { match_it } else { "let KubeadmControlPlane finish, or undo the edit" };
         findings.objections.extend(outdated.chain(miscount).map(|it| format!("{it}: {remedy}")));
-        findings.objections.extend(unsteady.into_iter().map(|it| format!("{it}: let KubeadmControlPlane finish")));
+        findings.objections.extend(in_progress.into_iter().map(|it| format!("{it}: let KubeadmControlPlane finish")));
     }
 
     fn judge_forecast(&self, forecast: &Forecast, health: &Health, findings: &mut Findings) {
         let is_refused = !findings.objections.is_empty();
-        match forecast.steps.iter().find(|step| step.action.is_disruptive()).filter(|_| !is_refused) {
+        match forecast.steps.iter().find(|step| step.action.is_disruptive()) {
+            _ if is_refused => {}
             Some(step) if self.is_rescue() => {
                 findings.warnings.push(format!("Quorate's first step will be this: {}", step.action))
             }
             Some(step) => findings.objections.push(format!(
-                "Quorate's first step would be this: {}. Mend its cause, or let KubeadmControlPlane",
+                "Quorate's first step would be this: {}. Fix the cause, or let KubeadmControlPlane handle it first",
                 step.action
             )),
             None => {}
@@ -177,8 +182,8 @@ impl MigrationState {
     }
 }
 
-/// How a Machine is not at rest.
-fn flux(machine: &Machine) -> Option<&'static str> {
+/// The change that the Machine is undergoing, if any.
+fn change_in_progress(machine: &Machine) -> Option<&'static str> {
     let states = [
         (machine.is_deleting(), "is being deleted"),
         (machine.node_name().is_none(), "has no Node yet"),

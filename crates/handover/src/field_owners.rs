@@ -30,7 +30,7 @@ pub(crate) fn is_ours(successor: &Stored) -> bool {
     successor.items(ENTRIES).iter().any(|entry| is(entry, "manager", MANAGER) && has_spec(entry))
 }
 
-/// Those who wrote the source's spec, as if they had written the successor's.
+/// The successor's `managedFields`: the managers of the source's spec, with the successor's API version.
 pub(crate) fn of_successor(source: &Stored, to: Provider) -> Value {
     let fits = |entry: &&Value| {
         has_spec(entry) && is(entry, "apiVersion", to.other().api_version()) && !is(entry, "manager", MANAGER)
@@ -41,16 +41,19 @@ pub(crate) fn of_successor(source: &Stored, to: Provider) -> Value {
     if entries.is_empty() { json!([{}]) } else { entries.into() }
 }
 
-/// Quorate creates and patches what KubeadmControlPlane applies, and the server keeps the two apart even under one
-/// name. `None` if there is nothing to move.
-pub(crate) fn for_kubeadm(part: &Stored) -> Option<Value> {
-    let mut entries = part.items(ENTRIES).to_vec();
+/// Returns `managedFields` in which our in-place fields belong to KubeadmControlPlane's server-side apply, or `None` if
+/// there is nothing to move.
+///
+/// Quorate writes these fields by create and patch. The API server tracks those separately from apply, even under the
+/// same manager name, so KubeadmControlPlane could otherwise never remove them.
+pub(crate) fn for_kubeadm(object: &Stored) -> Option<Value> {
+    let mut entries = object.items(ENTRIES).to_vec();
     let is_main = |entry: &Value, manager: &str, operation: &str| {
         is(entry, "manager", manager) && is(entry, "operation", operation) && entry.get("subresource").is_none()
     };
     let ours = entries.iter_mut().find(|entry| is_main(entry, names::FIELD_MANAGER, "Update"))?;
-    let moved = take_in_place_fields(ours.get_mut("fieldsV1")?, part.kind == "Machine")?;
-    let suffix = if part.kind == "Machine" { "" } else { "-metadata" };
+    let moved = take_in_place_fields(ours.get_mut("fieldsV1")?, object.kind == "Machine")?;
+    let suffix = if object.kind == "Machine" { "" } else { "-metadata" };
     let (manager, version) = (format!("{}{suffix}", names::FIELD_MANAGER), ours.get("apiVersion").cloned());
     match entries.iter_mut().find(|entry| is_main(entry, &manager, "Apply")) {
         Some(theirs) => unite(theirs.get_mut("fieldsV1")?, moved),

@@ -1,4 +1,4 @@
-//! Tools that keep objects as Git or a chart says, and would undo a hand-over or prune what it made.
+//! Detects Flux, Argo CD and Helm, which would revert a hand-over or prune the objects that it creates.
 
 use std::fmt;
 
@@ -22,6 +22,7 @@ pub struct Syncer {
 }
 
 impl Syncer {
+    /// The tool that manages `object`, judged by its labels, annotations and field managers.
     pub fn of(object: &Stored) -> Option<Syncer> {
         let get = |key: &str| object.metadata.labels.get(key).or_else(|| object.metadata.annotations.get(key));
         let managers = || object.items("/metadata/managedFields").iter().filter_map(|it| it.get("manager")?.as_str());
@@ -34,8 +35,10 @@ impl Syncer {
             found(tool, managers().any(|manager| manager == format!("{kind}-controller")), &name, &namespace)
         };
         // Argo CD before 3.0 tracks by a label that many others set too.
-        let argo = ["app.kubernetes.io/instance"].into_iter().filter(|_| managers().any(|it| it.starts_with("argocd")));
-        let argo = [ARGO_TRACKING, "argocd.argoproj.io/instance"].into_iter().chain(argo).collect::<Vec<_>>();
+        let mut argo = vec![ARGO_TRACKING, "argocd.argoproj.io/instance"];
+        if managers().any(|it| it.starts_with("argocd")) {
+            argo.push("app.kubernetes.io/instance");
+        }
         let is_helms = get("app.kubernetes.io/managed-by").is_some_and(|tool| tool == "Helm");
         flux(Tool::FluxKustomization, "kustomize")
             .or_else(|| flux(Tool::FluxHelmRelease, "helm"))
@@ -77,7 +80,7 @@ impl MigrationState {
         all
     }
 
-    /// As the lines of a diff.
+    /// The change that the user must commit to Git after the hand-over, as the lines of a diff.
     pub fn change_to_commit(&self) -> Vec<String> {
         let (from, to) = (self.from(), self.to);
         let mut lines = vec![

@@ -1,7 +1,7 @@
-//! Passes a running cluster from one kind of control plane, the source, to the other, its successor. Pure.
+//! Hands a running cluster over from one kind of control plane, the source, to the other, its successor. Pure.
 //!
-//! [`MigrationState::tasks`] derives what is left to do from the objects alone, so a hand-over can stop after any write and go
-//! on later, or be turned round. At no moment is a Machine or a Secret without an owner that exists.
+//! [`MigrationState::tasks`] derives the remaining work from the objects alone. So a hand-over can stop after any
+//! write, and be resumed or reversed later. Every Machine and Secret has an existing owner at all times.
 
 mod checks;
 mod field_owners;

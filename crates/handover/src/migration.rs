@@ -7,7 +7,8 @@ use quorate_api::provider::Provider;
 use serde::Deserialize;
 use serde_json::Value;
 
-/// Controllers look only at whether the pause annotation is there. Its value tells our pause from the user's.
+/// The value of the pause annotation when we set it. Controllers ignore the value, so it can distinguish our pause from
+/// the user's.
 pub(crate) const OUR_PAUSE: &str = "by quorate adopt or release: run that again to finish";
 
 #[derive(Clone)]
@@ -17,6 +18,7 @@ pub struct Stored {
     pub json: Value,
 }
 
+/// The objects of one hand-over to the provider `to`, as read at one time.
 #[derive(Clone)]
 pub struct MigrationState {
     pub to: Provider,
@@ -24,7 +26,7 @@ pub struct MigrationState {
     pub source: Option<Stored>,
     pub successor: Option<Stored>,
     /// The control plane's Machines, their configs and InfraMachines, and the cluster's Secrets.
-    pub parts: Vec<Stored>,
+    pub owned: Vec<Stored>,
     /// The worker Machines that a QuorateUpgrade has hooked.
     pub hooked: Vec<Stored>,
 }
@@ -35,7 +37,7 @@ impl Stored {
         Ok(Stored { kind: kind.to_owned(), metadata, json })
     }
 
-    /// Null if it is not there.
+    /// The value at a JSON pointer, or null if there is none.
     pub fn at(&self, pointer: &str) -> &Value {
         self.json.pointer(pointer).unwrap_or(&Value::Null)
     }
@@ -83,7 +85,8 @@ impl MigrationState {
         self.to.other()
     }
 
-    /// From here on there is no stopping, since the successor has a Machine and neither heals.
+    /// Whether the successor has started to take over. From then on the hand-over must be completed, because neither
+    /// control plane remediates while it is half done.
     pub fn has_begun(&self) -> bool {
         let Some(successor) = &self.successor else { return false };
         let has_machines = self.machines().any(|machine| machine.metadata.is_owned_by(&successor.metadata));
@@ -92,16 +95,16 @@ impl MigrationState {
         self.source.as_ref().map_or(has_machines || is_named, |source| source.is_paused() && has_machines)
     }
 
-    /// The source was deleted before anything was handed over, as when Git goes first.
+    /// Whether the source was deleted before anything was handed over, as when the change is synced from Git first.
     pub fn is_rescue(&self) -> bool {
         self.source.as_ref().is_some_and(|source| source.metadata.is_deleting()) && !self.has_begun()
     }
 
-    /// Whether the successor's controller has made a pass, or has no reason to.
+    /// Whether the successor's controller has reconciled it. Also true if it is paused, since no reconcile is due then.
     pub fn is_taken_up(&self) -> bool {
         self.successor.as_ref().is_some_and(|it| {
-            let has_passed = it.at("/status/observedGeneration") == it.metadata.generation && !it.is_true("Paused");
-            has_passed || it.is_paused() || self.cluster.at("/spec/paused") == true
+            let has_reconciled = it.at("/status/observedGeneration") == it.metadata.generation && !it.is_true("Paused");
+            has_reconciled || it.is_paused() || self.cluster.at("/spec/paused") == true
         })
     }
 
@@ -110,6 +113,6 @@ impl MigrationState {
     }
 
     pub(crate) fn machines(&self) -> impl Iterator<Item = &Stored> {
-        self.parts.iter().filter(|part| part.kind == "Machine")
+        self.owned.iter().filter(|object| object.kind == "Machine")
     }
 }

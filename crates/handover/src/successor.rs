@@ -1,4 +1,4 @@
-//! The successor, made in the source's image.
+//! Builds the successor from the source's spec, metadata and status.
 
 use quorate_api::names::{annotation, kcp};
 use quorate_api::provider::Provider;
@@ -9,7 +9,8 @@ use crate::migration::{MigrationState, OUR_PAUSE, Stored};
 
 /// The rest of `spec.rollout` is Quorate's alone.
 const SHARED_ROLLOUT: [&str; 3] = ["after", "before", "strategy"];
-/// What Cluster API reads of a control plane. Without it, the Cluster would look down until the successor's first pass.
+/// The status fields that Cluster API reads. They are copied, or the Cluster would appear to be down until the
+/// successor's first reconcile.
 const SEEDED_STATUS: [&str; 8] = [
     "initialization",
     "selector",
@@ -22,9 +23,12 @@ const SEEDED_STATUS: [&str; 8] = [
 ];
 
 impl MigrationState {
-    /// What to create. `None` if it exists.
+    /// The successor to create, paused. `None` if it exists already, or if there is no source.
     pub fn new_successor(&self) -> Option<Value> {
-        let source = self.source.as_ref().filter(|_| self.successor.is_none())?;
+        if self.successor.is_some() {
+            return None;
+        }
+        let source = self.source.as_ref()?;
         let own = &source.metadata;
         let mut annotations = own.annotations.clone();
         annotations.retain(|key, _| ![kcp::CONVERSION_DATA, kcp::REMEDIATION_IN_PROGRESS].contains(&key.as_str()));
@@ -48,7 +52,7 @@ impl MigrationState {
         Some(recast(json!({"metadata": metadata, "spec": source.at("/spec")}), self.to))
     }
 
-    /// The fields of the source's spec that the successor has no place for.
+    /// The fields of the source's spec that the successor's kind does not have.
     pub fn dropped_fields(&self) -> Vec<String> {
         let rollout = self.source.as_ref().and_then(|source| source.at("/spec/rollout").as_object());
         let keys = rollout.into_iter().flat_map(Map::keys).filter(|key| !SHARED_ROLLOUT.contains(&key.as_str()));
@@ -56,7 +60,8 @@ impl MigrationState {
     }
 }
 
-/// A control plane as one of this kind.
+/// Converts a control plane to `kind`. For KubeadmControlPlane, drops the fields that it lacks and the empty ones that
+/// it rejects.
 pub fn recast(mut object: Value, kind: Provider) -> Value {
     if let Some(fields) = object.as_object_mut() {
         fields.insert("apiVersion".to_owned(), kind.api_version().into());
@@ -71,7 +76,8 @@ pub fn recast(mut object: Value, kind: Provider) -> Value {
     object
 }
 
-/// KubeadmControlPlane refuses them. Inside `kubeadmConfigSpec`, so does the dry run of every Quorate spec.
+/// Drops empty maps and lists, which KubeadmControlPlane rejects. `kubeadmConfigSpec` is left alone: Quorate's dry run
+/// rejects empty fields there too.
 fn drop_empty(fields: &mut Map<String, Value>) {
     fields.retain(|key, value| match value {
         Value::Object(inner) => {

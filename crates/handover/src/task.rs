@@ -1,4 +1,4 @@
-//! What is left to do, and the request that does each part.
+//! The remaining tasks of a hand-over, and the request for each.
 
 use quorate_api::meta::Owner;
 use quorate_api::names::{annotation, label};
@@ -8,25 +8,26 @@ use serde_json::{Value, json};
 use crate::migration::{MigrationState, OUR_PAUSE, Stored};
 use crate::{field_owners, successor};
 
-/// In the order in which they come.
+/// One step of a hand-over. The variants are in the order in which they run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Task {
     PauseSource,
-    /// For the pass that its controller may be making.
+    /// Waits for the source's controller to report Paused, since a reconcile may still be running.
     AwaitPause,
     CreateSuccessor,
     PauseSuccessor,
-    /// Or its deletion would take all that it is given with it, at once.
+    /// Adds the successor's finalizer. Without it, deleting the successor would at once delete every object it is
+    /// given.
     GuardSuccessor,
     CopyFieldOwners,
     SeedStatus,
-    /// The position of a part.
+    /// Changes the owner of the object at this index of [`MigrationState::owned`].
     Transfer(usize),
-    /// The position of a hooked worker.
+    /// Removes our hook from the worker at this index of [`MigrationState::hooked`].
     Unhook(usize),
     Repoint,
     DeleteSource,
-    /// Before the source has gone, so that healing waits for no garbage collector.
+    /// Unpauses the successor before the source has gone, so that remediation need not wait for the garbage collector.
     ResumeSuccessor,
     AwaitOrphaning,
     RemoveFinalizer,
@@ -38,7 +39,7 @@ pub struct Request {
     pub change: Change,
 }
 
-/// All but a create fail if the object has changed since it was read.
+/// A write to one object. All but `Create` fail if the object has changed since it was read.
 pub enum Change {
     Create(Value),
     Patch(Value),
@@ -51,11 +52,11 @@ const ORPHAN: &str = "orphan";
 const FOREGROUND: &str = "foregroundDeletion";
 
 impl MigrationState {
-    /// Only the first may be carried out. Then the migration must be read again.
+    /// The remaining tasks, in order. Perform only the first, and then read the objects again.
     pub fn tasks(&self) -> Vec<Task> {
         let (source, successor) = (self.source.as_ref(), self.successor.as_ref());
-        let transfers: Vec<Task> = (self.parts.iter().enumerate())
-            .filter(|(_, part)| part.is_owned_by_a(self.from()) || self.field_owners(part).is_some())
+        let transfers: Vec<Task> = (self.owned.iter().enumerate())
+            .filter(|(_, object)| object.is_owned_by_a(self.from()) || self.field_owners(object).is_some())
             .map(|(position, _)| Task::Transfer(position))
             .collect();
         let is_live = source.is_some_and(|it| !it.metadata.is_deleting());
@@ -79,18 +80,20 @@ impl MigrationState {
             (Task::SeedStatus, source.is_some_and(is_started) && !successor.is_some_and(is_started)),
         ];
         let is_paused_by_us = |it: &Stored| it.has_our_pause() || !it.is_paused();
+        let must_resume = match successor {
+            Some(successor) if !must_pause => successor.has_our_pause(),
+            _ => source.is_some_and(is_paused_by_us),
+        };
         let after = [
             (Task::Repoint, named != Some(self.to.reference(self.successor_name()))),
             (Task::DeleteSource, is_live),
-            (
-                Task::ResumeSuccessor,
-                successor.filter(|_| !must_pause).map_or(source.is_some_and(is_paused_by_us), Stored::has_our_pause),
-            ),
+            (Task::ResumeSuccessor, must_resume),
             (Task::AwaitOrphaning, is_live || has_finalizer(ORPHAN)),
             (Task::RemoveFinalizer, has_finalizer(self.from().finalizer()) || has_finalizer(FOREGROUND)),
         ];
         let due = |(task, is_due): (Task, bool)| is_due.then_some(task);
-        let unhooks = (0..self.hooked.len()).filter(|_| self.to == Provider::Kubeadm).map(Task::Unhook);
+        let hooks_to_remove = if self.to == Provider::Kubeadm { self.hooked.len() } else { 0 };
+        let unhooks = (0..hooks_to_remove).map(Task::Unhook);
         before
             .into_iter()
             .filter_map(due)
@@ -100,7 +103,7 @@ impl MigrationState {
             .collect()
     }
 
-    /// `None` for a wait.
+    /// The request that performs `task`. `None` if the task only waits, or needs an object that does not exist yet.
     pub fn request(&self, task: &Task) -> Option<Request> {
         let (source, successor) = (self.source.as_ref(), self.successor.as_ref());
         Some(match task {
@@ -127,7 +130,7 @@ impl MigrationState {
                     Change::PatchStatus(json!({"metadata": unchanged(successor?, json!({})), "status": status})),
                 )
             }
-            Task::Transfer(position) => self.transfer(self.parts.get(*position)?, successor?),
+            Task::Transfer(position) => self.transfer(self.owned.get(*position)?, successor?),
             Task::Unhook(position) => patch_metadata(
                 self.hooked.get(*position)?,
                 json!({"labels": {label::UPGRADE: null}, "annotations": {annotation::PRE_DRAIN_HOOK: null}}),
@@ -151,8 +154,9 @@ impl MigrationState {
 
     /// Lifts our pause again, when a hand-over is refused before it has begun. A deleted source must stay paused.
     pub fn withdrawal(&self) -> Option<Request> {
-        let source = self.source.as_ref().filter(|it| it.has_our_pause() && !it.metadata.is_deleting());
-        source.filter(|_| !self.has_begun()).map(|source| pause(source, None))
+        let source = self.source.as_ref()?;
+        let may_unpause = source.has_our_pause() && !source.metadata.is_deleting() && !self.has_begun();
+        may_unpause.then(|| pause(source, None))
     }
 
     pub fn describe(&self, task: &Task) -> String {
@@ -169,7 +173,7 @@ impl MigrationState {
             Task::GuardSuccessor => format!("Give {successor} its finalizer"),
             Task::CopyFieldOwners => "Copy the record of who applied each field".to_owned(),
             Task::SeedStatus => "Copy the status".to_owned(),
-            Task::Transfer(position) => format!("Hand over {}", nth(&self.parts, *position)),
+            Task::Transfer(position) => format!("Hand over {}", nth(&self.owned, *position)),
             Task::Unhook(position) => format!("Take Quorate's hook off worker {}", nth(&self.hooked, *position)),
             Task::Repoint => format!("Point Cluster {} at {successor}", self.cluster.metadata.name),
             Task::DeleteSource => format!("Delete {source}, and nothing with it"),
@@ -180,22 +184,22 @@ impl MigrationState {
     }
 
     /// Only while a hand-over is under way: a cluster that was always KubeadmControlPlane's is left alone.
-    fn field_owners(&self, part: &Stored) -> Option<Value> {
-        let applies = self.to == Provider::Kubeadm && self.source.is_some() && part.kind != "Secret";
-        applies.then(|| field_owners::for_kubeadm(part))?
+    fn field_owners(&self, object: &Stored) -> Option<Value> {
+        let applies = self.to == Provider::Kubeadm && self.source.is_some() && object.kind != "Secret";
+        if applies { field_owners::for_kubeadm(object) } else { None }
     }
 
-    /// One patch, so that the part is never without its controller.
-    fn transfer(&self, part: &Stored, successor: &Stored) -> Request {
+    /// Swaps the owner in a single patch, so that the object is never without a controlling owner.
+    fn transfer(&self, object: &Stored, successor: &Stored) -> Request {
         let new = successor.metadata.as_owner(self.to.api_version(), self.to.kind());
         let (old, mut owners): (Vec<Owner>, Vec<Owner>) =
-            part.metadata.owner_references.iter().cloned().partition(|owner| self.from().is_kind_of(owner));
+            object.metadata.owner_references.iter().cloned().partition(|owner| self.from().is_kind_of(owner));
         if !old.is_empty() {
             owners.retain(|owner| owner.uid != new.uid);
             owners.push(if old.iter().any(|owner| owner.controller) { new.controlling() } else { new });
         }
-        let fields = [("ownerReferences", Some(json!(owners))), ("managedFields", self.field_owners(part))];
-        patch_metadata(part, fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
+        let fields = [("ownerReferences", Some(json!(owners))), ("managedFields", self.field_owners(object))];
+        patch_metadata(object, fields.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
     }
 }
 

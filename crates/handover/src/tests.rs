@@ -34,7 +34,7 @@ fn migration(to: Provider, metadata: Value) -> MigrationState {
         ),
         source: Some(stored(from.kind(), source)),
         successor: None,
-        parts: vec![stored("Machine", machine)],
+        owned: vec![stored("Machine", machine)],
         hooked: vec![stored("Machine", json!({"metadata": {"name": "worker"}}))],
     }
 }
@@ -50,7 +50,7 @@ fn a_users_own_pause_is_carried_over_and_never_lifted() {
 }
 
 #[test]
-fn a_successor_that_exists_gets_that_pause_too_and_its_finalizer_before_any_part() {
+fn a_successor_that_exists_gets_that_pause_too_and_its_finalizer_before_any_object() {
     let mut migration = migration(Provider::Kubeadm, json!({"annotations": {annotation::PAUSED: "mine"}}));
     assert_eq!(migration.new_successor().unwrap()["metadata"]["finalizers"], json!([Provider::Kubeadm.finalizer()]));
     migration.successor = Some(stored("KubeadmControlPlane", json!({"metadata": {"name": "cp", "uid": "new"}})));
@@ -117,7 +117,7 @@ fn findings(migration: &MigrationState) -> Findings {
     control_plane.status.initialization = serde_json::from_value(json!({"controlPlaneInitialized": true})).unwrap();
     let objects = Objects {
         control_plane: Arc::new(control_plane),
-        machines: migration.parts.iter().map(|it| Arc::new(serde_json::from_value(it.json.clone()).unwrap())).collect(),
+        machines: migration.owned.iter().map(|it| Arc::new(serde_json::from_value(it.json.clone()).unwrap())).collect(),
         cluster: None,
         configs: Vec::new(),
         infra_machines: Vec::new(),
@@ -146,22 +146,22 @@ fn findings(migration: &MigrationState) -> Findings {
 fn a_release_is_refused_where_kcp_would_destroy_the_cluster() {
     let objections = |change: fn(&mut Vec<Stored>)| {
         let mut migration = migration(Provider::Kubeadm, json!({}));
-        change(&mut migration.parts);
+        change(&mut migration.owned);
         findings(&migration).objections.concat()
     };
-    assert_eq!(objections(|parts| parts[0].json["spec"]["version"] = json!("v1.33.4")), "");
-    assert!(objections(|parts| parts[0].json["spec"]["version"] = json!("v1.32.3")).contains("more than one minor"));
+    assert_eq!(objections(|owned| owned[0].json["spec"]["version"] = json!("v1.33.4")), "");
+    assert!(objections(|owned| owned[0].json["spec"]["version"] = json!("v1.32.3")).contains("more than one minor"));
     assert!(
-        objections(|parts| parts[0].json["metadata"]["deletionTimestamp"] = json!("2027-01-01T00:00:00Z"))
+        objections(|owned| owned[0].json["metadata"]["deletionTimestamp"] = json!("2027-01-01T00:00:00Z"))
             .contains("last one")
     );
     assert!(objections(Vec::clear).contains("a second cluster"));
 }
 
 #[test]
-fn a_rescue_is_refused_only_for_what_an_edit_can_mend() {
+fn a_rescue_is_refused_only_for_what_an_edit_can_fix() {
     let mut rescue = migration(Provider::Quorate, json!({"deletionTimestamp": "2027-01-01T00:00:00Z"}));
-    rescue.parts[0].json["spec"]["version"] = json!("v1.33.4");
+    rescue.owned[0].json["spec"]["version"] = json!("v1.33.4");
     let is_refused = |migration: &MigrationState| findings(migration).objections.concat().contains("would be replaced");
     assert!(!is_refused(&rescue) && findings(&rescue).warnings.concat().contains("would be replaced"));
     rescue.successor = rescue.new_successor().map(|it| stored("QuorateControlPlane", it));

@@ -9,8 +9,9 @@ use crate::{Remark, emit};
 /// What to put in place of a range.
 pub(crate) type Edit = (Range<usize>, String);
 
-/// An anchor can tie what must change to what must not. So the result is read again, and if that is not `wanted`, the
-/// document is written afresh.
+/// Returns the edits that make `document` parse as `wanted`. A YAML anchor can tie a value that must change to one that
+/// must not, so the result is parsed again. If it differs from `wanted`, the whole document is rewritten, with a
+/// warning.
 pub(crate) fn to_read_as(text: &str, document: &Document, wanted: &Node, warnings: &mut Vec<Remark>) -> Vec<Edit> {
     let own = text.get(document.span.start..end_of_line(text, document.span.end)).unwrap_or_default();
     let is_right = |edits: &Vec<Edit>| {

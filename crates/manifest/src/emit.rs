@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::Remark;
 use crate::node::{Content, Entry, Node, Style};
 
-/// What Kubernetes would read.
+/// The node's value as Kubernetes would parse it.
 pub(crate) fn value(node: &Node) -> Result<Value, Remark> {
     quorate_api::yaml::read(&(block(node, 0) + "\n"))
         .map_err(|_| Remark::new(node.line, "this object is too large or too odd for Kubernetes to read"))
@@ -52,7 +52,10 @@ pub(crate) fn flow(node: &Node, indent: Option<usize>) -> String {
             entries.iter().map(|it| format!("{}: {}", inline(&it.key, true), flow(&it.value, inner))).collect(),
         ),
     };
-    match indent.zip(inner).filter(|_| !parts.is_empty()).map(|(outer, inner)| (new_line(outer), new_line(inner))) {
+    if parts.is_empty() {
+        return format!("{open}{close}");
+    }
+    match indent.zip(inner).map(|(outer, inner)| (new_line(outer), new_line(inner))) {
         Some((outer, inner)) => format!("{open}{inner}{}{outer}{close}", parts.join(&format!(",{inner}"))),
         None => format!("{open}{}{close}", parts.join(", ")),
     }

@@ -5,7 +5,8 @@ use crate::Remark;
 /// What only Helm gives a template. A ClusterClass has Go templates too, and cloud-init has Jinja.
 const SIGNS: [&str; 6] = [".Values", ".Release.", ".Chart.", ".Capabilities.", ".Files.", "include \""];
 
-/// To be asked about a text that cannot be read as a manifest: one that can may quote such templates in its values.
+/// Returns advice if the text looks like a Helm template. Call it only for text that is not a valid manifest, since a
+/// valid one may quote such templates in its values.
 pub(crate) fn find(text: &str) -> Option<Remark> {
     let has_sign = |action: &str| {
         let action = action.split("}}").next().unwrap_or_default();

@@ -20,7 +20,7 @@ use self::parse::Document;
 
 pub const MAX_BYTES: usize = 16 << 20;
 
-/// Something to tell the file's author. It never quotes a value, which may be a secret.
+/// An error or a warning about one line of a manifest. It never quotes a value, which may be a secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub struct Remark {
     pub line: usize,
@@ -41,7 +41,7 @@ impl Remark {
 
 pub struct Manifest {
     text: String,
-    /// That of its byte order mark.
+    /// The encoding that the file's byte order mark names, if it has one.
     marked: Option<&'static Encoding>,
     documents: Vec<Document>,
 }
@@ -75,7 +75,7 @@ fn in_order(mut remarks: Vec<Remark>) -> Vec<Remark> {
 }
 
 impl Manifest {
-    /// YAML or JSON, in UTF-8 or, after a byte order mark, UTF-16.
+    /// Parses YAML or JSON, in UTF-8 or, after a byte order mark, UTF-16. Fails on more than [`MAX_BYTES`].
     pub fn read(bytes: &[u8]) -> Result<Manifest, Remark> {
         if bytes.len() > MAX_BYTES {
             return Err(Remark::new(1, "the file is over 16 MiB: split it"));
@@ -95,7 +95,7 @@ impl Manifest {
         Ok(Manifest { documents, text: text.into_owned(), marked })
     }
 
-    /// In order, with each `List` opened.
+    /// The manifest's objects in order, with each `List` replaced by its items.
     pub fn objects(&self) -> Vec<Object<'_>> {
         self.documents.iter().flat_map(|document| document.root.objects()).map(Object).collect()
     }

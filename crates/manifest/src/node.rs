@@ -62,7 +62,7 @@ impl Entry {
     }
 }
 
-/// Whether they hold the same, however it is written.
+/// Nodes are equal if their content is, whatever their style, position or order of keys.
 impl PartialEq for Node {
     fn eq(&self, other: &Node) -> bool {
         match (&self.content, &other.content) {
@@ -187,7 +187,13 @@ impl Node {
     /// The members, if it is a `List` or a bare list of objects.
     pub(crate) fn listed(&self) -> Option<&Node> {
         let is_list = self.text_at("kind").is_some_and(|kind| kind.ends_with("List"));
-        if self.is_map() { self.get("items").filter(|_| is_list) } else { Some(self) }
+        if !self.is_map() {
+            Some(self)
+        } else if is_list {
+            self.get("items")
+        } else {
+            None
+        }
     }
 
     pub(crate) fn objects(&self) -> Vec<&Node> {

@@ -190,7 +190,10 @@ impl Builder {
 
     fn end(&mut self, closing: usize) {
         let Some(Open { mut node, anchor, children, before, depth }) = self.open.pop() else { return };
-        node.span.end = children.last().filter(|_| node.style == Style::Block).map_or(closing, |(_, end)| *end);
+        node.span.end = match children.last() {
+            Some((_, end)) if node.style == Style::Block => *end,
+            _ => closing,
+        };
         node.content = if node.is_map() {
             Content::Map(entries(children).into())
         } else {

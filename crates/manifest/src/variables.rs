@@ -30,7 +30,7 @@ pub(crate) fn unmask(text: &str) -> String {
     swap(text, STAND_INS, PUNCTUATION).collect()
 }
 
-/// Of the `{NAME…}` that `text` starts with.
+/// The length of the `{NAME…}` that `text` starts with, if it does.
 fn length(text: &str) -> Option<usize> {
     text.strip_prefix('{').filter(|name| name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_'))?;
     let mut depth = 0;

@@ -15,7 +15,7 @@ pub struct Authority {
 }
 
 impl Authority {
-    /// Fails unless the public half has a certificate of the key that is allowed to sign others.
+    /// Loads a CA. Fails unless `tls.crt` has a certificate that matches the key and is allowed to sign certificates.
     pub fn load(material: &KeyMaterial) -> Result<Authority, Error> {
         material.check()?;
         let authority = Authority { bundle: Bundle::read(&material.public)?, key: material.key()? };

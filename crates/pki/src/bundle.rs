@@ -19,7 +19,7 @@ pub struct Validity {
 }
 
 impl Validity {
-    /// Of the first certificate in `pem`.
+    /// The validity period of the first certificate in `pem`.
     pub fn of(pem: &str) -> Result<Validity, Error> {
         Validity::of_der(Bundle::read(pem)?.0.first().ok_or(Error::Certificate)?.contents())
     }

@@ -47,7 +47,8 @@ impl KeyMaterial {
         self.position_of_key().map(drop)
     }
 
-    /// As [`Self::check`], and that entry must be the first: TLS presents the first, and kubeadm signs with it.
+    /// Like [`Self::check`], but the key must belong to the first entry: TLS presents the first, and kubeadm signs with
+    /// it.
     pub fn check_key_is_first(&self) -> Result<(), Error> {
         match self.position_of_key()? {
             None | Some(0) => Ok(()),

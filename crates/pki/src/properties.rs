@@ -1,4 +1,4 @@
-//! Certificates, keys and kubeconfigs of any date, and damaged in any place.
+//! Property tests with certificates, keys and kubeconfigs of any date, and with arbitrary corruption.
 
 use std::sync::LazyLock;
 

@@ -59,6 +59,7 @@ impl Call {
         self
     }
 
+    /// Adds a query parameter, and escapes its value.
     pub fn with(mut self, parameter: &str, value: &str) -> Call {
         let separator = if self.query.is_empty() { '?' } else { '&' };
         let _ = write!(self.query, "{separator}{parameter}={}", utf8_percent_encode(value, RESERVED));
@@ -66,6 +67,7 @@ impl Call {
         self
     }
 
+    /// Sets the deadline for [`Call::send`], which is 30 s by default.
     pub fn within(self, deadline: Duration) -> Call {
         Call { deadline, ..self }
     }
@@ -96,6 +98,7 @@ impl Call {
         self.sending(Method::PUT, JSON, object)
     }
 
+    /// A JSON merge patch.
     pub fn merge(self, patch: &Value) -> Call {
         self.sending(Method::PATCH, "application/merge-patch+json", patch)
     }
@@ -105,7 +108,7 @@ impl Call {
         self.sending(Method::PATCH, "application/json-patch+json", operations)
     }
 
-    /// Kubernetes' own kinds only.
+    /// A strategic merge patch. Custom resources do not support it.
     pub fn strategic_merge(self, patch: &Value) -> Call {
         self.sending(Method::PATCH, "application/strategic-merge-patch+json", patch)
     }
@@ -161,7 +164,7 @@ impl Call {
         }
     }
 
-    /// Every write passes through here, so no caller ever holds a refusal that quotes a secret.
+    /// Removes secret values from the API server's refusal of a write. `send` calls this for every refusal.
     async fn redact(&self, status: &mut Status, client: &kube::Client) {
         let Some((_, sent)) = &self.body else { return };
         let mut secrets = Secrets::default();

@@ -27,8 +27,8 @@ const TLS_SESSIONS: usize = 24;
 /// When a request has had no answer for this long, [`Server::client`] stops using the connections in its pool.
 pub(crate) const STALL: Duration = Duration::from_secs(5);
 const LEAST_HEDGE_DELAY: Duration = Duration::from_millis(600);
-/// A failing API server answers slowly, which looks like a long round trip. Its connection must still be left before a
-/// read times out, or no later read would reach another server.
+/// A failing API server answers slowly, which inflates the estimate of the round trip. The hedge delay must stay below
+/// a read's timeout even so, or no read would ever move to another server.
 const GREATEST_HEDGE_DELAY: Duration = Duration::from_secs(6);
 
 /// A client of the management cluster, with a connection for each request that is under way.
@@ -56,7 +56,8 @@ struct Traffic {
 }
 
 impl Server {
-    /// `config` comes from [`kubeconfig::settings`] or from a Pod's service account.
+    /// Prepares the TLS settings and the proxy, and opens no connection. `config` must come from
+    /// [`kubeconfig::settings`] or from a Pod's service account.
     pub fn new(mut config: kube::Config, gate: &Gate, limits: Limits) -> Result<Server, ClientError> {
         kubeconfig::check(&config)?;
         config.headers.push((header::USER_AGENT, HeaderValue::from_static(USER_AGENT)));
@@ -83,7 +84,7 @@ impl Server {
         Ok(Server { sockets: sockets(proxy, gate.clone(), limits.connections), config, tls, name, traffic })
     }
 
-    /// An estimate from the latest requests. It is zero until one has been answered.
+    /// The round-trip time, estimated from the latest requests. It is zero until one has been answered.
     pub fn round_trip(&self) -> Duration {
         self.traffic.latency.round_trip()
     }
@@ -93,7 +94,7 @@ impl Server {
         self.traffic.hedge_delay()
     }
 
-    /// A client with a connection for each request that is under way. Only such a one can open a tunnel.
+    /// An HTTP/1.1 client, with one connection for each request in flight. Only this kind of client can open a tunnel.
     pub fn client(&self) -> Result<kube::Client, ClientError> {
         let (connector, traffic) = (self.connector(&[b"http/1.1"]), self.traffic.clone());
         let renewing = Arc::new(Renewing::new(move || pool(connector.clone())));
@@ -108,21 +109,21 @@ impl Server {
         }))
     }
 
-    /// A client whose requests and watches share one connection, if the server speaks HTTP/2. It goes on with another
-    /// when a request has had no answer for nearly the [`Server::hedge_delay`], or the server calls itself unwell.
+    /// A client whose requests and watches share one connection, if the server speaks HTTP/2. It switches to a new
+    /// connection when a request has had no answer for nearly the [`Server::hedge_delay`], or after a 5xx response.
     pub fn multiplexed_client(&self) -> Result<kube::Client, ClientError> {
         let (connector, traffic) = (self.connector(&[b"h2", b"http/1.1"]), self.traffic.clone());
         let renewing = Arc::new(Renewing::new(move || (pool(connector.clone()), Arc::new(Semaphore::new(1)))));
         self.with_credentials(tower::service_fn(move |request| {
             // A little less than the delay, so that a hedged read finds the connection stalled, and gets another.
-            let ((pool, first_turn), ticket) = renewing.pool(traffic.hedge_delay() * 11 / 12);
+            let ((pool, first_request), ticket) = renewing.pool(traffic.hedge_delay() * 11 / 12);
             let traffic = traffic.clone();
             async move {
                 // Until one answer has shown the protocol, the pool would open a connection for each request.
-                let scout = first_turn.acquire().await;
+                let permit = first_request.acquire().await;
                 let response = traffic.send(&pool, request).await?;
-                first_turn.close();
-                drop(scout);
+                first_request.close();
+                drop(permit);
                 ticket.answered(!response.status().is_server_error());
                 Ok(response)
             }
@@ -164,7 +165,7 @@ impl Traffic {
         let mut response = response?;
         match response.status() {
             StatusCode::TOO_MANY_REQUESTS => self.throttle.note_refusal(),
-            // The others may have waited for a kubelet, or for a timeout in the server.
+            // Other responses may have waited for a kubelet or for a timeout, so they do not measure the link.
             StatusCode::OK => self.latency.note(sent.elapsed()),
             _ => {}
         }

@@ -12,7 +12,7 @@ const LONGEST_MESSAGE: usize = 256 << 10;
 const MOST_CAUSES: usize = 20;
 const LONGEST_CAUSE: usize = 16 << 10;
 
-/// Each message continues a sentence about the kubeconfig, and quotes nothing from it.
+/// Why a client cannot be built. In the messages, "it" is the kubeconfig. None quotes its content.
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error("its certificates or credentials cannot be used: {}", text::root_cause(.0))]
@@ -35,6 +35,7 @@ impl From<kube::Error> for ClientError {
     }
 }
 
+/// Why a request failed. Except after `Refused` with a 4xx code, assume that a write may have been applied.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum CallError {
     #[error("{}", text::printable(&.0.message, 500))]
@@ -59,7 +60,8 @@ impl CallError {
         }
     }
 
-    /// The HTTP status is believed over the body, which proxies and some servers fill with other things.
+    /// Builds the error for an unsuccessful response. The code is taken from the HTTP status, because proxies and some
+    /// servers send a body that is not a Kubernetes `Status`.
     pub(crate) fn refusal(code: StatusCode, body: &[u8]) -> CallError {
         let mut status: Status = serde_json::from_slice(body).unwrap_or_default();
         status.code = code.as_u16();

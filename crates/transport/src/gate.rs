@@ -1,4 +1,4 @@
-//! A switch between a process's sockets and the network.
+//! Stops all outgoing traffic once this process may no longer act, such as after it has lost the leader Lease.
 
 use std::io;
 use std::pin::Pin;
@@ -10,8 +10,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 
-/// Asked before each write to a socket. While it is shut nothing leaves, whichever task queued it, and that
-/// includes what is tunnelled to etcd.
+/// A check that runs before each write to a socket. While it returns false, no byte is sent, whichever task queued it.
+/// That includes the traffic that is tunnelled to etcd.
 #[derive(Clone)]
 pub struct Gate(Arc<dyn Fn() -> bool + Send + Sync>);
 
@@ -28,7 +28,7 @@ impl Gate {
         (self.0)()
     }
 
-    pub(crate) fn pass(&self) -> io::Result<()> {
+    pub(crate) fn ensure_open(&self) -> io::Result<()> {
         if self.is_open() { Ok(()) } else { Err(io::Error::other("this process may no longer send")) }
     }
 }
@@ -48,7 +48,7 @@ impl AsyncRead for GatedStream {
 
 impl AsyncWrite for GatedStream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        self.gate.pass()?;
+        self.gate.ensure_open()?;
         Pin::new(&mut self.stream).poll_write(cx, buf)
     }
 

@@ -1,4 +1,4 @@
-//! How far away an API server is.
+//! Estimates the round-trip time to an API server.
 
 use std::time::Duration;
 

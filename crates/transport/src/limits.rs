@@ -1,4 +1,4 @@
-//! How much of the process one API server may take.
+//! Limits on the connections and memory that one API server may use.
 
 use std::sync::Arc;
 

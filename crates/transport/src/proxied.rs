@@ -16,7 +16,7 @@ use tower::{BoxError, ServiceExt};
 use crate::sockets::tcp;
 
 const SOCKS_PORT: u16 = 1080;
-/// A cluster that cannot be reached is tried many times a second. So many wrong passwords would lock the account.
+/// An unreachable cluster is retried many times a second. With a wrong password, that could lock the proxy account.
 const PAUSE_AFTER_REFUSED_LOGIN: Duration = Duration::from_mins(1);
 
 type Socket = TokioIo<TcpStream>;

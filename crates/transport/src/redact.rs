@@ -25,7 +25,7 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 #[derive(Default)]
 pub(crate) struct Secrets(Vec<String>);
 
-/// Which fields of a kind are known to hold no secret, beyond its type, metadata and status.
+/// The kind of an object, which decides the fields that may be shown beyond its type, metadata and status.
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
     /// A KubeadmConfig, whose spec is judged by [`may_show`].
@@ -196,7 +196,8 @@ pub(crate) fn hide_what_a_policy_said(status: &mut Status) {
     }
 }
 
-/// The places that quote no value, and by which callers tell what kind of refusal it is.
+/// The ranges of the message that the API server itself wrote. They quote no value, and callers use them to classify
+/// the refusal, so they are never hidden.
 fn servers_own_words(message: &str) -> impl Iterator<Item = Range<usize>> {
     let denials = DENIALS.iter().flat_map(|denial| message.match_indices(denial)).map(|(at, it)| at..at + it.len());
     let unknown_fields = message.match_indices("unknown field \"").filter_map(|(at, opening)| {

@@ -1,8 +1,8 @@
-//! Leaves a shared connection that has stopped answering.
+//! Replaces a connection pool that has stopped answering.
 //!
-//! HTTP/2 puts every request on one connection, and so on the one server that a load balancer chose for it. A new
-//! connection gets a new choice. After a black hole, too, every pooled connection may be dead although a new one would
-//! work. Requests and watches that are under way stay where they are.
+//! HTTP/2 puts every request on one connection, and so on the one server that the load balancer chose for it. A new
+//! connection may reach another server. After a network outage, too, every pooled connection may be dead although a new
+//! one would work. Requests and watches in flight keep their old connection.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -40,7 +40,7 @@ impl<P: Clone> Renewing<P> {
     /// The pool for one request. It is a new one if an earlier request has had no answer for `stall`.
     pub(crate) fn pool(&self, stall: Duration) -> (P, Ticket) {
         let mut current = self.current.lock();
-        if current.1.lock().is_spoilt(stall) {
+        if current.1.lock().needs_replacing(stall) {
             *current = ((self.open)(), Record::new());
         }
         let (pool, record) = current.clone();
@@ -59,8 +59,9 @@ impl Record {
         }))
     }
 
-    /// Never while it is new: a server that fails every request must not get a handshake for each as well.
-    fn is_spoilt(&self, stall: Duration) -> bool {
+    /// Whether a request has hung, or has failed on a pool older than `stall`. A newer pool is kept after a failure, so
+    /// that a server that fails every request does not also get a handshake for each.
+    fn needs_replacing(&self, stall: Duration) -> bool {
         let hangs = self.unanswered.first_key_value().is_some_and(|(_, sent)| sent.elapsed() >= stall);
         hangs || (self.has_failed && self.opened.elapsed() >= stall)
     }
@@ -73,10 +74,10 @@ impl Record {
 }
 
 impl Ticket {
-    pub(crate) fn answered(self, is_well: bool) {
+    pub(crate) fn answered(self, is_healthy: bool) {
         let mut record = self.record.lock();
         record.unanswered.remove(&self.number);
-        record.has_failed |= !is_well;
+        record.has_failed |= !is_healthy;
     }
 }
 
@@ -102,7 +103,7 @@ mod tests {
     enum Fate {
         Waiting,
         GivenUp,
-        Answered { is_well: bool },
+        Answered { is_healthy: bool },
     }
 
     /// The number of the pool that the second request gets, after the first has fared so for this long.
@@ -114,7 +115,7 @@ mod tests {
         match fate {
             Fate::Waiting => {}
             Fate::GivenUp => drop(first),
-            Fate::Answered { is_well } => first.answered(is_well),
+            Fate::Answered { is_healthy } => first.answered(is_healthy),
         }
         let (second, ticket) = renewing.pool(STALL);
         ticket.answered(true);
@@ -123,12 +124,12 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_connection_is_left_only_if_a_request_hangs_or_its_server_is_unwell() {
+    async fn a_connection_is_left_only_if_a_request_hangs_or_its_server_is_unhealthy() {
         for (fate, soon, late) in [
             (Fate::Waiting, 0, 1),
             (Fate::GivenUp, 0, 1),
-            (Fate::Answered { is_well: true }, 0, 0),
-            (Fate::Answered { is_well: false }, 0, 1),
+            (Fate::Answered { is_healthy: true }, 0, 0),
+            (Fate::Answered { is_healthy: false }, 0, 1),
         ] {
             assert_eq!([next_pool(1, fate).await, next_pool(2, fate).await], [soon, late]);
         }

@@ -23,7 +23,7 @@ pub(crate) fn sockets(proxy: Option<Intercept>, gate: Gate, limit: usize) -> Soc
         let (proxy, gate, free) = (proxy.clone(), gate.clone(), free.clone());
         async move {
             let permit = free.acquire_owned().await?;
-            gate.pass()?;
+            gate.ensure_open()?;
             let socket = match proxy {
                 Some(proxy) => Box::pin(proxy.connect(server)).await?,
                 None => tcp().oneshot(server).await?,

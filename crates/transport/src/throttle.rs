@@ -1,4 +1,4 @@
-//! Works within the seats that API Priority and Fairness gives us.
+//! Backs off when API Priority and Fairness answers 429.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::{CallError, Reply};
 /// How long after a 429 requests are still sent one at a time.
 const THROTTLED_FOR: Duration = Duration::from_mins(1);
 /// A request that hangs, as at one cluster's dead webhook, holds up the others for no longer than this.
-const LONGEST_TURN: Duration = Duration::from_millis(250);
+const LONGEST_HOLD: Duration = Duration::from_millis(250);
 
 /// Repeats `attempt` for as long as the server answers 429, waiting each time for as long as it asks. Returns that
 /// refusal if the wait would end more than `within` after the start. For requests that change nothing.
@@ -35,7 +35,7 @@ where
 #[derive(Default)]
 pub(crate) struct Throttle {
     last_refusal: Mutex<Option<Instant>>,
-    turn: tokio::sync::Mutex<()>,
+    queue: tokio::sync::Mutex<()>,
 }
 
 impl Throttle {
@@ -48,8 +48,8 @@ impl Throttle {
         let mut request = pin!(request);
         let is_throttled = self.last_refusal.lock().is_some_and(|at| at.elapsed() < THROTTLED_FOR);
         if is_throttled {
-            let _turn = self.turn.lock().await;
-            if let Ok(answer) = timeout(LONGEST_TURN, &mut request).await {
+            let _guard = self.queue.lock().await;
+            if let Ok(answer) = timeout(LONGEST_HOLD, &mut request).await {
                 return answer;
             }
         }
@@ -72,7 +72,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn requests_take_turns_only_after_a_refusal_and_one_that_hangs_gives_way() {
+    async fn requests_are_serialised_only_after_a_refusal_and_one_that_hangs_gives_way() {
         let throttle = Throttle::default();
         assert_eq!(second_ends_after(&throttle, 100).await, 10);
         throttle.note_refusal();

@@ -36,7 +36,7 @@ async fn fill_and_mend(bench: &Bench, defrag: &str) -> Result<()> {
     }
     bench.demo().edit(json!({"version": NEW})).await?;
     bench.demo().says("Settled", "EtcdAlarm", "quorate etcd defrag demo --compact").await?;
-    assert!(bench.run("etcd status demo", 0).await?.contains("NOSPACE stands"));
+    assert!(bench.run("etcd status demo", 0).await?.contains("NOSPACE is active"));
     quorate(&bench.lab, "etcd disarm demo").await?.assert_fails_with("would raise NOSPACE again");
     assert_eq!(bench.watcher.history().created(), [""; 0]);
 

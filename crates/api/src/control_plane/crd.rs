@@ -35,7 +35,7 @@ pub fn template_crd() -> Value {
     finished(json!(QuorateControlPlaneTemplate::crd()), [(template.as_str(), RULES, json!([immutable]))])
 }
 
-/// Each addition is a parent's path, a key and its value.
+/// Adds our labels and `additions` to a generated CRD. Each addition is a parent's JSON pointer, a key and its value.
 pub(crate) fn finished<'a>(mut crd: Value, additions: impl IntoIterator<Item = (&'a str, &'a str, Value)>) -> Value {
     // clusterctl move sees only CRDs with the last of these, and adds it only to those that it installs itself.
     let labels = json!({
@@ -95,7 +95,8 @@ fn rule(field: &str, rule: &str, message: &str) -> Value {
     json!({"fieldPath": field, "rule": rule, "message": message})
 }
 
-/// A return to the version that still runs is allowed however far it is, since it undoes a mistake.
+/// The CEL rule that forbids skipping a minor version. Returning to the version that still runs is always allowed,
+/// because that undoes a mistaken edit.
 fn one_minor_at_a_time() -> Value {
     let major = |version: &str| format!("{version}.find('[0-9]+')");
     let minor = |version: &str| format!("int({version}.split('.')[1])");

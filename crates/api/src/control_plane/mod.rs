@@ -26,7 +26,7 @@ use crate::condition::{ControlPlaneCondition, Status};
 use crate::meta::{Object, Owner};
 use crate::{names, time};
 
-/// A QuorateControlPlane in the shape of the other views.
+/// A QuorateControlPlane as an [`Object`], like the other objects that Quorate reads.
 pub type ControlPlane = Object<QuorateControlPlaneSpec, QuorateControlPlaneStatus>;
 
 impl ControlPlane {
@@ -34,7 +34,8 @@ impl ControlPlane {
         self.metadata.as_owner(names::CONTROL_PLANE_API_VERSION, names::CONTROL_PLANE_KIND)
     }
 
-    /// Until when its brakes are lifted, if they are at `now`. An annotation that is no time lifts nothing.
+    /// When `quorate rollout hurry` stops lifting the rollout gates. `None` if the annotation is missing, is not a
+    /// time, or has expired at `now`.
     pub fn hurried_until(&self, now: Timestamp) -> Option<Timestamp> {
         time::parse(self.metadata.annotations.get(names::annotation::HURRY)?).filter(|until| now < *until)
     }

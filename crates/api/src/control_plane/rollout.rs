@@ -24,14 +24,16 @@ pub struct Rollout {
     /// The order in which Machines come and go.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub strategy: Option<Strategy>,
-    /// If set, each replacement waits until the whole cluster is sound: its Nodes, and its critical pods. Failures
-    /// of a worker group do not count. {} gives the defaults. Repair never waits for it.
+    /// If set, each replacement waits until the whole cluster's Nodes and critical pods are healthy. Failures within a
+    /// worker group do not count. {} gives the defaults. Remediation never waits for validation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub validation: Option<Validation>,
-    /// Finishes the replacement under way and starts no other. Unlike the Cluster's spec.paused, it lets repair go on.
+    /// Finishes the replacement under way and starts no other. Unlike the Cluster's spec.paused, it does not stop
+    /// remediation.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
-    /// If set, a replacement starts only within one of these weekly hours. Repair never waits for them.
+    /// If set, a replacement starts only within one of these weekly maintenance windows. Remediation never waits for a
+    /// window.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 32))]
     pub windows: Vec<Window>,

@@ -46,9 +46,9 @@ pub struct QuorateControlPlaneSpec {
     pub version: String,
     /// What each Machine is made from.
     pub machine_template: MachineTemplate,
-    /// How kubeadm sets up each Machine. It takes every field of `kubectl explain kubeadmconfig.spec`. A field that
-    /// the bootstrap provider refuses is named in the condition SpecValid, and nothing rolls. A change replaces
-    /// the Machines whose own config differs.
+    /// How kubeadm sets up each Machine. It takes every field of `kubectl explain kubeadmconfig.spec`. If the bootstrap
+    /// provider rejects a field, the condition SpecValid names it and rollouts are blocked. A change replaces the
+    /// Machines whose own config differs.
     #[serde(default, skip_serializing_if = "KubeadmConfigSpec::is_empty")]
     pub kubeadm_config_spec: KubeadmConfigSpec,
     /// When and how Machines are replaced.
@@ -63,10 +63,12 @@ pub struct QuorateControlPlaneSpec {
 }
 
 impl QuorateControlPlaneSpec {
+    /// The desired number of Machines: 1 if unset.
     pub fn replicas(&self) -> usize {
         self.replicas.map_or(1, |replicas| replicas as usize)
     }
 
+    /// How many Machines a rollout may add above `replicas`: 0 or 1, and 1 if unset.
     pub fn max_surge(&self) -> usize {
         let strategy = self.rollout.strategy.as_ref();
         match strategy.and_then(|strategy| strategy.rolling_update.max_surge.as_ref()) {
@@ -178,10 +180,10 @@ pub struct DeletionTimeouts {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Remediation {
-    /// How often to try again when a replacement fails too. Unset means no limit.
+    /// How many times to retry remediation when the replacement Machine also fails. Unset means no limit.
     #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     pub max_retry: Option<i32>,
-    /// The least time from one try to the next: 0 unless set.
+    /// The minimum time between a remediation and its retry: 0 unless set.
     #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
     pub retry_period_seconds: Option<i32>,

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::condition::Conditions;
 
-/// The control plane as Quorate last saw it. All of it can be lost without harm.
+/// The control plane as Quorate last observed it. If the status is lost, as in clusterctl move, Quorate carries on
+/// safely.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct QuorateControlPlaneStatus {
@@ -13,7 +14,7 @@ pub struct QuorateControlPlaneStatus {
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Conditions,
-    /// What Cluster API needs to know of the first start.
+    /// Tells Cluster API whether the control plane has been initialised.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub initialization: Option<Initialization>,
     /// The label selector of the Machines, for the scale subresource.
@@ -43,7 +44,8 @@ pub struct QuorateControlPlaneStatus {
     /// cannot read, so spec.version cannot go below its minor.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub highest_served_version: Option<String>,
-    /// Fixes the name of the next Machine, so that a repeated create collides with the first and adds nothing.
+    /// Determines the name of the next Machine. A repeated create request then uses the same name and fails, instead of
+    /// adding a second Machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub machine_name_seed: Option<String>,
     /// The metadata.generation that this status was computed for.
@@ -63,7 +65,7 @@ pub struct QuorateControlPlaneStatus {
     /// How far a rollout has come, while spec.rollout.progressDeadlineSeconds is running.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<RolloutProgress>,
-    /// The failure domains where a Machine has lately failed to come up, the latest last.
+    /// The failure domains in which a Machine recently failed to come up, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed_domains: Vec<FailedDomain>,
     /// Fields of earlier API versions of KubeadmControlPlane. Quorate accepts them and sets none.
@@ -126,11 +128,12 @@ pub struct RolloutProgress {
 pub struct FailedDomain {
     /// The failure domain.
     pub name: String,
-    /// When its Machine was given up. The domain is avoided for an hour from then.
+    /// When Quorate gave up on the Machine in this domain. The domain is avoided for an hour from then.
     #[serde(deserialize_with = "crate::time::required")]
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub time: Timestamp,
-    /// The metadata.generation at that time. After an edit, which may have mended the cause, it is tried again.
+    /// The metadata.generation at that time. An edit of the spec may fix the cause, so the domain is tried again after
+    /// one.
     #[serde(deserialize_with = "crate::number::required")]
     pub generation: i64,
 }
@@ -140,7 +143,7 @@ pub struct FailedDomain {
 pub struct RemediationRecord {
     #[serde(flatten)]
     pub removal: LastRemediation,
-    /// The Machine that was made in its place.
+    /// The Machine that was created to replace it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replacement: Option<String>,
 }

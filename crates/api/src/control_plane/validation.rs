@@ -6,20 +6,20 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Validation {
-    /// How many passes in a row must find no blocking failure. A failure between two starts the count again.
+    /// How many consecutive checks must find no blocking failure. A failure between two checks also restarts the count.
     #[serde(deserialize_with = "crate::number::required")]
     #[schemars(with = "i32", range(min = 1, max = 1000))]
     pub success_count: u32,
-    /// The time from one pass to the next.
+    /// The time between two checks.
     #[serde(deserialize_with = "crate::number::required")]
     #[schemars(with = "i32", range(min = 1, max = 3600))]
     pub interval_seconds: u32,
-    /// After this long the condition says that validation has timed out. The roll still goes on if the cluster
+    /// After this long the condition reports that validation has timed out. The rollout still continues if the cluster
     /// recovers.
     #[serde(deserialize_with = "crate::number::required")]
     #[schemars(with = "i32", range(min = 1))]
     pub timeout_seconds: u32,
-    /// Pods whose sickness is no failure.
+    /// Pods that do not fail validation when they are unhealthy.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub ignore: Vec<PodSelector>,
@@ -31,7 +31,7 @@ impl Default for Validation {
     }
 }
 
-/// A pod must match all that is set, and something must be.
+/// Selects the pods that match every field that is set. At least one field must be set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("minProperties" = 1))]
@@ -47,11 +47,11 @@ pub struct PodSelector {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LabelSelector {
-    /// Labels that it has.
+    /// Labels that the object must have.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("minProperties" = 1))]
     pub match_labels: BTreeMap<String, String>,
-    /// Tests on its labels.
+    /// Requirements that the object's labels must meet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 64))]
     pub match_expressions: Vec<LabelTest>,

@@ -1,7 +1,7 @@
-//! The tasks that the process cannot do without.
+//! Background tasks that the process cannot run without.
 //!
-//! The runtime ends a task that panics and carries on. Without its probes or its signal handler, the process would
-//! look well and do only part of its job, so the end of any such task ends the process.
+//! Tokio ends a task that panics and carries on. Without its probe server or its signal handler, the process would seem
+//! healthy while doing only some of its job. So the process exits when any such task ends.
 
 use std::convert::Infallible;
 

@@ -11,7 +11,7 @@ use crate::values::Address;
 
 const BACKLOG: u32 = 1024;
 
-/// `flag` is named in the error.
+/// Binds `address`. An error names `flag`, the option that the address came from.
 pub(super) async fn listen(flag: &str, address: &Address) -> anyhow::Result<TcpListener> {
     let listener = match address {
         Address::Host(host_and_port) => TcpListener::bind(host_and_port).await,

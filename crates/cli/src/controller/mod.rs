@@ -33,7 +33,7 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     // A panic in one cluster's reconcile must not stop the others. `Essential` decides which panics end the process.
     std::panic::set_hook(Box::new(log_panic));
     raise_open_file_limit();
-    // A pass mostly waits. Handing its small pieces of work between threads costs more than the work itself.
+    // A reconcile mostly waits for I/O. Moving its short bursts of work between threads would cost more than the work.
     let runtime =
         tokio::runtime::Builder::new_current_thread().thread_stack_size(BLOCKING_STACK_BYTES).enable_all().build();
     let runtime = runtime.context("the runtime cannot start")?;
@@ -48,11 +48,11 @@ pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     }
 }
 
-/// A message that was formatted can quote the input, such as a key, so only a fixed one is logged.
+/// Logs a panic. A formatted message could quote input such as a key, so only a literal message is logged.
 fn log_panic(panic: &std::panic::PanicHookInfo<'_>) {
     let message = panic.payload().downcast_ref::<&str>().unwrap_or(&"its message is withheld, as it may hold a secret");
-    let place = panic.location().map_or_else(|| "an unknown place".to_owned(), ToString::to_string);
-    tracing::error!("Panicked at {place}: {message}");
+    let location = panic.location().map_or_else(|| "an unknown location".to_owned(), ToString::to_string);
+    tracing::error!("Panicked at {location}: {message}");
 }
 
 /// Each cluster takes several sockets, and the usual soft limit of 1,024 would run out in a fleet of a few hundred.

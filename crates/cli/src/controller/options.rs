@@ -48,7 +48,7 @@ pub struct Options {
     /// How many control planes to work on at one time
     #[arg(long, value_name = "N", default_value = "16", value_parser = count, allow_negative_numbers = true)]
     pub(super) concurrency: NonZeroUsize,
-    /// How many control planes may replace Machines at one time, oldest change first [default: all]
+    /// How many control planes may roll out at one time. The others wait, oldest change first [default: all]
     #[arg(long, value_name = "N", value_parser = count, allow_negative_numbers = true)]
     pub(super) max_concurrent_rollouts: Option<NonZeroUsize>,
     /// How long to wait for a connection to an etcd member, through its port-forward
@@ -68,10 +68,10 @@ struct Election {
     #[arg(long = "leader-elect", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_value_t = false,
           default_missing_value = "true", action = clap::ArgAction::Set, hide_possible_values = true)]
     enabled: bool,
-    /// How long standbys wait for a leader that has fallen silent
+    /// How long a standby waits before it takes over from a leader that has stopped renewing the Lease
     #[arg(long = "leader-elect-lease-duration", value_name = "TIME", default_value = "60s", value_parser = duration)]
     lease_duration: Duration,
-    /// How long a leader goes on without renewing the Lease
+    /// How long a leader keeps working after it last renewed the Lease
     #[arg(long = "leader-elect-renew-deadline", value_name = "TIME", default_value = "40s", value_parser = duration)]
     renew_deadline: Duration,
     /// The Lease's namespace [default: the Pod's, then quorate-system]

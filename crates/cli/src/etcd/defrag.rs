@@ -1,4 +1,4 @@
-//! One member at a time, with a look at all of them before each.
+//! `quorate etcd defrag`: defragments one member at a time, and checks the health of all members before each.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use super::Patient;
 use crate::output::Format;
 use crate::page::{Page, Tone};
 
-/// For a member to catch up on what it missed.
+/// How long to wait for a member to catch up after a compaction or a defragmentation.
 const RECOVERY: Duration = Duration::from_mins(1);
 const POLL: Duration = Duration::from_millis(500);
 
@@ -21,7 +21,7 @@ pub struct Options {
     /// First drop the history of every key. Clients that watch from an old revision must then list again
     #[arg(long)]
     compact: bool,
-    /// Go on although the others have no quorum meanwhile, as with one replica, or with a member down
+    /// Continue even if etcd has no quorum while a member is being defragmented, as with one replica or a member down
     #[arg(long)]
     allow_downtime: bool,
 }
@@ -54,12 +54,15 @@ pub(super) async fn run(mut patient: Patient, options: &Options, format: Format)
         }
         next = outcome.with_context(|| stopped(&done))?;
     }
-    let alarm =
-        patient.inspection.health.etcd_alarm.map(|alarm| format!("{alarm} still stands: run `quorate etcd disarm`.\n"));
+    let alarm = patient
+        .inspection
+        .health
+        .etcd_alarm
+        .map(|alarm| format!("{alarm} is still active: run `quorate etcd disarm`.\n"));
     format.print(&json!({"members": results}), || alarm.unwrap_or_default()).map(drop)
 }
 
-/// Each member frees the space by itself, and answers once it has.
+/// Sends the compaction to each working voter, because each frees its own space and answers only once it has.
 async fn compact(patient: &mut Patient) -> Result<()> {
     let (_, first) = patient.situation().member_to_ask()?;
     let revision = patient.inspector.etcd_maintenance(first).await?.catch_up().await?;
@@ -74,13 +77,13 @@ async fn next_member(
     patient: &mut Patient,
     done: &[MemberId],
     options: &Options,
-    patience: Duration,
+    timeout: Duration,
 ) -> Result<Option<(MemberId, String)>> {
     let started = Instant::now();
     loop {
         match patient.situation().next_to_defragment(done, options.allow_downtime) {
             Ok(next) => return Ok(next.map(|(member, node)| (member.id, node.to_owned()))),
-            Err(objection) if started.elapsed() >= patience => return Err(objection.into()),
+            Err(objection) if started.elapsed() >= timeout => return Err(objection.into()),
             Err(_) => tokio::time::sleep(POLL).await,
         }
         patient.look_again().await?;

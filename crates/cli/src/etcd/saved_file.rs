@@ -1,4 +1,4 @@
-//! A private file that has no name until it is whole, so that not even a kill leaves a part of it behind.
+//! A file with mode 0600 that gets its name only once it is complete, so that even SIGKILL leaves no incomplete file.
 
 use std::fs::{File, Permissions};
 use std::io::{self, Seek, Write};
@@ -15,7 +15,7 @@ pub(super) struct SavedFile {
 }
 
 impl SavedFile {
-    /// A link stays a link.
+    /// Creates the unnamed file. If `path` is a symbolic link, the link is kept and its target is replaced.
     pub(super) fn begin(path: &Path) -> io::Result<SavedFile> {
         let is_other = path.metadata().is_ok_and(|it| !it.is_file()) || path.to_string_lossy().ends_with('/');
         if is_other || path == Path::new("-") {

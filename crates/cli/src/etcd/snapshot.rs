@@ -1,4 +1,4 @@
-//! From a member's stream to a file that etcd's own tools restore.
+//! `quorate etcd snapshot`: streams a member's database to a file that etcd's own tools can restore.
 
 use std::fmt::Write as _;
 use std::io::{IsTerminal, Write};
@@ -39,31 +39,31 @@ pub(super) async fn run(site: &Site, name: &str, path: Option<PathBuf>, format: 
     format.print(&report, || page.finish()).map(drop)
 }
 
-/// Returns the size, and the hash.
+/// Writes the snapshot to `file` and verifies it. Returns its size and its SHA-256.
 async fn copy(mut snapshot: Snapshot, file: &mut impl Write) -> Result<(u64, String)> {
-    let (mut seal, mut meter, mut size) = (Seal::default(), Meter::default(), 0);
+    let (mut checksum, mut meter, mut size) = (Checksum::default(), Meter::default(), 0);
     while let Some((piece, remaining)) = snapshot.next().await? {
         file.write_all(&piece)?;
-        seal.take(&piece);
+        checksum.take(&piece);
         size += piece.len() as u64;
         meter.show(size, size.saturating_add(remaining));
     }
-    Ok((size, seal.check()?))
+    Ok((size, checksum.check()?))
 }
 
-/// A snapshot ends with the SHA-256 of all before it.
-struct Seal {
+/// Verifies a snapshot, which ends with the SHA-256 of all the bytes before it.
+struct Checksum {
     hasher: digest::Context,
     tail: Vec<u8>,
 }
 
-impl Default for Seal {
-    fn default() -> Seal {
-        Seal { hasher: digest::Context::new(&SHA256), tail: Vec::new() }
+impl Default for Checksum {
+    fn default() -> Checksum {
+        Checksum { hasher: digest::Context::new(&SHA256), tail: Vec::new() }
     }
 }
 
-impl Seal {
+impl Checksum {
     fn take(&mut self, piece: &[u8]) {
         self.tail.extend_from_slice(piece);
         self.hasher.update(self.tail.drain(..self.tail.len().saturating_sub(SHA256_OUTPUT_LEN)).as_slice());
@@ -108,9 +108,9 @@ mod tests {
         let database = [7; 100];
         let whole = [&database, digest::digest(&SHA256, &database).as_ref()].concat();
         let passes = |stream: &[u8], size| {
-            let mut seal = Seal::default();
-            stream.chunks(size).for_each(|piece| seal.take(piece));
-            seal.check().is_ok()
+            let mut checksum = Checksum::default();
+            stream.chunks(size).for_each(|piece| checksum.take(piece));
+            checksum.check().is_ok()
         };
         for size in 1..whole.len() {
             let mut flipped = whole.clone();

@@ -1,4 +1,4 @@
-//! Each member, as it answers now.
+//! `quorate etcd status`: probes each member and prints the result.
 
 use anyhow::{Context, Result};
 use quorate_api::etcd::{Alarm, Member, Membership};
@@ -87,7 +87,7 @@ impl Report {
         page.gap();
         self.count.render(&mut page);
         if let Some(alarm) = alarm {
-            page.line(Tone::Bad, format!("The alarm {alarm} stands."));
+            page.line(Tone::Bad, format!("The alarm {alarm} is active."));
             page.item("To do: ", Tone::Plain, advice(WaitReason::EtcdAlarm, key));
         }
         page.finish()

@@ -29,13 +29,13 @@ pub struct Options {
     /// A Cluster, or its control plane
     #[arg(value_parser = object_name)]
     name: String,
-    /// Carry it out
+    /// Make the changes. Without this, only run the checks
     #[arg(short, long)]
     yes: bool,
     /// Say that Flux, Argo CD or Helm will leave the objects alone until the change is committed
     #[arg(long)]
     sync_suspended: bool,
-    /// How long to wait for each of the two controllers before taking it to be down
+    /// How long to wait for each of the two controllers before assuming that it is down
     #[arg(long, value_name = "TIME", value_parser = duration, default_value = "15s")]
     patience: Duration,
     #[command(flatten)]
@@ -46,7 +46,7 @@ pub async fn run(options: Options, to: Provider) -> Result<ExitCode> {
     let site = options.flags.connect()?;
     let mut store = Store::new(site.client.clone(), find::cluster(&site, &options.name).await?, to);
     let mut migration = store.read().await?;
-    // Its controller may delete the Machines at any moment, so that comes before every check.
+    // The source is being deleted, so its controller may delete the Machines at any moment. Pause it before any check.
     while options.yes
         && migration.is_rescue()
         && migration.impossibility().is_none()
@@ -89,19 +89,22 @@ async fn check(options: &Options, store: &mut Store, migration: &MigrationState)
             providers::check(store, migration, &objects, &mut findings).await?;
             findings
         } else {
-            // The way out must not depend on the cluster answering.
+            // A release must work even if the workload cluster is down, so do not contact it.
             migration.findings(&objects, &Inspection::none(&objects, "not asked").health, Timestamp::now())
         };
         findings.objections.extend(admission(store, migration).await);
     }
-    for syncer in migration.syncers().into_iter().filter(|_| !options.sync_suspended) {
+    if options.sync_suspended {
+        return Ok(findings);
+    }
+    for syncer in migration.syncers() {
         let how = syncer.how_to_suspend();
-        findings.objections.push(format!("{syncer} keeps these objects: {how}, and then add --sync-suspended"));
+        findings.objections.push(format!("{syncer} manages these objects: {how}, and then add --sync-suspended"));
     }
     Ok(findings)
 }
 
-/// Why the API server would not take the successor.
+/// Creates the successor in a dry run, and returns the reason if the API server rejects it.
 async fn admission(store: &Store, migration: &MigrationState) -> Option<String> {
     let error = store.send(&migration.request(&Task::CreateSuccessor)?, true).await.err()?;
     let (from, to) = (migration.from(), migration.to);
@@ -117,7 +120,7 @@ async fn withdraw(store: &Store, migration: &MigrationState) -> Result<()> {
     store.send(&request, false).await.with_context(|| format!("the {} cannot be unpaused", migration.from()))
 }
 
-/// Returns its warnings.
+/// Performs the remaining tasks one at a time, reading the objects again after each. Returns the warnings.
 async fn carry_out(options: &Options, store: &mut Store, say: impl Fn(String) -> Result<()>) -> Result<Vec<String>> {
     let (mut warnings, mut current) = (Vec::new(), (String::new(), Instant::now()));
     let (mut has_waited, mut is_checked) = (false, false);
@@ -126,7 +129,7 @@ async fn carry_out(options: &Options, store: &mut Store, say: impl Fn(String) ->
         let Some(task) = migration.tasks().into_iter().find(|task| !has_waited || *task != Task::AwaitPause) else {
             break;
         };
-        // The source has been at work since the first check, and has only now stopped.
+        // The source's controller kept running between the first check and the pause, so check again.
         if !is_checked && !matches!(task, Task::PauseSource | Task::AwaitPause) {
             if let Some(objection) = check(options, store, &migration).await?.objections.first() {
                 withdraw(store, &migration).await?;
@@ -163,8 +166,10 @@ async fn carry_out(options: &Options, store: &mut Store, say: impl Fn(String) ->
             return Ok(warnings);
         }
         if started.elapsed() > options.patience {
-            warnings
-                .push(format!("No controller has taken up the {} yet: until one does, nothing heals", migration.to));
+            warnings.push(format!(
+                "No controller has reconciled the {} yet: until one does, no Machine is remediated",
+                migration.to
+            ));
             return Ok(warnings);
         }
         tokio::time::sleep(POLL).await;

@@ -1,5 +1,5 @@
-//! Whether the other providers could build a Machine for a QuorateControlPlane. One that cannot would show it only at
-//! the next rollout or repair.
+//! Checks that the other providers can build a Machine for a QuorateControlPlane. Otherwise a missing permission would
+//! show only at the next rollout or remediation.
 
 use anyhow::{Context, Result};
 use quorate_api::names;
@@ -40,12 +40,14 @@ pub async fn check(
             .await?
             .map(|it| (QUORATE, ("create", it, label), "so no Machine could be made")),
     );
-    for (component, (verb, resource, remedy), harm) in needs {
+    for (component, (verb, resource, remedy), consequence) in needs {
         let account = account(&store.client, &component).await?;
         let plural = &resource.0.plural;
         match may(&store.client, &account, verb, &resource, &migration.cluster.metadata.namespace).await {
             Ok(true) => {}
-            Ok(false) => findings.objections.push(format!("{account} may not {verb} {plural}, {harm}: {remedy}")),
+            Ok(false) => {
+                findings.objections.push(format!("{account} may not {verb} {plural}, {consequence}: {remedy}"))
+            }
             Err(error) => {
                 findings.warnings.push(format!("Whether {account} may {verb} {plural} is not known: {error}"))
             }
@@ -64,7 +66,7 @@ pub async fn check(
     Ok(())
 }
 
-/// `None` if there is none, or we may not look.
+/// A provider's Deployment. `None` if there is none, or if we may not list Deployments.
 async fn deployment(client: &kube::Client, label: &str) -> Result<Option<Stored>> {
     let call = Call::to("/apis/apps/v1/deployments")
         .with("labelSelector", &format!("{}/provider={label}", names::CLUSTER_GROUP));

@@ -27,7 +27,7 @@ pub struct Report {
     pub objections: Vec<String>,
     warnings: Vec<String>,
     steps: Vec<String>,
-    /// Empty unless Flux, Argo CD or Helm keeps the objects.
+    /// Empty unless Flux, Argo CD or Helm manages the objects.
     change_to_commit: Vec<String>,
     /// How many of the warnings were known before the first step.
     #[serde(skip)]

@@ -22,7 +22,7 @@ pub struct Store {
     resources: BTreeMap<String, Resource>,
 }
 
-/// The error names the object.
+/// Parses a complete object. An error names the object.
 pub fn whole(kind: &str, document: Document) -> Result<Stored> {
     Ok(Stored::new(kind, document.into_json(kind)?)?)
 }
@@ -35,7 +35,8 @@ impl Store {
         Store { inspector: Inspector::new(client.clone()), client, cluster, to, resources }
     }
 
-    /// The parts come last, so that none that the source made before its pause is missed.
+    /// Reads the state of the migration. The owned objects are read after the control planes, so that none is missed
+    /// that the source created before it was paused.
     pub async fn read(&mut self) -> Result<MigrationState> {
         let cluster = Resource::clusters().object(&self.cluster).find(&self.client).await?;
         let cluster = whole("Cluster", cluster.with_context(|| format!("there is no Cluster {}", self.cluster))?)?;
@@ -44,26 +45,26 @@ impl Store {
 
         let (selector, name) = (names::control_plane_selector(&self.cluster.name), &self.cluster.name);
         let hooked = format!("{}={name},{}", label::CLUSTER_NAME, label::UPGRADE);
-        let (mut parts, secrets, hooked) = tokio::try_join!(
+        let (mut owned, secrets, hooked) = tokio::try_join!(
             self.list(Resource::machines(), |call| call.with("labelSelector", &selector)),
             self.secrets(),
             self.list(Resource::machines(), |call| call.with("labelSelector", &hooked).metadata_list()),
         )?;
         let next = source.iter().filter_map(|it| it.reference("/spec/machineTemplate/spec/infrastructureRef"));
-        let in_use = parts.iter().filter_map(|machine| machine.reference("/spec/infrastructureRef"));
+        let in_use = owned.iter().filter_map(|machine| machine.reference("/spec/infrastructureRef"));
         let kinds: BTreeSet<_> = in_use.chain(next).map(|it| it.group_kind().instance()).collect();
         let mut resources = vec![Resource::configs()];
         for kind in &kinds {
             resources.extend(self.inspector.resource(kind).await?);
         }
-        parts.extend(secrets);
+        owned.extend(secrets);
         for resource in resources {
-            parts.extend(
+            owned.extend(
                 self.list(resource.clone(), |call| call.with("labelSelector", &selector).metadata_list()).await?,
             );
             self.resources.insert(resource.0.kind.clone(), resource);
         }
-        Ok(MigrationState { to: self.to, cluster, source, successor, parts, hooked })
+        Ok(MigrationState { to: self.to, cluster, source, successor, owned, hooked })
     }
 
     async fn control_plane(&self, provider: Provider, cluster: &Stored) -> Result<Option<Stored>> {
@@ -78,7 +79,8 @@ impl Store {
         found.map(|document| whole(provider.kind(), document)).transpose()
     }
 
-    /// By name, since one that a user supplied may have no label. Their keys are not read.
+    /// Reads the metadata of the cluster's Secrets, and never their data. They are read by name, because one that a
+    /// user supplied may have no label.
     async fn secrets(&self) -> Result<Vec<Stored>> {
         let get = |kind: SecretKind| {
             let key = Key::new(&self.cluster.namespace, &kind.name(&self.cluster.name));

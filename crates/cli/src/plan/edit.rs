@@ -28,7 +28,7 @@ pub struct Edit {
     overrides: Map<String, Value>,
 }
 
-/// Returns the edits and, with `-A`, why each control plane that has none cannot be read.
+/// Returns one edit for each selected control plane. With `-A`, also returns an error for each one that cannot be read.
 pub async fn gather(options: &Options, site: &Site, files: &[File]) -> Result<(Vec<Edit>, Vec<anyhow::Error>)> {
     let overrides =
         [("version", json!(options.version.as_ref().map(ToString::to_string))), ("replicas", json!(options.replicas))];
@@ -70,8 +70,8 @@ pub async fn gather(options: &Options, site: &Site, files: &[File]) -> Result<(V
             );
             let Some(provider) = object.text("kind").and_then(Provider::of_kind) else { continue };
             let key = key_of(&object, options, site).map_err(|fault| file.error(&fault))?;
-            let place = format!("{}:{}", file.name(), object.line());
-            ensure!(edits.iter().all(|it: &Edit| it.key != key), "{place}: {key} is given twice: keep one");
+            let location = format!("{}:{}", file.name(), object.line());
+            ensure!(edits.iter().all(|it: &Edit| it.key != key), "{location}: {key} is given twice: keep one");
             let json = object.current_value().map_err(|fault| file.error(&fault))?;
             let stored = match find::get(&site.client, provider, &key).await? {
                 None => find::get(&site.client, provider.other(), &key).await?,
@@ -80,7 +80,7 @@ pub async fn gather(options: &Options, site: &Site, files: &[File]) -> Result<(V
             edits.push(Edit {
                 key,
                 stored,
-                written: Some((Found { provider, json }, place)),
+                written: Some((Found { provider, json }, location)),
                 overrides: overrides.clone(),
             });
         }
@@ -116,11 +116,15 @@ fn key_of(object: &Object, options: &Options, site: &Site) -> Result<Key, Remark
     }
 }
 
-/// A new machine template comes in the same change as the edit that names it.
+/// Finds the machine template in `files` if the cluster lacks it, since a new template is often applied together with
+/// the edit that refers to it.
 pub fn template(files: &[File], objects: &Objects) -> Result<Option<InfraTemplate>> {
     let wanted = objects.control_plane.spec.infrastructure_ref();
     let is_it = |it: &&Object| it.text("kind") == Some(&wanted.kind) && it.text("metadata.name") == Some(&wanted.name);
-    for file in files.iter().filter(|_| objects.template == Template::Missing) {
+    if objects.template != Template::Missing {
+        return Ok(None);
+    }
+    for file in files {
         if let Some(object) = file.manifest.objects().iter().find(is_it) {
             let value = object.value().map_err(|fault| file.error(&fault))?;
             return Ok(Some(
@@ -153,18 +157,19 @@ impl Edit {
         let provider = self.stored_kind();
         let Some(call) = self.call() else { return self.stored.as_ref().context("nothing to plan")?.view() };
         let reply = call.with("dryRun", "All").with("fieldValidation", "Strict").send(client).await;
-        let place = self.written.as_ref().map(|(_, place)| format!("{place}: ")).unwrap_or_default();
+        let location = self.written.as_ref().map(|(_, location)| format!("{location}: ")).unwrap_or_default();
         let json = reply.map_err(|error| match refusal(&error) {
-            Some(refusal) => anyhow!("{place}{provider} {} would be refused: {}", self.key, refusal.by_field()),
+            Some(refusal) => anyhow!("{location}{provider} {} would be refused: {}", self.key, refusal.by_field()),
             None if error.code() == Some(404) => {
-                anyhow!("{place}{error}: create the namespace, and install {provider}")
+                anyhow!("{location}{error}: create the namespace, and install {provider}")
             }
-            None => anyhow!("{place}the edit cannot be tried as a dry run: {error}"),
+            None => anyhow!("{location}the edit cannot be tried as a dry run: {error}"),
         })?;
         Found { provider, json }.view()
     }
 
-    /// What the tool that made the object would send. They differ in which fields they remove.
+    /// Builds the request that the tool which manages the object would send. Server-side and client-side apply differ
+    /// in which fields they remove.
     fn call(&self) -> Option<Call> {
         let resource = Resource::of(self.stored_kind());
         let Some(written) = self.written_object() else {
@@ -189,10 +194,12 @@ impl Edit {
 
 fn last_applied(stored: &Value) -> Option<Value> {
     let text = stored.pointer("/metadata/annotations")?.get(annotation::LAST_APPLIED)?.as_str()?;
-    Manifest::read(text.as_bytes()).ok()?.objects().first()?.current_value().ok()
+    let manifest = Manifest::read(text.as_bytes()).ok()?;
+    manifest.objects().first()?.current_value().ok()
 }
 
-/// Who has applied the spec on the server's side, unless kubectl has since done so on the client's.
+/// The field manager that last applied the spec with server-side apply. `None` if there is none, or if a client-side
+/// `kubectl apply` came later.
 fn applier(stored: &Value) -> Option<&str> {
     let entries = stored.pointer("/metadata/managedFields")?.as_array()?.iter();
     let is_server_side = |entry: &Value| {
@@ -202,7 +209,7 @@ fn applier(stored: &Value) -> Option<&str> {
     let applies = entries
         .filter(|it| is_server_side(it) || it.get("manager").is_some_and(|it| it == "kubectl-client-side-apply"));
     let latest = applies.max_by_key(|entry| (entry.get("time").and_then(Value::as_str), is_server_side(entry)))?;
-    latest.get("manager")?.as_str().filter(|_| is_server_side(latest))
+    if is_server_side(latest) { latest.get("manager")?.as_str() } else { None }
 }
 
 /// A merge patch that sets `new`, and removes what only `before` has.

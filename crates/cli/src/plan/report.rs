@@ -77,9 +77,9 @@ impl Step {
             Action::ReleaseMachine { .. } => "let go",
             Action::UpdateMachine { .. } => "update in place",
             Action::AdoptMachine { .. } => "adopt",
-            Action::RemoveStrayMember { .. } => "remove stray member",
+            Action::RemoveStrayMember { .. } => "remove orphaned member",
             Action::DeleteAllMachines { .. } => "delete all",
-            Action::DeleteLeftovers { .. } => "delete leftovers",
+            Action::DeleteLeftovers { .. } => "delete orphaned objects",
             Action::GenerateAuthorities => "generate CAs",
             Action::IssueKubeconfig | Action::RenewKubeconfig => "issue kubeconfig",
             Action::UpdateAddon { addon, .. } => {
@@ -107,10 +107,11 @@ impl Report {
         }
         let stored = &objects.control_plane.status.conditions;
         // The controller may well reach a cluster that we cannot.
-        let is_only_hidden = stored.status(ControlPlaneCondition::Available.as_str()) == Status::True;
-        let unseen = inspection.failure().filter(|_| is_only_hidden);
-        let is_our_blindness = |wait: &Wait| matches!(wait, Wait::ClusterUnreachable { .. } | Wait::EtcdUnknown { .. });
-        let obstacles = forecast.obstacles.iter().filter(|it| unseen.is_none() || !is_our_blindness(&it.wait));
+        let is_reported_available = stored.status(ControlPlaneCondition::Available.as_str()) == Status::True;
+        let unseen = if is_reported_available { inspection.failure() } else { None };
+        let is_failed_observation =
+            |wait: &Wait| matches!(wait, Wait::ClusterUnreachable { .. } | Wait::EtcdUnknown { .. });
+        let obstacles = forecast.obstacles.iter().filter(|it| unseen.is_none() || !is_failed_observation(&it.wait));
         let mut blockers: Vec<_> = obstacles.map(|it| Blocker::of(&key, it.after, &it.wait)).collect();
         if let Some(settled) = stored.get(ControlPlaneCondition::Settled.as_str())
             && let Some(reason) = WaitReason::parse(&settled.reason)
@@ -203,8 +204,8 @@ fn notes(edit: &Edit, objects: &Objects, unseen: Option<&str>, forecast: &Foreca
     let is_validated = objects.control_plane.spec.rollout.validation.is_some() && !forecast.outdated.is_empty();
     let has_topology = objects.cluster.as_ref().is_some_and(|cluster| cluster.spec.topology.is_some());
     let (rollout, wanted) = (&objects.control_plane.spec.rollout, objects.control_plane.spec.version.parse().ok());
-    let is_braked = forecast.obstacles.iter().any(|it| it.wait.reason().is_gate()) || !rollout.windows.is_empty();
-    let holds_version = is_braked && objects.machines.iter().any(|machine| machine.version() != wanted);
+    let is_gated = forecast.obstacles.iter().any(|it| it.wait.reason().is_gate()) || !rollout.windows.is_empty();
+    let holds_version = is_gated && objects.machines.iter().any(|machine| machine.version() != wanted);
     let soak = rollout.soak_seconds.filter(|seconds| *seconds > 0 && !forecast.outdated.is_empty());
     let notes = [
         holds_version.then(|| format!("{WORKER_NOTICE}.")),
@@ -218,7 +219,9 @@ fn notes(edit: &Edit, objects: &Objects, unseen: Option<&str>, forecast: &Foreca
             .then(|| "Set this version in the Cluster's spec.topology.".to_owned()),
         (kind == Provider::Kubeadm && rolls)
             .then(|| "These are Quorate's steps. KubeadmControlPlane may take zones in another order.".to_owned()),
-        unseen.map(|cause| format!("The cluster was not seen from here ({cause}), so it is taken to be healthy.")),
+        unseen.map(|cause| {
+            format!("The cluster could not be observed from here ({cause}), so it is assumed to be healthy.")
+        }),
     ];
     notes.into_iter().flatten().collect()
 }

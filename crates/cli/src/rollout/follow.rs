@@ -26,7 +26,7 @@ pub struct Options {
     /// A Cluster, or its control plane
     #[arg(value_parser = object_name)]
     name: String,
-    /// With --watch=false, look once
+    /// With --watch=false, print the status once and exit
     #[arg(short, long, value_name = "BOOL", default_value_t = true, default_missing_value = "true")]
     #[arg(num_args = 0..=1, require_equals = true, action = clap::ArgAction::Set)]
     watch: bool,
@@ -86,7 +86,7 @@ pub(super) async fn run(options: &Options, flags: &Flags) -> Result<ExitCode> {
             return Ok(ExitCode::from(2));
         }
         if options.timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
-            output::tell("It has not settled within --timeout");
+            output::tell("The rollout has not finished within --timeout");
             return Ok(ExitCode::from(2));
         }
         tokio::time::sleep(POLL).await;

@@ -23,10 +23,10 @@ use crate::values::{duration, object_name};
 
 const EXAMPLES: &str = "\
 Examples:
-  quorate rollout pause demo          start no replacement, and keep healing
+  quorate rollout pause demo          start no replacement, but keep remediating
   quorate rollout status demo         follow it to its end
-  quorate rollout hurry -A --for 2h   lift every brake, for an urgent fix";
-/// Flux takes back what a manager called kubectl has set, and leaves others alone.
+  quorate rollout hurry -A --for 2h   lift every rollout gate, for an urgent fix";
+/// Our field manager. Flux reverts fields that a manager named kubectl has set, but leaves other managers' alone.
 const MANAGER: &str = "quorate-rollout";
 const AT_A_TIME: usize = 8;
 
@@ -41,7 +41,7 @@ pub struct Options {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Finish the replacement under way and start no other. Repair goes on
+    /// Finish the replacement under way and start no other. Remediation continues
     Pause(Choice),
     /// Undo a pause
     Resume(Choice),
@@ -51,7 +51,7 @@ enum Command {
         #[arg(value_parser = object_name)]
         name: String,
     },
-    /// Lift the brakes for a while. The safety rules stay
+    /// Lift the rollout gates for a while. The quorum and preflight checks still apply
     Hurry {
         #[command(flatten)]
         choice: Choice,
@@ -112,7 +112,8 @@ pub async fn run(Options { command, flags }: Options) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// One that cannot be read is an error of its own, so that the others get the order.
+/// The control planes to change. One that cannot be read becomes an error in the list, so that the others are still
+/// changed.
 async fn chosen(site: &Site, name: Option<&str>, order: Order) -> Result<Vec<Result<Found>>> {
     let provider = Provider::Quorate;
     let Some(name) = name else {
@@ -122,11 +123,11 @@ async fn chosen(site: &Site, name: Option<&str>, order: Order) -> Result<Vec<Res
     };
     let found = find::control_plane(site, name).await?;
     let is_possible = found.provider == provider || order == Order::Restart;
-    ensure!(is_possible, "{name} has a {}, which has no brakes: see `quorate adopt`", found.provider);
+    ensure!(is_possible, "{name} has a {}, which has no rollout gates: see `quorate adopt`", found.provider);
     Ok(vec![Ok(found)])
 }
 
-/// Returns what the user should know of its effect.
+/// Patches one control plane. Returns its key, and notes for the user on the effect.
 async fn give(site: &Site, found: &Found, order: Order, now: Timestamp) -> Result<(Key, Vec<String>)> {
     let control_plane = found.view()?;
     let key = Key::of(&control_plane.metadata);

@@ -25,7 +25,7 @@ impl Order {
     pub(super) fn patch(self, now: Timestamp) -> Value {
         let hurry = |until: Option<Timestamp>| json!({"annotations": {annotation::HURRY: until}});
         match self {
-            // A hurry would make the pause mean nothing.
+            // An active hurry overrides a pause, so end it.
             Order::Pause => json!({"metadata": hurry(None), "spec": {"rollout": {"paused": true}}}),
             Order::Resume => json!({"spec": {"rollout": {"paused": null}}}),
             Order::Restart => json!({"spec": {"rollout": {"after": now}}}),
@@ -37,18 +37,22 @@ impl Order {
     pub(super) fn notes(self, found: &Found, before: &ControlPlane, now: Timestamp) -> Vec<String> {
         let (mut unpaused, is_paused) = (before.clone(), before.spec.rollout.paused);
         unpaused.spec.rollout.paused &= self != Order::Resume;
-        let hold = may_start(&unpaused, now).err().filter(|_| matches!(self, Order::Resume | Order::Restart));
+        let starts_rollout = matches!(self, Order::Resume | Order::Restart);
+        let hold = if starts_rollout { may_start(&unpaused, now).err() } else { None };
         let wanted = before.spec.version.parse::<Version>().ok();
         let is_upgrading = before.status.versions.iter().any(|it| it.version.parse().ok() != wanted);
-        let syncer = Stored::new(found.provider.kind(), found.json.clone()).ok().and_then(|it| Syncer::of(&it));
+        let edits_spec = matches!(self, Order::Pause | Order::Resume | Order::Restart);
+        let syncer = if edits_spec {
+            Stored::new(found.provider.kind(), found.json.clone()).ok().and_then(|it| Syncer::of(&it))
+        } else {
+            None
+        };
         let notes = [
             hold.map(|wait| format!("{wait}.")),
             (self == Order::Resume && !is_paused).then(|| "It was not paused.".to_owned()),
             (matches!(self, Order::Hurry(_)) && is_paused).then(|| "Its pause is lifted too, until then.".to_owned()),
             (self == Order::Pause && is_upgrading).then(|| format!("{WORKER_NOTICE}.")),
-            syncer
-                .filter(|_| matches!(self, Order::Pause | Order::Resume | Order::Restart))
-                .map(|syncer| format!("{syncer} keeps this object, and will undo this if it sets the same field.")),
+            syncer.map(|syncer| format!("{syncer} manages this object, and will undo this if it sets the same field.")),
         ];
         notes.into_iter().flatten().collect()
     }
@@ -57,11 +61,11 @@ impl Order {
 impl fmt::Display for Order {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Order::Pause => write!(f, "paused; repair, and a replacement under way, go on"),
+            Order::Pause => write!(f, "paused; remediation and any replacement under way continue"),
             Order::Resume => write!(f, "resumed"),
             Order::Restart => write!(f, "every Machine will be replaced"),
-            Order::Hurry(until) => write!(f, "the brakes are lifted until {until}"),
-            Order::EndHurry => write!(f, "the brakes apply"),
+            Order::Hurry(until) => write!(f, "the rollout gates are lifted until {until}"),
+            Order::EndHurry => write!(f, "the rollout gates apply"),
         }
     }
 }

@@ -25,24 +25,24 @@ pub(super) fn convert(class: &mut Node, template: Option<&mut Template>, report:
         || definitions(class).filter_map(|it| it.node.get("selector")).any(was_v1beta1);
     let mut sequence = Sequence { template, operations: Vec::new() };
     let mut rewritten = Vec::new();
-    for Definition { place, patch, node: definition } in definitions(class) {
+    for Definition { position, patch, node: definition } in definitions(class) {
         let Some(selector) = definition.get("selector") else { continue };
         match if our_kind(selector).is_some() { api(selector) } else { Ok(Api::V1Beta2) } {
-            Ok(api) if needs_fitting => sequence.add_definition(place, patch, definition, api, report),
+            Ok(api) if needs_fitting => sequence.add_definition(position, patch, definition, api, report),
             Ok(_) => {}
             Err(fault) => report.faults.push(fault),
         }
-        rewritten.push(place);
+        rewritten.push(position);
     }
     if sequence.template.is_none() && !sequence.operations.is_empty() {
         let warning = "this class's template is not in these files, so it was not fitted to the patches. It must have \
                        each section that they write into, and no flag that they add: convert both in one command";
         report.warnings.push(Remark::new(reference(class).unwrap_or(class).line, warning));
     }
-    for place in rewritten {
-        let Some(definition) = definition_mut(class, place) else { continue };
+    for position in rewritten {
+        let Some(definition) = definition_mut(class, position) else { continue };
         definition.get_mut("selector").into_iter().for_each(retarget);
-        let own = sequence.operations.iter().filter(|operation| operation.place == place);
+        let own = sequence.operations.iter().filter(|operation| operation.position == position);
         let own: Vec<Node> = own.map(|operation| operation.node.clone()).collect();
         if !own.is_empty() {
             definition.put("jsonPatches", Node::list(own));
@@ -69,10 +69,10 @@ fn items<'a>(node: &'a Node, path: &str) -> &'a [Node] {
 }
 
 /// The index of a patch in the class, and of a definition in that patch.
-type Place = (usize, usize);
+type Position = (usize, usize);
 
 struct Definition<'a> {
-    place: Place,
+    position: Position,
     patch: &'a Node,
     node: &'a Node,
 }
@@ -81,12 +81,12 @@ struct Definition<'a> {
 fn definitions(class: &Node) -> impl Iterator<Item = Definition<'_>> {
     let all = items(class, "spec.patches").iter().enumerate().flat_map(|(outer, patch)| {
         let own = items(patch, "definitions").iter().enumerate();
-        own.map(move |(inner, node)| Definition { place: (outer, inner), patch, node })
+        own.map(move |(inner, node)| Definition { position: (outer, inner), patch, node })
     });
     all.filter(|it| it.node.get("selector").is_some_and(is_template))
 }
 
-fn definition_mut(class: &mut Node, (patch, definition): Place) -> Option<&mut Node> {
+fn definition_mut(class: &mut Node, (patch, definition): Position) -> Option<&mut Node> {
     class.at_mut("spec.patches")?.items_mut().get_mut(patch)?.get_mut("definitions")?.items_mut().get_mut(definition)
 }
 
@@ -94,7 +94,7 @@ fn definition_mut(class: &mut Node, (patch, definition): Place) -> Option<&mut N
 struct Operation {
     node: Node,
     path: Path,
-    place: Place,
+    position: Position,
     /// Its patch's `enabledIf`, or empty.
     condition: String,
 }
@@ -136,14 +136,14 @@ struct Sequence<'a> {
 }
 
 impl Sequence<'_> {
-    fn add_definition(&mut self, place: Place, patch: &Node, definition: &Node, api: Api, report: &mut Report) {
+    fn add_definition(&mut self, position: Position, patch: &Node, definition: &Node, api: Api, report: &mut Report) {
         let condition = patch.text_at("enabledIf").unwrap_or_default();
         for old in items(definition, "jsonPatches") {
             let new = match api {
                 Api::V1Beta1 => self.reshape(old, condition, &mut report.warnings),
                 Api::V1Beta2 => Ok(vec![old.clone()]),
             };
-            let added = new.and_then(|new| new.into_iter().try_for_each(|node| self.add(node, place, condition)));
+            let added = new.and_then(|new| new.into_iter().try_for_each(|node| self.add(node, position, condition)));
             if let Err(refusal) = added {
                 let name = patch.text_at("name").unwrap_or_default();
                 report.faults.push(Remark::new(old.line, format!("patch {name:?}: {refusal}")));
@@ -199,7 +199,7 @@ impl Sequence<'_> {
     }
 
     /// Appends an operation, and provides whatever it needs to apply.
-    fn add(&mut self, mut node: Node, place: Place, condition: &str) -> Result<(), Refusal> {
+    fn add(&mut self, mut node: Node, position: Position, condition: &str) -> Result<(), Refusal> {
         let path = patches::path_of(&node);
         let mut nodes = Vec::new();
         if let Some((key, parent)) = path.split_last() {
@@ -208,7 +208,7 @@ impl Sequence<'_> {
             match node.text_at("op") {
                 _ if is_there || key.parse::<i64>().is_ok() => {}
                 Some("replace") => node.reword("op", "add"),
-                Some("remove") if !self.ends_with_add(&path, place) => {
+                Some("remove") if !self.ends_with_add(&path, position) => {
                     let mut add = node.clone();
                     add.reword("op", "add");
                     add.put("value", Node::default());
@@ -219,14 +219,14 @@ impl Sequence<'_> {
             self.make_parents(&path, parent, condition)?;
         }
         nodes.push(node);
-        let operation = |node| Operation { node, path: path.clone(), place, condition: condition.to_owned() };
+        let operation = |node| Operation { node, path: path.clone(), position, condition: condition.to_owned() };
         self.operations.extend(nodes.into_iter().map(operation));
         Ok(())
     }
 
-    fn ends_with_add(&self, path: &[String], place: Place) -> bool {
+    fn ends_with_add(&self, path: &[String], position: Position) -> bool {
         let last = self.operations.last();
-        last.is_some_and(|it| it.place == place && it.path == path && it.node.text_at("op") == Some("add"))
+        last.is_some_and(|it| it.position == position && it.path == path && it.node.text_at("op") == Some("add"))
     }
 
     /// The parent comes from the template, or from an earlier operation that replaces a section above it.

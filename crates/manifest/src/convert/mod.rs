@@ -1,4 +1,4 @@
-//! Which objects change, and how. The text is not its concern.
+//! Converts the parsed objects. Editing their text to match is left to `edit`.
 
 mod class;
 mod patches;
@@ -132,7 +132,7 @@ fn finish(File { roots, report }: &mut File, originals: &[Node]) {
             }
         }
         rename_lists(root);
-        leftovers(root, &mut report.warnings);
+        warn_of_old_references(root, &mut report.warnings);
     }
 }
 
@@ -233,7 +233,7 @@ fn drop_server_fields(node: &mut Node) {
 
 /// Warns of what still refers to KubeadmControlPlane's kinds, such as a Kustomization's target or a role's rule. The
 /// same word as a name, a label or a description refers to nothing.
-fn leftovers(root: &Node, warnings: &mut Vec<Remark>) {
+fn warn_of_old_references(root: &Node, warnings: &mut Vec<Remark>) {
     let spellings = ["", "Template", "s", "templates"].map(|suffix| format!("{}{suffix}", kcp::KIND));
     let is_spelling = |word: &str| spellings.iter().any(|own| own.eq_ignore_ascii_case(word));
     let holds_kinds = |key: &str| {

@@ -20,7 +20,10 @@ pub(super) fn is_position(key: &str) -> bool {
 /// A position in a list gives its first item.
 pub(super) fn get<'a>(node: &'a Node, path: &[String]) -> Option<&'a Node> {
     path.iter()
-        .try_fold(node, |node, key| node.get(key).or_else(|| node.items().first().filter(|_| is_position(key))))
+        .try_fold(node, |node, key| match node.get(key) {
+            None if is_position(key) => node.items().first(),
+            child => child,
+        })
         .filter(|node| !node.is_null())
 }
 

@@ -164,9 +164,9 @@ fn seconds(old: &Node, path: &str) -> Result<Node, Remark> {
 fn reference(old: &Node) -> Result<Node, Remark> {
     let group = old.text_at("apiVersion").map(|it| it.split_once('/').map(|(group, _)| Node::word(group)));
     if matches!(group, Some(None)) || !old.is_map() {
-        let mend =
+        let advice =
             "infrastructureRef needs an apiVersion with its group, such as infrastructure.cluster.x-k8s.io/v1beta1";
-        return Err(Remark::new(old.line, mend));
+        return Err(Remark::new(old.line, advice));
     }
     let fields =
         [("apiGroup", group.flatten()), ("kind", old.get("kind").cloned()), ("name", old.get("name").cloned())];

@@ -329,7 +329,7 @@ fn each_pod_condition_is_of_its_own_pod_and_only_the_api_server_serves() {
 fn a_deleted_machine_keeps_its_labels_condition_until_its_node_has_gone() {
     let reason = |is_deleted: bool, has_node: bool| {
         let mut fixture = Fixture::healthy();
-        fixture.machines[1].metadata.deletion_timestamp = "2027-01-01T00:00:00Z".parse().ok().filter(|_| is_deleted);
+        fixture.machines[1].metadata.deletion_timestamp = is_deleted.then(|| "2027-01-01T00:00:00Z".parse().unwrap());
         fixture.seen.nodes.retain(|_, _| has_node);
         fixture.health().verdict("m2", NodeKubeadmLabelsAndTaintsSet).unwrap().reason
     };
