@@ -1,4 +1,4 @@
-//! A rollout that changes hands.
+//! A rollout during which the controller's leader keeps changing.
 
 use std::time::Duration;
 
@@ -9,8 +9,11 @@ use serde_json::json;
 
 use crate::{Bench, NEW};
 
+/// The least time from one change of leader to the next.
+const SHORTEST_TERM: Duration = Duration::from_secs(2);
+
 #[tokio::test]
-async fn an_upgrade_ends_well_while_the_leader_changes_every_two_seconds() -> Result<()> {
+async fn an_upgrade_finishes_while_the_leader_keeps_changing() -> Result<()> {
     let bench = Bench::start(3, Options::default()).await?;
     let metrics = until("etcd's figures", async || {
         let metrics = bench.controller.metrics().await?;
@@ -27,11 +30,15 @@ async fn an_upgrade_ends_well_while_the_leader_changes_every_two_seconds() -> Re
     let writer = bench.lab.start_writer("demo").await?;
     let churn = async {
         let mut leader = bench.lab.leader_after("").await?;
-        let mut ticks = tokio::time::interval(Duration::from_secs(2));
+        let mut ticks = tokio::time::interval(SHORTEST_TERM);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
             let old = &mut replicas[usize::from(leader == "b")];
+            // On a busy host a new leader needs longer than that to fill its caches and probe etcd. If every leader
+            // were stopped before its first reconcile ended, no controller could make progress.
+            until("a reconcile", async || Ok((old.metrics().await?["quorate_passes_total"] > 0.0).then_some(())))
+                .await?;
             old.signal(Signal::SIGTERM);
             ensure!(old.exited().await.success(), "a leader failed");
             leader = bench.lab.leader_after(&leader).await?;

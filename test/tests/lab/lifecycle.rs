@@ -24,6 +24,7 @@ async fn create_scale_upgrade_and_delete() -> Result<()> {
     assert_eq!(bench.edit_as_planned(json!({"replicas": 1})).await?, (0, 2));
     let writes = writer.finish().await?;
     assert!(writes.acknowledged > 0 && writes.lost == 0, "{writes:?}");
+    bench.raised_no_warning().await?;
 
     bench.lab.objects(Kind::CLUSTER).delete("demo").await?;
     for kind in [Kind::CONTROL_PLANE, Kind::MACHINE, Kind::KUBEADM_CONFIG, Kind::LAB_MACHINE, Kind::SECRET] {

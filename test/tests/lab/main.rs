@@ -153,11 +153,36 @@ impl Bench {
         quorate_test::quorate(&self.lab, line).await?.with(code)
     }
 
-    /// An absence cannot be waited for. A minute spans at least one idle pass.
+    /// Asserts that a settled control plane makes no write for a minute, which spans at least one idle reconcile.
     async fn writes_nothing(&self) -> Result<()> {
-        let before = self.lab.controller_writes()?.len();
+        // `Settled` does not wait for a new Machine's certificate expiry. If the first attempt to read it times out,
+        // as on a busy host, the controller records it on the KubeadmConfig in a later reconcile.
+        let has_expiry = |it: &Value| !is_control_plane(it) || it["status"]["certificatesExpiryDate"].is_string();
+        let machines = self.lab.objects(Kind::MACHINE);
+        machines.wait_for("every certificate expiry", DEADLINE, |all| all.iter().all(has_expiry)).await?;
+
+        // The audit log gets a request only after its effect is visible, so the log's length would not mark the start.
+        let start = jiff::Timestamp::now();
         tokio::time::sleep(std::time::Duration::from_mins(1)).await;
-        assert_eq!(self.lab.controller_writes()?[before..].iter().map(|write| &write.uri).collect::<Vec<_>>(), [""; 0]);
+        let mut writes = self.lab.controller_writes()?;
+        writes.retain(|write| write.received > start);
+        assert!(writes.is_empty(), "{writes:#?}");
+        Ok(())
+    }
+
+    /// The controller's Events of this type, `Normal` or `Warning`, oldest first.
+    async fn events(&self, of_type: &str) -> Result<Vec<Value>> {
+        let mut events = self.lab.objects(Kind::EVENT).list().await?;
+        events.retain(|it| it["type"] == of_type && it["reportingComponent"] == "quorate");
+        events.sort_by(|a, b| a["eventTime"].text().cmp(b["eventTime"].text()));
+        Ok(events)
+    }
+
+    /// Asserts that the controller has raised no Warning Event since the lab started.
+    async fn raised_no_warning(&self) -> Result<()> {
+        let warnings = self.events("Warning").await?;
+        let texts: Vec<_> = warnings.iter().map(|it| [it["reason"].text(), it["message"].text()]).collect();
+        assert!(texts.is_empty(), "{texts:#?}");
         Ok(())
     }
 

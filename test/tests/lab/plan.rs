@@ -46,10 +46,7 @@ impl Bench {
 
     /// As the controller's Events tell them.
     async fn steps(&self) -> Result<Vec<String>> {
-        let mut events = self.lab.objects(Kind::EVENT).list().await?;
-        events.retain(|it| it["type"] == "Normal" && it["reportingComponent"] == "quorate");
-        events.sort_by(|a, b| a["eventTime"].text().cmp(b["eventTime"].text()));
-        Ok(events.iter().map(|it| it["message"].text().to_owned()).collect())
+        Ok(self.events("Normal").await?.iter().map(|it| it["message"].text().to_owned()).collect())
     }
 
     /// Checks `quorate status` against the watcher, for a cluster at rest.
