@@ -33,8 +33,8 @@ pub async fn result(management: &Management, name: &str, kind: Kind) -> Result<V
     let (own, mut owned) = (management.objects(kind).get(name).await?, Vec::new());
     let named = management.objects(Kind::CLUSTER).get(name).await?["spec"].take();
     ensure!(named["controlPlaneRef"]["kind"] == kind.name && named["paused"] != true, "the Cluster has {named}");
-    for part in [Kind::MACHINE, Kind::KUBEADM_CONFIG, Kind::SECRET] {
-        for object in management.objects(part).list().await? {
+    for child_kind in [Kind::MACHINE, Kind::KUBEADM_CONFIG, Kind::SECRET] {
+        for object in management.objects(child_kind).list().await? {
             let owners = object["metadata"]["ownerReferences"].items();
             ensure!(
                 !owners.is_empty() && owners.iter().all(|it| it["kind"] != other.name),
@@ -92,11 +92,11 @@ pub async fn kill_after_write(management: &Management, proxy: &Proxy, line: &str
         let output = child.wait_with_output().await?;
         ensure!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
     }
-    proxy.mend();
+    proxy.restore();
     Ok(was_cut)
 }
 
-/// Goes there and back once in peace, and then once for each write: both commands are killed after that write, and
+/// Adopts and releases once undisturbed, and then once for each write: both commands are killed after that write, and
 /// run again. `between` is awaited after each hand-over. Returns how often each command was killed.
 pub async fn cut_at_every_write(
     management: &Management,

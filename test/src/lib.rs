@@ -33,13 +33,13 @@ pub fn project() -> PathBuf {
 pub fn reference_input(name: &str) -> Option<PathBuf> {
     let path = project().join("../shared").join(name);
     if !path.exists() {
-        // Past the test harness, which hides the output of a test that passes.
+        // The harness hides what a passing test prints with `eprintln!`, so this writes to stderr directly.
         writeln!(std::io::stderr(), "skipped: the checks that need ../shared/{name}").ok();
     }
     path.exists().then_some(path)
 }
 
-/// With Cluster API's real CRDs where they are at hand, and else the stand-in's.
+/// Options with Cluster API's real CRDs if they are available, and otherwise the stand-in's.
 pub fn strictest_crds() -> Options {
     let crds = reference_input("cluster-api-crds").map(ClusterApiCrds::Folder).unwrap_or_default();
     Options { crds, ..Options::default() }
@@ -49,7 +49,7 @@ pub fn read_yaml(path: &Path) -> Result<Value> {
     Ok(serde_saphyr::from_str(&std::fs::read_to_string(path)?)?)
 }
 
-/// Asks again and again, for what no watch reports.
+/// Polls until `found` gives a value, for a state that no watch reports. Fails after [`DEADLINE`].
 pub async fn until<T>(what: &str, mut found: impl AsyncFnMut() -> Result<Option<T>>) -> Result<T> {
     let asking = async {
         loop {
@@ -59,7 +59,7 @@ pub async fn until<T>(what: &str, mut found: impl AsyncFnMut() -> Result<Option<
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     };
-    tokio::time::timeout(DEADLINE, asking).await.with_context(|| format!("waited in vain for {what}"))?
+    tokio::time::timeout(DEADLINE, asking).await.with_context(|| format!("timed out waiting for {what}"))?
 }
 
 /// Waits until a KubeadmControlPlane has just the Machines that its spec asks for, all of them available.
@@ -90,7 +90,7 @@ impl Subject<'_> {
         self.says(kind, reason, "").await
     }
 
-    /// As [`Self::reaches`], until the message holds `words` too. While a fault is new, the first may not be the last.
+    /// As [`Self::reaches`], until the message also contains `words`. Just after a fault, the message may still change.
     pub async fn says(&self, kind: &str, reason: &str, words: &str) -> Result<String> {
         let holds = |it: &Value| {
             it.condition(kind)["reason"] == reason

@@ -77,7 +77,10 @@ impl Cache {
 
     /// The object that `reference`, a field of `from`, names.
     pub fn follow(&self, kind: Kind, from: &Value, reference: &Value) -> Option<Arc<Value>> {
-        self.get(kind, from.namespace(), reference["name"].text()).filter(|_| reference["kind"] == kind.name)
+        if reference["kind"] != kind.name {
+            return None;
+        }
+        self.get(kind, from.namespace(), reference["name"].text())
     }
 
     pub fn owner(&self, kind: Kind, object: &Value) -> Option<Arc<Value>> {
@@ -138,8 +141,8 @@ fn record(objects: &mut BTreeMap<Key, Arc<Value>>, change: Change) {
     }
 }
 
-/// An object that follows its own writes. A write that would change nothing is not sent, and one to an object that
-/// has changed since it was read fails, so nobody else's field or condition is ever overwritten.
+/// Writes to one object, and keeps `object` up to date with the replies. A write that would change nothing is not sent.
+/// A write fails if the object has changed since it was read, so nobody else's field or condition is ever overwritten.
 pub(crate) struct Edit<'a> {
     cache: &'a Cache,
     kind: Kind,

@@ -57,9 +57,9 @@ impl ControllerOptions {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
-    /// Resident, without the program's own pages.
+    /// Anonymous resident memory, which leaves out the pages of the program's file.
     pub memory_kib: u64,
-    /// Those of its async runtime.
+    /// The tasks of its async runtime.
     pub tasks: u64,
     pub sockets: u64,
 }

@@ -1,4 +1,4 @@
-//! Asks etcd members directly, past the API server and the controller.
+//! Asks etcd members directly, without the API server or the controller.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,9 +13,9 @@ use tokio::time::timeout;
 use crate::node::{Component, Node};
 use crate::pki::{Identity, IdentityFiles};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// An etcd member, as the best informed of its peers lists it.
+/// An etcd member, as listed by the member that has applied most of the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
     pub id: u64,
@@ -62,7 +62,8 @@ pub(crate) async fn client(url: &str, ca: &str, identity: &Identity) -> Result<C
     let tls = TlsOptions::new()
         .ca_certificate(Certificate::from_pem(ca))
         .identity(etcd_client::Identity::from_pem(&identity.cert, &identity.key));
-    let options = ConnectOptions::new().with_tls(tls).with_connect_timeout(PATIENCE).with_timeout(PATIENCE * 5);
+    let options =
+        ConnectOptions::new().with_tls(tls).with_connect_timeout(PROBE_TIMEOUT).with_timeout(PROBE_TIMEOUT * 5);
     Ok(Client::connect([url], Some(options)).await?)
 }
 
@@ -74,17 +75,18 @@ struct Answer {
     members: Option<Vec<etcd_client::Member>>,
 }
 
-pub(crate) struct ValidationWatch {
+pub(crate) struct Membership {
     pub members: Vec<Member>,
     /// How much of the log the member that listed them had applied.
     pub applied: u64,
 }
 
 /// The membership according to the member that has applied most of the log, or `None` if no voter answers.
-pub(crate) async fn survey(nodes: &[Arc<Node>]) -> Option<ValidationWatch> {
+pub(crate) async fn probe_members(nodes: &[Arc<Node>]) -> Option<Membership> {
     let running = nodes.iter().filter(|node| node.state().pod(Component::Etcd).running);
-    let asked = running.map(|node| async { timeout(PATIENCE, ask(node.etcd.clone())).await.ok()?.ok() });
-    let answers: Vec<_> = join_all(asked).await.into_iter().flatten().collect();
+    let asked = running.map(|node| timeout(PROBE_TIMEOUT, ask(node.etcd.clone())));
+    // A member that fails or times out is reported with `answers: false`.
+    let answers: Vec<_> = join_all(asked).await.into_iter().flatten().flatten().collect();
     let best = answers.iter().filter(|it| it.members.is_some()).max_by_key(|it| (it.applied, it.leader))?;
     let members = best.members.iter().flatten().map(|member| Member {
         id: member.id(),
@@ -94,7 +96,7 @@ pub(crate) async fn survey(nodes: &[Arc<Node>]) -> Option<ValidationWatch> {
         is_leader: member.id() == best.leader,
         answers: answers.iter().any(|answer| answer.id == member.id()),
     });
-    Some(ValidationWatch { members: members.collect(), applied: best.applied })
+    Some(Membership { members: members.collect(), applied: best.applied })
 }
 
 async fn ask(mut client: Client) -> Result<Answer> {

@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-/// In place of a Machine's name: the next one to boot.
+/// Given instead of a Machine's name, it selects the next Machine to boot.
 pub const NEXT_MACHINE: &str = "next";
 
 /// A fault lasts until it is cleared or its machine is gone.

@@ -108,7 +108,8 @@ impl Lab {
         self.set_fault(machine, fault, false).await
     }
 
-    /// The endpoints of process nodes answer nothing for so long, as a floating address does while it moves.
+    /// Makes the load balancers of process nodes answer nothing for `length`, as a floating address does while it
+    /// moves.
     pub fn darken_endpoints(&self, length: Duration) {
         self.datacenter.darken(length);
     }
@@ -141,7 +142,7 @@ impl Lab {
         self.start_writer_pausing(cluster, Duration::from_millis(50)).await
     }
 
-    /// Likewise, with this pause between writes.
+    /// As [`Self::start_writer`], with this pause between writes.
     pub async fn start_writer_pausing(&self, cluster: &str, pause: Duration) -> Result<Writer> {
         let kubeconfig = self.workload_kubeconfig(cluster).await?;
         let starting = async move { Ok(Writer::start(&kubeconfig::client_without_retries(&kubeconfig).await?, pause)) };

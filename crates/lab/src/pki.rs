@@ -85,7 +85,7 @@ impl Authority {
         self.administrator_for(name, LIFETIME_DAYS)
     }
 
-    /// Likewise, with a certificate that lasts for `days`.
+    /// A client that Kubernetes allows everything, with a certificate that lasts for `days`.
     pub fn administrator_for(&self, name: &str, days: u64) -> Result<Identity> {
         // openssl refuses a common name of more than 64 characters, and a Node's name may be longer.
         self.sign(&format!("/CN={name:.64}/O=system:masters"), days, &CLIENT_EXTENSIONS)
@@ -100,7 +100,7 @@ impl Authority {
         self.server_for(name, hosts, Duration::from_hours(24 * LIFETIME_DAYS))
     }
 
-    /// Likewise, with a certificate that lasts as long as `lifetime`, rounded up to whole days.
+    /// A server at `hosts` and localhost, with a certificate that lasts for `lifetime`, rounded up to whole days.
     pub fn server_for(&self, name: &str, hosts: &[String], lifetime: Duration) -> Result<Identity> {
         let local = ["localhost".to_owned(), Ipv4Addr::LOCALHOST.to_string()];
         let entry = |host: &String| format!("{}:{host}", if host.parse::<IpAddr>().is_ok() { "IP" } else { "DNS" });

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::process::Process;
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 const STARTUP_DEADLINE: Duration = Duration::from_mins(2);
 /// A starting process has no way to announce that it is ready, so it is asked this often.
 pub(crate) const STARTUP_PERIOD: Duration = Duration::from_millis(100);
@@ -23,7 +23,7 @@ pub(crate) enum Probe {
 
 impl Probe {
     pub async fn passes(&self) -> bool {
-        matches!(timeout(PATIENCE, self.ask()).await, Ok(Ok(true)))
+        matches!(timeout(TIMEOUT, self.ask()).await, Ok(Ok(true)))
     }
 
     /// Waits until the probe passes. If `process` ends first, the error quotes its log.
@@ -57,6 +57,6 @@ pub(crate) async fn get(address: SocketAddr, path: &str) -> Result<Option<String
     stream.write_all(request.as_bytes()).await?;
     let mut reply = String::new();
     stream.read_to_string(&mut reply).await?;
-    let parts = reply.split_once("\r\n\r\n").filter(|(head, _)| head.starts_with("HTTP/1.1 200"));
-    Ok(parts.map(|(_, body)| body.to_owned()))
+    let head_and_body = reply.split_once("\r\n\r\n").filter(|(head, _)| head.starts_with("HTTP/1.1 200"));
+    Ok(head_and_body.map(|(_, body)| body.to_owned()))
 }

@@ -1,4 +1,4 @@
-//! Controllers that take turns on a Lease, each with a Pod as a Deployment would give it.
+//! Controller replicas that compete for a Lease, each with a Pod as a Deployment would give it.
 
 use std::time::Duration;
 

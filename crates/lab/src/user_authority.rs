@@ -26,7 +26,7 @@ impl UserAuthority {
         Self::root("/CN=kubernetes")
     }
 
-    /// Likewise, with this subject in openssl's notation.
+    /// An RSA root CA with this subject, in openssl's notation.
     pub fn root(subject: &str) -> Result<Self> {
         let key = openssl(&["genrsa", "-traditional", "2048"], &[])?;
         Ok(Self(Authority::load(Identity { cert: certify(&key, subject, DAYS, &CA_EXTENSIONS, None)?, key })?))
@@ -59,7 +59,7 @@ impl UserAuthority {
         kubeconfig::with_certificate(&server(cluster)?, &self.0, &self.0.administrator_for("kubernetes-admin", days)?)
     }
 
-    /// Likewise, with an X.509 version 1 certificate, which Cluster API's book has users make.
+    /// An administrator's kubeconfig with an X.509 version 1 certificate, which Cluster API's book has users make.
     pub fn v1_kubeconfig(&self, cluster: &Value, days: u64) -> Result<String> {
         kubeconfig::with_certificate(&server(cluster)?, &self.0, &self.v1_client(days)?)
     }

@@ -106,7 +106,7 @@ async fn edits(management: &Management) -> Result<()> {
     let created = control_planes.create(json!({"metadata": {"name": "edited"}, "spec": first})).await?;
     assert_eq!(created["spec"]["replicas"], 1);
     control_planes.patch_status("edited", json!({"status": {"version": "v1.33.4"}})).await?;
-    let in_turn = [
+    let in_order = [
         (json!({"version": "v1.35.0"}), "spec.version: Invalid value"),
         (json!({"version": "1.35.0"}), "cannot skip a minor"),
         (json!({"version": "v2.33.0"}), "cannot skip a minor"),
@@ -123,7 +123,7 @@ async fn edits(management: &Management) -> Result<()> {
         (settings(&json!({"etcd": {"external": {}}})), "between local and external"),
         (settings(&json!({"etcd": {"local": {"imageTag": "3.6.5-0"}}})), ""),
     ];
-    for (edit, refusal) in in_turn {
+    for (edit, refusal) in in_order {
         assert_verdict(&edit, control_planes.patch("edited", json!({"spec": edit})).await, refusal);
     }
     Ok(())

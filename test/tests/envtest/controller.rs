@@ -139,7 +139,7 @@ async fn a_malformed_object_or_a_silent_cluster_holds_up_no_other() -> Result<()
     let _controller = management.start_controller(ControllerOptions::default()).await?;
     let _never_answered = tokio::time::timeout(DEADLINE, silent.accept()).await??;
 
-    create_cluster(&management, "sound", spec(&json!({})), port).await?.reaches("Settled", "Initializing").await?;
+    create_cluster(&management, "healthy", spec(&json!({})), port).await?.reaches("Settled", "Initializing").await?;
     assert!(
         malformed.reaches("Settled", "InternalError").await?.contains("QuorateControlPlane malformed cannot be read")
     );

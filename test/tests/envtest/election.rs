@@ -61,7 +61,7 @@ async fn both_replicas_are_ready_and_the_label_follows_the_lease() -> Result<()>
     let requests = management.controller_requests()?;
     let count =
         |verb: &str, resource: &str| requests.iter().filter(|it| it.verb == verb && it.resource == resource).count();
-    // One list for each of the four processes, and one look by the standby as it left.
+    // One list for each of the four processes, and one read by the standby as it left.
     assert_eq!((count("patch", "pods/status"), count("list", "leases"), count("get", "leases")), (2, 4, 1));
 
     leases.patch("quorate", json!({"spec": {"holderIdentity": "usurper"}})).await?;
@@ -92,7 +92,7 @@ async fn a_leader_that_is_frozen_or_cut_off_writes_nothing_afterwards() -> Resul
         }
         management.leader_after(name).await?;
         assert_eq!(leader.is_running(), is_frozen, "a leader that is cut off ends before the next begins");
-        // Work that nobody does waits for the old leader, its events already in that leader's sockets.
+        // This gives the old leader work to do when it resumes: the watch events are already in its sockets.
         standby.signal(Signal::SIGTERM);
         standby.exited().await;
         cluster.edit(json!({"version": "v1.33.5"})).await?;

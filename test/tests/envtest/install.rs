@@ -22,7 +22,7 @@ fn in_private_network() -> Result<bool> {
     }
     let test = std::thread::current().name().context("the test has no name")?.to_owned();
     let Ok(mut command) = network::private_command(std::env::current_exe()?) else {
-        // Past the test harness, which hides the output of a test that passes.
+        // The harness hides what a passing test prints with `eprintln!`, so this writes to stderr directly.
         writeln!(std::io::stderr(), "skipped: {test} needs unshare and ip, and root or user namespaces")?;
         return Ok(false);
     };

@@ -1,4 +1,4 @@
-//! The CRD and the shipped controller on a real API server. The tests play Cluster API's part by hand.
+//! The CRD and the shipped controller on a real API server. The tests write what Cluster API would.
 
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test may panic")]
 

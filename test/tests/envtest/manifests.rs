@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{create_cluster, create_template, dead_endpoint, template_ref};
 
-/// Those of KubeadmControlPlane's webhook.
+/// Adds the defaults that KubeadmControlPlane's webhook would.
 fn with_defaults(mut spec: Value) -> Value {
     let defaults = [
         ("/rollout/strategy/type", json!("RollingUpdate")),
@@ -110,8 +110,8 @@ spec:
             extraArgs: {}
 ";
 
-/// Does what Cluster API's topology controller does. kubectl applies the patches, with the same library, to the template
-/// as the API server stores it.
+/// Does what Cluster API's topology controller does. kubectl applies the patches, with the same library, to the
+/// template as the API server stores it.
 #[tokio::test]
 async fn a_converted_class_patches_its_stored_template_into_a_control_plane() -> Result<()> {
     let management = Management::start(strictest_crds()).await?;

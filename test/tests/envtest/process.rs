@@ -19,7 +19,7 @@ fn assert_refused(args: &[&str], words: &[&str]) {
 }
 
 #[test]
-fn a_wrong_flag_gets_one_line_with_the_mend() {
+fn a_wrong_flag_gets_one_line_that_says_how_to_fix_it() {
     assert_refused(&["--leader-elec"], &["'--leader-elec'", "'--leader-elect"]);
     assert_refused(&["--leader-elect", "--leader-elect-renew-deadline=1m"], &["renew-deadline (60s) must be shorter"]);
     assert_refused(&["--leader-elect-lease-duration=60"], &["--leader-elect-lease-duration", "such as 40s"]);
@@ -96,17 +96,17 @@ async fn a_shard_reconciles_and_reports_its_own_control_planes_alone() -> Result
         metrics.contains_key(&format!(r#"quorate_certificate_expiry_timestamp_seconds{{{labels},certificate="ca"}}"#))
     );
 
-    // Each of these edits causes a pass that finds the same wait.
+    // Each of these edits causes a reconcile that finds the same wait.
     for seconds in 1..4 {
         ours.edit(json!({"remediation": {"retryPeriodSeconds": seconds}})).await?;
         ours.reaches("Settled", "Initializing").await?;
     }
     let log = std::fs::read_to_string(management.dir().join("controller.log"))?;
     let lines = log.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
-    let of_passes: Vec<_> =
+    let of_reconciles: Vec<_> =
         lines.iter().filter(|line| !line["message"].text().contains("is reconciling the control planes")).collect();
-    assert!(of_passes.iter().all(|line| line["span"]["cluster"] == "ours"), "{log}");
-    assert_eq!(of_passes.iter().filter(|line| line["state"] == "Initializing").count(), 1, "{log}");
+    assert!(of_reconciles.iter().all(|line| line["span"]["cluster"] == "ours"), "{log}");
+    assert_eq!(of_reconciles.iter().filter(|line| line["state"] == "Initializing").count(), 1, "{log}");
 
     control_planes.delete("ours").await?;
     control_planes.wait_until_gone("ours", DEADLINE).await?;

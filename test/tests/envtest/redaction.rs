@@ -9,8 +9,8 @@ use crate::{create_cluster, create_template, dead_endpoint, spec};
 
 const PASSWORD: &str = "correct-horse-battery";
 
-/// Makes the policy refuse the writes of a KubeadmConfig that `when` selects, quoting its file in three ways. The message
-/// starts with `stage`.
+/// Makes the policy refuse the writes of a KubeadmConfig that `when` selects, quoting its file in three ways. The
+/// message starts with `stage`.
 async fn refuse(management: &Management, stage: &str, when: &str) -> Result<()> {
     let content = "string(object.spec.files[0].content)";
     let message =

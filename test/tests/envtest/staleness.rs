@@ -25,7 +25,7 @@ async fn a_late_machine_watch_and_a_dropped_reply_cause_no_extra_create() -> Res
     let demo = create_cluster(&management, "demo", spec(&json!({})), dead_endpoint().await?).await?;
     timeout(DEADLINE, proxy.cut_off()).await?;
     proxy.cut_when(|_| None);
-    proxy.mend();
+    proxy.restore();
     for retries in 1..=5 {
         demo.edit(json!({"remediation": {"maxRetry": retries}})).await?;
         demo.reaches("Settled", "Initializing").await?;

@@ -87,7 +87,7 @@ async fn an_unreadable_object_is_named_and_stops_only_its_own_cluster() -> Resul
     broken.reaches("Settled", "Initializing").await?;
     assert_eq!(broken.names(Kind::MACHINE).await?, machines);
 
-    an_upgrade_passes_over_nothing(&management, &broken).await?;
+    an_upgrade_skips_no_unreadable_cluster(&management, &broken).await?;
 
     // From here on only kubectl can list the control planes.
     patch_spec(&management, Kind::CONTROL_PLANE, "broken", json!({"kubeadmConfigSpec": nested(125)})).await?;
@@ -116,7 +116,7 @@ async fn settled_says(subject: &Subject<'_>, words: &str) -> Result<()> {
     .await
 }
 
-async fn an_upgrade_passes_over_nothing(management: &Management, broken: &Subject<'_>) -> Result<()> {
+async fn an_upgrade_skips_no_unreadable_cluster(management: &Management, broken: &Subject<'_>) -> Result<()> {
     let upgrades = management.objects(Kind::UPGRADE);
     spoil(management, Kind::CLUSTER, "broken").await?;
     broken.says("Settled", "InternalError", "Cluster broken cannot be read").await?;
@@ -179,7 +179,7 @@ async fn allow_one_seat(management: &Management) -> Result<()> {
 }
 
 #[tokio::test]
-async fn at_one_seat_the_controller_starts_leads_and_blames_no_cluster_for_being_throttled() -> Result<()> {
+async fn at_one_seat_the_controller_starts_leads_and_reports_no_cluster_as_faulty() -> Result<()> {
     let api_server_flags = vec!["--enable-priority-and-fairness=true".to_owned()];
     let management = Management::start(Options { api_server_flags, ..Options::default() }).await?;
     create_template(&management, "small").await?;

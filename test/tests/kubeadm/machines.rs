@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::{Bench, NEW, kubeadm_lab, output};
 
-/// Those that a kubelet sets.
+/// The kernel settings that a kubelet writes.
 const SETTINGS: [&str; 6] = [
     "vm/overcommit_memory",
     "vm/panic_on_oom",

@@ -29,10 +29,10 @@ const LONG_DEADLINE: Duration = Duration::from_mins(20);
 /// As [`real_cluster_api`], with kubeadm nodes.
 fn kubeadm_lab() -> Result<Option<Options>> {
     static ONE_LAB_AT_A_TIME: Mutex<()> = Mutex::new(());
-    let _turn = ONE_LAB_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+    let _guard = ONE_LAB_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
     if std::env::var_os("QUORATE_CLUSTER_API").is_some_and(|it| !it.is_empty()) {
         if std::fs::metadata("/proc/self")?.uid() != 0 {
-            // Past the test harness, which hides the output of a test that passes.
+            // The harness hides what a passing test prints with `eprintln!`, so this writes to stderr directly.
             writeln!(std::io::stderr(), "skipped: {} needs root", std::thread::current().name().unwrap())?;
             return Ok(None);
         }

@@ -12,7 +12,7 @@ const HANG_UPS: usize = 20;
 const IDLE_LIMIT: u32 = 240;
 
 #[tokio::test]
-async fn broken_connections_mend_themselves_and_cost_no_socket_task_or_key() -> Result<()> {
+async fn broken_connections_are_reopened_and_leak_no_socket_task_or_key() -> Result<()> {
     let lab = Lab::start(Options::default()).await?;
     let proxy = lab.proxy()?;
     let bench = Bench::create_with(lab, proxy.route(ControllerOptions::default()), &manifest(1)?, |_, _| {}).await?;

@@ -30,7 +30,7 @@ async fn a_control_plane_with_external_etcd_is_created_upgraded_and_repaired() -
         assert_eq!([machine.condition("EtcdMemberHealthy"), machine.condition("EtcdPodHealthy")], [&Value::Null; 2]);
     }
 
-    // Unasked, the older Machine would go first.
+    // Without the annotation, the older Machine would go first.
     let (writer, old) = (bench.lab.start_writer("demo").await?, bench.machines().await?);
     bench.annotate(Kind::MACHINE, &old[1], "cluster.x-k8s.io/delete-machine", Some("")).await?;
     bench.demo().edit(json!({"version": NEW})).await?;

@@ -10,7 +10,7 @@ use crate::{Bench, NEW, OLD};
 const HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
 
 #[tokio::test]
-async fn an_upgrade_waits_for_a_sick_member_and_survives_kills() -> Result<()> {
+async fn an_upgrade_waits_for_an_unhealthy_member_and_survives_kills() -> Result<()> {
     let mut bench = Bench::start(3, Options::default()).await?;
     let old = bench.machines().await?;
     bench.lab.inject(&old[1], Fault::EtcdDown).await?;
@@ -78,11 +78,12 @@ async fn each_member_is_asked_itself_and_deleted_machines_are_replaced() -> Resu
         assert_eq!(bench.settles().await?.deleted(), [""; 0]);
     }
 
-    // With the leader's host dead, a sound Machine is held; the dead one may go, and then the other.
+    // While the leader's host is dead, removing a healthy member would cost quorum, so its deleted Machine is held.
+    // The dead Machine may go, and then the healthy one.
     let leader = bench.watcher.members().into_iter().find(|member| member.is_leader).unwrap().machine.unwrap();
-    let sound = first.iter().find(|name| **name != leader).unwrap();
+    let healthy = first.iter().find(|name| **name != leader).unwrap();
     bench.lab.inject(&leader, Fault::PowerOff).await?;
-    bench.lab.objects(Kind::MACHINE).delete(sound).await?;
+    bench.lab.objects(Kind::MACHINE).delete(healthy).await?;
     bench.demo().says("Settled", "QuorumAtRisk", "1 of 2 etcd voters").await?;
     bench.lab.objects(Kind::MACHINE).delete(&leader).await?;
     let history = bench.settles().await?;
@@ -91,14 +92,14 @@ async fn each_member_is_asked_itself_and_deleted_machines_are_replaced() -> Resu
 
     // A learner that no Machine added. etcd refuses it for a few seconds after a join.
     let etcdctl = bench.lab.etcdctl(&bench.machines().await?[0])?;
-    let add = ["member", "add", "stray", "--learner", "--peer-urls", "https://127.0.0.1:1"];
+    let add = ["member", "add", "orphan", "--learner", "--peer-urls", "https://127.0.0.1:1"];
     until("etcd to take a learner", async || Ok(etcdctl.command().args(add).output()?.status.success().then_some(())))
         .await?;
     let is_removal = |event: &Value| event["reason"] == "RemoveStrayMember";
     bench
         .lab
         .objects(Kind::EVENT)
-        .wait_for("the stray's removal", DEADLINE, |events| events.iter().any(is_removal))
+        .wait_for("the orphaned member's removal", DEADLINE, |events| events.iter().any(is_removal))
         .await?;
     bench.settles().await?;
     bench.finish().await

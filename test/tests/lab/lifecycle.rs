@@ -49,15 +49,14 @@ async fn each_kind_of_difference_rolls_every_machine_once_and_then_nothing_is_wr
     let template = json!({"metadata": {"name": "large"}, "spec": {"template": {"spec": {}}}});
     bench.lab.objects(Kind::LAB_MACHINE_TEMPLATE).create(template).await?;
     let flags = json!({"apiServer": {"extraArgs": [{"name": "profiling", "value": "false"}, {"name": "audit-log-maxage", "value": "010"}]}});
-    let soon = jiff::Timestamp::now;
-    let edits: [&dyn Fn() -> Value; 3] = [
-        &|| json!({"machineTemplate": {"spec": {"infrastructureRef": {"name": "large"}}}, "rollout": surge(1)}),
-        &|| json!({"kubeadmConfigSpec": {"clusterConfiguration": flags}}),
-        &|| json!({"rollout": {"after": soon()}}),
-    ];
-    for edit in edits {
-        assert_eq!((bench.edit_as_planned(edit()).await?, bench.zones()), ((3, 3), vec![1, 1, 1]), "{}", edit());
-    }
+    let replaces_all = async |edit: Value| {
+        assert_eq!((bench.edit_as_planned(edit.clone()).await?, bench.zones()), ((3, 3), vec![1, 1, 1]), "{edit}");
+        anyhow::Ok(())
+    };
+    let machine_template = json!({"spec": {"infrastructureRef": {"name": "large"}}});
+    replaces_all(json!({"machineTemplate": machine_template, "rollout": surge(1)})).await?;
+    replaces_all(json!({"kubeadmConfigSpec": {"clusterConfiguration": flags}})).await?;
+    replaces_all(json!({"rollout": {"after": jiff::Timestamp::now()}})).await?;
     let stored = bench.cluster_configuration().await?;
     assert_eq!(
         (&stored["apiServer"]["extraArgs"], &stored["kubernetesVersion"]),

@@ -3,22 +3,22 @@
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test may panic")]
 
 mod authorities;
-mod brakes;
 mod connections;
 mod dead_hardware;
-mod etcd_care;
+mod etcd_maintenance;
 mod external_etcd;
 mod faults;
 mod handoff;
+mod housekeeping;
+mod idle_cost;
 mod lifecycle;
 mod links;
 mod neighbours;
 mod plan;
 mod probes;
 mod remediation;
+mod rollout_gates;
 mod single_replica;
-mod thrift;
-mod upkeep;
 mod validation;
 
 use anyhow::Result;

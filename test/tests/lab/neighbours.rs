@@ -40,7 +40,7 @@ async fn a_healthy_cluster_is_served_beside_broken_ones_in_bounded_memory_and_ac
     bench.settles().await?;
     bench.lab.wait_settled("crowded").await?;
 
-    // The first process learns of the faults from its watches. It makes a step in place.
+    // The first process learns of the faults from its watches. It makes an in-place update.
     let meter = Meter::start(bench.controller.pid());
     break_neighbours(&bench.lab).await?;
     neighbours_name_their_faults(&bench.lab, 1).await?;
@@ -114,7 +114,7 @@ async fn create_untended(lab: &Lab, name: &str, port: u16) -> Result<()> {
     untended(lab, Kind::CONTROL_PLANE).wait_for_one(name, "a first Machine", DEADLINE, has_begun).await.map(drop)
 }
 
-/// Plays Cluster API's part for a cluster that has started, and replaces its kubeconfig as its owner might.
+/// Writes what Cluster API would for a cluster that has started, and replaces its kubeconfig as its owner might.
 async fn start_with_kubeconfig(lab: &Lab, name: &str, server: &str, token: &str) -> Result<()> {
     let machines = untended(lab, Kind::MACHINE);
     for machine in machines.list().await?.iter().filter(|it| it["spec"]["clusterName"] == name) {
@@ -222,7 +222,7 @@ impl Meter {
         let (files, most) = (process.join("fd"), most_sockets.clone());
         let counting = tokio::spawn(async move {
             while let Ok(open) = std::fs::read_dir(&files) {
-                // A file may close while we look.
+                // A file may close while the folder is being read.
                 let targets = open.filter_map(|entry| std::fs::read_link(entry.ok()?.path()).ok());
                 let sockets = targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count();
                 most.fetch_max(sockets, Ordering::Relaxed);

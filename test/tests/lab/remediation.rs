@@ -100,7 +100,7 @@ impl Bench {
         self.lab.objects(Kind::MACHINE_HEALTH_CHECK).create(check).await.map(drop)
     }
 
-    /// Gives one Machine a short start-up timeout. One for all would catch sound Machines when the host is busy.
+    /// Gives one Machine a short start-up timeout. One for all would catch healthy Machines when the host is busy.
     pub async fn time_out_start_of(&self, machine: &str) -> Result<()> {
         self.lab.objects(Kind::MACHINE).patch(machine, json!({"metadata": {"labels": {machine: ""}}})).await?;
         self.check_health(machine, json!({"nodeStartupTimeoutSeconds": 1})).await

@@ -1,4 +1,4 @@
-//! A rollout that waits for the whole cluster, and for its turn.
+//! A rollout that waits for the whole cluster, and for a rollout slot.
 
 use std::process::Command;
 
@@ -24,7 +24,7 @@ fn verdicts(lab: &Lab) -> Result<Vec<i32>> {
     [&[][..], &["--group=a"], &["--group=demo-b"]].into_iter().map(run).collect()
 }
 
-async fn sicken(pods: &Objects, name: &str, class: &str, node: &str) -> Result<()> {
+async fn create_pending_pod(pods: &Objects, name: &str, class: &str, node: &str) -> Result<()> {
     let spec = json!({"nodeName": node, "priorityClassName": class, "containers": [{"name": "c", "image": "none"}]});
     pods.create(json!({"metadata": {"name": name, "labels": {"app": name}}, "spec": spec})).await.map(drop)
 }
@@ -48,13 +48,13 @@ async fn a_rollout_waits_only_for_the_failures_that_concern_it() -> Result<()> {
     accounts.wait_for_one("default", "a service account", DEADLINE, |_| true).await?;
     assert_eq!(verdicts(&bench.lab)?, [0, 0, 0]);
 
-    sicken(&pods, "agent", "system-node-critical", node_b).await?;
+    create_pending_pod(&pods, "agent", "system-node-critical", node_b).await?;
     assert_eq!(verdicts(&bench.lab)?, [0, 0, 2]);
     set_phase(&pods, "agent", "Running").await?;
     bench.lab.inject(of_group("demo-a-").name(), Fault::PowerOff).await?;
     until("the Node to fail", async || Ok((verdicts(&bench.lab)? == [0, 2, 0]).then_some(()))).await?;
-    sicken(&pods, "dns", "system-cluster-critical", node_b).await?;
-    sicken(&pods, "known", "system-cluster-critical", node_b).await?;
+    create_pending_pod(&pods, "dns", "system-cluster-critical", node_b).await?;
+    create_pending_pod(&pods, "known", "system-cluster-critical", node_b).await?;
     assert_eq!(verdicts(&bench.lab)?, [2, 2, 2]);
 
     let validation = json!({"timeoutSeconds": 1, "ignore": [{"matchLabels": {"app": "known"}}]});
@@ -62,11 +62,13 @@ async fn a_rollout_waits_only_for_the_failures_that_concern_it() -> Result<()> {
     let message = bench.demo().says("Settled", "ValidationTimedOut", "Pod kube-system/dns is pending").await?;
     assert!(message.contains("neither adds nor heals workers") && !message.contains("known"), "{message}");
 
-    // The pod is sick for an instant every few seconds, so next to no pass finds it sick itself.
-    let passes = async || anyhow::Ok(bench.controller.metrics().await?["quorate_passes_total"]);
-    let (before, asked, started) = (passes().await?, bench.lab.controller_requests()?.len(), std::time::Instant::now());
+    // The pod is unhealthy only for an instant every few seconds, so only a watch can notice: a reconcile would miss
+    // it.
+    let reconciles = async || anyhow::Ok(bench.controller.metrics().await?["quorate_passes_total"]);
+    let (before, asked, started) =
+        (reconciles().await?, bench.lab.controller_requests()?.len(), std::time::Instant::now());
     let mut ticks = tokio::time::interval(std::time::Duration::from_secs(3));
-    while passes().await? < before + 3.0 {
+    while reconciles().await? < before + 3.0 {
         set_phase(&pods, "dns", "Pending").await?;
         set_phase(&pods, "dns", "Running").await?;
         ticks.tick().await;
@@ -79,12 +81,12 @@ async fn a_rollout_waits_only_for_the_failures_that_concern_it() -> Result<()> {
     assert_eq!((history.created().len(), history.deleted().len()), (1, 1));
     let message = bench.demo().reaches("ClusterValidated", "Validated").await?;
     assert!(message.ends_with(&format!("Ignored: Node {node_a} is not ready (MachineDeployment demo-a)")), "{message}");
-    only_the_sound_group_follows(&bench, of_group("demo-a-").name()).await?;
+    only_the_healthy_group_is_upgraded(&bench, of_group("demo-a-").name()).await?;
     bench.finish().await
 }
 
-/// Group `b` passes `a`, whose worker is down. Deleting the upgrade then leaves no hook on `a`.
-async fn only_the_sound_group_follows(bench: &Bench, down: &str) -> Result<()> {
+/// Group `b` is upgraded before `a`, whose worker is down. Deleting the upgrade then leaves no hook on `a`.
+async fn only_the_healthy_group_is_upgraded(bench: &Bench, down: &str) -> Result<()> {
     let (upgrades, machines) = (bench.lab.objects(Kind::UPGRADE), bench.lab.objects(Kind::MACHINE));
     let validation = json!({"intervalSeconds": 2, "ignore": [{"matchLabels": {"app": "known"}}]});
     let spec = json!({"clusterSelector": {}, "path": [{"version": NEW}], "validation": validation});
@@ -108,7 +110,7 @@ async fn only_the_sound_group_follows(bench: &Bench, down: &str) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_stalled_rollout_keeps_its_place_in_the_budget_across_a_restart() -> Result<()> {
+async fn a_stalled_rollout_keeps_its_slot_across_a_restart() -> Result<()> {
     let lab = Lab::start(Options::default()).await?;
     let mut controller = lab.start_controller(ControllerOptions::with_args(&["--max-concurrent-rollouts=1"])).await?;
     let [first, second] = ["first", "second"].map(|name| Subject { management: &lab, name });

@@ -37,7 +37,7 @@ pub(crate) struct Installation {
 }
 
 impl Provider {
-    /// Those that the options ask for, or an error that names a file that is missing.
+    /// The providers that the options ask for, or an error that names a file that is missing.
     pub fn wanted(options: &Options) -> Result<Vec<Self>> {
         let Some(folder) = &options.cluster_api else { return Ok(Vec::new()) };
         let shown = folder.display();

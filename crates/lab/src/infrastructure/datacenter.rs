@@ -95,7 +95,7 @@ impl Datacenter {
         let Some(node) = self.node(id) else { return };
         let (cluster, machine) = (node.spec.cluster.clone(), node.spec.machine.clone());
         if self.switch_offs.receiver_count() > 0 {
-            let members = etcd::survey(&self.nodes_of(&cluster)).await.map(|it| it.members);
+            let members = etcd::probe_members(&self.nodes_of(&cluster)).await.map(|it| it.members);
             self.switch_offs.send(SwitchOff { cluster, machine, members }).ok();
         }
         node.destroy().await;

@@ -48,11 +48,11 @@ async fn serve(
     darkness: watch::Receiver<Instant>,
 ) {
     let mut connections = JoinSet::new();
-    for turn in 0usize.. {
+    for count in 0usize.. {
         let client = accept(&listener, &mut connections).await;
         let mut backends = datacenter.nodes_of(&cluster);
         backends.retain(|node| is_serving(&node.state()));
-        if let Some(index) = turn.checked_rem(backends.len()) {
+        if let Some(index) = count.checked_rem(backends.len()) {
             connections.spawn(forward(client, backends.swap_remove(index), darkness.clone()));
         }
     }

@@ -84,10 +84,10 @@ impl Drop for Backend {
 
 async fn serve(listener: TcpListener, serving: Serving) {
     let mut connections = JoinSet::new();
-    for turn in 0usize.. {
+    for count in 0usize.. {
         let client = accept(&listener, &mut connections).await;
         let backends = serving.borrow();
-        if let Some(&backend) = turn.checked_rem(backends.len()).and_then(|index| backends.iter().nth(index)) {
+        if let Some(&backend) = count.checked_rem(backends.len()).and_then(|index| backends.iter().nth(index)) {
             let mut serving = serving.subscribe();
             connections.spawn(async move {
                 tokio::select! {

@@ -17,7 +17,7 @@ use crate::{Kind, Object};
 
 const FINALIZER: &str = "labmachine.infrastructure.cluster.x-k8s.io";
 const BOOT_RETRY_DELAY: Duration = Duration::from_secs(30);
-/// A node has no way to announce a change, so it is looked at this often.
+/// A node has no way to announce a change, so it is polled this often.
 const WATCH_PERIOD: Duration = Duration::from_millis(250);
 
 pub(super) struct LabMachines {

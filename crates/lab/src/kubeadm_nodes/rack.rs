@@ -58,7 +58,7 @@ impl Rack {
         self.node_of_machine(machine)?.etcdctl()
     }
 
-    /// Starts one if the LabCluster has none yet.
+    /// The LabCluster's load balancer, which is started if it has none yet.
     pub(super) fn load_balancer(&self, uid: &str) -> Result<Arc<LoadBalancer>> {
         Ok(match self.load_balancers.lock().entry(uid.into()) {
             Entry::Occupied(entry) => entry.get().clone(),
@@ -125,7 +125,7 @@ impl Rack {
         bail!("MACHINE: {machine:?} has not booted; name one of {}", Vec::from_iter(names).join(", "))
     }
 
-    /// In turn, so that a new machine does not get the address that etcd has just known as another member's.
+    /// Numbers are handed out round-robin, so that a new machine does not get the address of a member just removed.
     fn next_number(&self) -> Result<u8> {
         let (mut last, nodes) = (self.last_number.lock(), self.nodes.lock());
         let free = (*last + 1..=254).chain(2..*last).find(|&number| nodes.values().all(|it| it.number != number));

@@ -92,7 +92,7 @@ impl Management {
         let providers = Provider::wanted(&options)?.into_iter().map(|provider| provider.prepare(&management));
         let providers = providers.collect::<Result<Vec<_>>>()?;
         management.install_crds(&options.crds, &providers).await?;
-        // Only now, since the garbage collector looks for new kinds just twice a minute.
+        // Only now, since the garbage collector discovers new kinds just twice a minute.
         management.servers.start_controller_manager(&management.host)?;
         management.install_rbac().await?;
         management.providers = try_join_all(providers.into_iter().map(|it| it.run(&management))).await?;
@@ -160,7 +160,7 @@ impl Management {
         Ok(self.provider_requests()?.into_iter().filter(|request| request.is_quorates).collect())
     }
 
-    /// Likewise, with those of KubeadmControlPlane's controller.
+    /// As [`Self::controller_requests`], together with the requests of KubeadmControlPlane's controller.
     pub fn provider_requests(&self) -> Result<Vec<AuditedRequest>> {
         audit::read(&self.dir().join("audit.log"))
     }

@@ -55,7 +55,7 @@ async fn init(node: &Arc<Node>, programs: &Path) -> Result<()> {
 
 async fn join(node: &Arc<Node>, programs: &Path, datacenter: &Datacenter) -> Result<()> {
     let config_maps = Objects::namespaced(&node.api, Kind::CONFIG_MAP, "kube-system");
-    let config_map = persist(node, "Reading kubeadm-config", || config_maps.get("kubeadm-config")).await;
+    let config_map = retry(node, "Reading kubeadm-config", || config_maps.get("kubeadm-config")).await;
     let configuration: Value = serde_saphyr::from_str(config_map["data"]["ClusterConfiguration"].text())
         .context("kubeadm-config: ClusterConfiguration")?;
     let (theirs, ours) = (configuration["kubernetesVersion"].text(), &node.spec.version);
@@ -63,9 +63,9 @@ async fn join(node: &Arc<Node>, programs: &Path, datacenter: &Datacenter) -> Res
 
     start_kubelet(node).await;
     if has_own_etcd(&configuration) {
-        let learner = persist(node, "Adding an etcd learner", || etcd_join::add_learner(node, datacenter)).await;
+        let learner = retry(node, "Adding an etcd learner", || etcd_join::add_learner(node, datacenter)).await;
         declare(node, manifests::etcd(node, &configuration, &learner.peers));
-        persist(node, "Promoting the etcd learner", || etcd_join::promote(node, datacenter, learner.id)).await;
+        retry(node, "Promoting the etcd learner", || etcd_join::promote(node, datacenter, learner.id)).await;
     }
 
     for manifest in manifests::kubernetes(node, programs, &configuration).await? {
@@ -78,7 +78,7 @@ async fn join(node: &Arc<Node>, programs: &Path, datacenter: &Datacenter) -> Res
 async fn start_kubelet(node: &Node) {
     node.state.send_modify(|state| state.kubelet_configured = true);
     let nodes = Objects::all(&node.api, Kind::NODE);
-    persist(node, "Waiting for the Node to register", || nodes.get(&node.spec.name)).await;
+    retry(node, "Waiting for the Node to register", || nodes.get(&node.spec.name)).await;
 }
 
 /// The KubeadmConfig's clusterConfiguration, in kubeadm's own format for this version.
@@ -106,11 +106,14 @@ fn cluster_configuration(node: &Node) -> Value {
         ("certificateValidityPeriodDays", "certificateValidityPeriod"),
         ("caCertificateValidityPeriodDays", "caCertificateValidityPeriod"),
     ] {
-        let hours = configuration[days].as_u64().filter(|_| has_v1beta4).map(|days| format!("{}h0m0s", days * 24));
+        let hours = match configuration[days].as_u64() {
+            Some(days) if has_v1beta4 => Some(format!("{}h0m0s", days * 24)),
+            _ => None,
+        };
         merge(&mut configuration, &json!({days: null, period: hours}));
     }
     for component in ["/etcd/local", "/apiServer", "/controllerManager", "/scheduler"] {
-        if let Some(args) = configuration.pointer_mut(&format!("{component}/extraArgs")).filter(|_| !has_v1beta4) {
+        if !has_v1beta4 && let Some(args) = configuration.pointer_mut(&format!("{component}/extraArgs")) {
             *args = args.items().iter().map(|arg| (arg["name"].text(), arg["value"].text())).collect();
         }
     }
@@ -121,7 +124,7 @@ async fn mark_control_plane(node: &Node, configuration: &Value) {
     let default = json!([{"key": CONTROL_PLANE_ROLE, "effect": "NoSchedule"}]);
     let wanted = configuration["nodeRegistration"].get("taints").unwrap_or(&default).items();
     let nodes = Objects::all(&node.api, Kind::NODE);
-    persist(node, "Labelling the Node", || async {
+    retry(node, "Labelling the Node", || async {
         let current = nodes.get(&node.spec.name).await?;
         let mut taints = current["spec"]["taints"].items().to_vec();
         taints.retain(|taint| !wanted.contains(taint));
@@ -139,7 +142,7 @@ fn has_own_etcd(configuration: &Value) -> bool {
 
 async fn create(node: &Node, kind: Kind, object: &Value) {
     let objects = Objects::namespaced(&node.api, kind, "kube-system");
-    persist(node, &format!("Creating {} {}", kind.name, object.name()), || async {
+    retry(node, &format!("Creating {} {}", kind.name, object.name()), || async {
         if objects.find(object.name()).await?.is_none() {
             objects.create(object.clone()).await?;
         }
@@ -150,7 +153,7 @@ async fn create(node: &Node, kind: Kind, object: &Value) {
 
 /// Repeats a step until it works. Unlike kubeadm it never gives up, so a boot goes on once a fault is cleared.
 /// A step that takes more than a moment shows on the LabMachine, with its last error.
-async fn persist<T, F: Future<Output = Result<T>>>(node: &Node, step: &str, attempt: impl Fn() -> F) -> T {
+async fn retry<T, F: Future<Output = Result<T>>>(node: &Node, step: &str, attempt: impl Fn() -> F) -> T {
     let mut failures = 0u32;
     loop {
         node.until(State::has_power).await;

@@ -33,7 +33,7 @@ pub(super) fn etcd(node: &Node, configuration: &Value, peers: &[String]) -> Mani
         format!("--listen-metrics-urls={}", address.http(port::ETCD_METRICS)),
         format!("--initial-cluster={}", [peers, &[own]].concat().join(",")),
         format!("--initial-cluster-state={}", if peers.is_empty() { "new" } else { "existing" }),
-        // Slow enough that a leader keeps its place while every core is busy.
+        // Slow enough that a leader keeps its leadership while every core is busy.
         "--heartbeat-interval=100".into(),
         "--election-timeout=2000".into(),
         "--pre-vote=true".into(),

@@ -25,9 +25,12 @@ pub(super) fn object(node: &Node, component: Component) -> Value {
     })
 }
 
-/// The status that `current` should have, as a merge patch. Times stay while what they date stays.
+/// The status that `current` should have, as a merge patch. A timestamp changes only when its state does.
 pub(super) fn status(node: &Node, component: Component, pod: Pod, current: &Value) -> Value {
-    let kept = |time: &Value, unchanged: bool| time.as_str().filter(|_| unchanged).map_or_else(now, String::from);
+    let kept = |time: &Value, unchanged: bool| match time.as_str() {
+        Some(time) if unchanged => time.to_owned(),
+        _ => now(),
+    };
     let ready = if pod.ready { "True" } else { "False" };
     let conditions = [("PodScheduled", "True"), ("Initialized", "True"), ("ContainersReady", ready), ("Ready", ready)]
         .map(|(kind, status)| {

@@ -127,7 +127,7 @@ impl Proxy {
         route_to(&self.switchboard)
     }
 
-    /// `rule` is asked about each write in turn. From a cut until [`Self::mend`], every further write is lost too.
+    /// `rule` is asked about each write in turn. From a cut until [`Self::restore`], every further write is lost too.
     pub fn cut_when(&self, rule: impl FnMut(&Request) -> Option<Cut> + Send + 'static) {
         *self.switchboard.rule.lock() = Box::new(rule);
     }
@@ -138,7 +138,7 @@ impl Proxy {
     }
 
     /// Closes the connections that the cut has stalled, and lets writes pass again.
-    pub fn mend(&self) {
+    pub fn restore(&self) {
         self.switchboard.is_cut_off.send_replace(false);
     }
 

@@ -1,4 +1,4 @@
-//! What a proxy's connections share, and the fate of a request whatever its protocol.
+//! What a proxy's connections share, and the decision to forward or cut a request, for HTTP and gRPC alike.
 
 use std::collections::BTreeMap;
 
@@ -58,7 +58,8 @@ impl Switchboard {
             let cut = (self.rule.lock())(&request);
             let reply = if cut == Some(Cut::RequestLost) { None } else { Some(exchange.await?) };
             let is_committed = matches!(reply, Some((_, true)));
-            let cut = cut.filter(|_| is_committed || reply.is_none());
+            let is_refused = matches!(reply, Some((_, false)));
+            let cut = if is_refused { None } else { cut };
             self.passages.lock().push(Passage { request, is_committed, cut });
             if let (Some((reply, _)), None) = (reply, cut) {
                 return Ok(reply);

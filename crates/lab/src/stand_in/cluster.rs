@@ -35,10 +35,10 @@ impl Reconciler for Clusters {
             return delete(cache, edit, control_plane, infrastructure).await;
         }
 
-        for (kind, part) in [(Kind::LAB_CLUSTER, &infrastructure), (Kind::CONTROL_PLANE, &control_plane)] {
-            if let Some(part) = part {
+        for (kind, object) in [(Kind::LAB_CLUSTER, &infrastructure), (Kind::CONTROL_PLANE, &control_plane)] {
+            if let Some(object) = object {
                 let owner = owner_reference(Kind::CLUSTER, &cluster);
-                adopt(&mut cache.edit(kind, part.clone()), owner, &Value::Null, cluster.name()).await?;
+                adopt(&mut cache.edit(kind, object.clone()), owner, &Value::Null, cluster.name()).await?;
             }
         }
         let endpoint = infrastructure.as_ref().map_or(&Value::Null, |it| &it["spec"]["controlPlaneEndpoint"]);

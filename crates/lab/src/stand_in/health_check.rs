@@ -58,10 +58,10 @@ impl Reconciler for HealthChecks {
         let healthy = verdicts.iter().filter(|it| **it == Verdict::Healthy).count();
         let limit = &check["spec"]["remediation"]["triggerIf"]["unhealthyLessThanOrEqualTo"];
         let limit = share_of(limit, targets.len(), false).unwrap_or(targets.len());
-        let spare = limit.checked_sub(targets.len() - healthy);
+        let remediations_allowed = limit.checked_sub(targets.len() - healthy);
 
         for (machine, verdict) in targets.iter().zip(&verdicts) {
-            let conditions = marks(machine, verdict, spare.is_some());
+            let conditions = marks(machine, verdict, remediations_allowed.is_some());
             if !conditions.is_empty() {
                 cache.edit(Kind::MACHINE, machine.clone()).report(json!({}), conditions).await?;
             }
@@ -71,10 +71,14 @@ impl Reconciler for HealthChecks {
             "targets": targets.iter().map(|it| it.name()).collect::<Vec<_>>(),
             "expectedMachines": targets.len(),
             "currentHealthy": healthy,
-            "remediationsAllowed": spare.unwrap_or(0),
+            "remediationsAllowed": remediations_allowed.unwrap_or(0),
         });
-        let reason = if spare.is_some() { "RemediationAllowed" } else { "TooManyUnhealthy" };
-        edit.report(fields, vec![condition("RemediationAllowed", spare.is_some(), reason, ""), not_paused()]).await
+        let reason = if remediations_allowed.is_some() { "RemediationAllowed" } else { "TooManyUnhealthy" };
+        edit.report(
+            fields,
+            vec![condition("RemediationAllowed", remediations_allowed.is_some(), reason, ""), not_paused()],
+        )
+        .await
     }
 }
 

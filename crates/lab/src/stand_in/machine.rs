@@ -22,8 +22,8 @@ pub(super) struct Machines {
     pub workloads: Arc<Workloads>,
 }
 
-/// What belongs to a Machine.
-pub(super) struct Parts {
+/// The objects that a Machine refers to, or that stand for it.
+pub(super) struct Related {
     pub cluster: Arc<Value>,
     pub config: Option<Arc<Value>>,
     pub infrastructure: Option<Arc<Value>>,
@@ -44,35 +44,35 @@ impl Reconciler for Machines {
         if hold_if_paused(&mut edit, &cluster).await? {
             return Ok(());
         }
-        let parts = self.parts(cache, &machine, cluster);
+        let related = self.related(cache, &machine, cluster);
         // As in Cluster API, a failure to annotate the Node is retried, but does not hold up the rest.
-        let annotated = annotate_node(&machine, &parts).await;
+        let annotated = annotate_node(&machine, &related).await;
         if machine.is_deleting() {
-            return machine_deletion::proceed(cache, edit, &parts).await.and(annotated);
+            return machine_deletion::proceed(cache, edit, &related).await.and(annotated);
         }
 
         let creator = if is_control_plane(&machine) {
-            parts.cluster["spec"]["controlPlaneRef"]["kind"].clone()
+            related.cluster["spec"]["controlPlaneRef"]["kind"].clone()
         } else {
             Kind::MACHINE_DEPLOYMENT.name.into()
         };
-        for (kind, part) in [(Kind::KUBEADM_CONFIG, &parts.config), (Kind::LAB_MACHINE, &parts.infrastructure)] {
-            if let Some(part) = part {
+        for (kind, object) in [(Kind::KUBEADM_CONFIG, &related.config), (Kind::LAB_MACHINE, &related.infrastructure)] {
+            if let Some(object) = object {
                 let owner = controller_reference(Kind::MACHINE, &machine);
-                adopt(&mut cache.edit(kind, part.clone()), owner, &creator, parts.cluster.name()).await?;
+                adopt(&mut cache.edit(kind, object.clone()), owner, &creator, related.cluster.name()).await?;
             }
         }
-        edit.patch(completed(&machine, &parts)).await?;
-        machine_status::report(&mut edit, &parts, None).await.and(annotated)
+        edit.patch(completed(&machine, &related)).await?;
+        machine_status::report(&mut edit, &related, None).await.and(annotated)
     }
 }
 
 impl Machines {
-    fn parts(&self, cache: &Cache, machine: &Value, cluster: Arc<Value>) -> Parts {
+    fn related(&self, cache: &Cache, machine: &Value, cluster: Arc<Value>) -> Related {
         let (spec, workload) = (&machine["spec"], self.workloads.nodes(&cluster));
         let nodes = workload.iter().flat_map(|workload| workload.list(Kind::NODE));
         let infrastructure = cache.follow(Kind::LAB_MACHINE, machine, &spec["infrastructureRef"]);
-        Parts {
+        Related {
             config: cache.follow(Kind::KUBEADM_CONFIG, machine, &spec["bootstrap"]["configRef"]),
             node: { nodes }.find(|node| is_node_of(machine, infrastructure.as_deref(), node)),
             infrastructure,
@@ -82,19 +82,22 @@ impl Machines {
     }
 }
 
-/// A Machine that is deleted before it has a providerID never gets one, so core goes by its host's.
+/// A Machine that is deleted before it has a providerID never gets one, so Cluster API then uses its InfraMachine's.
 fn is_node_of(machine: &Value, host: Option<&Value>, node: &Value) -> bool {
-    let ids = [Some(machine), host.filter(|_| machine.is_deleting())].into_iter().flatten();
-    match ids.map(|it| &it["spec"]["providerID"]).find(|id| id.is_string()) {
-        Some(id) => node["spec"]["providerID"] == *id,
+    let mut provider_id = machine["spec"]["providerID"].as_str();
+    if provider_id.is_none() && machine.is_deleting() {
+        provider_id = host.and_then(|host| host["spec"]["providerID"].as_str());
+    }
+    match provider_id {
+        Some(id) => node["spec"]["providerID"] == id,
         None => machine.is_deleting() && machine["status"]["nodeRef"]["name"] == node.name(),
     }
 }
 
 /// Records on the Node which Machine it belongs to and what controls that Machine, as Cluster API does when it sets
 /// `status.nodeRef`. Does nothing until the Machine has a providerID and a Node.
-async fn annotate_node(machine: &Value, parts: &Parts) -> Result<()> {
-    let (Some(workload), Some(node)) = (&parts.workload, &parts.node) else { return Ok(()) };
+async fn annotate_node(machine: &Value, related: &Related) -> Result<()> {
+    let (Some(workload), Some(node)) = (&related.workload, &related.node) else { return Ok(()) };
     if !machine["spec"]["providerID"].is_string() {
         return Ok(());
     }
@@ -111,18 +114,20 @@ async fn annotate_node(machine: &Value, parts: &Parts) -> Result<()> {
     timeout(NODE_REQUEST_TIMEOUT, edit.patch(patch)).await.context("no answer").flatten().context("annotating the Node")
 }
 
-/// What core fills in on a Machine, as a patch.
-fn completed(machine: &Value, parts: &Parts) -> Value {
-    let mut patch = json!({"metadata": {"labels": {CLUSTER_NAME_LABEL: parts.cluster.name()}}});
+/// What Cluster API fills in on a Machine, as a patch.
+fn completed(machine: &Value, related: &Related) -> Value {
+    let mut patch = json!({"metadata": {"labels": {CLUSTER_NAME_LABEL: related.cluster.name()}}});
     let metadata = &machine["metadata"];
     if metadata["ownerReferences"].is_null() && metadata["labels"]["cluster.x-k8s.io/control-plane-name"].is_null() {
-        patch["metadata"]["ownerReferences"] = json!([owner_reference(Kind::CLUSTER, &parts.cluster)]);
+        patch["metadata"]["ownerReferences"] = json!([owner_reference(Kind::CLUSTER, &related.cluster)]);
     }
-    if let Some(config) = parts.config.as_ref().filter(|it| it["status"]["initialization"]["dataSecretCreated"] == true)
+    if let Some(config) =
+        related.config.as_ref().filter(|it| it["status"]["initialization"]["dataSecretCreated"] == true)
     {
         patch["spec"]["bootstrap"]["dataSecretName"] = config["status"]["dataSecretName"].clone();
     }
-    if let Some(host) = parts.infrastructure.as_ref().filter(|it| it["status"]["initialization"]["provisioned"] == true)
+    if let Some(host) =
+        related.infrastructure.as_ref().filter(|it| it["status"]["initialization"]["provisioned"] == true)
     {
         patch["spec"]["providerID"] = host["spec"]["providerID"].clone();
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::machine::Parts;
+use super::machine::Related;
 use super::{mirror, not_paused};
 use crate::Object;
 use crate::cache::Edit;
@@ -12,25 +12,25 @@ use crate::object::{condition, plain_condition};
 const EXPIRY_ANNOTATION: &str = "machine.cluster.x-k8s.io/certificates-expiry";
 
 /// `deleting` is the reason for the Deleting condition, if that is True.
-pub(super) async fn report(edit: &mut Edit<'_>, parts: &Parts, deleting: Option<&str>) -> Result<()> {
+pub(super) async fn report(edit: &mut Edit<'_>, related: &Related, deleting: Option<&str>) -> Result<()> {
     let machine = edit.object.clone();
     let mut conditions = vec![
-        mirror("BootstrapConfigReady", parts.config.as_deref(), "Ready"),
-        mirror("InfrastructureReady", parts.infrastructure.as_deref(), "Ready"),
-        node_condition("NodeHealthy", &machine, parts),
+        mirror("BootstrapConfigReady", related.config.as_deref(), "Ready"),
+        mirror("InfrastructureReady", related.infrastructure.as_deref(), "Ready"),
+        node_condition("NodeHealthy", &machine, related),
     ];
     let ready = readiness(&machine, &conditions);
     conditions.extend([
         plain_condition("Available", ready["status"] == "True", "Available"),
         ready,
-        node_condition("NodeReady", &machine, parts),
+        node_condition("NodeReady", &machine, related),
         condition("Deleting", deleting.is_some(), deleting.unwrap_or("NotDeleting"), ""),
         not_paused(),
     ]);
-    edit.report(fields(&machine, parts), conditions).await
+    edit.report(fields(&machine, related), conditions).await
 }
 
-fn fields(machine: &Value, parts: &Parts) -> Value {
+fn fields(machine: &Value, related: &Related) -> Value {
     let mut fields = json!({"observedGeneration": machine["metadata"]["generation"], "phase": "Pending"});
     if machine["spec"]["bootstrap"]["dataSecretName"].is_string() {
         fields["initialization"]["bootstrapDataSecretCreated"] = true.into();
@@ -40,29 +40,29 @@ fn fields(machine: &Value, parts: &Parts) -> Value {
         fields["initialization"]["infrastructureProvisioned"] = true.into();
         fields["phase"] = "Provisioned".into();
     }
-    if let Some(infrastructure) = &parts.infrastructure {
+    if let Some(infrastructure) = &related.infrastructure {
         fields["addresses"] = infrastructure["status"]["addresses"].clone();
         fields["failureDomain"] = infrastructure["status"]["failureDomain"].clone();
     }
-    if let Some(node) = &parts.node {
+    if let Some(node) = &related.node {
         fields["nodeRef"] = json!({"name": node.name()});
         fields["nodeInfo"] = node["status"]["nodeInfo"].clone();
     }
-    if parts.node.is_some() || machine["status"]["nodeRef"].is_object() {
+    if related.node.is_some() || machine["status"]["nodeRef"].is_object() {
         fields["phase"] = "Running".into();
     }
     if machine.is_deleting() {
         fields["phase"] = "Deleting".into();
     }
-    let mut annotated = [machine].into_iter().chain(parts.config.as_deref());
+    let mut annotated = [machine].into_iter().chain(related.config.as_deref());
     let expiry = annotated.find_map(|it| it["metadata"]["annotations"].get(EXPIRY_ANNOTATION));
     fields["certificatesExpiryDate"] = expiry.cloned().unwrap_or_default();
     fields
 }
 
-fn node_condition(kind: &str, machine: &Value, parts: &Parts) -> Value {
-    let Some(node) = &parts.node else {
-        return if parts.workload.is_some() && machine["status"]["nodeRef"].is_object() {
+fn node_condition(kind: &str, machine: &Value, related: &Related) -> Value {
+    let Some(node) = &related.node else {
+        return if related.workload.is_some() && machine["status"]["nodeRef"].is_object() {
             condition(kind, false, "NodeDeleted", "")
         } else {
             condition(kind, None, "InspectionFailed", "Waiting for a Node with the Machine's providerID")

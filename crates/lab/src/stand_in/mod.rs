@@ -1,7 +1,7 @@
-//! Plays the part of Cluster API's core and of its kubeadm bootstrap provider.
+//! A stand-in for Cluster API's core controllers and its kubeadm bootstrap provider.
 //!
 //! It knows nothing of the lab's machines but their objects, and reaches a workload cluster only through the
-//! kubeconfig Secret that the control plane wrote. The real programs can therefore take its place.
+//! kubeconfig Secret that the control plane wrote. The real programs can therefore replace it.
 
 mod bootstrap;
 mod cluster;

@@ -1,4 +1,4 @@
-//! The lab on real processes, with the control plane's part played by hand.
+//! The lab on real processes, with no controller: the tests create the Machines themselves.
 
 mod machines;
 mod watcher;

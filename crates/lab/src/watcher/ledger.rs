@@ -1,4 +1,4 @@
-//! A watcher's books: what it knows of one cluster, and what that adds up to. Pure but for the clock.
+//! The watcher's state: what it has observed of one cluster, and the violations that follow from it. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::discriminant;
@@ -49,7 +49,7 @@ fn is_released(machine: &Value) -> bool {
 }
 
 impl Ledger {
-    /// Whether this is the first sight of a Machine after its hook was released.
+    /// Whether this is the first observation of a Machine after its hook was released.
     pub fn is_release(&self, machine: &Value) -> bool {
         is_released(machine) && self.machines.get(machine.name()).is_some_and(|old| !is_released(old))
     }

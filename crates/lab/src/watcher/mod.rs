@@ -30,7 +30,7 @@ const SAMPLE_PERIOD: Duration = Duration::from_millis(200);
 const DEADLINE: Duration = Duration::from_mins(1);
 
 /// Watches a control plane and its Machines, and asks the etcd members itself, until it is dropped.
-/// It believes nothing that the controller reports. [`Violation`] lists what it looks for.
+/// It believes nothing that the controller reports. [`Violation`] lists what it checks.
 pub struct Watcher {
     shared: Arc<Shared>,
     _tasks: JoinSet<()>,
@@ -71,7 +71,7 @@ impl Watcher {
         Ok(Self { shared, _tasks: tasks })
     }
 
-    /// Takes a last look, and fails with the violations and the history if there has been any violation.
+    /// Samples etcd once more, and fails with the violations and the history if there has been any violation.
     pub async fn check(&self) -> Result<()> {
         let violations: Vec<_> = self.violations().await?.iter().map(Violation::to_string).collect();
         ensure!(violations.is_empty(), "{}\n{}", violations.join("\n"), self.history());
@@ -153,7 +153,8 @@ impl Shared {
         }
     }
 
-    /// Looks for what comes a moment before a change to a Machine, so that the history has the two in order.
+    /// A member's removal precedes its Machine's release, and a switch-off precedes the Machine's disappearance. This
+    /// records those causes before the change itself, so that the history has them in order.
     async fn see_causes(&self, change: &Change, switch_offs: &mut broadcast::Receiver<SwitchOff>) {
         match change {
             Change::Applied(machine) if self.ledger.lock().is_release(machine) => self.sample_etcd().await,
@@ -179,7 +180,7 @@ impl Shared {
         self.ledger.lock().see_control_plane(current);
     }
 
-    /// Returns the surges that it suspects.
+    /// Returns the suspected violations of maxSurge, which [`Self::confirm`] checks against the live control plane.
     fn see_machines(&self, change: Change) -> Vec<Violation> {
         let mut ledger = self.ledger.lock();
         let (present, gone) = match change {
@@ -214,19 +215,19 @@ impl Shared {
     }
 
     async fn sample_etcd(&self) {
-        let _turn = self.sampling.lock().await;
+        let _guard = self.sampling.lock().await;
         let nodes = self.datacenter.nodes_of(&self.cluster);
         let is_faulted = |state: &State| state.faults.iter().any(|fault| fault.silences_member());
         let running = machines_where(&nodes, |state| state.pod(Component::Etcd).running);
         let mut faulted = machines_where(&nodes, is_faulted);
-        let surveyed = etcd::survey(&nodes).await;
+        let probed = etcd::probe_members(&nodes).await;
         faulted.extend(machines_where(&nodes, is_faulted));
 
         let mut ledger = self.ledger.lock();
-        let members = match surveyed {
-            Some(survey) if survey.applied >= ledger.applied => {
-                ledger.applied = survey.applied;
-                survey.members
+        let members = match probed {
+            Some(membership) if membership.applied >= ledger.applied => {
+                ledger.applied = membership.applied;
+                membership.members
             }
             None if nodes.is_empty() && ledger.is_being_deleted() => Vec::new(),
             // Only members that lag have answered, if any has, and their list may be an old one.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::{Member, Violation};
 
 /// A member whose process runs is given this long to answer, or to find a leader: a busy machine is no fault.
-const PATIENCE: Duration = Duration::from_secs(20);
+const GRACE_PERIOD: Duration = Duration::from_secs(20);
 
 pub(super) struct Sample {
     pub at: Instant,
@@ -62,7 +62,7 @@ impl QuorumJudge {
             self.excused.remove(&member.id);
             *last_answer = sample.at;
         }
-        !self.excused.contains(&member.id) && among(&sample.running) && sample.at - *last_answer < PATIENCE
+        !self.excused.contains(&member.id) && among(&sample.running) && sample.at - *last_answer < GRACE_PERIOD
     }
 
     fn judge_leadership(&mut self, sample: &Sample) -> Option<Violation> {
@@ -70,7 +70,7 @@ impl QuorumJudge {
             self.leaderless_since = None;
             return None;
         }
-        (sample.at - *self.leaderless_since.get_or_insert(sample.at) > PATIENCE).then_some(Violation::Leaderless)
+        (sample.at - *self.leaderless_since.get_or_insert(sample.at) > GRACE_PERIOD).then_some(Violation::Leaderless)
     }
 }
 

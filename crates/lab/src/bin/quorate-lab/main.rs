@@ -53,7 +53,7 @@ enum Command {
         #[arg(long)]
         cluster_class: bool,
     },
-    /// Break a machine, or mend it
+    /// Inject a fault into a machine, or clear it
     Fault {
         /// The folder of a running lab
         #[arg(long)]

@@ -44,7 +44,7 @@ impl Progress {
     }
 
     /// What to show of Quorate's message. The detail after the colon changes many times while a machine boots, so it
-    /// is shown only when it stands still.
+    /// is shown only once it has stopped changing.
     fn news<'a>(&mut self, message: &'a str) -> Option<&'a str> {
         let headline = |text: &str| text.find(": ").unwrap_or(text.len());
         if message == self.message {

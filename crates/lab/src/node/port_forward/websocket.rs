@@ -16,7 +16,8 @@ const ERROR_CHANNEL: u8 = 1;
 
 pub(super) async fn serve(node: &Node, mut wire: Wire, request: &Request) -> Result<()> {
     let port = request.query.strip_prefix("port=").and_then(|port| port.parse::<u16>().ok());
-    let Some(port) = port.filter(|_| request.header("sec-websocket-protocol").contains(PROTOCOL)) else {
+    let offers_protocol = request.header("sec-websocket-protocol").contains(PROTOCOL);
+    let (Some(port), true) = (port, offers_protocol) else {
         return refuse(wire, "400 Bad Request", "ask for one port by v4.channel.k8s.io, or use SPDY/3.1").await;
     };
     let key = derive_accept_key(request.header("sec-websocket-key").as_bytes());

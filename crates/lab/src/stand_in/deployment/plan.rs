@@ -21,9 +21,9 @@ pub(super) enum Step {
 /// A MachineDeployment and its Machines.
 pub(super) struct Group<'a> {
     pub deployment: &'a Value,
-    /// In the order in which they are given up.
+    /// In the order in which they would be deleted.
     pub machines: Vec<Arc<Value>>,
-    /// Of the fields of the template that need a new Machine when they change.
+    /// A hash of the fields of the template that need a new Machine when they change.
     pub hash: String,
     pub replicas: usize,
     surge: usize,
@@ -60,12 +60,15 @@ impl<'a> Group<'a> {
         }
         let staying = || self.machines.iter().filter(|it| !it.is_deleting());
         let (current, old): (Vec<_>, Vec<_>) = staying().partition(|it| self.is_current(it));
-        // A Machine that is still booting takes the place of no old one.
+        // A new Machine that is still booting does not count as available, so no old one is deleted for it yet.
         let available = current.iter().filter(|it| it.is_true("Available")).count() + old.len();
-        let victim = staying()
-            .find(|it| preflight_passes && awaits_remediation(it))
-            .or(current.first().copied().filter(|_| current.len() > self.replicas))
-            .or(old.first().copied().filter(|_| available > self.fewest_available));
+        let mut victim = staying().find(|it| preflight_passes && awaits_remediation(it));
+        if victim.is_none() && current.len() > self.replicas {
+            victim = current.first().copied();
+        }
+        if victim.is_none() && available > self.fewest_available {
+            victim = old.first().copied();
+        }
         if let Some(victim) = victim {
             return Some(Step::Delete(victim.name().into()));
         }
@@ -84,14 +87,14 @@ mod tests {
 
     use super::*;
 
-    /// Each letter is one of two replicas' Machines, named by its place: old, current or booting.
+    /// Each letter is one of two replicas' Machines, named by its index: old, current or booting.
     fn step(machines: &str, preflight_passes: bool) -> Option<Step> {
         let deployment = json!({"metadata": {"uid": "a"}, "spec": {"replicas": 2}});
         let hash = Group::new(&deployment, Vec::new()).hash;
-        let machines = machines.chars().enumerate().map(|(place, state)| {
+        let machines = machines.chars().enumerate().map(|(index, state)| {
             let labels = json!({HASH_LABEL: if state == 'o' { "" } else { &hash }});
             let available = json!({"type": "Available", "status": if state == 'b' { "False" } else { "True" }});
-            let metadata = json!({"name": place.to_string(), "labels": labels, "ownerReferences": [{"uid": "a"}]});
+            let metadata = json!({"name": index.to_string(), "labels": labels, "ownerReferences": [{"uid": "a"}]});
             Arc::new(json!({"metadata": metadata, "status": {"conditions": [available]}}))
         });
         Group::new(&deployment, machines.collect()).next_step(preflight_passes)

@@ -9,18 +9,18 @@ use futures::{FutureExt, StreamExt};
 use quorate_lab::{AuditedRequest, Change, Kind, Nodes, Object};
 use tokio::time::{sleep, timeout_at};
 
-use super::contest::{self, Entrant, Figures, NEW, OLD, has_reached};
+use super::comparison::{self, Figures, NEW, OLD, ProviderLab, has_reached};
 use super::timeline::{Milestone, Timeline};
-use super::{median, middle};
+use super::{median, median_of_numbers};
 
-/// For the last writes of a creation or an upgrade, which count as part of it.
+/// How long requests are still counted after a creation or an upgrade has finished, to include its last writes.
 const SETTLING: Duration = Duration::from_secs(15);
 const METRICS_POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    contest: contest::Args,
+    comparison: comparison::Args,
     /// How many clusters of three Machines
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     clusters: u16,
@@ -39,26 +39,26 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    args.contest.enter(Nodes::InMemory)?;
-    args.contest.compare(Nodes::InMemory, async |entrant| args.measure(entrant).await).await
+    args.comparison.enter(Nodes::InMemory)?;
+    args.comparison.compare(Nodes::InMemory, async |subject| args.measure(subject).await).await
 }
 
 /// When a cluster was created or edited, and how long it then took.
 type Spans = BTreeMap<String, (Instant, Duration)>;
 
 impl Args {
-    async fn measure(&self, entrant: &mut Entrant) -> Result<Figures> {
+    async fn measure(&self, subject: &mut ProviderLab) -> Result<Figures> {
         let names: Vec<String> = (0..self.clusters).map(|number| format!("c{number:04}")).collect();
-        let (meter, upgraded) = (entrant.meter()?, self.upgrade.min(self.clusters));
+        let (meter, upgraded) = (subject.meter()?, self.upgrade.min(self.clusters));
 
-        let creating = self.bring(entrant, &names, OLD, async |name| create(entrant, name).await);
-        let (_, creation) = cost(entrant, creating, SETTLING).await?;
-        let ((), idle) = cost(entrant, sleep(Duration::from_secs(self.idle.into())).map(Ok), Duration::ZERO).await?;
+        let creating = self.bring(subject, &names, OLD, async |name| create(subject, name).await);
+        let (_, creation) = cost(subject, creating, SETTLING).await?;
+        let ((), idle) = cost(subject, sleep(Duration::from_secs(self.idle.into())).map(Ok), Duration::ZERO).await?;
         let idle_memory = meter.resident_mib()?;
 
-        let timeline = Timeline::of_fleet(&entrant.lab).await?;
-        let upgrading = self.bring(entrant, &names[..upgraded.into()], NEW, async |name| entrant.upgrade(name).await);
-        let (spans, upgrade) = cost(entrant, upgrading, SETTLING).await?;
+        let timeline = Timeline::of_fleet(&subject.lab).await?;
+        let upgrading = self.bring(subject, &names[..upgraded.into()], NEW, async |name| subject.upgrade(name).await);
+        let (spans, upgrade) = cost(subject, upgrading, SETTLING).await?;
         let dead: Result<_> = spans.iter().map(|(name, (edited, _))| dead_seconds(&timeline, name, *edited)).collect();
         let times: Vec<_> = spans.values().map(|(_, time)| *time).collect();
 
@@ -66,10 +66,10 @@ impl Args {
         let resting = 1.0 - upgraded / f64::from(self.clusters);
         let mut figures = vec![
             ("Upgrade, s", median(&times).unwrap_or_default().as_secs_f64()),
-            ("Dead time per upgrade, s", middle(dead?).unwrap_or_default()),
+            ("Dead time per upgrade, s", median_of_numbers(dead?).unwrap_or_default()),
             ("CPU per upgrade, s", upgrade.cpu / upgraded),
             (
-                "The same, less the other clusters' idling, s",
+                "CPU per upgrade, less the other clusters' idling, s",
                 (upgrade.cpu - idle_rate * resting * upgrade.seconds) / upgraded,
             ),
             ("Writes per upgrade", upgrade.writes / upgraded),
@@ -81,19 +81,19 @@ impl Args {
             ("Idle CPU per minute, s", idle_rate * 60.0),
             ("Idle writes", idle.writes),
         ];
-        figures.extend(self.restart(entrant).await?);
+        figures.extend(self.restart(subject).await?);
         Ok(figures)
     }
 
     /// Starts each cluster when fewer than `--at-once` are under way, and waits until all are at `version`.
     async fn bring(
         &self,
-        entrant: &Entrant,
+        subject: &ProviderLab,
         names: &[String],
         version: &str,
         start: impl AsyncFn(&str) -> Result<()>,
     ) -> Result<Spans> {
-        let (mut changes, began) = (entrant.lab.objects(entrant.kind()).changes(), Instant::now());
+        let (mut changes, began) = (subject.lab.objects(subject.kind()).changes(), Instant::now());
         let (mut queue, mut under_way, mut spans) = (names.iter(), BTreeMap::new(), Spans::new());
         let mut last_progress = began;
         while spans.len() < names.len() {
@@ -101,7 +101,9 @@ impl Args {
                 under_way.insert(name.clone(), Instant::now());
                 start(name).await?;
             }
-            let control_planes = match timeout_at((last_progress + self.patience()).into(), changes.next()).await {
+            let control_planes = match timeout_at((last_progress + self.progress_timeout()).into(), changes.next())
+                .await
+            {
                 Ok(Some(Change::Listed(all))) => all,
                 Ok(Some(Change::Applied(one))) => vec![one],
                 Ok(_) => bail!("a control plane was deleted"),
@@ -124,34 +126,34 @@ impl Args {
         Ok(spans)
     }
 
-    /// Quorate alone has a metric that shows which clusters it has looked at.
-    async fn restart(&self, entrant: &mut Entrant) -> Result<Figures> {
-        let Some(controller) = &mut entrant.controller else { return Ok(Vec::new()) };
-        let (before, killed) = (entrant.lab.provider_requests()?.len(), Instant::now());
+    /// Quorate alone has a metric that shows which clusters it has observed.
+    async fn restart(&self, subject: &mut ProviderLab) -> Result<Figures> {
+        let Some(controller) = &mut subject.controller else { return Ok(Vec::new()) };
+        let (before, killed) = (subject.lab.provider_requests()?.len(), Instant::now());
         controller.restart().await?;
         let is_seen =
             |(series, value): &(String, f64)| series.starts_with("quorate_control_plane_available{") && *value > 0.0;
         while controller.metrics().await?.into_iter().filter(is_seen).count() < self.clusters.into() {
-            ensure!(killed.elapsed() < self.patience(), "some clusters were not seen after the restart");
+            ensure!(killed.elapsed() < self.progress_timeout(), "some clusters were not seen after the restart");
             sleep(METRICS_POLL).await;
         }
         let seconds = killed.elapsed().as_secs_f64();
         sleep(SETTLING).await;
-        let writes = count(&entrant.lab.provider_requests()?[before..], is_write);
+        let writes = count(&subject.lab.provider_requests()?[before..], is_write);
         Ok(vec![("From a restart until all are seen, s", seconds), ("Writes after a restart", writes)])
     }
 
-    fn patience(&self) -> Duration {
+    fn progress_timeout(&self) -> Duration {
         Duration::from_secs(self.timeout.into())
     }
 }
 
-/// Without kubectl, which would take the provider's CPU.
-async fn create(entrant: &Entrant, name: &str) -> Result<()> {
-    let kinds = [Kind::DEV_MACHINE_TEMPLATE, Kind::CLUSTER, Kind::DEV_CLUSTER, entrant.kind()];
-    for object in entrant.manifest(name)?.objects() {
+/// Creates a cluster through the API, since kubectl would compete with the provider for CPU.
+async fn create(subject: &ProviderLab, name: &str) -> Result<()> {
+    let kinds = [Kind::DEV_MACHINE_TEMPLATE, Kind::CLUSTER, Kind::DEV_CLUSTER, subject.kind()];
+    for object in subject.manifest(name)?.objects() {
         let kind = kinds.into_iter().find(|kind| object["kind"] == kind.name).context("an unknown kind")?;
-        entrant.lab.objects(kind).create(object).await?;
+        subject.lab.objects(kind).create(object).await?;
     }
     Ok(())
 }
@@ -163,14 +165,18 @@ struct Cost {
     writes: f64,
 }
 
-/// What the provider uses while `phase` lasts, and the requests that it makes in `aftermath`.
-async fn cost<T>(entrant: &Entrant, phase: impl Future<Output = Result<T>>, aftermath: Duration) -> Result<(T, Cost)> {
-    let (meter, earlier) = (entrant.meter()?, entrant.lab.provider_requests()?.len());
+/// What the provider uses while `phase` lasts, and the requests that it makes in `grace_period`.
+async fn cost<T>(
+    subject: &ProviderLab,
+    phase: impl Future<Output = Result<T>>,
+    grace_period: Duration,
+) -> Result<(T, Cost)> {
+    let (meter, earlier) = (subject.meter()?, subject.lab.provider_requests()?.len());
     let (began, cpu) = (Instant::now(), meter.cpu_seconds()?);
     let outcome = phase.await?;
     let (seconds, cpu) = (began.elapsed().as_secs_f64(), meter.cpu_seconds()? - cpu);
-    sleep(aftermath).await;
-    let requests = &entrant.lab.provider_requests()?[earlier..];
+    sleep(grace_period).await;
+    let requests = &subject.lab.provider_requests()?[earlier..];
     let reads = count(requests, |request| matches!(request.verb.as_str(), "get" | "list"));
     Ok((outcome, Cost { seconds, cpu, reads, writes: count(requests, is_write) }))
 }

@@ -15,7 +15,7 @@ const NAME: &str = "bench";
 const DEADLINE: Duration = Duration::from_mins(2);
 /// Lets a restarted replica become an idle standby, as it is in production.
 const REST: Duration = Duration::from_millis(300);
-/// At this rate of scrapes, TLS handshakes and a token's review would be part of the time that is measured.
+/// The metrics are scraped every few milliseconds. TLS handshakes and token reviews would distort the measured time.
 const FLAGS: &[&str] = &["--insecure-diagnostics"];
 const SCRAPE_PERIOD: Duration = Duration::from_millis(5);
 
@@ -41,7 +41,7 @@ pub async fn run(Args { count, dir }: Args) -> Result<()> {
 
     let mut lease = lab.own_objects(Kind::LEASE).changes();
     lease.next().await;
-    let (mut to_lease, mut to_pass) = (Vec::new(), Vec::new());
+    let (mut to_lease, mut to_reconcile) = (Vec::new(), Vec::new());
     for _ in 0..count {
         sleep(REST).await;
         let signalled = Instant::now();
@@ -51,8 +51,8 @@ pub async fn run(Args { count, dir }: Args) -> Result<()> {
         let handed_over = async { while lease.next().await.is_some_and(|change| !is_handed_over(&change)) {} };
         timeout(DEADLINE, handed_over).await.context("the standby did not take the Lease")?;
         to_lease.push(signalled.elapsed());
-        timeout(DEADLINE, first_pass(&standby.1)).await.context("the new leader made no pass")??;
-        to_pass.push(signalled.elapsed());
+        timeout(DEADLINE, first_reconcile(&standby.1)).await.context("the new leader finished no reconcile")??;
+        to_reconcile.push(signalled.elapsed());
 
         ensure!(leader.1.exited().await.success(), "the old leader failed");
         leader.1.restart().await?;
@@ -60,16 +60,16 @@ pub async fn run(Args { count, dir }: Args) -> Result<()> {
     }
     writeln!(out, "\n{:36} {:>5} {:>9} {:>9}", "From SIGTERM", "times", "median", "slowest")?;
     summarize("to the new holder in the Lease", &to_lease)?;
-    summarize("to the end of its first pass", &to_pass)
+    summarize("to the end of its first reconcile", &to_reconcile)
 }
 
-/// The pass counts only if it reached all three etcd members.
-async fn first_pass(controller: &Controller) -> Result<()> {
+/// Waits until the controller has finished a reconcile in which it reached all three etcd members.
+async fn first_reconcile(controller: &Controller) -> Result<()> {
     loop {
         let metrics = controller.metrics().await?;
         let saw_etcd =
             metrics.iter().any(|(series, value)| series.starts_with("quorate_etcd_failures_tolerated") && *value > 0.0);
-        if saw_etcd && metrics.get("quorate_passes_total").is_some_and(|passes| *passes > 0.0) {
+        if saw_etcd && metrics.get("quorate_passes_total").is_some_and(|reconciles| *reconciles > 0.0) {
             return Ok(());
         }
         sleep(SCRAPE_PERIOD).await;

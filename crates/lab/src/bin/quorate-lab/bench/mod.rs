@@ -1,6 +1,6 @@
 //! `hack/bench`.
 
-mod contest;
+mod comparison;
 mod fleet;
 mod handoff;
 mod meter;
@@ -24,14 +24,14 @@ pub enum Bench {
     Fleet(fleet::Args),
     /// KubeadmControlPlane and Quorate, each upgrading kubeadm nodes while a client writes; needs root
     #[command(override_usage = "hack/bench service --cluster-api BIN_DIR [OPTIONS]")]
-    Service(contest::Args),
+    Service(comparison::Args),
     /// What a cluster's worker Nodes and their heartbeats cost the controller
     #[command(override_usage = "hack/bench nodes [OPTIONS]")]
     Nodes(nodes::Args),
     /// The time from "could act" to "acted", for each step of an upgrade
     #[command(override_usage = "hack/bench rollout [OPTIONS]")]
     Rollout(rollout::Args),
-    /// The time from a leader's SIGTERM until a standby holds the Lease, and until it has made a pass
+    /// The time from a leader's SIGTERM until a standby holds the Lease, and until it has finished a reconcile
     #[command(override_usage = "hack/bench handoff [OPTIONS]")]
     Handoff(handoff::Args),
     /// The same steps as in `rollout`, alone and beside clusters that never answer
@@ -54,14 +54,13 @@ pub async fn run(bench: Bench) -> Result<()> {
     }
 }
 
-/// The median.
-fn middle(mut values: Vec<f64>) -> Option<f64> {
+fn median_of_numbers(mut values: Vec<f64>) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     Some(values[values.len().checked_sub(1)? / 2].midpoint(values[values.len() / 2]))
 }
 
 fn median(times: &[Duration]) -> Option<Duration> {
-    middle(times.iter().map(Duration::as_secs_f64).collect()).map(Duration::from_secs_f64)
+    median_of_numbers(times.iter().map(Duration::as_secs_f64).collect()).map(Duration::from_secs_f64)
 }
 
 fn summarize(label: &str, times: &[Duration]) -> Result<()> {

@@ -48,16 +48,16 @@ pub async fn run(Args { clusters, rollouts, dir }: Args) -> Result<()> {
     let timeline = Timeline::start(&lab, NAME).await?;
 
     let (mut alone, mut beside) = (Times::default(), Times::default());
-    for turn in 0..u32::from(rollouts) * 2 {
-        // Alone, beside, beside, alone: a drift of the host falls on both alike.
-        let is_beside = matches!(turn % 4, 1 | 2);
+    for index in 0..u32::from(rollouts) * 2 {
+        // The order is alone, beside, beside, alone, so that a drift in the host's speed affects both equally.
+        let is_beside = matches!(index % 4, 1 | 2);
         controller.kill().await;
         let flags: &[&str] = if is_beside { &[] } else { &["--namespace=default"] };
         controller = lab.start_controller(ControllerOptions::with_args(flags)).await?;
         warm_up(&controller, if is_beside { clusters + 1 } else { 1 }).await?;
 
         // A flag and not the version, so that every rollout does the same work.
-        let flags = json!([{"name": "audit-log-maxage", "value": turn.to_string()}]);
+        let flags = json!([{"name": "audit-log-maxage", "value": index.to_string()}]);
         let edit =
             json!({"spec": {"kubeadmConfigSpec": {"clusterConfiguration": {"apiServer": {"extraArgs": flags}}}}});
         lab.objects(Kind::CONTROL_PLANE).patch(NAME, edit).await?;
@@ -79,14 +79,14 @@ pub async fn run(Args { clusters, rollouts, dir }: Args) -> Result<()> {
     compare(&alone, &beside)
 }
 
-async fn warm_up(controller: &Controller, passes: u16) -> Result<()> {
-    let passing = async {
-        while controller.metrics().await?.get("quorate_passes_total").is_none_or(|count| *count < passes.into()) {
+async fn warm_up(controller: &Controller, reconciles: u16) -> Result<()> {
+    let reconciling = async {
+        while controller.metrics().await?.get("quorate_passes_total").is_none_or(|count| *count < reconciles.into()) {
             sleep(Duration::from_millis(200)).await;
         }
         Ok(())
     };
-    timeout(WARM_UP_DEADLINE, passing).await.context("the controller has not looked at every cluster")?
+    timeout(WARM_UP_DEADLINE, reconciling).await.context("the controller has not reconciled every cluster")?
 }
 
 fn compare(alone: &Times, beside: &Times) -> Result<()> {
@@ -104,7 +104,9 @@ fn compare(alone: &Times, beside: &Times) -> Result<()> {
         times.steps.iter().filter(|(step, _)| !step.waits_for_etcd()).flat_map(|(_, all)| all).copied().collect()
     };
     row("steps that do not wait for etcd, median", &|times| median(&own(times)))?;
-    row("the same, mean", &|times| own(times).iter().sum::<Duration>().checked_div(own(times).len().try_into().ok()?))?;
-    row("the same, slowest", &|times| own(times).into_iter().max())?;
+    row("steps that do not wait for etcd, mean", &|times| {
+        own(times).iter().sum::<Duration>().checked_div(own(times).len().try_into().ok()?)
+    })?;
+    row("steps that do not wait for etcd, slowest", &|times| own(times).into_iter().max())?;
     Ok(row("whole rollout, median", &|times| median(&times.rollouts))?)
 }

@@ -14,7 +14,7 @@ use super::meter::Meter;
 const NAME: &str = "bench";
 /// Less than the time between two probes of a settled cluster.
 const HEARTBEATS_FOR: Duration = Duration::from_secs(25);
-const PATIENCE: Duration = Duration::from_mins(2);
+const TIMEOUT: Duration = Duration::from_mins(2);
 const AT_ONCE: usize = 8;
 
 #[derive(clap::Args)]
@@ -37,18 +37,18 @@ pub async fn run(Args { nodes }: Args) -> Result<()> {
     let register = |number| workers.create(json!({"metadata": {"name": name(number)}, "status": first_status()}));
     stream::iter(0..nodes).map(register).buffer_unordered(AT_ONCE).try_for_each(async |_| Ok(())).await?;
 
-    // A new process has to list what the old one was told piecemeal.
+    // The old process learned of the Nodes one event at a time. A new one has to list them, which takes more memory.
     controller.restart().await?;
-    let before = next_pass(&controller, next_pass(&controller, 0.0).await?).await?;
+    let before = next_reconcile(&controller, next_reconcile(&controller, 0.0).await?).await?;
     let (began, mut heartbeats) = (Instant::now(), 0);
     for number in (0..nodes).cycle().take_while(|_| began.elapsed() < HEARTBEATS_FOR) {
         workers.patch_status(&name(number), json!({"status": {"conditions": [heartbeat()]}})).await?;
         heartbeats += 1;
     }
-    let (passes, peak) = (passes(&controller).await? - before, Meter { pid: controller.pid() }.peak_mib()?);
+    let (reconciles, peak) = (reconciles(&controller).await? - before, Meter { pid: controller.pid() }.peak_mib()?);
     writeln!(out, "RSS with no cluster: {without:.1} MiB")?;
     writeln!(out, "Peak RSS with this one: {peak:.1} MiB, which is {:.1} MiB more", peak - without)?;
-    Ok(writeln!(out, "Passes during {heartbeats} heartbeats: {passes}")?)
+    Ok(writeln!(out, "Reconciles during {heartbeats} heartbeats: {reconciles}")?)
 }
 
 fn heartbeat() -> Value {
@@ -62,17 +62,17 @@ fn first_status() -> Value {
     json!({"conditions": [heartbeat()], "images": (0..50).map(image).collect::<Vec<_>>()})
 }
 
-async fn passes(controller: &Controller) -> Result<f64> {
-    controller.metrics().await?.remove("quorate_passes_total").context("there is no count of passes")
+async fn reconciles(controller: &Controller) -> Result<f64> {
+    controller.metrics().await?.remove("quorate_passes_total").context("there is no count of reconciles")
 }
 
-/// Waits until the count of passes is above `known`, and returns it.
-async fn next_pass(controller: &Controller, known: f64) -> Result<f64> {
+/// Waits until the count of reconciles is above `known`, and returns it.
+async fn next_reconcile(controller: &Controller, known: f64) -> Result<f64> {
     let began = Instant::now();
     loop {
-        match passes(controller).await? {
+        match reconciles(controller).await? {
             count if count > known => return Ok(count),
-            _ => ensure!(began.elapsed() < PATIENCE, "the controller made no pass in {PATIENCE:?}"),
+            _ => ensure!(began.elapsed() < TIMEOUT, "the controller finished no reconcile in {TIMEOUT:?}"),
         }
         sleep(Duration::from_millis(100)).await;
     }

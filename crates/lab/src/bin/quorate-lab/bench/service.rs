@@ -5,25 +5,25 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use quorate_lab::Nodes;
 
-use super::contest::{self, Entrant, Figures, NEW, OLD, has_reached};
+use super::comparison::{self, Figures, NEW, OLD, ProviderLab, has_reached};
 
 const NAME: &str = "bench";
 const DEADLINE: Duration = Duration::from_mins(20);
 
-pub async fn run(args: contest::Args) -> Result<()> {
+pub async fn run(args: comparison::Args) -> Result<()> {
     args.enter(Nodes::Kubeadm)?;
-    args.compare(Nodes::Kubeadm, async |entrant| measure(entrant).await).await
+    args.compare(Nodes::Kubeadm, async |subject| measure(subject).await).await
 }
 
-async fn measure(entrant: &Entrant) -> Result<Figures> {
-    let control_planes = entrant.lab.objects(entrant.kind());
+async fn measure(subject: &ProviderLab) -> Result<Figures> {
+    let control_planes = subject.lab.objects(subject.kind());
     let reach =
         async |version| control_planes.wait_for_one(NAME, version, DEADLINE, |it| has_reached(it, version)).await;
-    entrant.lab.apply(&entrant.manifest(NAME)?.to_string()).await?;
+    subject.lab.apply(&subject.manifest(NAME)?.to_string()).await?;
     reach(OLD).await?;
 
-    let (writer, edited) = (entrant.lab.start_writer(NAME).await?, Instant::now());
-    entrant.upgrade(NAME).await?;
+    let (writer, edited) = (subject.lab.start_writer(NAME).await?, Instant::now());
+    subject.upgrade(NAME).await?;
     reach(NEW).await?;
     let (time, writes) = (edited.elapsed(), writer.finish().await?);
     ensure!(writes.lost == 0 && writes.acknowledged > 0, "{writes:?}");

@@ -18,7 +18,8 @@ pub struct SilentFleet {
 }
 
 impl SilentFleet {
-    /// Plays Cluster API's part by hand. Returns when the running controller has found each cluster unreachable.
+    /// Writes the objects and statuses that Cluster API would. Returns when the running controller has found each
+    /// cluster unreachable.
     pub async fn create(lab: &Lab, count: usize) -> Result<Self> {
         let (socket, accepted) = (TcpSocket::new_v4()?, Arc::<AtomicUsize>::default());
         socket.bind(([127, 0, 0, 1], 0).into())?;

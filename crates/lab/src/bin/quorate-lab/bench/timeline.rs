@@ -31,7 +31,7 @@ pub enum Milestone {
 
 type Times = Mutex<BTreeMap<(String, Milestone), Instant>>;
 
-/// Takes each Node to have its Machine's name.
+/// Assumes that each Node has its Machine's name.
 pub struct Timeline {
     times: Arc<Times>,
     _watches: JoinSet<()>,
@@ -44,7 +44,7 @@ impl Timeline {
         Self::of([(Kind::MACHINE, lab.objects(Kind::MACHINE)), nodes, pods]).await
     }
 
-    /// Of in-memory clusters, as the management cluster shows them.
+    /// Follows a fleet of in-memory clusters, through the management cluster alone.
     pub async fn of_fleet(lab: &Lab) -> Result<Self> {
         Self::of([Kind::MACHINE, Kind::DEV_MACHINE].map(|kind| (kind, lab.objects(kind)))).await
     }

@@ -1,4 +1,4 @@
-//! Tells the controller's writes apart, the same from one run to the next, and remembers which have been cut. Pure.
+//! Gives each of the controller's writes a name that is the same in every run, and remembers which have been cut.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 #[derive(Default)]
 pub struct CutPoints {
     pub stage: &'static str,
-    /// This run's, in the order of their first mention.
+    /// The Machines of this run, in the order in which writes first named them.
     machines: Vec<String>,
     done: BTreeSet<(Point, Cut)>,
 }
@@ -25,11 +25,12 @@ impl CutPoints {
         self.machines.clear();
     }
 
-    /// A write is lost the first time that it comes, and loses its reply the first time that it is made.
+    /// How to cut this write, if at all. Its request is lost the first time, and its reply the next time that it
+    /// commits.
     pub fn choose(&mut self, request: &Request) -> Option<Cut> {
         let point = self.point(request);
         let mut ways = [Cut::RequestLost, Cut::ReplyDropped];
-        // An Event is as good as lost after the cut at its step's last write, so the other way tells more.
+        // A cut at a step's last write already loses the step's Event, so for an Event the reply is dropped first.
         if request.path.ends_with("/events") {
             ways.reverse();
         }
@@ -45,8 +46,8 @@ impl CutPoints {
     fn point(&mut self, request: &Request) -> Point {
         let (body, method) = (&request.body, &request.method);
         let (resource, name) = target(request);
-        let is_part = matches!(resource, "machines" | "kubeadmconfigs" | "labmachines");
-        if is_part && self.machines.iter().all(|it| it != name) {
+        let belongs_to_machine = matches!(resource, "machines" | "kubeadmconfigs" | "labmachines");
+        if belongs_to_machine && self.machines.iter().all(|it| it != name) {
             self.machines.push(name.into());
         }
         let number = self.machines.iter().position(|it| it == name);
@@ -70,7 +71,7 @@ impl CutPoints {
     }
 }
 
-/// Whether there is any depends on timing.
+/// The name of any Warning Event's write. Timing decides whether a run has one, so the verdict on coverage exempts it.
 pub const WARNING: &str = "warning Event";
 
 /// The resource and the object's name; for etcd, the call.
@@ -83,8 +84,9 @@ fn target(request: &Request) -> (&str, &str) {
 
 /// What a merge patch changes, two levels deep.
 fn fields(patch: &Value) -> String {
-    let parts = patch.as_object().into_iter().flatten().filter_map(|(_, part)| part.as_object());
-    let names = parts.flat_map(|part| part.keys()).filter(|it| !matches!(it.as_str(), "uid" | "resourceVersion"));
+    let sections = patch.as_object().into_iter().flatten().filter_map(|(_, section)| section.as_object());
+    let names =
+        sections.flat_map(|section| section.keys()).filter(|it| !matches!(it.as_str(), "uid" | "resourceVersion"));
     names.cloned().collect::<Vec<_>>().join(",")
 }
 

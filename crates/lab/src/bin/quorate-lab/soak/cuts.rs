@@ -1,4 +1,5 @@
-//! `hack/soak cuts`: a cluster's whole life, first in peace and then with the controller cut off at each write.
+//! `hack/soak cuts`: creates, upgrades, remediates and deletes a cluster, first undisturbed and then with the
+//! controller cut off at each of its writes.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -40,28 +41,28 @@ pub async fn run(most_runs: usize, files: &Files) -> Result<()> {
             Err(error) = cutter.kill_at_each_cut() => Err(error),
         }
     };
-    trial.conduct(Box::pin(work)).await
+    trial.supervise(Box::pin(work)).await
 }
 
 impl Cutter<'_> {
-    /// A step's Event is never sent again, and not at all after a cut at the step's last write. So it takes three runs
-    /// to cut it in both ways.
+    /// Repeats the cluster's lifecycle until every write has been cut in both ways, at most `most` times. A step's
+    /// Event is never retried, and is not sent at all after a cut at the step's last write, so Events need three runs.
     async fn runs(&self, most: usize) -> Result<()> {
-        self.life(0).await?;
+        self.lifecycle(0).await?;
         let points = self.points.clone();
         self.proxy.cut_when(move |request| points.lock().choose(request));
         for run in 1..=most {
-            self.life(run).await?;
+            self.lifecycle(run).await?;
             if self.trial.lines(uncut_writes).is_empty() {
                 break;
             }
         }
-        // Not amid a restart.
+        // Waits for any restart of the controller to finish.
         drop(self.trial.controller.lock().await);
         Ok(())
     }
 
-    async fn life(&self, run: usize) -> Result<()> {
+    async fn lifecycle(&self, run: usize) -> Result<()> {
         let (trial, lab) = (self.trial, &self.trial.lab);
         let spec = Spec { version: "v1.33.4", replicas: 3, max_surge: 1, revision: 0 };
         self.points.lock().begin_run();
@@ -79,7 +80,7 @@ impl Cutter<'_> {
         let victim = trial.hosts().swap_remove(0);
         lab.inject(&victim, Fault::PowerOff).await?;
         trial.record(Entry::Fault { machine: victim.clone(), fault: Fault::PowerOff })?;
-        trial.upset("remediate", Some(&victim))?;
+        trial.record_fault("remediate", Some(&victim))?;
         lab.objects(Kind::MACHINE).patch(&victim, json!({"metadata": {"annotations": {REMEDIATE: ""}}})).await?;
         let is_replaced = || {
             let machines = trial.watcher.machines();
@@ -89,7 +90,7 @@ impl Cutter<'_> {
         trial.read_back(run, writer).await?;
 
         self.begin(run, "deletion", 0)?;
-        trial.upset(DELETE_CLUSTER, None)?;
+        trial.record_fault(DELETE_CLUSTER, None)?;
         // The lab's hosts go so fast that a restarted controller would find no deletion to report on.
         let hosts = trial.hosts();
         for host in &hosts {
@@ -114,13 +115,14 @@ impl Cutter<'_> {
         self.trial.say(&format!("{} {stage}", if run == 0 { "uncut".into() } else { format!("run {run}:") }))
     }
 
-    async fn end(&self, rests: impl Fn() -> bool) -> Result<()> {
+    async fn end(&self, is_done: impl Fn() -> bool) -> Result<()> {
         // A Machine's expiry may be recorded after the control plane has settled. That write must not drift into the
         // next stage, where no other run would find it.
-        let is_dated =
+        let has_expiries =
             || self.trial.watcher.machines().iter().all(|it| it["status"]["certificatesExpiryDate"].is_string());
-        let rested = self.trial.rest(STAGE_DEADLINE, || self.note_writes().is_ok() && rests() && is_dated()).await?;
-        ensure!(rested, "the cluster did not converge: {}", self.trial.state());
+        let settled =
+            self.trial.settle(STAGE_DEADLINE, || self.note_writes().is_ok() && is_done() && has_expiries()).await?;
+        ensure!(settled, "the cluster did not converge: {}", self.trial.state());
         Ok(())
     }
 
@@ -136,10 +138,10 @@ impl Cutter<'_> {
         loop {
             self.proxy.cut_off().await;
             let mut controller = self.trial.controller.lock().await;
-            self.trial.hear_metrics(&controller).await?;
+            self.trial.collect_metrics(&controller).await?;
             controller.kill().await;
             self.note_writes()?;
-            self.proxy.mend();
+            self.proxy.restore();
             self.trial.restart(&mut controller).await?;
         }
     }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use quorate_lab::{Cut, Event, Fault, Usage, Writes};
 use serde::{Deserialize, Serialize};
 
-use super::census::Census;
+use super::inventory::Inventory;
 use super::policy::SecretWrite;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +21,7 @@ pub struct Line {
     pub entry: Entry,
 }
 
+/// The JSON names of the variants and fields are those in saved histories, which `hack/sim replay` reads too.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
 #[rustfmt::skip]
@@ -44,27 +45,29 @@ pub enum Entry {
     // What was done to the cluster.
     Fault { machine: String, fault: Fault },
     FaultCleared { machine: String, fault: Fault },
-    /// Any fault that is not a host's.
+    /// A fault that hits the objects or the controller, and not a host.
     Upset { upset: String, #[serde(default, skip_serializing_if = "Option::is_none")] machine: Option<String> },
     UpsetEnded { upset: String },
     Edit { version: String, replicas: u32, max_surge: u32, revision: u32 },
-    /// A part of a run of `cuts`, which is to create this many Machines. Run 0 has no cuts.
+    /// A stage of a run of `cuts` begins. It should create `creates` Machines. Run 0 has no cuts.
     Stage { run: usize, stage: String, creates: usize },
-    /// One of the controller's, as the proxy saw it.
+    /// A write by the controller, as the proxy saw it.
     Write { write: String, #[serde(default)] variant: String, committed: bool, cut: Option<Cut> },
-    /// How often the audit log has the policy refuse this write, and whether a condition then named the policy.
+    /// How many refusals of this write the audit log shows, and whether a condition then named the policy.
     Policy { write: SecretWrite, refused: usize, reported: bool },
-    /// Something that the run itself could not do. It went on.
+    /// A request of the soak's own failed, and the run went on.
     Mishap { text: String },
 
-    // What came of it.
+    // The outcome.
     ControllerStarted,
-    /// It ended, and nobody had killed it.
+    /// The controller exited without being killed.
     ControllerCrashed { status: String },
     Usage { machines: usize, #[serde(flatten)] usage: Usage },
-    /// The cluster was left in peace, and did not reach its spec.
+    /// The faults were stopped, and the cluster still did not reach its spec in time.
     Stuck { state: String },
-    Census(Census),
+    /// What existed of the cluster once it had settled.
+    #[serde(rename = "census")]
+    Inventory(Inventory),
     Writes { client: usize, #[serde(flatten)] writes: Writes },
     ReadBack { client: usize, found: BTreeSet<u64> },
     /// The secrets that were looked for, by kind, and the bytes that were searched, by source.

@@ -1,16 +1,16 @@
-//! `hack/soak`.
+//! `hack/soak`: runs the controller under faults, records a history of what happens, and judges that history.
 
-mod census;
+mod chaos;
 mod cut_points;
 mod cuts;
 mod history;
+mod inventory;
 mod judge;
+mod leak_scanner;
 mod policy;
 mod scan;
 mod schedule;
-mod storm;
 mod trial;
-mod witness;
 
 use std::io::{Write, stdout};
 use std::path::{Path, PathBuf};
@@ -60,16 +60,16 @@ enum Command {
 
 pub async fn run(Args { command, minutes, seed, files }: Args) -> Result<()> {
     let history = match command {
-        None => storm::run(minutes, seed, &files).await.map(|()| files.history)?,
+        None => chaos::run(minutes, seed, &files).await.map(|()| files.history)?,
         Some(Command::Cuts { most_runs, files }) => {
             cuts::run(most_runs.into(), &files).await.map(|()| files.history)?
         }
         Some(Command::Judge { file }) => file,
     };
-    pronounce(&history)
+    print_verdicts(&history)
 }
 
-fn pronounce(file: &Path) -> Result<()> {
+fn print_verdicts(file: &Path) -> Result<()> {
     let (verdicts, mut out) = (judge::judge(&history::read(file)?), stdout());
     writeln!(out, "\n{}", file.display())?;
     verdicts.iter().try_for_each(|verdict| write!(out, "{verdict}"))?;

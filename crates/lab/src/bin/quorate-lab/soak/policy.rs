@@ -102,7 +102,8 @@ pub async fn create_cluster(trial: &Trial, spec: Spec) -> Result<()> {
 
 /// Makes two edits of the planted file, and undoes each once it has been refused, so that no Machine is replaced.
 pub async fn refuse_edits(trial: &Trial, spec: Spec) -> Result<()> {
-    // The dry run goes first. The controller remembers a refused one until the spec changes, and the undo is refused too.
+    // The dry run goes first. The controller remembers a refused one until the spec changes, and the undo is refused
+    // too.
     for (write, step) in [(SecretWrite::ConfigDryRun, 1), (SecretWrite::ConfigCreate, 2)] {
         refuse(trial, write, trial.edit(Spec { revision: spec.revision + step, ..spec })).await?;
         trial.edit(spec).await?;
@@ -111,7 +112,7 @@ pub async fn refuse_edits(trial: &Trial, spec: Spec) -> Result<()> {
     Ok(())
 }
 
-/// Puts the policy in force, has `provoke` cause the write, and records what the controller made of the refusal.
+/// Puts the policy in force, has `provoke` cause the write, and records whether the controller reported the refusal.
 async fn refuse(trial: &Trial, write: SecretWrite, provoke: impl Future<Output = Result<()>>) -> Result<()> {
     trial.say(&format!("a policy refuses {}", json!(write).text()))?;
     trial.lab.apply(&write.policy().to_string()).await?;
@@ -142,7 +143,8 @@ async fn wait_for_policy(trial: &Trial, write: SecretWrite, in_force: bool) -> R
     let probing = async {
         loop {
             let output = trial.lab.kubectl(&["create", "--dry-run=server", "--filename=-"], &probe).await?;
-            if if in_force { output.stderr.contains(&quote) } else { output.success } {
+            let has_taken_effect = if in_force { output.stderr.contains(&quote) } else { output.success };
+            if has_taken_effect {
                 return Ok(());
             }
             said = output.stderr;

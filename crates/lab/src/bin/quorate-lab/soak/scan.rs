@@ -1,4 +1,4 @@
-//! Looks for secrets in text, as they are and in the forms that a careless message would give them. Pure.
+//! Searches text for secrets, both plain and in the encodings that a careless message would give them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 

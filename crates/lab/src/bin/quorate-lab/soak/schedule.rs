@@ -1,4 +1,5 @@
-//! What a seed stands for. The rounds depend on nothing else; what they meet in the cluster depends on timing.
+//! Turns a seed into rounds of edits and faults. The rounds depend on the seed alone, but their effect depends on
+//! timing.
 
 use std::time::Duration;
 
@@ -11,9 +12,10 @@ use super::history::Entry;
 pub struct Round {
     pub edit: Edit,
     /// Whether the edit is made even if the cluster has not settled.
-    pub is_impatient: bool,
-    pub cue: Cue,
-    pub blows: Vec<Blow>,
+    pub edits_while_unsettled: bool,
+    pub trigger: Trigger,
+    pub injections: Vec<Injection>,
+    /// How long the faults last.
     pub hold: Duration,
 }
 
@@ -26,8 +28,9 @@ pub enum Edit {
     Scale(u32),
 }
 
+/// The moment of a rollout at which a round's faults begin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cue {
+pub enum Trigger {
     HostOn,
     MemberAdded,
     MemberPromoted,
@@ -35,8 +38,8 @@ pub enum Cue {
     MemberRemoved,
 }
 
-impl Cue {
-    pub fn is_given_by(self, entry: &Entry) -> bool {
+impl Trigger {
+    pub fn matches(self, entry: &Entry) -> bool {
         matches!(
             (self, entry),
             (Self::HostOn, Entry::HostOn { .. })
@@ -49,16 +52,16 @@ impl Cue {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Blow {
+pub struct Injection {
     pub delay: Duration,
-    pub harm: Harm,
+    pub kind: FaultKind,
     pub victim: Victim,
     /// Whether the controller is killed too, in the part of the run that has kills.
     pub kills: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Harm {
+pub enum FaultKind {
     Host(Fault),
     DeleteMachine,
     Remediate,
@@ -71,7 +74,7 @@ pub enum Harm {
 pub enum Victim {
     Leader,
     Newest,
-    /// Counted from the oldest, round and round.
+    /// Counted from the oldest, modulo the number of hosts.
     Nth(usize),
 }
 
@@ -100,28 +103,34 @@ impl Schedule {
         let scale = Edit::Scale(self.one_of([1, 5]));
         Round {
             edit: self.one_of([upgrade, upgrade, scale]),
-            is_impatient: self.below(10) == 0,
-            cue: self.one_of([
-                Cue::HostOn,
-                Cue::MemberAdded,
-                Cue::MemberPromoted,
-                Cue::MachineDeleting,
-                Cue::MemberRemoved,
+            edits_while_unsettled: self.below(10) == 0,
+            trigger: self.one_of([
+                Trigger::HostOn,
+                Trigger::MemberAdded,
+                Trigger::MemberPromoted,
+                Trigger::MachineDeleting,
+                Trigger::MemberRemoved,
             ]),
-            blows: (0..=self.below(3)).map(|_| self.blow()).collect(),
-            // A long one outlasts the MachineHealthCheck's patience.
+            injections: (0..=self.below(3)).map(|_| self.injection()).collect(),
+            // A long hold exceeds the MachineHealthCheck's timeout, and so causes a remediation.
             hold: if self.below(7) == 0 { self.millis(25_000, 35_000) } else { self.millis(1_000, 10_000) },
         }
     }
 
-    fn blow(&mut self) -> Blow {
+    fn injection(&mut self) -> Injection {
         use Fault::{ApiserverDown, EtcdDown, KubeletDown, Partition, PowerOff};
-        let host = Harm::Host(self.one_of([EtcdDown, ApiserverDown, KubeletDown, Partition, PowerOff]));
-        let other = self.one_of([Harm::DeleteMachine, Harm::Remediate, Harm::Pause, Harm::Undo, Harm::LoseStatus]);
+        let host = FaultKind::Host(self.one_of([EtcdDown, ApiserverDown, KubeletDown, Partition, PowerOff]));
+        let other = self.one_of([
+            FaultKind::DeleteMachine,
+            FaultKind::Remediate,
+            FaultKind::Pause,
+            FaultKind::Undo,
+            FaultKind::LoseStatus,
+        ]);
         let (delay, any) = (self.millis(0, 3_000), Victim::Nth(self.below(60) as usize));
-        Blow {
+        Injection {
             delay: self.one_of([Duration::ZERO, delay]),
-            harm: self.one_of([host, host, other]),
+            kind: self.one_of([host, host, other]),
             victim: self.one_of([Victim::Leader, Victim::Newest, any, any]),
             kills: self.below(3) == 0,
         }
@@ -140,9 +149,10 @@ mod tests {
     }
 
     #[test]
-    fn a_seed_gives_the_same_rounds_with_every_harm() {
+    fn a_seed_gives_the_same_rounds_with_every_kind_of_fault() {
         assert!(rounds(1) == rounds(1) && rounds(1) != rounds(2));
-        let harms = rounds(1).into_iter().flat_map(|round| round.blows).map(|blow| format!("{:?}", blow.harm));
-        assert_eq!(harms.collect::<BTreeSet<_>>().len(), 10);
+        let kinds =
+            rounds(1).into_iter().flat_map(|round| round.injections).map(|injection| format!("{:?}", injection.kind));
+        assert_eq!(kinds.collect::<BTreeSet<_>>().len(), 10);
     }
 }

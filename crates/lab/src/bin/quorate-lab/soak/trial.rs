@@ -11,34 +11,34 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::Files;
-use super::census::Census;
 use super::history::{Entry, Line, Recorder};
-use super::witness::Witness;
+use super::inventory::Inventory;
+use super::leak_scanner::LeakScanner;
 
 pub const NAME: &str = "soak";
-/// The upset after which voters may go.
+/// Names the deletion of the whole cluster in a history. After it, voters may be switched off.
 pub const DELETE_CLUSTER: &str = "delete-cluster";
 pub const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";
-/// The watcher and the history are in this process, so looking at them is cheap.
-const GLANCE: Duration = Duration::from_millis(20);
+/// The watcher and the history are in this process, so polling them is cheap.
+const POLL_PERIOD: Duration = Duration::from_millis(20);
 const USAGE_PERIOD: Duration = Duration::from_secs(5);
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 const COLLECTION_DEADLINE: Duration = Duration::from_mins(1);
 
-/// The part of the control plane's spec that is edited.
+/// The fields of the control plane's spec that the soak edits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Spec {
     pub version: &'static str,
     pub replicas: u32,
     pub max_surge: u32,
-    /// Of the planted file.
+    /// Selects the content of a file in the kubeadm config. The leak scanner treats that content as a secret.
     pub revision: u32,
 }
 
 pub struct Trial {
     pub controller: tokio::sync::Mutex<Controller>,
     pub watcher: Watcher,
-    witness: Witness,
+    leak_scanner: LeakScanner,
     recorder: Mutex<Recorder>,
     /// How many of the watcher's violations are in the history.
     violations: Mutex<usize>,
@@ -47,7 +47,8 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// `route` may give the controller another way to the management cluster.
+    /// Starts the lab and the controller. `route` may change the controller's options first, to put a proxy in its
+    /// path.
     pub async fn start<T>(
         command: String,
         files: &Files,
@@ -56,14 +57,14 @@ impl Trial {
         let program = Some(ControllerOptions::default().find_program()?);
         let recorder = Recorder::create(&files.history)?.into();
         let lab = Lab::start(Options { dir: files.dir.clone(), ..Options::default() }).await?;
-        let (witness, watcher) = (Witness::start(&lab).await?, lab.watch(NAME).await?);
-        // The more it says, the more the scan for secrets proves.
+        let (leak_scanner, watcher) = (LeakScanner::start(&lab).await?, lab.watch(NAME).await?);
+        // Debug logging gives the leak scanner more text in which a secret could show.
         let env = vec![("RUST_LOG".to_owned(), "info,quorate=debug".to_owned())];
         let mut options = ControllerOptions { program, env, ..ControllerOptions::default() };
         let routed = route(&lab, &mut options).await?;
         let controller = lab.start_controller(options).await?.into();
         let trial =
-            Self { controller, watcher, witness, recorder, violations: 0.into(), canary: RandomState::new(), lab };
+            Self { controller, watcher, leak_scanner, recorder, violations: 0.into(), canary: RandomState::new(), lab };
         trial.record(Entry::Started { command })?;
         trial.record(Entry::ControllerStarted)?;
         Ok((trial, routed))
@@ -74,6 +75,7 @@ impl Trial {
         self.recorder.lock().record(Instant::now(), entry)
     }
 
+    /// Moves the watcher's new events into the history.
     fn catch_up(&self) -> Result<()> {
         let mut recorder = self.recorder.lock();
         self.watcher.take_history().events.into_iter().try_for_each(|(at, event)| recorder.record(at, event.into()))
@@ -83,13 +85,13 @@ impl Trial {
         read(&self.recorder.lock().lines)
     }
 
-    /// Tells whoever watches the run.
+    /// Prints a line of progress, with the time since the start.
     pub fn say(&self, text: &str) -> Result<()> {
         let seconds = self.lines(|lines| Duration::from_secs_f64(lines.last().map_or(0.0, |it| it.at))).as_secs();
         Ok(writeln!(stdout(), "{:3}:{:02}  {text}", seconds / 60, seconds % 60)?)
     }
 
-    /// Does something that a fault or a busy host may foil, which is then recorded.
+    /// Runs `work`, which a fault or a busy host may make fail. A failure or a timeout is recorded, and gives `None`.
     pub async fn attempt<T>(&self, what: &str, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
         match timeout(REQUEST_DEADLINE, work).await.context("it took too long").flatten() {
             Ok(value) => Ok(Some(value)),
@@ -97,7 +99,7 @@ impl Trial {
         }
     }
 
-    /// Whether `holds` came true in time.
+    /// Waits until `holds` is true, and returns whether that happened within `deadline`.
     pub async fn until(&self, deadline: Duration, mut holds: impl FnMut() -> bool) -> Result<bool> {
         let end = Instant::now() + deadline;
         loop {
@@ -106,7 +108,7 @@ impl Trial {
             if held || Instant::now() >= end {
                 return Ok(held);
             }
-            sleep(GLANCE).await;
+            sleep(POLL_PERIOD).await;
         }
     }
 
@@ -159,8 +161,8 @@ impl Trial {
         })
     }
 
-    /// Records a fault that is not a host's.
-    pub fn upset(&self, upset: &str, machine: Option<&str>) -> Result<()> {
+    /// Records and prints a fault that hits the objects or the controller, and not a host.
+    pub fn record_fault(&self, upset: &str, machine: Option<&str>) -> Result<()> {
         self.record(Entry::Upset { upset: upset.into(), machine: machine.map(String::from) })?;
         self.say(format!("  {upset} {}", machine.unwrap_or_default()).trim_end())
     }
@@ -178,33 +180,35 @@ impl Trial {
         self.watcher.control_plane().is_some_and(|it| it.is_settled())
     }
 
-    /// What the control plane says of itself.
+    /// The reason and message of the control plane's condition `Settled`.
     pub fn state(&self) -> String {
         let control_plane = self.watcher.control_plane().unwrap_or_default();
         ["reason", "message"].map(|key| control_plane.condition("Settled")[key].text()).join(": ")
     }
 
-    /// Waits until the cluster `rests`, and records that it does not, or what it then consists of.
-    pub async fn rest(&self, deadline: Duration, rests: impl Fn() -> bool) -> Result<bool> {
-        if !self.until(deadline, &rests).await? {
+    /// Waits until `is_done` holds, and records an inventory of the cluster. If that takes longer than `deadline`,
+    /// records that the cluster is stuck and returns false.
+    pub async fn settle(&self, deadline: Duration, is_done: impl Fn() -> bool) -> Result<bool> {
+        if !self.until(deadline, &is_done).await? {
             self.say(&format!("stuck: {}", self.state()))?;
             return self.record(Entry::Stuck { state: self.state() }).map(|()| false);
         }
         // The garbage collector takes a moment, and a late effect of a fault may have unsettled the cluster again.
-        let (end, mut tidy_by) = (Instant::now() + deadline, Instant::now() + COLLECTION_DEADLINE);
+        let (end, mut cleanup_deadline) = (Instant::now() + deadline, Instant::now() + COLLECTION_DEADLINE);
         loop {
-            if !rests() && self.until(end.saturating_duration_since(Instant::now()), &rests).await? {
-                tidy_by = Instant::now() + COLLECTION_DEADLINE;
+            if !is_done() && self.until(end.saturating_duration_since(Instant::now()), &is_done).await? {
+                cleanup_deadline = Instant::now() + COLLECTION_DEADLINE;
             }
-            let census = self.attempt("a census", Census::take(&self.lab, &self.watcher, NAME)).await?;
+            let inventory =
+                self.attempt("taking an inventory", Inventory::take(&self.lab, &self.watcher, NAME)).await?;
             // The time allowed for deleting an orphaned Node starts when the Node goes Unknown.
-            if census.as_ref().is_some_and(Census::awaits_node_timeout) {
-                tidy_by = Instant::now() + COLLECTION_DEADLINE;
+            if inventory.as_ref().is_some_and(Inventory::awaits_node_timeout) {
+                cleanup_deadline = Instant::now() + COLLECTION_DEADLINE;
             }
-            let is_late = Instant::now() > tidy_by.min(end);
-            match census {
-                Some(census) if is_late || census.discrepancies().is_empty() => {
-                    return self.record(Entry::Census(census)).map(|()| true);
+            let is_late = Instant::now() > cleanup_deadline.min(end);
+            match inventory {
+                Some(inventory) if is_late || inventory.discrepancies().is_empty() => {
+                    return self.record(Entry::Inventory(inventory)).map(|()| true);
                 }
                 None if is_late => return self.record(Entry::Stuck { state: self.state() }).map(|()| false),
                 _ => sleep(Duration::from_secs(1)).await,
@@ -217,16 +221,17 @@ impl Trial {
         self.record(Entry::ControllerStarted)
     }
 
-    /// Does `work` while it records the controller's usage and the watcher's violations, and then ends the history.
-    /// Whoever kills the controller must hold its lock until it runs again.
-    pub async fn conduct(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+    /// Runs `work` while recording the controller's usage and the watcher's violations, and then ends the history.
+    /// A controller found dead counts as crashed, so code that kills it must hold its lock until it runs again.
+    pub async fn supervise(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
         tokio::select! {
             result = work => result?,
             result = async { loop { self.inspect().await?; sleep(USAGE_PERIOD).await; } } => return result,
         }
         self.inspect().await?;
-        self.witness.hear("log", &String::from_utf8_lossy(&std::fs::read(self.lab.dir().join("controller.log"))?));
-        self.witness.testify().into_iter().chain([Entry::Finished]).try_for_each(|entry| self.record(entry))
+        self.leak_scanner
+            .collect("log", &String::from_utf8_lossy(&std::fs::read(self.lab.dir().join("controller.log"))?));
+        self.leak_scanner.scan().into_iter().chain([Entry::Finished]).try_for_each(|entry| self.record(entry))
     }
 
     async fn inspect(&self) -> Result<()> {
@@ -242,14 +247,14 @@ impl Trial {
             self.record(Entry::ControllerCrashed { status: controller.exited().await.to_string() })?;
             return self.restart(&mut controller).await;
         }
-        self.hear_metrics(&controller).await?;
+        self.collect_metrics(&controller).await?;
         let Some(usage) = self.attempt("reading the usage", controller.usage()).await? else { return Ok(()) };
         self.record(Entry::Usage { machines: self.watcher.machines().len(), usage })
     }
 
-    pub async fn hear_metrics(&self, controller: &Controller) -> Result<()> {
+    pub async fn collect_metrics(&self, controller: &Controller) -> Result<()> {
         let page = self.attempt("reading the metrics", controller.metrics_page()).await?;
-        self.witness.hear("metrics", &page.unwrap_or_default());
+        self.leak_scanner.collect("metrics", &page.unwrap_or_default());
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Whether the cuts reached every write of the run that had none.
+//! Checks that every write of the first, undisturbed run was cut in a later run.
 
 use std::collections::{BTreeMap, BTreeSet};
 

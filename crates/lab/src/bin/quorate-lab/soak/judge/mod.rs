@@ -1,4 +1,4 @@
-//! Judges a history, from its lines alone. Pure.
+//! Judges a history from its lines alone, with no I/O, so that a saved one can be judged again.
 
 mod coverage;
 mod quorum;
@@ -42,7 +42,7 @@ impl fmt::Display for Verdict {
 }
 
 pub fn judge(lines: &[Line]) -> Vec<Verdict> {
-    let always = [course, writes, quorum::judge, convergence, usage::judge, secrecy];
+    let always = [completion, writes, quorum::judge, convergence, usage::judge, secrecy];
     always.into_iter().map(|judge| judge(lines)).chain(refusals::judge(lines)).chain(coverage::judge(lines)).collect()
 }
 
@@ -50,8 +50,8 @@ fn listed(counts: &BTreeMap<String, usize>) -> String {
     counts.iter().map(|(name, count)| format!("{name} {count}")).collect::<Vec<_>>().join(", ")
 }
 
-fn course(lines: &[Line]) -> Verdict {
-    let (mut verdict, mut faults, mut upsets) = (Verdict::on("the run"), BTreeMap::new(), BTreeMap::new());
+fn completion(lines: &[Line]) -> Verdict {
+    let (mut verdict, mut faults, mut other_faults) = (Verdict::on("the run"), BTreeMap::new(), BTreeMap::new());
     let count = |is: fn(&Entry) -> bool| lines.iter().filter(|it| is(&it.entry)).count();
     // A round may choose the same fault twice, and the second does nothing.
     let mut in_effect = BTreeSet::new();
@@ -61,19 +61,19 @@ fn course(lines: &[Line]) -> Verdict {
                 *faults.entry(json!(fault).text().to_owned()).or_default() += 1;
             }
             Entry::FaultCleared { machine, fault } => drop(in_effect.remove(&(machine, fault))),
-            Entry::Upset { upset, .. } => *upsets.entry(upset.clone()).or_default() += 1,
+            Entry::Upset { upset, .. } => *other_faults.entry(upset.clone()).or_default() += 1,
             Entry::ControllerCrashed { status } => verdict.fail_at(line, format!("the controller ended: {status}")),
             _ => {}
         }
     }
     verdict.figures.push(format!(
-        "{:.1} minutes, {} edits, {} Machines created, {} mishaps of the run's own",
+        "{:.1} minutes, {} edits, {} Machines created, {} failed requests of the soak's own",
         lines.last().map_or(0.0, |it| it.at / 60.0),
         count(|it| matches!(it, Entry::Edit { .. })),
         count(|it| matches!(it, Entry::MachineCreated { .. })),
         count(|it| matches!(it, Entry::Mishap { .. })),
     ));
-    for (label, counts) in [("faults of hosts", faults), ("other faults", upsets)] {
+    for (label, counts) in [("faults of hosts", faults), ("other faults", other_faults)] {
         let total: usize = counts.values().sum();
         verdict.figures.extend((total > 0).then(|| format!("{total} {label}: {}", listed(&counts))));
     }
@@ -109,7 +109,7 @@ fn writes(lines: &[Line]) -> Verdict {
 }
 
 fn convergence(lines: &[Line]) -> Verdict {
-    let (mut verdict, mut rests, mut is_at_rest) = (Verdict::on("converged, with nothing left over"), 0, false);
+    let (mut verdict, mut times_settled, mut is_settled) = (Verdict::on("converged, with nothing left over"), 0, false);
     let mut creates_left = None;
     for line in lines {
         match &line.entry {
@@ -119,21 +119,21 @@ fn convergence(lines: &[Line]) -> Verdict {
             }
             Entry::MachineCreated { .. } => creates_left = creates_left.map(|it| it - 1),
             Entry::Stuck { state } => verdict.fail_at(line, format!("stuck in {state}")),
-            Entry::Census(census) => {
-                (rests, is_at_rest) = (rests + 1, true);
-                census.discrepancies().into_iter().for_each(|text| verdict.fail_at(line, text));
+            Entry::Inventory(inventory) => {
+                (times_settled, is_settled) = (times_settled + 1, true);
+                inventory.discrepancies().into_iter().for_each(|text| verdict.fail_at(line, text));
             }
-            Entry::Edit { .. } | Entry::Fault { .. } | Entry::Upset { .. } => is_at_rest = false,
+            Entry::Edit { .. } | Entry::Fault { .. } | Entry::Upset { .. } => is_settled = false,
             _ => {}
         }
     }
-    verdict.figures.push(format!("came to rest {rests} times"));
-    verdict.failures.extend((!is_at_rest).then(|| "the cluster did not come to rest at the end".into()));
+    verdict.figures.push(format!("settled {times_settled} times"));
+    verdict.failures.extend((!is_settled).then(|| "the cluster did not settle at the end".into()));
     verdict
 }
 
 fn secrecy(lines: &[Line]) -> Verdict {
-    let mut verdict = Verdict::on("no secret told");
+    let mut verdict = Verdict::on("no secret leaked");
     for line in lines {
         match &line.entry {
             Entry::Leak { source, secret } => verdict.failures.push(format!("{source}: {secret}")),

@@ -7,8 +7,8 @@ use quorate_lab::Fault;
 use super::super::trial::DELETE_CLUSTER;
 use super::{Entry, Line, Verdict};
 
-/// A member that fails between the controller's last probe and etcd's commit is beyond any controller. A removal is
-/// dated by sampling, so one that is seen this many seconds after a fault may have come first.
+/// No controller can allow for a member that fails between its last probe and etcd's commit. Removals are also dated
+/// by sampling. So a fault that began less than this many seconds before a removal is not held against that removal.
 const RACE: f64 = 1.0;
 
 pub fn judge(lines: &[Line]) -> Verdict {
@@ -39,7 +39,7 @@ pub fn judge(lines: &[Line]) -> Verdict {
             Entry::HookReleased { machine } | Entry::HostOff { machine }
                 if voters.contains(machine.as_str()) && !is_torn_down =>
             {
-                verdict.fail_at(line, format!("{machine} was let go while its member voted"));
+                verdict.fail_at(line, format!("{machine} was released or switched off while its member voted"));
             }
             Entry::MachineGone { machine } => silenced.retain(|(it, _), _| it != machine),
             _ => {}

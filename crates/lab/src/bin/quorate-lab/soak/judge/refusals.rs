@@ -6,7 +6,7 @@ use serde_json::json;
 use super::super::policy::SecretWrite;
 use super::{Entry, Line, Verdict};
 
-/// `None` unless the history is of the soak itself, since `cuts` has no policy.
+/// `None` unless the history is of a chaos run, since `cuts` has no policy.
 pub fn judge(lines: &[Line]) -> Option<Verdict> {
     lines.iter().find(|it| matches!(&it.entry, Entry::Started { command } if command.starts_with("--minutes")))?;
     let mut verdict = Verdict::on("refused by a policy that quotes secrets");

@@ -37,13 +37,13 @@ fn ending() -> Vec<Value> {
     ]
 }
 
-/// What fails if these come to three voters.
+/// The verdicts that fail if these events happen to a cluster of three voters.
 fn after<T: Into<Value>>(events: impl IntoIterator<Item = T>) -> Vec<&'static str> {
     let start = ["member-promoted a", "member-promoted b", "member-promoted c"].map(Value::from);
     failed(start.into_iter().chain(events.into_iter().map(Into::into)).chain(ending()))
 }
 
-/// What fails if one field of the ending is another.
+/// The verdicts that fail if one field of a passing history's ending is changed.
 fn amended(event: &str, field: &str, value: Value) -> Vec<&'static str> {
     let mut events = ending();
     events.iter_mut().find(|it| it["event"] == event).unwrap()[field] = value;
@@ -54,7 +54,7 @@ const PASSES: [&str; 0] = [];
 const WRITES: [&str; 1] = ["no acknowledged write lost"];
 const QUORUM: [&str; 1] = ["no quorum lost by a step of ours"];
 const CONVERGENCE: [&str; 1] = ["converged, with nothing left over"];
-const SECRECY: [&str; 1] = ["no secret told"];
+const SECRECY: [&str; 1] = ["no secret leaked"];
 
 #[test]
 fn each_part_of_the_ending_is_needed() {

@@ -27,7 +27,7 @@ pub fn judge(lines: &[Line]) -> Verdict {
         verdict.figures.push(format!("not judged: that takes {} minutes", SHORTEST_LIFE / 60.0));
         return verdict;
     }
-    // Like is compared with like: three replicas, with or without one that surges.
+    // Usage depends on the number of Machines, so only samples with three replicas, or a surge on top, are compared.
     let samples = life.iter().filter_map(|it| match &it.entry {
         Entry::Usage { machines: 3 | 4, usage } => Some(usage),
         _ => None,

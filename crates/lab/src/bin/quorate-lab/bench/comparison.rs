@@ -1,4 +1,4 @@
-//! KubeadmControlPlane and Quorate, each in a lab of its own, one after the other.
+//! Compares KubeadmControlPlane with Quorate: runs the same measurement on each, one after the other, in separate labs.
 
 use std::collections::BTreeMap;
 use std::io::{Write, stdout};
@@ -10,8 +10,8 @@ use clap::ValueEnum;
 use quorate_lab::{ClusterManifest, Controller, ControllerOptions, Kind, Lab, Nodes, Options, network};
 use serde_json::{Value, json};
 
+use super::median_of_numbers;
 use super::meter::Meter;
-use super::middle;
 
 pub const OLD: &str = "v1.33.4";
 pub const NEW: &str = "v1.34.3";
@@ -50,14 +50,14 @@ impl Provider {
 pub type Figures = Vec<(&'static str, f64)>;
 
 /// A lab with one provider at work.
-pub struct Entrant {
+pub struct ProviderLab {
     /// `None` for KubeadmControlPlane.
     pub controller: Option<Controller>,
     pub lab: Lab,
     nodes: Nodes,
 }
 
-impl Entrant {
+impl ProviderLab {
     pub fn kind(&self) -> Kind {
         if self.controller.is_some() { Kind::CONTROL_PLANE } else { Kind::KCP }
     }
@@ -78,7 +78,7 @@ impl Entrant {
     }
 }
 
-/// By the fields that both providers write.
+/// Whether all three replicas are ready at `version`, judged by the status fields that both providers write.
 pub fn has_reached(control_plane: &Value, version: &str) -> bool {
     let status = &control_plane["status"];
     status["versions"] == json!([{"version": version, "replicas": REPLICAS}])
@@ -86,7 +86,7 @@ pub fn has_reached(control_plane: &Value, version: &str) -> bool {
 }
 
 impl Args {
-    /// Checks the arguments, and goes on in a private network. Only that process returns `Ok`.
+    /// Checks the arguments, and re-executes this program in a private network. Returns `Ok` only in that network.
     pub fn enter(&self, nodes: Nodes) -> Result<()> {
         self.providers().try_for_each(|provider| self.options(provider, nodes).check())?;
         if self.providers().any(|provider| provider == Provider::Quorate) {
@@ -102,8 +102,12 @@ impl Args {
         Err(command.args(std::env::args_os().skip(1)).exec()).context("starting unshare")
     }
 
-    /// Prints each run's figures, and then a table. A run that fails does not keep the others from theirs.
-    pub async fn compare(&self, nodes: Nodes, measure: impl AsyncFn(&mut Entrant) -> Result<Figures>) -> Result<()> {
+    /// Prints each run's figures, and then a table. If one run fails, the others are still made.
+    pub async fn compare(
+        &self,
+        nodes: Nodes,
+        measure: impl AsyncFn(&mut ProviderLab) -> Result<Figures>,
+    ) -> Result<()> {
         let (mut results, mut failures) = (BTreeMap::<Provider, Vec<Figures>>::new(), 0);
         for (run, provider) in (1..=self.runs).flat_map(|run| self.providers().map(move |provider| (run, provider))) {
             writeln!(stdout(), "{}, run {run} of {}", provider.name(), self.runs)?;
@@ -112,7 +116,7 @@ impl Args {
                 Provider::Kcp => None,
                 Provider::Quorate => Some(lab.start_controller(ControllerOptions::default()).await?),
             };
-            match measure(&mut Entrant { controller, lab, nodes }).await {
+            match measure(&mut ProviderLab { controller, lab, nodes }).await {
                 Ok(figures) => {
                     figures.iter().try_for_each(|(label, value)| writeln!(stdout(), "  {label}: {}", shown(*value)))?;
                     results.entry(provider).or_default().push(figures);
@@ -146,7 +150,7 @@ impl Args {
     }
 }
 
-/// Three digits at most, unless it has more before the point.
+/// Rounds to about three significant digits, but never rounds the integer part.
 fn shown(value: f64) -> String {
     let decimals = [1.0, 10.0, 100.0].iter().filter(|bound| value.abs() < **bound).count();
     let text = format!("{value:.decimals$}");
@@ -171,7 +175,7 @@ fn table(results: &BTreeMap<Provider, Vec<Figures>>) -> String {
 
 fn summary(values: Vec<f64>) -> (Option<f64>, String) {
     let [least, most] = [f64::min, f64::max].map(|pick| values.iter().copied().reduce(pick).map(shown));
-    let median = middle(values);
+    let median = median_of_numbers(values);
     let range = least.zip(most).filter(|(least, most)| least != most).map(|(least, most)| format!(" ({least}–{most})"));
     (median, median.map(shown).unwrap_or_default() + &range.unwrap_or_default())
 }

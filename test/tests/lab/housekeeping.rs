@@ -1,4 +1,4 @@
-//! One replica and one worker, and what a control plane does besides keeping count.
+//! One replica and one worker, and what a control plane does besides scaling.
 //!
 //! The user brings the CA, the API server is not on 6443, and port-forward works only by SPDY.
 
@@ -19,7 +19,7 @@ const WORKERS: &str = "demo-a";
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 
 #[tokio::test]
-async fn a_control_plane_is_kept_up_from_its_creation_to_its_deletion() -> Result<()> {
+async fn housekeeping_is_done_from_creation_to_deletion() -> Result<()> {
     let (lab, authority) = (Lab::start(Options::default()).await?, UserAuthority::generate()?);
     lab.create_cluster_secret("demo", "ca", authority.secret_data()).await?;
     let ca = lab.objects(Kind::SECRET).get("demo-ca").await?;
@@ -86,8 +86,8 @@ async fn changes_are_made_and_undone_in_place(bench: &Bench, name: &str) -> Resu
         assert_eq!(marks(&bench.lab.objects(kind).get(name).await?), json!([null, null]), "{}", kind.name);
     }
     let after = machines.get(name).await?;
-    for part in ["/spec", "/metadata/labels", "/metadata/annotations"] {
-        assert_eq!(after.pointer(part), before.pointer(part));
+    for field in ["/spec", "/metadata/labels", "/metadata/annotations"] {
+        assert_eq!(after.pointer(field), before.pointer(field));
     }
     Ok(())
 }
@@ -179,9 +179,9 @@ async fn addons_follow_the_spec_unless_skipped_or_unsafe(bench: &Bench) -> Resul
     proxies.wait_for_one("kube-proxy", "the new version", DEADLINE, |it| tag(it) == NEW).await?;
 
     let config_maps = bench.workload(Kind::CONFIG_MAP).await?;
-    let sound = config_maps.get("coredns").await?["data"]["Corefile"].text().to_owned();
+    let valid = config_maps.get("coredns").await?["data"]["Corefile"].text().to_owned();
     let store = |text: String| config_maps.patch("coredns", json!({"data": {"Corefile": text}}));
-    for (corefile, fault) in [(sound.replace("loop", "homemade"), "homemade"), (".:53 {".into(), "cannot be parsed")] {
+    for (corefile, fault) in [(valid.replace("loop", "homemade"), "homemade"), (".:53 {".into(), "cannot be parsed")] {
         let stored = store(corefile).await?;
         skip(SKIP_COREDNS, false).await?;
         let message = bench.demo().says("AddonsUpToDate", "UpdateRefused", fault).await?;
@@ -192,7 +192,7 @@ async fn addons_follow_the_spec_unless_skipped_or_unsafe(bench: &Bench) -> Resul
         bench.demo().reaches("AddonsUpToDate", "UpToDate").await?;
     }
 
-    let with = |endpoints: &str| sound.replace("ttl 30", &format!("endpoint {endpoints}"));
+    let with = |endpoints: &str| valid.replace("ttl 30", &format!("endpoint {endpoints}"));
     store(with("https://a https://b")).await?;
     skip(SKIP_COREDNS, false).await?;
     servers.wait_for_one("coredns", "the new version", DEADLINE, |it| tag(it) == NEW_DNS).await?;

@@ -23,8 +23,8 @@ async fn with_small_quota(replicas: u32) -> Result<Bench> {
     Ok(bench)
 }
 
-/// Fills etcd during an upgrade, and does as the message says.
-async fn fill_and_mend(bench: &Bench, defrag: &str) -> Result<()> {
+/// Fills etcd during an upgrade, and runs the commands that the wait's message names.
+async fn fill_and_recover(bench: &Bench, defrag: &str) -> Result<()> {
     let config_maps = bench.workload(Kind::CONFIG_MAP).await?;
     config_maps.create(json!({"metadata": {"name": "ballast"}})).await?;
     for round in 0.. {
@@ -109,17 +109,17 @@ async fn snapshot_during_writes(bench: &Bench) -> Result<()> {
 }
 
 #[tokio::test]
-async fn one_member_is_saved_and_mended() -> Result<()> {
+async fn one_member_is_snapshotted_and_recovers_from_nospace() -> Result<()> {
     let bench = with_small_quota(1).await?;
     snapshot_during_writes(&bench).await?;
     quorate(&bench.lab, "etcd defrag demo").await?.assert_fails_with("--allow-downtime");
-    fill_and_mend(&bench, "etcd defrag demo --compact --allow-downtime").await?;
+    fill_and_recover(&bench, "etcd defrag demo --compact --allow-downtime").await?;
     bench.finish().await
 }
 
 #[tokio::test]
 #[ignore = "long"]
-async fn three_members_are_saved_and_mended() -> Result<()> {
+async fn three_members_are_snapshotted_and_recover_from_nospace() -> Result<()> {
     let bench = with_small_quota(3).await?;
     snapshot_during_writes(&bench).await?;
     let machine = bench.machines().await?.remove(1);
@@ -128,6 +128,6 @@ async fn three_members_are_saved_and_mended() -> Result<()> {
     quorate(&bench.lab, "etcd defrag demo").await?.assert_fails_with("is not a working voter");
     bench.lab.clear(&machine, Fault::EtcdDown).await?;
     bench.settles().await?;
-    fill_and_mend(&bench, "etcd defrag demo --compact").await?;
+    fill_and_recover(&bench, "etcd defrag demo --compact").await?;
     bench.finish().await
 }

@@ -1,4 +1,4 @@
-//! What exists of a cluster that has come to rest, and whether that is what should.
+//! Lists what exists of a settled cluster, and finds what is orphaned or missing.
 
 use std::collections::BTreeSet;
 
@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 
 const SHARED_SECRETS: [&str; 5] = ["ca", "etcd", "kubeconfig", "proxy", "sa"];
 
-/// A Machine's parts, Node and member all go by its name.
+/// The names of a cluster's objects and etcd members. In the soak, a Machine's KubeadmConfig, LabMachine, bootstrap
+/// Secret, Node and member all have the Machine's name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Census {
+pub struct Inventory {
     pub cluster: String,
     /// 0 once the cluster has been deleted.
     pub replicas: usize,
@@ -25,8 +26,8 @@ pub struct Census {
     pub reporting_nodes: BTreeSet<String>,
 }
 
-impl Census {
-    /// Counts every object of the namespace, whatever its labels, so there must be no other cluster.
+impl Inventory {
+    /// Lists every object of the namespace, whatever its labels, so it assumes that there is no other cluster.
     pub async fn take(lab: &Lab, watcher: &Watcher, cluster: &str) -> Result<Self> {
         let names = async |objects: Objects| {
             anyhow::Ok(objects.list().await?.iter().map(|it| it.name().to_owned()).collect::<BTreeSet<_>>())
@@ -57,21 +58,24 @@ impl Census {
         !self.reporting_nodes.is_subset(&self.machines)
     }
 
+    /// One message for each thing that is orphaned or missing. Empty if the cluster is as it should be.
     pub fn discrepancies(&self) -> Vec<String> {
         let (count, replicas) = (self.machines.len(), self.replicas);
         let mut found =
             Vec::from_iter((count != replicas).then(|| format!("{count} Machines for {replicas} replicas")));
-        let shared = SHARED_SECRETS.iter().filter(|_| replicas > 0).map(|it| format!("{}-{it}", self.cluster));
-        let secrets = shared.chain(self.machines.iter().cloned()).collect();
-        for (kind, present, due) in [
+        let mut secrets = self.machines.clone();
+        if replicas > 0 {
+            secrets.extend(SHARED_SECRETS.map(|suffix| format!("{}-{suffix}", self.cluster)));
+        }
+        for (kind, present, expected) in [
             ("KubeadmConfig", &self.configs, &self.machines),
             ("LabMachine", &self.hosts, &self.machines),
             ("Secret", &self.secrets, &secrets),
             ("Node", &self.nodes, &self.machines),
             ("member", &self.members, &self.machines),
         ] {
-            found.extend(present.difference(due).map(|name| format!("{kind} {name} is an orphan")));
-            found.extend(due.difference(present).map(|name| format!("{kind} {name} is missing")));
+            found.extend(present.difference(expected).map(|name| format!("{kind} {name} is an orphan")));
+            found.extend(expected.difference(present).map(|name| format!("{kind} {name} is missing")));
         }
         found
     }

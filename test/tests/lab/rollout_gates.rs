@@ -1,4 +1,4 @@
-//! The brakes of `spec.rollout`, `rebalance`, and `quorate rollout`.
+//! The rollout gates of `spec.rollout`, `rebalance`, and `quorate rollout`.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{Bench, NEW, OLD};
 
-/// One that opens then, to the minute, and stays open for an hour.
+/// A `spec.rollout.windows` with one window, which opens at the minute of `opens` and stays open for an hour.
 fn window(opens: Timestamp) -> Value {
     let clock = |time: Timestamp| time.strftime("%R").to_string();
     json!([{"start": clock(opens), "end": clock(opens + SignedDuration::from_hours(1)), "timeZone": "UTC"}])
@@ -21,7 +21,7 @@ fn tomorrow() -> Timestamp {
 }
 
 impl Bench {
-    /// The lab's kubelet runs no further static pod, so this plays its part.
+    /// The lab's kubelet runs only the four control-plane pods, so this reports kube-vip's mirror pod for it.
     async fn report_kube_vip(&self, machine: &str, status: &str) -> Result<()> {
         let (pods, node) = (self.workload(Kind::POD).await?, format!("ip-{machine}"));
         let name = format!("kube-vip-{node}");
@@ -36,13 +36,13 @@ impl Bench {
 }
 
 #[tokio::test]
-async fn each_brake_holds_a_rollout_in_turn() -> Result<()> {
+async fn each_gate_holds_a_rollout() -> Result<()> {
     let bench = Bench::start(1, Options::default()).await?;
     let (demo, old) = (bench.demo(), bench.machines().await?);
     bench.report_kube_vip(&old[0], "True").await?;
     bench.run("rollout pause demo", 0).await?;
-    let brakes = json!({"windows": window(tomorrow()), "requiredStaticPods": ["kube-vip"], "soakSeconds": 3, "progressDeadlineSeconds": 4});
-    demo.edit(json!({"version": NEW, "rollout": brakes})).await?;
+    let gates = json!({"windows": window(tomorrow()), "requiredStaticPods": ["kube-vip"], "soakSeconds": 3, "progressDeadlineSeconds": 4});
+    demo.edit(json!({"version": NEW, "rollout": gates})).await?;
     demo.says("Settled", "RolloutPaused", "neither adds nor heals workers").await?;
     assert!(bench.run("rollout status demo", 2).await?.contains("spec.rollout.paused"));
     assert!(bench.run("plan demo", 2).await?.contains("neither adds nor heals workers"));
@@ -61,14 +61,14 @@ async fn each_brake_holds_a_rollout_in_turn() -> Result<()> {
 
     bench.run("rollout hurry demo --cancel", 0).await?;
     demo.edit(json!({"rollout": {"progressDeadlineSeconds": null}})).await?;
-    let mended = Instant::now();
+    let fixed = Instant::now();
     bench.report_kube_vip(&new, "True").await?;
     bench
         .lab
         .objects(Kind::MACHINE)
         .wait_for("a deletion", DEADLINE, |all| all.len() == 1 || all.iter().any(Value::is_deleting))
         .await?;
-    assert!(mended.elapsed() >= Duration::from_secs(3), "it did not soak");
+    assert!(fixed.elapsed() >= Duration::from_secs(3), "it did not soak");
     bench.run("rollout status demo --timeout 3m", 0).await?;
     assert_eq!(bench.settles().await?.deleted(), [&old[0]]);
 

@@ -1,4 +1,4 @@
-//! The soak itself: plays a schedule's rounds on a cluster while clients write.
+//! The chaos run: applies a schedule's edits and faults to a cluster while clients write to it.
 
 use std::time::{Duration, Instant};
 
@@ -8,28 +8,28 @@ use serde_json::{Value, json};
 use tokio::sync::MutexGuard;
 
 use super::history::{Entry, Line};
-use super::schedule::{Blow, Edit, Harm, Round, Schedule, Victim};
+use super::schedule::{Edit, FaultKind, Injection, Round, Schedule, Victim};
 use super::trial::{NAME, REMEDIATE, Spec, Trial};
 use super::{Files, policy};
 
 const VERSIONS: [&str; 3] = ["v1.32.3", "v1.33.4", "v1.34.3"];
-/// Each write stays, and each new API server must load them all.
+/// Nothing deletes the clients' ConfigMaps, and each new API server must load them all, so the clients write slowly.
 const WRITE_PAUSE: Duration = Duration::from_millis(500);
-const CUE_DEADLINE: Duration = Duration::from_secs(20);
-/// After this long without settling, the cluster is left in peace to show that it can.
-const LONGEST_UNREST: Duration = Duration::from_mins(6);
-const REST_DEADLINE: Duration = Duration::from_mins(8);
+const TRIGGER_DEADLINE: Duration = Duration::from_secs(20);
+/// If the cluster has not settled for this long, the faults stop until it has.
+const LONGEST_UNSETTLED: Duration = Duration::from_mins(6);
+const SETTLE_DEADLINE: Duration = Duration::from_mins(8);
 
-struct Storm<'a> {
+struct ChaosRun<'a> {
     trial: &'a Trial,
     spec: Spec,
     before_edit: Spec,
-    /// Leaks show only in a controller that lives long.
+    /// A memory or socket leak shows only in a long-lived controller, so it is not killed after this time.
     kills_until: Instant,
 }
 
 /// How to lift a fault.
-enum Remedy {
+enum Reversal {
     Clear(String, Fault),
     Unmark(String),
     Unpause,
@@ -38,33 +38,37 @@ enum Remedy {
 
 pub async fn run(minutes: u32, seed: u64, files: &Files) -> Result<()> {
     let (trial, ()) = Trial::start(format!("--minutes {minutes} --seed {seed}"), files, async |_, _| Ok(())).await?;
-    trial.conduct(Box::pin(rage(&trial, Duration::from_mins(minutes.into()), Schedule(seed)))).await
+    trial.supervise(Box::pin(run_rounds(&trial, Duration::from_mins(minutes.into()), Schedule(seed)))).await
 }
 
-async fn rage(trial: &Trial, length: Duration, mut schedule: Schedule) -> Result<()> {
+async fn run_rounds(trial: &Trial, length: Duration, mut schedule: Schedule) -> Result<()> {
     let spec = Spec { version: VERSIONS[0], replicas: 3, max_surge: 1, revision: 0 };
     trial.say(&format!("creating three machines at {}", spec.version))?;
     policy::create_cluster(trial, spec).await?;
-    ensure!(trial.rest(REST_DEADLINE, || trial.is_settled()).await?, "the cluster did not start: {}", trial.state());
+    ensure!(
+        trial.settle(SETTLE_DEADLINE, || trial.is_settled()).await?,
+        "the cluster did not start: {}",
+        trial.state()
+    );
     trial.lab.objects(Kind::MACHINE_HEALTH_CHECK).create(health_check()).await?;
     let writer = || trial.lab.start_writer_pausing(NAME, WRITE_PAUSE);
     let writers = [writer().await?, writer().await?];
     policy::refuse_edits(trial, spec).await?;
 
     let (started, mut settled) = (Instant::now(), Instant::now());
-    let mut storm = Storm { trial, spec, before_edit: spec, kills_until: started + length / 3 };
+    let mut chaos = ChaosRun { trial, spec, before_edit: spec, kills_until: started + length / 3 };
     while started.elapsed() < length {
-        if trial.is_settled() || settled.elapsed() > LONGEST_UNREST {
-            trial.rest(REST_DEADLINE, || trial.is_settled()).await?;
+        if trial.is_settled() || settled.elapsed() > LONGEST_UNSETTLED {
+            trial.settle(SETTLE_DEADLINE, || trial.is_settled()).await?;
             settled = Instant::now();
         }
-        storm.play(schedule.round()).await?;
+        chaos.play(schedule.round()).await?;
     }
 
     trial.say("no more faults")?;
-    // An edit, so that only a verdict that is newer than the last fault counts.
-    storm.apply(Spec { replicas: 3, max_surge: u32::from(storm.spec.max_surge == 0), ..storm.spec }).await?;
-    trial.rest(REST_DEADLINE, || trial.is_settled()).await?;
+    // `Settled` may date from before the last fault. After an edit, only a newly computed one counts.
+    chaos.apply(Spec { replicas: 3, max_surge: u32::from(chaos.spec.max_surge == 0), ..chaos.spec }).await?;
+    trial.settle(SETTLE_DEADLINE, || trial.is_settled()).await?;
     for (client, writer) in writers.into_iter().enumerate() {
         trial.read_back(client, writer).await?;
     }
@@ -81,24 +85,24 @@ fn health_check() -> Value {
     json!({"metadata": {"name": NAME}, "spec": spec})
 }
 
-impl Storm<'_> {
+impl ChaosRun<'_> {
     async fn play(&mut self, round: Round) -> Result<()> {
         let trial = self.trial;
-        if trial.is_settled() || round.is_impatient {
+        if trial.is_settled() || round.edits_while_unsettled {
             self.before_edit = self.spec;
             self.apply(self.edited(round.edit)).await?;
         }
         let known = trial.lines(<[Line]>::len);
-        let is_cued = || trial.lines(|lines| lines[known..].iter().any(|it| round.cue.is_given_by(&it.entry)));
-        trial.until(CUE_DEADLINE, || is_cued() || trial.is_settled()).await?;
+        let is_triggered = || trial.lines(|lines| lines[known..].iter().any(|it| round.trigger.matches(&it.entry)));
+        trial.until(TRIGGER_DEADLINE, || is_triggered() || trial.is_settled()).await?;
 
-        let (mut remedies, mut killed) = (Vec::new(), None::<MutexGuard<Controller>>);
-        for blow in round.blows {
-            trial.until(blow.delay, || false).await?;
-            remedies.extend(trial.attempt(&format!("{:?}", blow.harm), self.strike(blow)).await?.flatten());
-            if blow.kills && killed.is_none() && Instant::now() < self.kills_until {
+        let (mut reversals, mut killed) = (Vec::new(), None::<MutexGuard<Controller>>);
+        for injection in round.injections {
+            trial.until(injection.delay, || false).await?;
+            reversals.extend(trial.attempt(&format!("{:?}", injection.kind), self.inject(injection)).await?.flatten());
+            if injection.kills && killed.is_none() && Instant::now() < self.kills_until {
                 killed.insert(trial.controller.lock().await).kill().await;
-                self.trial.upset("kill-controller", None)?;
+                self.trial.record_fault("kill-controller", None)?;
             }
         }
         // The new controller starts amid the faults.
@@ -107,8 +111,8 @@ impl Storm<'_> {
             trial.restart(&mut controller).await?;
         }
         trial.until(round.hold * 2 / 3, || false).await?;
-        for remedy in remedies.into_iter().rev() {
-            trial.attempt("lifting a fault", self.lift(remedy)).await?;
+        for reversal in reversals.into_iter().rev() {
+            trial.attempt("lifting a fault", self.lift(reversal)).await?;
         }
         Ok(())
     }
@@ -123,9 +127,9 @@ impl Storm<'_> {
             Edit::Upgrade { max_surge } => {
                 let max_surge = if spec.replicas == 1 { 1 } else { max_surge };
                 let is_reached = self.trial.watcher.machines().iter().all(|it| it["spec"]["version"] == spec.version);
-                match VERSIONS.into_iter().skip_while(|it| *it != spec.version).nth(1).filter(|_| is_reached) {
-                    Some(version) => Spec { version, max_surge, ..spec },
-                    None => Spec { revision: spec.revision + 1, max_surge, ..spec },
+                match VERSIONS.into_iter().skip_while(|it| *it != spec.version).nth(1) {
+                    Some(version) if is_reached => Spec { version, max_surge, ..spec },
+                    _ => Spec { revision: spec.revision + 1, max_surge, ..spec },
                 }
             }
         }
@@ -138,36 +142,36 @@ impl Storm<'_> {
         self.trial.attempt("an edit", self.trial.edit(spec)).await.map(drop)
     }
 
-    async fn strike(&mut self, blow: Blow) -> Result<Option<Remedy>> {
-        let (lab, Some(machine)) = (&self.trial.lab, self.choose(blow.victim)) else { return Ok(None) };
-        match blow.harm {
-            Harm::Host(fault) => {
+    async fn inject(&mut self, injection: Injection) -> Result<Option<Reversal>> {
+        let (lab, Some(machine)) = (&self.trial.lab, self.choose(injection.victim)) else { return Ok(None) };
+        match injection.kind {
+            FaultKind::Host(fault) => {
                 lab.inject(&machine, fault).await?;
                 self.trial.record(Entry::Fault { machine: machine.clone(), fault })?;
                 self.trial.say(&format!("  {} {machine}", json!(fault).text()))?;
-                Ok(Some(Remedy::Clear(machine, fault)))
+                Ok(Some(Reversal::Clear(machine, fault)))
             }
-            Harm::DeleteMachine => {
-                self.trial.upset("delete-machine", Some(&machine))?;
+            FaultKind::DeleteMachine => {
+                self.trial.record_fault("delete-machine", Some(&machine))?;
                 lab.objects(Kind::MACHINE).delete(&machine).await.map(|()| None)
             }
-            Harm::Remediate => {
-                self.trial.upset("remediate", Some(&machine))?;
-                self.mark(&machine, Some("")).await.map(|()| Some(Remedy::Unmark(machine)))
+            FaultKind::Remediate => {
+                self.trial.record_fault("remediate", Some(&machine))?;
+                self.mark(&machine, Some("")).await.map(|()| Some(Reversal::Unmark(machine)))
             }
-            Harm::Pause => {
-                self.trial.upset("pause", None)?;
-                self.pause(true).await.map(|()| Some(Remedy::Unpause))
+            FaultKind::Pause => {
+                self.trial.record_fault("pause", None)?;
+                self.pause(true).await.map(|()| Some(Reversal::Unpause))
             }
-            Harm::Undo => {
+            FaultKind::Undo => {
                 let undone = self.spec;
-                self.trial.upset("undo", None)?;
+                self.trial.record_fault("undo", None)?;
                 self.apply(self.before_edit).await?;
                 // Once an API server of the new version has served, Quorate rightly refuses to go back.
-                Ok((undone.version != self.spec.version).then_some(Remedy::Redo(undone)))
+                Ok((undone.version != self.spec.version).then_some(Reversal::Redo(undone)))
             }
-            Harm::LoseStatus => {
-                self.trial.upset("lose-status", None)?;
+            FaultKind::LoseStatus => {
+                self.trial.record_fault("lose-status", None)?;
                 for objects in [Kind::CONTROL_PLANE, Kind::MACHINE, Kind::CLUSTER].map(|kind| lab.objects(kind)) {
                     for object in objects.list().await? {
                         objects.patch_status(object.name(), json!({"status": null})).await?;
@@ -178,19 +182,19 @@ impl Storm<'_> {
         }
     }
 
-    async fn lift(&mut self, remedy: Remedy) -> Result<()> {
-        match remedy {
-            Remedy::Clear(machine, _) | Remedy::Unmark(machine) if !self.trial.hosts().contains(&machine) => Ok(()),
-            Remedy::Clear(machine, fault) => {
+    async fn lift(&mut self, reversal: Reversal) -> Result<()> {
+        match reversal {
+            Reversal::Clear(machine, _) | Reversal::Unmark(machine) if !self.trial.hosts().contains(&machine) => Ok(()),
+            Reversal::Clear(machine, fault) => {
                 self.trial.record(Entry::FaultCleared { machine: machine.clone(), fault })?;
                 self.trial.lab.clear(&machine, fault).await
             }
-            Remedy::Unmark(machine) => self.mark(&machine, None).await,
-            Remedy::Unpause => {
+            Reversal::Unmark(machine) => self.mark(&machine, None).await,
+            Reversal::Unpause => {
                 self.trial.record(Entry::UpsetEnded { upset: "pause".into() })?;
                 self.pause(false).await
             }
-            Remedy::Redo(spec) => self.apply(spec).await,
+            Reversal::Redo(spec) => self.apply(spec).await,
         }
     }
 

@@ -1,4 +1,4 @@
-//! Collects every secret that a lab ever holds, and everything that is said where others can read it.
+//! Collects every secret that a lab ever holds, and searches the logs, Events, statuses and metrics for them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -18,58 +18,59 @@ use super::scan::{FILE, KEY, Secrets, TOKEN};
 const WATCHED: [Kind; 6] =
     [Kind::SECRET, Kind::KUBEADM_CONFIG, Kind::CONTROL_PLANE, Kind::MACHINE, Kind::CLUSTER, Kind::EVENT];
 
-/// Secrets stay in memory: the history gets only the outcome.
-pub struct Witness {
-    notes: Arc<Mutex<Notes>>,
+/// The secrets stay in memory. Only the result of the search is written to the history.
+pub struct LeakScanner {
+    collected: Arc<Mutex<Collected>>,
     _watches: JoinSet<()>,
 }
 
 #[derive(Default)]
-struct Notes {
+struct Collected {
     secrets: Secrets,
     /// Each distinct line, by its source.
-    said: BTreeMap<&'static str, BTreeSet<String>>,
+    output: BTreeMap<&'static str, BTreeSet<String>>,
 }
 
-impl Witness {
+impl LeakScanner {
     pub async fn start(lab: &Lab) -> Result<Self> {
-        let (notes, mut watches) = (Arc::<Mutex<Notes>>::default(), JoinSet::new());
+        let (collected, mut watches) = (Arc::<Mutex<Collected>>::default(), JoinSet::new());
         let kubeconfig = fs::read_to_string(lab.dir().join("controller.kubeconfig"))?;
-        notes.lock().learn_kubeconfig("the controller", &kubeconfig);
+        collected.lock().learn_kubeconfig("the controller", &kubeconfig);
         for kind in WATCHED {
-            let (mut changes, notes) = (lab.objects(kind).changes(), notes.clone());
+            let (mut changes, collected) = (lab.objects(kind).changes(), collected.clone());
             let listed = changes.next().await.context("a watch ended")?;
-            notes.lock().see(kind, listed);
+            collected.lock().see(kind, listed);
             watches.spawn(async move {
                 while let Some(change) = changes.next().await {
-                    notes.lock().see(kind, change);
+                    collected.lock().see(kind, change);
                 }
             });
         }
-        Ok(Self { notes, _watches: watches })
+        Ok(Self { collected, _watches: watches })
     }
 
-    pub fn hear(&self, source: &'static str, text: &str) {
-        self.notes.lock().hear(source, text);
+    /// Adds text to be searched.
+    pub fn collect(&self, source: &'static str, text: &str) {
+        self.collected.lock().collect(source, text);
     }
 
-    /// Searches all that was heard.
-    pub fn testify(&self) -> Vec<Entry> {
-        let (notes, mut bytes, mut entries) = (self.notes.lock(), BTreeMap::new(), Vec::new());
-        for (&source, lines) in &notes.said {
+    /// Searches all the collected text. Returns an entry for each leak, and one that says how much was searched.
+    pub fn scan(&self) -> Vec<Entry> {
+        let (collected, mut bytes, mut entries) = (self.collected.lock(), BTreeMap::new(), Vec::new());
+        for (&source, lines) in &collected.output {
             let text = lines.iter().map(String::as_str).collect::<Vec<_>>().join("\n");
             bytes.insert(source.to_owned(), text.len());
-            let found = notes.secrets.found_in(&text);
+            let found = collected.secrets.found_in(&text);
             entries.extend(found.into_iter().map(|secret| Entry::Leak { source: source.into(), secret }));
         }
-        entries.push(Entry::Scan { secrets: notes.secrets.counts(), bytes });
+        entries.push(Entry::Scan { secrets: collected.secrets.counts(), bytes });
         entries
     }
 }
 
-impl Notes {
-    fn hear(&mut self, source: &'static str, text: &str) {
-        self.said.entry(source).or_default().extend(text.lines().map(String::from));
+impl Collected {
+    fn collect(&mut self, source: &'static str, text: &str) {
+        self.output.entry(source).or_default().extend(text.lines().map(String::from));
     }
 
     fn see(&mut self, kind: Kind, change: Change) {
@@ -80,11 +81,11 @@ impl Notes {
         for object in &objects {
             self.learn(&format!("{} {}", kind.name, object.name()), object);
             if kind == Kind::EVENT {
-                self.hear("Events", &object.to_string());
+                self.collect("Events", &object.to_string());
             } else {
-                // In pieces, most of which repeat from one version of a status to the next.
+                // Most conditions repeat from one version of a status to the next, so one line each saves memory.
                 let pieces = [&object["status"], &object["metadata"]["annotations"]].map(Value::to_string);
-                self.hear("status", &pieces.join("\n").replace("},{", "\n"));
+                self.collect("status", &pieces.join("\n").replace("},{", "\n"));
             }
         }
     }
@@ -117,24 +118,24 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_one_object_holds_is_found_in_what_another_says() {
+    fn a_secret_of_one_object_is_found_in_the_status_or_event_of_another() {
         let encode = |text: &str| BASE64_STANDARD.encode(text);
         let kubeconfig = format!("users: [{{user: {{client-key-data: {}}}}}]", encode("the key of an admin"));
         let token = json!({"discovery": {"bootstrapToken": {"token": "abcdef.0123456789abcdef"}}});
         let files = json!({"files": [{"content": "the text of a file"}]});
-        let said = "the key of an admin, the key of a CA, abcdef.0123456789abcdef, the text of a file";
-        let mut notes = Notes::default();
+        let output = "the key of an admin, the key of a CA, abcdef.0123456789abcdef, the text of a file";
+        let mut collected = Collected::default();
         for (kind, name, field, value) in [
             (Kind::SECRET, "admin", "data", json!({"value": encode(&kubeconfig)})),
             (Kind::SECRET, "ca", "data", json!({"tls.key": encode("the key of a CA")})),
             (Kind::KUBEADM_CONFIG, "a", "spec", json!({"joinConfiguration": token})),
             (Kind::CONTROL_PLANE, "a", "spec", json!({"kubeadmConfigSpec": files})),
-            (Kind::MACHINE, "a", "status", json!({"conditions": [{"message": said}]})),
-            (Kind::EVENT, "a", "message", json!(said)),
+            (Kind::MACHINE, "a", "status", json!({"conditions": [{"message": output}]})),
+            (Kind::EVENT, "a", "message", json!(output)),
         ] {
-            notes.see(kind, Change::Applied(json!({"metadata": {"name": name}, field: value})));
+            collected.see(kind, Change::Applied(json!({"metadata": {"name": name}, field: value})));
         }
-        let entries = Witness { notes: Arc::new(notes.into()), _watches: JoinSet::new() }.testify();
+        let entries = LeakScanner { collected: Arc::new(collected.into()), _watches: JoinSet::new() }.scan();
         let leaks = |of| entries.iter().filter(|it| matches!(it, Entry::Leak { source, .. } if source == of)).count();
         assert_eq!((leaks("status"), leaks("Events")), (4, 4));
     }
