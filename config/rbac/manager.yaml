@@ -18,6 +18,10 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machinedeployments, machinepools]
     verbs: [get, list, watch, patch]
+  # To tell whether one still covers a Machine that is annotated remediate-machine.
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinehealthchecks]
+    verbs: [list]
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
     verbs: [get, list, watch, create, patch, delete]

@@ -8,7 +8,7 @@ use quorate_api::cluster_api::{InfraMachine, KubeadmConfig, Machine};
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::kubeadm::Form;
 use quorate_lab::{Management, Object};
-use quorate_reconciler::{DryRun, Objects, Situation, Template, Workers, desired};
+use quorate_reconciler::{DryRun, Input, Objects, Template, Workers, decide, desired};
 use quorate_workload_cluster::{Observation, assess};
 use serde_json::{Value, from_value, json};
 
@@ -65,12 +65,15 @@ pub async fn check(management: &Management, theirs: &[Value]) -> Result<usize> {
         template: Template::Missing,
         secrets: BTreeMap::new(),
         workers: Workers::default(),
+        provider: quorate_api::provider::Provider::Quorate,
+        health_checks: None,
     };
     let count = objects.machines.len();
     ensure!([objects.configs.len(), objects.infra_machines.len()] == [count; 2], "a Machine lacks a part");
     let health = assess(&objects.expected(), &Observation::not_made("it is not needed"));
-    let situation = Situation::new(&objects, &health, jiff::Timestamp::now());
-    let status = situation.publication(&situation.plan(), None).status.context("no status")?;
+    let decision = decide(&Input::live(&objects, &health, jiff::Timestamp::now()));
+    let decision = decision.map_err(|need| anyhow::anyhow!("the decision needs {need:?}"))?;
+    let status = decision.publication().status.clone().context("no status")?;
     assert_eq!(status.up_to_date_replicas, Some(count.try_into()?), "{:?}", status.conditions.get("MachinesUpToDate"));
     Ok(count)
 }

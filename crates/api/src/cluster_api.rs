@@ -309,6 +309,13 @@ impl Machine {
         self.is_deleting() && !self.has_hook()
     }
 
+    /// Whether a person has annotated it with `remediate-machine`. If we copied the annotation from the machine template, it
+    /// does not count, since every replacement would have it too.
+    pub fn is_remediation_requested(&self) -> bool {
+        let key = annotation::REMEDIATE_MACHINE;
+        self.metadata.has_annotation(key) && !self.metadata.ours.annotations.contains(key)
+    }
+
     /// Other controllers' pre-terminate hooks.
     pub fn foreign_hooks(&self) -> impl Iterator<Item = &String> {
         let keys = self.metadata.annotations.keys();

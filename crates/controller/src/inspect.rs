@@ -1,4 +1,4 @@
-//! The read, observe and assess of a pass, for the commands. It changes nothing.
+//! The read, observe and assess of a reconcile, for the commands. It changes nothing.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use quorate_api::control_plane::ControlPlane;
 use quorate_api::health::Health;
 use quorate_api::provider::Provider;
 use quorate_api::validation::Streak;
-use quorate_reconciler::{Brakes, Findings, Objects};
+use quorate_reconciler::{Findings, Objects, scope_for_forecast};
 use quorate_transport::{CallError, Gate};
 use quorate_workload_cluster::{EtcdError, EtcdMaintenance, Observation, assess};
 
@@ -17,13 +17,14 @@ pub use crate::reconcile::refusal;
 use crate::reconcile::{Access, DryRuns, gather};
 use crate::validation;
 
-/// For one control plane. It keeps its connection from one look to the next.
+/// For one control plane. It keeps its connection from one observation to the next.
 pub struct Inspector {
     management: Arc<Management>,
     access: Access,
     dry_runs: DryRuns,
 }
 
+/// One observation of a workload cluster, and its assessment.
 pub struct Inspection {
     pub observation: Observation,
     pub health: Health,
@@ -34,45 +35,40 @@ impl Inspector {
         Inspector { management: Management::unwatched(client), access: Access::default(), dry_runs: DryRuns::default() }
     }
 
-    /// What a pass would read if `control_plane` were stored so, and were ours. Secrets come with [`Self::observe`].
+    /// What a reconcile would read if `control_plane` were stored so, with its dry run. `provider` is the kind that the
+    /// Cluster knows it as. The Secrets come with [`Self::observe`].
     pub async fn read(&mut self, control_plane: ControlPlane, provider: Provider) -> Result<Objects, ReadError> {
-        let name = control_plane.metadata.name.clone();
-        let mut objects = gather(&self.management, Arc::new(control_plane), Source::Live).await?;
-        objects.dry_run = self.dry_runs.verdict(&self.management, &objects.control_plane).await;
-        if let Some(cluster) = objects.cluster.as_mut().map(Arc::make_mut)
-            && cluster.spec.control_plane_ref == Some(provider.reference(&name))
-        {
-            cluster.spec.control_plane_ref = Some(Provider::Quorate.reference(&name));
-        }
-        Ok(objects)
+        let objects = gather(&self.management, Arc::new(control_plane), Source::Live).await?;
+        let dry_run = self.dry_runs.verdict(&self.management, &objects.control_plane).await;
+        Ok(Objects { provider, dry_run, ..objects })
     }
 
-    /// Adds the Secrets, and looks at the workload cluster. An error is about the Secrets.
+    /// Adds the Secrets, and observes the workload cluster. An error is about the Secrets.
     pub async fn observe(&mut self, objects: &mut Objects) -> Result<Inspection, ReadError> {
         if let Some(cluster) = objects.cluster.as_ref().map(|cluster| Key::of(&cluster.metadata)) {
             objects.secrets =
                 self.access.refresh(&self.management, &Gate::open(), &objects.control_plane, &cluster).await?;
         }
         Ok(match self.access.connection() {
-            Some(connection) => Inspection::of(objects, connection.observe(&objects.scope_for_forecast()).await),
+            Some(connection) => Inspection::of(objects, connection.observe(&scope_for_forecast(objects)).await),
             None => Inspection::none(objects, "there is no usable kubeconfig"),
         })
     }
 
-    /// What validation finds, if the spec asks for it and the last look saw the cluster.
-    pub async fn brakes(&self, objects: &Objects, inspection: &Inspection) -> Brakes {
+    /// What validation finds now. `None` if the spec asks for none, or `inspection` did not reach the cluster.
+    pub async fn validate(&self, objects: &Objects, inspection: &Inspection) -> Option<Findings> {
+        if inspection.failure().is_some() {
+            return None;
+        }
         let control_plane = &objects.control_plane;
-        let connection = self.access.connection().filter(|_| inspection.failure().is_none());
-        let Some((connection, settings)) = connection.zip(control_plane.spec.rollout.validation.as_ref()) else {
-            return Brakes::default();
-        };
+        let (connection, settings) = (self.access.connection()?, control_plane.spec.rollout.validation.as_ref()?);
         let cluster = Key::new(&control_plane.metadata.namespace, control_plane.cluster_name().unwrap_or_default());
         let inventory = validation::inventory(&self.management.client, &cluster, control_plane.spec.replicas()).await;
         let failures = validation::failures(&mut connection.watch_for_validation(), inventory.as_ref(), settings).await;
-        Brakes { validation: Some(Findings { failures, streak: Streak::default() }), ..Brakes::default() }
+        Some(Findings { failures, streak: Streak::default() })
     }
 
-    /// The maintenance of the etcd member on this Node, which must have answered the last look.
+    /// The maintenance of the etcd member on this Node, which must have answered the last observation.
     pub async fn etcd_maintenance(&self, node: &str) -> Result<EtcdMaintenance, EtcdError> {
         self.access.connection().ok_or(EtcdError::Changed)?.etcd_maintenance(node).await
     }
@@ -88,7 +84,7 @@ impl Inspection {
         Inspection { health: assess(&objects.expected(), &observation), observation }
     }
 
-    /// For when no look is made.
+    /// For when no observation is made.
     pub fn none(objects: &Objects, cause: &str) -> Inspection {
         Inspection::of(objects, Observation::not_made(cause))
     }

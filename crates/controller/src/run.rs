@@ -18,8 +18,8 @@ use self::keyed::Reconciler;
 use self::panics::Backoff;
 use crate::budget::Budget;
 use crate::management::{Key, Management};
-use crate::ramp::Ramp;
 use crate::reconcile::{self, Memory};
+use crate::stagger::Stagger;
 use crate::workers::Workers;
 use crate::{Metrics, Shard, upgrade};
 
@@ -55,7 +55,7 @@ pub async fn run(client: kube::Client, gate: Gate, settings: Settings, on_ready:
         gate,
         metrics,
         workers,
-        ramp: Ramp::default(),
+        stagger: Stagger::default(),
         budget: Budget::new(max_concurrent_rollouts),
         etcd_timeouts,
     };

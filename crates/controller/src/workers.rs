@@ -1,4 +1,4 @@
-//! The bound on passes that work at one time.
+//! The bound on reconciles that work at one time.
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
@@ -7,17 +7,17 @@ use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// A cluster that answers at all has usually done so by now.
-const PATIENCE: Duration = Duration::from_millis(250);
+const SLOW_AFTER: Duration = Duration::from_millis(250);
 
 pub(crate) struct Workers {
     free: Semaphore,
-    /// For passes that come back from a slow cluster. In the main queue, what they saw would grow old.
+    /// For reconciles that come back from a slow cluster. In the main queue, their observation would grow old.
     free_for_slow: Semaphore,
     queue_depth: Gauge,
 }
 
-/// The right to work. Passes get it in the order in which they asked.
-pub(crate) struct Turn<'a> {
+/// The right to work. Reconciles get it in the order in which they asked.
+pub(crate) struct Permit<'a> {
     workers: &'a Workers,
     permit: Option<SemaphorePermit<'a>>,
 }
@@ -28,19 +28,19 @@ impl Workers {
         Workers { free: permits(), free_for_slow: permits(), queue_depth }
     }
 
-    pub(crate) async fn turn(&self) -> Turn<'_> {
+    pub(crate) async fn permit(&self) -> Permit<'_> {
         self.queue_depth.inc();
         let permit = self.free.acquire().await.ok();
         self.queue_depth.dec();
-        Turn { workers: self, permit }
+        Permit { workers: self, permit }
     }
 }
 
-impl Turn<'_> {
+impl Permit<'_> {
     /// Awaits a workload cluster. If that is slow, others work meanwhile, so that dead clusters hold up no live one.
     pub(crate) async fn yield_if_slow<T>(&mut self, answer: impl Future<Output = T>) -> T {
         let mut answer = std::pin::pin!(answer);
-        if let Ok(answer) = tokio::time::timeout(PATIENCE, &mut answer).await {
+        if let Ok(answer) = tokio::time::timeout(SLOW_AFTER, &mut answer).await {
             return answer;
         }
         self.permit = None;
@@ -60,17 +60,17 @@ mod tests {
     async fn work_is_bounded_and_waiting_for_a_slow_cluster_is_not_work() {
         let (depth, start) = (Gauge::default(), Instant::now());
         let workers = Workers::new(NonZeroUsize::MIN, depth.clone());
-        let mut first = workers.turn().await;
+        let mut first = workers.permit().await;
         let slow = async {
             sleep(Duration::from_secs(1)).await;
             assert_eq!(depth.get(), 1);
             first.yield_if_slow(sleep(Duration::from_secs(5))).await;
         };
         let second = async {
-            let _turn = workers.turn().await;
+            let _permit = workers.permit().await;
             start.elapsed()
         };
-        assert_eq!(tokio::join!(slow, second).1, Duration::from_secs(1) + PATIENCE);
+        assert_eq!(tokio::join!(slow, second).1, Duration::from_secs(1) + SLOW_AFTER);
         assert_eq!(
             (depth.get(), workers.free.available_permits(), workers.free_for_slow.available_permits()),
             (0, 1, 0)

@@ -10,7 +10,7 @@ use quorate_api::health::Health;
 use quorate_api::names::{annotation, kcp};
 use quorate_api::provider::Provider;
 use quorate_api::text;
-use quorate_reconciler::{Brakes, Forecast, Objects, Situation, Wait};
+use quorate_reconciler::{Forecast, Input, Objects, Situation, Wait};
 use serde::Deserialize;
 
 use crate::migration::{MigrationState, Stored};
@@ -84,7 +84,7 @@ impl MigrationState {
             findings
                 .warnings
                 .extend(scheduled.map(|time| format!("spec.rollout.after will replace every Machine at {time}")));
-            self.judge_forecast(&Forecast::of(&objects, health, &Brakes::default(), now), health, &mut findings);
+            self.judge_forecast(&Forecast::of(&Input::live(&objects, health, now)), health, &mut findings);
         } else {
             self.judge_release(&situation, objects, &mut findings);
         }

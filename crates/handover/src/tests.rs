@@ -125,6 +125,8 @@ fn findings(migration: &MigrationState) -> Findings {
         secrets: [].into(),
         dry_run: DryRun::Accepted { init: Arc::default(), join: Arc::default() },
         workers: Workers::default(),
+        provider: quorate_api::provider::Provider::Quorate,
+        health_checks: None,
     };
     let health = Health {
         machines: [].into(),

@@ -2,11 +2,16 @@
 //! plane's version and flags from there, not from its own KubeadmConfig.
 
 use quorate_api::control_plane::QuorateControlPlaneSpec;
+use quorate_api::health::KubeadmConfigMap;
 use quorate_api::kubeadm::Form;
 use quorate_api::version::{Minor, Version};
 use serde_json::{Map, Value, json};
 
 use crate::desired;
+use crate::situation::Situation;
+use crate::spec_check::ValidSpec;
+use crate::step::Write;
+use crate::wait::Wait;
 
 /// The sections that follow the spec, and the keys that are removed when the spec has none. Other keys stay.
 const SECTIONS: [(&[&str], &[&str]); 5] = [
@@ -28,6 +33,23 @@ const KUBEADM_DEFAULTS: [(&str, &str); 4] = [
     ("caCertificateValidityPeriod", "87600h0m0s"),
 ];
 
+/// The write that brings kubeadm-config in line with the spec, or `None` if it is. The error means that no Machine could join.
+pub(crate) fn sync(situation: &Situation, spec: &ValidSpec) -> Result<Option<Write>, Wait> {
+    match &situation.health.kubeadm_config {
+        KubeadmConfigMap::Found { resource_version, cluster_configuration } => {
+            let content = updated(cluster_configuration, situation.spec(), &spec.version);
+            let resource_version = resource_version.clone();
+            Ok((content != *cluster_configuration)
+                .then_some(Write::SetClusterConfiguration { resource_version, content }))
+        }
+        KubeadmConfigMap::Absent => Err(Wait::KubeadmConfigUnusable { fault: "it does not exist".to_owned() }),
+        KubeadmConfigMap::Unread(fault) | KubeadmConfigMap::Malformed(fault) => {
+            Err(Wait::KubeadmConfigUnusable { fault: fault.clone() })
+        }
+    }
+}
+
+/// The `stored` configuration with the spec's settings put in, in the form that kubeadm of this `version` reads.
 pub(crate) fn updated(
     stored: &Map<String, Value>,
     spec: &QuorateControlPlaneSpec,

@@ -1,33 +1,41 @@
-//! What is read from the management cluster for one pass.
+//! What is read from the management cluster for one reconcile.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use quorate_api::cluster_api::{Cluster, InfraMachine, InfraTemplate, KubeadmConfig, Machine};
-use quorate_api::condition::{MachineCondition, Status};
+use quorate_api::cluster_api::{Cluster, InfraMachine, InfraTemplate, KubeadmConfig, Machine, MachineHealthCheck};
+use quorate_api::condition::HEALTH_CHECK_SUCCEEDED;
 use quorate_api::control_plane::ControlPlane;
-use quorate_api::health::{Expected, ObservationScope};
+use quorate_api::health::Expected;
 use quorate_api::kubeadm::KubeadmConfigSpec;
 use quorate_api::meta::Meta;
 use quorate_api::names::annotation;
+use quorate_api::provider::Provider;
 
+/// A control plane, and the objects around it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Objects {
+    /// The kind that the Cluster knows the control plane as. The commands also plan for a KubeadmControlPlane.
+    pub provider: Provider,
     pub control_plane: Arc<ControlPlane>,
     pub cluster: Option<Arc<Cluster>>,
-    /// Every Machine with the cluster's control-plane labels, whoever controls it. So too the next two, which also
-    /// hold the parts that those Machines name.
+    /// Every Machine with the cluster's control-plane labels, whoever controls it.
     pub machines: Vec<Arc<Machine>>,
+    /// Every KubeadmConfig that has those labels, or that one of those Machines names.
     pub configs: Vec<Arc<KubeadmConfig>>,
+    /// Every InfraMachine that has those labels, or that one of those Machines names.
     pub infra_machines: Vec<InfraMachine>,
     pub template: Template,
     pub secrets: BTreeMap<SecretKind, Secret>,
     pub dry_run: DryRun,
     /// Read only when [`Objects::needs_workers`].
     pub workers: Workers,
+    /// Every MachineHealthCheck of the namespace. Read only when [`Objects::needs_health_checks`].
+    pub health_checks: Option<Vec<MachineHealthCheck>>,
 }
 
+/// The machine template that the spec names.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Template {
     Found(Arc<InfraTemplate>),
@@ -40,6 +48,8 @@ pub enum Template {
 /// The bootstrap provider's answer to a strict dry run of the KubeadmConfig in both its forms.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum DryRun {
+    /// `decide` asks for it when it needs it.
+    NotTried,
     /// The specs as the server would store them, defaults included.
     Accepted {
         init: Arc<KubeadmConfigSpec>,
@@ -126,6 +136,15 @@ impl Objects {
         control_plane.metadata.is_deleting() || machines.is_empty()
     }
 
+    /// Health checks matter only if a person has asked for the remediation of a Machine that one of them has checked.
+    pub fn needs_health_checks(&self) -> bool {
+        self.machines.iter().any(|machine| {
+            let was_checked = machine.status.conditions.get(HEALTH_CHECK_SUCCEEDED).is_some();
+            was_checked && machine.is_remediation_requested() && !machine.is_deleting()
+        })
+    }
+
+    /// Whether Cluster API's pause is on, for the Cluster or for the control plane.
     pub fn is_paused(&self) -> bool {
         self.control_plane.metadata.has_annotation(annotation::PAUSED)
             || self.cluster.as_ref().is_some_and(|cluster| cluster.spec.paused)
@@ -150,45 +169,34 @@ impl Objects {
         self.infra_machines.iter().find(is_it)
     }
 
-    /// What to look for in the workload cluster.
-    pub fn observation_scope(&self) -> ObservationScope {
-        // A certificate takes a tunnel of its own. After a release there is time for that, and no step to delay.
-        let is_lull = self.machines.iter().any(|machine| machine.is_released());
-        let is_asked = |machine: &&Arc<Machine>| {
-            let serves = machine.status.conditions.status(MachineCondition::APIServerPodHealthy.as_str());
-            serves == Status::True || (is_lull && serves == Status::Unknown)
+    /// Whether an InfraMachine or a KubeadmConfig is left from a create that was cut short. Cluster API makes a Machine the
+    /// controller of both, so one that only we own, and that no Machine names, has never had a Machine.
+    pub(crate) fn is_orphaned(&self, object: &Meta) -> bool {
+        let names_it = |machine: &Arc<Machine>| {
+            machine.spec.infrastructure_ref.name == object.name || machine.config_name() == Some(&object.name)
         };
-        let certificates = self.machines.iter().filter(is_asked).filter_map(|machine| {
-            Some((machine.node_name()?.to_owned(), self.config_without_expiry(machine)?.spec.api_server_port()))
-        });
-        let required = &self.control_plane.spec.rollout.required_static_pods;
-        let pods_of = |machine: &Arc<Machine>| {
-            required.iter().filter_map(|pod| crate::brakes::static_pods::full_name(pod, machine)).collect::<Vec<_>>()
-        };
-        ObservationScope {
-            nodes: self.machines.iter().filter_map(|machine| Some(machine.node_name()?.to_owned())).collect(),
-            addons: crate::addons::to_look_at(self),
-            certificates: certificates.collect(),
-            pods: self.machines.iter().flat_map(pods_of).collect(),
-            heeded: self.heeded_nodes(),
-        }
+        object.is_owned_by(&self.control_plane.metadata)
+            && object.controller().is_none()
+            && !self.machines.iter().any(names_it)
     }
 
-    /// A Node that is not yet a Machine's, or whose Machine was released, changes often and ends no wait.
-    fn heeded_nodes(&self) -> Option<Vec<String>> {
-        let kept = self.machines.iter().filter(|machine| !machine.is_released());
-        let nodes: Vec<_> = kept.filter_map(|machine| Some(machine.node_name()?.to_owned())).collect();
-        (self.recorded_as_initialized() && nodes.len() < self.machines.len()).then_some(nodes)
+    /// Whether the expiry date of this Machine's certificates has been read from its API server, and stored.
+    pub(crate) fn has_recorded_expiry(&self, machine: &Machine) -> bool {
+        self.config_of(machine).is_some_and(|config| config.metadata.has_annotation(annotation::CERTIFICATES_EXPIRY))
     }
 
-    /// What to look for on behalf of a [`Forecast`](crate::Forecast), which needs the add-ons before they are due.
-    pub fn scope_for_forecast(&self) -> ObservationScope {
-        ObservationScope { addons: crate::addons::managed(self), certificates: Vec::new(), ..self.observation_scope() }
-    }
-
+    /// The KubeadmConfig of a Machine that stays, if that date has yet to be stored on it.
     pub(crate) fn config_without_expiry(&self, machine: &Machine) -> Option<&KubeadmConfig> {
-        let config = self.config_of(machine).filter(|_| !machine.is_deleting());
-        config.filter(|config| !config.metadata.has_annotation(annotation::CERTIFICATES_EXPIRY))
+        if machine.is_deleting() || self.has_recorded_expiry(machine) { None } else { self.config_of(machine) }
+    }
+
+    /// Whether a MachineHealthCheck watches over this Machine.
+    ///
+    /// A health check leaves its condition on each Machine that it has checked, and the condition stays when the health check
+    /// is deleted. So the condition alone decides only if the health checks were not read.
+    pub(crate) fn has_health_check(&self, machine: &Machine) -> bool {
+        let was_checked = machine.status.conditions.get(HEALTH_CHECK_SUCCEEDED).is_some();
+        was_checked && self.health_checks.as_ref().is_none_or(|all| all.iter().any(|check| check.selects(machine)))
     }
 
     /// What the workload cluster should hold, for its assessment.

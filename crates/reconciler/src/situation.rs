@@ -1,207 +1,204 @@
-//! One pass's inputs, and the facts that both the plan and the status derive from them.
+//! The facts about a whole control plane from which both the plan and the status follow.
 
 use jiff::Timestamp;
 use quorate_api::cluster_api::Machine;
-use quorate_api::condition::{ControlPlaneCondition, MachineCondition, Reason, Status, Verdict};
+use quorate_api::condition::{Condition, ControlPlaneCondition, MachineCondition, Reason, Status, Verdict};
 use quorate_api::control_plane::QuorateControlPlaneSpec;
-use quorate_api::etcd::{Alarm, Member, Membership};
-use quorate_api::health::{Health, KubeadmConfigMap};
+use quorate_api::etcd::{Alarm, Membership, Storage};
+use quorate_api::health::{Health, KubeadmConfigMap, Outage};
+use quorate_api::text;
 use quorate_api::version::Version;
 
-use crate::brakes::Brakes;
+use crate::failure_domains::FailureDomains;
+use crate::machine::{self, Phase, Replica};
+use crate::naming;
 use crate::objects::Objects;
-use crate::outdated::{self, Difference, Standard};
-use crate::placement::{failed_domains, spread};
-use crate::plan::remediation;
+use crate::outdated::{ConfigState, Difference};
+use crate::schedule::Schedule;
 use crate::spec_check::{self, ValidSpec};
-use crate::stuck;
-use crate::wait::{Wait, WaitReason};
+use crate::wait::Wait;
 
+/// A control plane with its Machines classified and its spec checked. It decides nothing.
 pub struct Situation<'a> {
     pub(crate) objects: &'a Objects,
     pub(crate) health: &'a Health,
     pub(crate) now: Timestamp,
-    /// The Machines that this control plane controls, oldest first, but for those that are written off.
+    /// The Machines that count towards `spec.replicas`, oldest first. Those that are being deleted are among them.
     pub(crate) replicas: Vec<Replica<'a>>,
-    /// See [`stuck`].
-    pub(crate) written_off: Vec<Replica<'a>>,
-    pub(crate) brakes: Brakes,
+    /// The Machines in [`Phase::StuckDeleting`], which no longer count.
+    pub(crate) stuck_deleting: Vec<Replica<'a>>,
+    /// Whether `kubeadm init` has started the cluster.
+    pub(crate) is_initialized: bool,
+    /// The highest version of any API server that has served in this cluster.
     pub(crate) highest_served: Option<Version>,
     /// The error is the condition `SpecValid`.
     pub(crate) valid_spec: Result<ValidSpec<'a>, Verdict>,
 }
 
-/// A Machine, and how it differs from the spec.
-pub(crate) struct Replica<'a> {
-    pub(crate) machine: &'a Machine,
-    pub(crate) differences: Vec<Difference>,
-    /// Its kubeadm config differs from the spec as written, and the server has not said what that spec means.
-    pub(crate) in_doubt: bool,
-    /// It has joined, and its KubeadmConfig has been deleted since, so there is nothing to compare with the spec.
-    pub(crate) lacks_config: bool,
-}
-
-impl Replica<'_> {
-    pub(crate) fn name(&self) -> &str {
-        self.machine.name()
-    }
-
-    pub(crate) fn is_outdated(&self) -> bool {
-        !self.differences.is_empty()
-    }
-
-    pub(crate) fn is_expiring(&self) -> bool {
-        self.differences.iter().any(|difference| matches!(difference, Difference::CertificatesExpire { .. }))
-    }
-}
-
 impl<'a> Situation<'a> {
-    /// `health` must be the assessment of `objects.expected()`.
+    /// Assumes that `health` is the assessment of `objects.expected()`.
     pub fn new(objects: &'a Objects, health: &'a Health, now: Timestamp) -> Situation<'a> {
-        let standard = Standard::new(objects, now);
-        let ours = objects
-            .machines
-            .iter()
-            .filter(|machine| machine.metadata.is_controlled_by(&objects.control_plane.metadata));
-        let mut replicas: Vec<Replica> = ours.map(|machine| standard.judge(machine)).collect();
-        replicas.sort_by_key(|replica| (replica.machine.metadata.creation_timestamp, replica.machine.name()));
-        let highest_served = highest_served(objects, health);
-        let every_machine: Vec<&Machine> = objects.machines.iter().map(AsRef::as_ref).collect();
-        let valid_spec = spec_check::check(objects, &every_machine, highest_served.as_ref());
-        let (written_off, brakes) = (Vec::new(), Brakes::default());
-        let mut situation =
-            Situation { objects, health, now, replicas, written_off, brakes, highest_served, valid_spec };
-
-        let spent = stuck::written_off(&situation);
-        situation.written_off =
-            situation.replicas.extract_if(.., |it| spent.iter().any(|name| name == it.name())).collect();
-        // While the cluster is not observed, nothing shows that a Machine has stopped serving, so the verdict stands.
-        let stored = objects.control_plane.status.conditions.get(ControlPlaneCondition::SpecValid.as_str());
-        let skew_stands =
-            health.outage.is_some() && stored.is_some_and(|it| it.reason == Reason::VersionSkipsMinor.as_str());
-        if !spent.is_empty() && !skew_stands {
-            // A Machine that is stuck deleting and serves nothing may stay for months. If it counted for version skew,
-            // it would block the next minor, and remediation with it.
-            let is_running =
-                |it: &&Machine| health.serving.contains(it.name()) || spent.iter().all(|name| name != it.name());
-            let running: Vec<&Machine> = every_machine.into_iter().filter(is_running).collect();
-            situation.valid_spec = spec_check::check(objects, &running, situation.highest_served.as_ref());
-        }
-        let mut misplaced = spread::misplaced(&situation);
-        situation.replicas.iter_mut().for_each(|it| it.differences.extend(misplaced.remove(it.machine.name())));
-        situation
+        let is_initialized = is_initialized(objects, health);
+        let mut replicas = machine::classify(objects, health, now, is_initialized);
+        let stuck_deleting: Vec<_> = replicas.extract_if(.., |replica| replica.phase == Phase::StuckDeleting).collect();
+        let highest_served = highest_served(objects, health, is_initialized);
+        let subject_to_skew = subject_to_version_skew(objects, health, &stuck_deleting);
+        let valid_spec = spec_check::check(objects, &subject_to_skew, highest_served.as_ref());
+        Situation { objects, health, now, replicas, stuck_deleting, is_initialized, highest_served, valid_spec }
     }
 
-    /// Without this there is no budget, and a spec that asks for validation waits.
-    #[must_use]
-    pub fn with_brakes(self, brakes: Brakes) -> Situation<'a> {
-        Situation { brakes, ..self }
+    /// The Machines that are not being deleted and differ from the spec, oldest first.
+    pub fn outdated(&self) -> Vec<(String, Vec<Difference>)> {
+        let outdated = self.staying().filter(|replica| replica.is_outdated());
+        outdated.map(|replica| (replica.name().to_owned(), replica.differences.clone())).collect()
     }
 
-    /// The next moment at which the plan can change with no object changing.
-    pub fn next_deadline(&self) -> Option<Timestamp> {
-        let joins = self.machines().filter(|machine| self.may_still_join(machine)).filter_map(Machine::join_deadline);
-        let renewals = self.machines().filter_map(|machine| Some(outdated::renewal(self.spec(), machine)?.0));
-        joins
-            .chain(renewals)
-            .chain(remediation::deadlines(self))
-            .chain(self.brake_deadlines())
-            .chain(self.machines().filter_map(|machine| stuck::hangs_from(self, machine)))
-            .chain(failed_domains::recent(self).filter_map(failed_domains::end))
-            .chain(self.spec().rollout.after)
-            .filter(|time| *time > self.now)
-            .min()
+    /// The condition `SpecValid`, unless it is True.
+    pub fn spec_fault(&self) -> Option<Verdict> {
+        // A faulty window is not part of `valid_spec`, since it must hold no remediation.
+        self.valid_spec.as_ref().err().cloned().or_else(|| Schedule::of(&self.spec().rollout.windows).err())
     }
 
-    /// Whether a Machine is outdated by its kubeadm config, and so by the dry run's reply.
-    pub fn rests_on_dry_run(&self) -> bool {
-        let differences = self.replicas.iter().flat_map(|replica| &replica.differences);
-        differences.into_iter().any(Difference::is_in_kubeadm_config)
+    /// Whether `status.upToDateReplicas` counts the Machine of this name.
+    pub fn is_up_to_date(&self, machine: &str) -> bool {
+        self.replica(machine).is_some_and(|replica| up_to_date(replica).is_true())
+    }
+
+    /// Whether the Machine of this name is new, and has yet to become healthy for the first time.
+    pub fn is_starting(&self, machine: &str) -> bool {
+        self.replica(machine).is_some_and(|replica| replica.phase == Phase::Starting && replica.failed_check.is_some())
+    }
+
+    /// The size at which the etcd member on this Node raises NOSPACE. etcd before 3.6 does not report it, so it is then
+    /// taken from the Machine's kubeadm config.
+    pub fn etcd_quota(&self, node: &str, storage: &Storage) -> u64 {
+        let replica = self.replicas.iter().find(|replica| replica.machine.node_name() == Some(node));
+        let config = replica.and_then(|replica| self.objects.config_of(replica.machine));
+        let config = config.map_or(&self.spec().kubeadm_config_spec, |config| &config.spec);
+        storage.quota.unwrap_or_else(|| config.etcd_quota())
     }
 
     pub(crate) fn spec(&self) -> &'a QuorateControlPlaneSpec {
         &self.objects.control_plane.spec
     }
 
-    pub(crate) fn machines(&self) -> impl DoubleEndedIterator<Item = &'a Machine> + Clone {
-        self.replicas.iter().map(|replica| replica.machine)
+    pub(crate) fn replica(&self, name: &str) -> Option<&Replica<'a>> {
+        self.replicas.iter().find(|replica| replica.name() == name)
     }
 
-    /// With those that are written off.
-    pub(crate) fn all(&self) -> impl Iterator<Item = &Replica<'a>> + Clone {
-        self.replicas.iter().chain(&self.written_off)
-    }
-
-    /// It follows from all Machines, so that a late create collides whichever are written off by then.
-    pub(crate) fn name_seed(&self) -> String {
-        crate::naming::next_seed(&self.objects.control_plane, &self.all().map(|replica| replica.machine))
-    }
-
-    /// The replicas that are not being deleted.
+    /// The replicas that are not being deleted, oldest first.
     pub(crate) fn staying(&self) -> impl DoubleEndedIterator<Item = &Replica<'a>> + Clone {
-        self.replicas.iter().filter(|replica| !replica.machine.is_deleting())
+        self.replicas.iter().filter(|replica| !replica.is_deleting())
     }
 
-    pub(crate) fn is_initialized(&self) -> bool {
-        is_initialized(self.objects, self.health)
+    /// Every Machine that this control plane controls, for the status and for housekeeping.
+    pub(crate) fn replicas_and_stuck(&self) -> impl Iterator<Item = &Replica<'a>> + Clone {
+        self.replicas.iter().chain(&self.stuck_deleting)
     }
 
-    /// Whether the stored status says that the last join had ended, and no Machine has been added since.
-    pub(crate) fn was_settled(&self) -> bool {
-        let control_plane = &self.objects.control_plane;
-        control_plane.status.conditions.get(ControlPlaneCondition::Settled.as_str()).is_some_and(|settled| {
-            settled.status == Status::True || settled.reason == WaitReason::MachineNotHealthy.as_str()
-        }) && control_plane.status.replicas.and_then(|count| usize::try_from(count).ok()) == Some(self.all().count())
+    pub(crate) fn any_outdated(&self) -> bool {
+        self.replicas.iter().any(Replica::is_outdated)
     }
 
+    /// Whether a difference rests on the reply to the dry run.
+    pub(crate) fn has_outdated_kubeadm_config(&self) -> bool {
+        self.replicas.iter().flat_map(|replica| &replica.differences).any(Difference::is_in_kubeadm_config)
+    }
+
+    /// How many Machines would be left if every outdated one went, and every deletion finished.
+    pub(crate) fn count_to_keep(&self) -> usize {
+        self.staying().filter(|replica| !replica.is_outdated()).count()
+    }
+
+    /// Whether the spec needs one more up-to-date Machine, and `replicas + maxSurge` leaves room for it.
+    pub(crate) fn wants_another_machine(&self) -> bool {
+        let spec = self.spec();
+        self.count_to_keep() < spec.replicas() && self.replicas.len() < spec.replicas() + spec.max_surge()
+    }
+
+    /// The seed of the next Machine's name. Stuck Machines count too, so that a create that lands late still collides
+    /// by name, whichever Machines have become stuck by then.
+    pub(crate) fn name_seed(&self) -> String {
+        naming::next_seed(&self.objects.control_plane, &self.replicas_and_stuck().map(|replica| replica.machine))
+    }
+
+    pub(crate) fn next_machine_name(&self, spec: &ValidSpec) -> String {
+        spec.naming.name(&self.name_seed())
+    }
+
+    /// etcd's members. `None` if etcd is external, or they are not known.
     pub(crate) fn membership(&self) -> Option<&'a Membership> {
         self.health.etcd.membership()
+    }
+
+    pub(crate) fn failure_domains(&self) -> FailureDomains<'a> {
+        FailureDomains::new(self.objects, self.now)
+    }
+
+    /// A condition of the control plane, as an earlier reconcile stored it.
+    pub(crate) fn stored(&self, kind: ControlPlaneCondition) -> Option<&'a Condition> {
+        self.objects.control_plane.status.conditions.get(kind.as_str())
+    }
+
+    /// The wait for a workload cluster that could not be observed.
+    pub(crate) fn wait_for_outage(&self, cause: String) -> Wait {
+        let host_is_down = |replica: &&Replica| {
+            replica.machine.has_host()
+                && replica.machine.status.conditions.status("InfrastructureReady") == Status::False
+        };
+        let hosts_down = self.replicas.iter().filter(host_is_down).map(|it| it.name().to_owned()).collect();
+        Wait::ClusterUnreachable { outage: self.health.outage.unwrap_or(Outage::Silent), cause, hosts_down }
     }
 
     pub(crate) fn wait_for_alarm(&self, alarm: Alarm) -> Wait {
         Wait::EtcdAlarm { alarm, cluster: self.objects.control_plane.cluster_name().unwrap_or("NAME").to_owned() }
     }
+}
 
-    pub(crate) fn member_of(&self, machine: &Machine) -> Option<&'a Member> {
-        self.membership()?.of_machine(machine.name())
+/// A Machine's condition `UpToDate`.
+pub(crate) fn up_to_date(replica: &Replica) -> Verdict {
+    if replica.is_outdated() {
+        return Verdict::no(Reason::NotUpToDate, text::list(&replica.differences, "; "));
     }
-
-    /// Whether the cluster would lose something with it: a working voter or, with external etcd, an API server.
-    pub(crate) fn is_sound(&self, machine: &Machine) -> bool {
-        if self.spec().has_stacked_etcd() {
-            self.member_of(machine).is_some_and(|member| member.working)
-        } else {
-            self.health.serving.contains(machine.name())
-        }
-    }
-
-    /// Whether kubeadm has got past etcd on this Machine: it labels the Node after the member has its vote.
-    pub(crate) fn has_joined(&self, machine: &Machine) -> bool {
-        self.member_of(machine).is_some_and(Member::is_voter)
-            || self.health.nodes.get(machine.name()) == Some(&quorate_api::health::NodeState::Labelled)
-    }
-
-    pub(crate) fn is_young(&self, machine: &Machine) -> bool {
-        machine.join_deadline().is_some_and(|deadline| self.now < deadline)
-    }
-
-    pub(crate) fn may_still_join(&self, machine: &Machine) -> bool {
-        !self.has_joined(machine) && self.is_young(machine)
+    let unknown = |message| Verdict::unknown(Reason::UpToDateUnknown, message);
+    match (replica.config, replica.machine.kubelet_version(), replica.machine.version()) {
+        (ConfigState::AwaitsDryRun, ..) => unknown("its kubeadm config cannot be compared until SpecValid is True"),
+        (ConfigState::Missing, ..) => unknown("its KubeadmConfig does not exist, so it cannot be compared"),
+        (ConfigState::Compared, Some(kubelet), Some(wanted)) if kubelet != wanted => Verdict::no(
+            Reason::Updating,
+            format!("its kubelet is {kubelet}, not {wanted}; this alone replaces nothing"),
+        ),
+        (ConfigState::Compared, ..) => Verdict::yes(Reason::UpToDate),
     }
 }
 
+/// The Machines that `spec.version` must be within one minor of.
+///
+/// A Machine that is stuck deleting may stay for months. If it counted, it would block the next minor, and remediation
+/// with it. So it counts only while its API server serves.
+fn subject_to_version_skew<'a>(objects: &'a Objects, health: &Health, stuck: &[Replica]) -> Vec<&'a Machine> {
+    // While the cluster is not observed, nothing shows that an API server has stopped, so an earlier refusal stands.
+    let stored = objects.control_plane.status.conditions.get(ControlPlaneCondition::SpecValid.as_str());
+    let refusal_stands =
+        health.outage.is_some() && stored.is_some_and(|it| it.reason == Reason::VersionSkipsMinor.as_str());
+    let is_exempt = |machine: &Machine| stuck.iter().any(|it| it.name() == machine.name() && !it.is_serving);
+    objects.machines.iter().map(AsRef::as_ref).filter(|machine| refusal_stands || !is_exempt(machine)).collect()
+}
+
+/// Until a status records it, the sign that the cluster has started is that kubeadm has uploaded `kubeadm-config`.
 fn is_initialized(objects: &Objects, health: &Health) -> bool {
     if objects.recorded_as_initialized() {
         return true;
     }
-    // A first Machine that was let go may finish `kubeadm init` before its host is off, to no purpose.
-    let (let_go, kept): (Vec<_>, Vec<_>) = objects.machines.iter().partition(|it| it.is_released());
-    let is_lost = kept.is_empty() || (!let_go.is_empty() && !kept.iter().any(|machine| machine.may_have_booted()));
+    // A first Machine that was released may still finish `kubeadm init` before its host is off. That cluster goes with
+    // the host, so it must not be recorded as started.
+    let (released, kept): (Vec<_>, Vec<_>) = objects.machines.iter().partition(|machine| machine.is_released());
+    let is_doomed = kept.is_empty() || (!released.is_empty() && !kept.iter().any(|machine| machine.may_have_booted()));
     let has_config = matches!(health.kubeadm_config, KubeadmConfigMap::Found { .. } | KubeadmConfigMap::Malformed(_));
-    has_config && !is_lost
+    has_config && !is_doomed
 }
 
-fn highest_served(objects: &Objects, health: &Health) -> Option<Version> {
+fn highest_served(objects: &Objects, health: &Health, is_initialized: bool) -> Option<Version> {
     let api_server = MachineCondition::APIServerPodHealthy;
     let served = objects.machines.iter().filter(|machine| {
         health.holds(machine.name(), api_server)
@@ -210,7 +207,6 @@ fn highest_served(objects: &Objects, health: &Health) -> Option<Version> {
     let recorded =
         objects.control_plane.status.highest_served_version.as_ref().and_then(|version| version.parse().ok());
     // A cluster that has started has run at least its oldest version, whether or not it answers now.
-    let oldest = objects.machines.iter().filter_map(|machine| machine.version()).min();
-    let oldest = oldest.filter(|_| is_initialized(objects, health));
+    let oldest = if is_initialized { objects.machines.iter().filter_map(|it| it.version()).min() } else { None };
     served.filter_map(|machine| machine.version()).chain(recorded).chain(oldest).max()
 }

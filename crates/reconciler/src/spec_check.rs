@@ -1,4 +1,4 @@
-//! The checks on a spec that need more than the spec itself. What they refuse, nothing rolls for.
+//! The checks behind the condition `SpecValid`. The CRD cannot make them, since they need more than the spec itself.
 
 use quorate_api::cluster_api::{InfraTemplate, Machine};
 use quorate_api::condition::{Reason, Verdict};
@@ -19,6 +19,8 @@ pub(crate) struct ValidSpec<'a> {
 }
 
 /// `running` are the Machines that run an API server, or may come to. The version must be within one minor of each.
+///
+/// A dry run that was not tried passes here. `decide` asks for one before it acts on the result.
 pub(crate) fn check<'a>(
     objects: &'a Objects,
     running: &[&Machine],
@@ -49,7 +51,7 @@ pub(crate) fn check<'a>(
     Ok(ValidSpec { version, template, naming })
 }
 
-/// What the bootstrap provider lets pass, since it sees one Machine at a time and runs no image.
+/// Faults that the bootstrap provider's dry run misses, since it sees one Machine at a time and runs no image.
 fn check_kubeadm_config(config: &KubeadmConfigSpec) -> Result<(), String> {
     let [init, join] = [Form::Init, Form::Join].map(|form| config.at(&[form.section(), "timeouts", HEALTH_CHECK]));
     if init != join {

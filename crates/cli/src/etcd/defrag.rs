@@ -7,7 +7,7 @@ use quorate_api::etcd::MemberId;
 use quorate_api::text;
 use serde_json::json;
 
-use super::Patient;
+use super::Target;
 use crate::output::Format;
 use crate::page::{Page, Tone};
 
@@ -26,25 +26,25 @@ pub struct Options {
     allow_downtime: bool,
 }
 
-pub(super) async fn run(mut patient: Patient, options: &Options, format: Format) -> Result<()> {
-    let (key, mut done, mut results) = (patient.key.clone(), Vec::new(), Vec::new());
+pub(super) async fn run(mut target: Target, options: &Options, format: Format) -> Result<()> {
+    let (key, mut done, mut results) = (target.key.clone(), Vec::new(), Vec::new());
     let stopped = |done: &[MemberId]| match done.len() {
         0 => format!("{key} is not defragmented"),
         count => format!("stopped after {}", text::count(count, "member")),
     };
-    let mut next = next_member(&mut patient, &done, options, Duration::ZERO).await.with_context(|| stopped(&done))?;
+    let mut next = next_member(&mut target, &done, options, Duration::ZERO).await.with_context(|| stopped(&done))?;
     if options.compact {
-        compact(&mut patient).await.with_context(|| stopped(&done))?;
-        next = next_member(&mut patient, &done, options, RECOVERY).await.with_context(|| stopped(&done))?;
+        compact(&mut target).await.with_context(|| stopped(&done))?;
+        next = next_member(&mut target, &done, options, RECOVERY).await.with_context(|| stopped(&done))?;
     }
     while let Some((id, node)) = next {
-        let size = |patient: &Patient| patient.inspection.health.etcd_storage.get(&node).map(|storage| storage.size);
-        let before = size(&patient);
-        patient.inspector.etcd_maintenance(&node).await?.defragment().await.with_context(|| stopped(&done))?;
+        let size = |target: &Target| target.inspection.health.etcd_storage.get(&node).map(|storage| storage.size);
+        let before = size(&target);
+        target.inspector.etcd_maintenance(&node).await?.defragment().await.with_context(|| stopped(&done))?;
         done.push(id);
-        patient.look_again().await?;
-        let outcome = next_member(&mut patient, &done, options, RECOVERY).await;
-        let after = size(&patient);
+        target.observe_again().await?;
+        let outcome = next_member(&mut target, &done, options, RECOVERY).await;
+        let after = size(&target);
         results.push(json!({"name": node, "id": id.to_string(), "sizeBytesBefore": before, "sizeBytes": after}));
         if format == Format::Text {
             let [before, after] = [before, after].map(|size| size.map_or("?".to_owned(), text::bytes));
@@ -54,7 +54,7 @@ pub(super) async fn run(mut patient: Patient, options: &Options, format: Format)
         }
         next = outcome.with_context(|| stopped(&done))?;
     }
-    let alarm = patient
+    let alarm = target
         .inspection
         .health
         .etcd_alarm
@@ -63,29 +63,29 @@ pub(super) async fn run(mut patient: Patient, options: &Options, format: Format)
 }
 
 /// Sends the compaction to each working voter, because each frees its own space and answers only once it has.
-async fn compact(patient: &mut Patient) -> Result<()> {
-    let (_, first) = patient.situation().member_to_ask()?;
-    let revision = patient.inspector.etcd_maintenance(first).await?.catch_up().await?;
-    let working = patient.situation().etcd_members()?.voters().filter(|voter| voter.working);
+async fn compact(target: &mut Target) -> Result<()> {
+    let (_, first) = target.maintenance().member_to_ask()?;
+    let revision = target.inspector.etcd_maintenance(first).await?.catch_up().await?;
+    let working = target.maintenance().etcd_members()?.voters().filter(|voter| voter.working);
     for node in working.filter_map(|voter| voter.name.as_ref()) {
-        patient.inspector.etcd_maintenance(node).await?.compact(revision).await?;
+        target.inspector.etcd_maintenance(node).await?.compact(revision).await?;
     }
-    patient.look_again().await
+    target.observe_again().await
 }
 
 async fn next_member(
-    patient: &mut Patient,
+    target: &mut Target,
     done: &[MemberId],
     options: &Options,
     timeout: Duration,
 ) -> Result<Option<(MemberId, String)>> {
     let started = Instant::now();
     loop {
-        match patient.situation().next_to_defragment(done, options.allow_downtime) {
+        match target.maintenance().next_to_defragment(done, options.allow_downtime) {
             Ok(next) => return Ok(next.map(|(member, node)| (member.id, node.to_owned()))),
             Err(objection) if started.elapsed() >= timeout => return Err(objection.into()),
             Err(_) => tokio::time::sleep(POLL).await,
         }
-        patient.look_again().await?;
+        target.observe_again().await?;
     }
 }

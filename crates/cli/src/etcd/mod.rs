@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use quorate_controller::Key;
 use quorate_controller::inspect::{Inspection, Inspector};
+use quorate_reconciler::maintenance::Maintenance;
 use quorate_reconciler::{Objects, Situation};
 use serde_json::json;
 
@@ -64,25 +65,29 @@ struct Named {
     name: String,
 }
 
-/// A cluster, as it was last seen.
-struct Patient {
+/// The cluster whose etcd is to be maintained, as it was last observed.
+struct Target {
     key: Key,
     inspector: Inspector,
     objects: Objects,
     inspection: Inspection,
 }
 
-impl Patient {
-    async fn find(site: &Site, name: &str) -> Result<Patient> {
+impl Target {
+    async fn find(site: &Site, name: &str) -> Result<Target> {
         let (found, mut inspector) = (find::control_plane(site, name).await?, Inspector::new(site.client.clone()));
         let mut objects = inspector.read(found.view()?, found.provider).await?;
         let inspection = inspector.observe(&mut objects).await?;
-        Ok(Patient { key: Key::of(&objects.control_plane.metadata), inspector, objects, inspection })
+        Ok(Target { key: Key::of(&objects.control_plane.metadata), inspector, objects, inspection })
     }
 
-    async fn look_again(&mut self) -> Result<()> {
+    async fn observe_again(&mut self) -> Result<()> {
         self.inspection = self.inspector.observe(&mut self.objects).await?;
         Ok(())
+    }
+
+    fn maintenance(&self) -> Maintenance<'_> {
+        Maintenance(self.situation())
     }
 
     fn situation(&self) -> Situation<'_> {
@@ -93,28 +98,28 @@ impl Patient {
 pub async fn run(Options { command, flags }: Options) -> Result<ExitCode> {
     let (site, format) = (flags.connect()?, flags.output);
     match command {
-        Command::Status(Named { name }) => status::run(&Patient::find(&site, &name).await?, format)?,
+        Command::Status(Named { name }) => status::run(&Target::find(&site, &name).await?, format)?,
         Command::Snapshot { named, file } => Box::pin(snapshot::run(&site, &named.name, file, format)).await?,
         Command::Defrag { named, options } => {
-            defrag::run(Patient::find(&site, &named.name).await?, &options, format).await?
+            defrag::run(Target::find(&site, &named.name).await?, &options, format).await?
         }
-        Command::Disarm(Named { name }) => disarm(Patient::find(&site, &name).await?, format).await?,
+        Command::Disarm(Named { name }) => disarm(Target::find(&site, &name).await?, format).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn disarm(mut patient: Patient, format: Format) -> Result<()> {
-    let key = patient.key.clone();
-    let was_raised = patient.situation().may_disarm().with_context(|| format!("{key} is not disarmed"))?;
+async fn disarm(mut target: Target, format: Format) -> Result<()> {
+    let key = target.key.clone();
+    let was_raised = target.maintenance().may_disarm().with_context(|| format!("{key} is not disarmed"))?;
     if was_raised {
-        let (_, node) = patient.situation().member_to_ask()?;
-        patient.inspector.etcd_maintenance(node).await?.disarm_no_space().await?;
-        patient.look_again().await?;
+        let (_, node) = target.maintenance().member_to_ask()?;
+        target.inspector.etcd_maintenance(node).await?.disarm_no_space().await?;
+        target.observe_again().await?;
         ensure!(
-            patient.inspection.health.etcd_alarm.is_none(),
+            target.inspection.health.etcd_alarm.is_none(),
             "{key} has raised an alarm again: `quorate etcd status` shows which member is full"
         );
     }
-    let outcome = if was_raised { "NOSPACE is cleared" } else { "no alarm stands" };
+    let outcome = if was_raised { "NOSPACE is cleared" } else { "no alarm is active" };
     format.print(&json!({"disarmed": was_raised}), || format!("{key}: {outcome}\n")).map(drop)
 }

@@ -11,7 +11,7 @@ use quorate_api::text;
 use quorate_workload_cluster::Snapshot;
 use serde_json::json;
 
-use super::Patient;
+use super::Target;
 use super::saved_file::SavedFile;
 use crate::flags::Site;
 use crate::output::Format;
@@ -21,9 +21,9 @@ pub(super) async fn run(site: &Site, name: &str, path: Option<PathBuf>, format: 
     let path = path.unwrap_or_else(|| format!("{name}-{}.db", Timestamp::now().strftime("%Y%m%dT%H%M%SZ")).into());
     let shown = path.display().to_string();
     let mut file = SavedFile::begin(&path).with_context(|| format!("{shown} cannot be written"))?;
-    let (patient, unsaved) = (Patient::find(site, name).await?, || format!("nothing was saved to {shown}"));
-    let (_, node) = patient.situation().member_to_ask().with_context(unsaved)?;
-    let mut member = patient.inspector.etcd_maintenance(node).await?;
+    let (target, unsaved) = (Target::find(site, name).await?, || format!("nothing was saved to {shown}"));
+    let (_, node) = target.maintenance().member_to_ask().with_context(unsaved)?;
+    let mut member = target.inspector.etcd_maintenance(node).await?;
     let revision = member.catch_up().await.with_context(unsaved)?;
     let (size, hash) = copy(member.snapshot().await.with_context(unsaved)?, &mut file).await.with_context(unsaved)?;
     file.finish().with_context(unsaved)?;

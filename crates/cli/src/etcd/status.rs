@@ -8,7 +8,7 @@ use quorate_reconciler::quorum::Tally;
 use quorate_reconciler::{Situation, WaitReason};
 use serde::Serialize;
 
-use super::Patient;
+use super::Target;
 use crate::output::Format;
 use crate::page::{Page, Tone, cell};
 use crate::status::{EtcdCount, EtcdMember, advice};
@@ -35,24 +35,24 @@ struct Row {
     quota_bytes: Option<u64>,
 }
 
-pub(super) fn run(patient: &Patient, format: Format) -> Result<()> {
-    let situation = patient.situation();
-    let membership = situation.etcd_members().with_context(|| patient.key.to_string())?;
+pub(super) fn run(target: &Target, format: Format) -> Result<()> {
+    let situation = target.situation();
+    let membership = target.maintenance().etcd_members().with_context(|| target.key.to_string())?;
     let mut members: Vec<Row> =
-        membership.members.iter().map(|it| Row::new(it, membership, patient, &situation)).collect();
+        membership.members.iter().map(|it| Row::new(it, membership, target, &situation)).collect();
     members.sort_by(|a, b| a.name.cmp(&b.name));
     let report =
         Report { count: Tally::of(membership).into(), alarm: membership.alarm.map(|it| it.to_string()), members };
-    format.print(&report, || report.render(&patient.key, membership.alarm)).map(drop)
+    format.print(&report, || report.render(&target.key, membership.alarm)).map(drop)
 }
 
 impl Row {
-    fn new(member: &Member, membership: &Membership, patient: &Patient, situation: &Situation) -> Row {
-        let storage = member.name.as_ref().and_then(|node| patient.inspection.health.etcd_storage.get_key_value(node));
+    fn new(member: &Member, membership: &Membership, target: &Target, situation: &Situation) -> Row {
+        let storage = member.name.as_ref().and_then(|node| target.inspection.health.etcd_storage.get_key_value(node));
         Row {
             name: member.name.clone(),
             machine: member.machine().map(str::to_owned),
-            member: EtcdMember::new(member, membership, &patient.inspection),
+            member: EtcdMember::new(member, membership, &target.inspection),
             size_bytes: storage.map(|(_, storage)| storage.size),
             in_use_bytes: storage.map(|(_, storage)| storage.in_use),
             quota_bytes: storage.map(|(node, storage)| situation.etcd_quota(node, storage)),

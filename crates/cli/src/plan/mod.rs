@@ -15,7 +15,7 @@ use quorate_api::provider::Provider;
 use quorate_api::version::Version;
 use quorate_controller::Key;
 use quorate_controller::inspect::{Inspection, Inspector};
-use quorate_reconciler::{Forecast, Objects, SecretKind, Situation, Template};
+use quorate_reconciler::{Forecast, Input, Situation, Template};
 use serde_json::json;
 
 use self::edit::Edit;
@@ -92,26 +92,24 @@ async fn plan(site: &Site, edit: &Edit, files: &[File]) -> Result<Report> {
     if let Some(template) = edit::template(files, &objects)? {
         objects.template = Template::Found(Arc::new(template));
     }
-    // A version reaches such a control plane by way of its Cluster.
+    // Under a ClusterClass, the user edits the version in the Cluster's topology, which hands it down. So that is part of the
+    // edit too.
     if let Some(topology) = objects.cluster.as_mut().and_then(|it| Arc::make_mut(it).spec.topology.as_mut())
         && edit.changes_version(&objects.control_plane)
     {
         topology.version.clone_from(&objects.control_plane.spec.version);
     }
-    let inspection =
-        inspector.observe(&mut objects).await.unwrap_or_else(|error| blind(&mut objects, &error.to_string()));
+    // A check on pull requests should need no right to the cluster's keys. Without them it plans from the objects alone.
+    let observed = inspector.observe(&mut objects).await;
+    let has_secrets = observed.is_ok();
+    let inspection = observed.unwrap_or_else(|error| Inspection::none(&objects, &error.to_string()));
     let now = Timestamp::now();
     if let Some(fault) = Situation::new(&objects, &inspection.health, now).spec_fault() {
         let verb = if fault.status == Status::False { "is not valid" } else { "cannot be judged" };
         return Err(anyhow!("the spec of {key} {verb}: {}", fault.message));
     }
-    let forecast = Forecast::of(&objects, &inspection.health, &inspector.brakes(&objects, &inspection).await, now);
+    let findings = inspector.validate(&objects, &inspection).await;
+    let input = Input { validation: findings.as_ref(), ..Input::live(&objects, &inspection.health, now) };
+    let forecast = if has_secrets { Forecast::of(&input) } else { Forecast::assuming_valid_secrets(&input) };
     Ok(Report::new(edit, &objects, &inspection, &forecast))
-}
-
-/// A gate for pull requests should need no right to the cluster's keys.
-fn blind(objects: &mut Objects, cause: &str) -> Inspection {
-    let sound = quorate_reconciler::Secret { has_key: true, ..Default::default() };
-    objects.secrets = SecretKind::ALL.map(|kind| (kind, sound.clone())).into();
-    Inspection::none(objects, cause)
 }

@@ -80,6 +80,7 @@ impl Step {
             Action::RemoveStrayMember { .. } => "remove orphaned member",
             Action::DeleteAllMachines { .. } => "delete all",
             Action::DeleteLeftovers { .. } => "delete orphaned objects",
+            Action::DeleteOrphanedNode { .. } => "delete orphaned Node",
             Action::GenerateAuthorities => "generate CAs",
             Action::IssueKubeconfig | Action::RenewKubeconfig => "issue kubeconfig",
             Action::UpdateAddon { addon, .. } => {

@@ -8,14 +8,14 @@ use jiff::Timestamp;
 use quorate_api::condition::{ControlPlaneCondition, Status};
 use quorate_controller::Key;
 use quorate_reconciler::WaitReason;
-use quorate_reconciler::windows::Schedule;
+use quorate_reconciler::schedule::Schedule;
 use serde::Serialize;
 
 use crate::find::{self, Found};
 use crate::flags::Flags;
 use crate::output::{self, Format};
 use crate::page::{Page, Tone};
-use crate::status::{Level, State, brakes_in_force, stored_spec_fault};
+use crate::status::{Level, State, gates_in_force, stored_spec_fault};
 use crate::values::{duration, object_name};
 
 const POLL: Duration = Duration::from_secs(1);
@@ -107,7 +107,7 @@ impl Report {
             hurried_until: view.hurried_until(now),
             next_window: Schedule::of(&rollout.windows).ok().and_then(|it| it.closed_until(now)).map(|it| it.time()),
             stalled: stalled.filter(|it| is_current && it.status == Status::False).map(|it| it.message.clone()),
-            holds: brakes_in_force(&view, now)
+            holds: gates_in_force(&view, now)
                 .into_iter()
                 .chain(stored_spec_fault(conditions).map(str::to_owned))
                 .collect(),

@@ -1,9 +1,9 @@
 //! `quorate status`
 
 mod advice;
-mod brakes;
 mod etcd;
 mod fleet;
+mod gates;
 mod picture;
 mod state;
 
@@ -16,8 +16,8 @@ use quorate_controller::inspect::Inspector;
 use serde_json::Value;
 
 pub use self::advice::advice;
-pub use self::brakes::brakes_in_force;
 pub use self::etcd::{EtcdCount, EtcdMember};
+pub use self::gates::gates_in_force;
 use self::picture::Picture;
 pub use self::state::{Level, State, stored_spec_fault};
 use crate::find;

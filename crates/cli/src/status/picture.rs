@@ -4,15 +4,14 @@ use anyhow::Result;
 use jiff::Timestamp;
 use quorate_api::cluster_api::Machine;
 use quorate_api::condition::{ControlPlaneCondition, MachineCondition, Status};
-use quorate_api::provider::Provider;
 use quorate_controller::Key;
 use quorate_controller::inspect::{Inspection, Inspector};
 use quorate_reconciler::quorum::Tally;
-use quorate_reconciler::{Objects, Plan, Situation, Wait};
+use quorate_reconciler::{Decision, Input, Objects, Situation, decide};
 use serde::Serialize;
 
 use super::state::State;
-use super::{EtcdCount, EtcdMember, brakes_in_force};
+use super::{EtcdCount, EtcdMember, gates_in_force};
 use crate::find::Found;
 use crate::page::{Cell, Page, Tone, cell};
 
@@ -64,17 +63,18 @@ struct Pods {
 
 impl Picture {
     pub async fn take(found: &Found, inspector: &mut Inspector) -> Result<Picture> {
-        let (provider, mut view) = (found.provider, found.view()?);
+        let (provider, view) = (found.provider, found.view()?);
         let key = Key::of(&view.metadata);
         let stored = State::stored(&key, provider, &view.status.conditions, view.metadata.generation);
-        // Or the planner would have nothing to say but that it is missing.
-        view.metadata.finalizers.push(Provider::Quorate.finalizer().to_owned());
         let mut objects = inspector.read(view, provider).await?;
         let inspection = inspector
             .observe(&mut objects)
             .await
             .unwrap_or_else(|error| Inspection::none(&objects, &error.to_string()));
-        let situation = Situation::new(&objects, &inspection.health, Timestamp::now());
+        let now = Timestamp::now();
+        let situation = Situation::new(&objects, &inspection.health, now);
+        // Only the controller knows how long validation has been passing. If the decision needs that, its status stands.
+        let decision = decide(&Input::live(&objects, &inspection.health, now)).ok();
         let is_judged = situation.spec_fault().is_none_or(|fault| fault.status == Status::False);
         let is_seen = inspection.failure().is_none();
 
@@ -84,15 +84,13 @@ impl Picture {
                 !is_judged && machine.status.conditions.status(MachineCondition::UpToDate.as_str()) == Status::False;
             was || outdated.iter().any(|name| name == machine.name())
         };
-        let (control_plane, plan) = (&objects.control_plane, situation.plan());
-        let is_joining = |machine: &Machine| {
-            machine.node_name().is_none()
-                || matches!(&plan, Plan::Wait(Wait::MachineJoining { machine: name, .. }) if name == machine.name())
-        };
+        let control_plane = &objects.control_plane;
+        let is_joining =
+            |machine: &Machine| machine.node_name().is_none() || (is_seen && situation.is_starting(machine.name()));
         // A Machine that is not outdated may still not be up to date, as when its config cannot be compared. The
         // controller does not count such a one, so neither do we.
         let is_up_to_date =
-            |machine: &Machine| if is_judged { situation.is_up_to_date(machine) } else { !is_outdated(machine) };
+            |machine: &Machine| if is_judged { situation.is_up_to_date(machine.name()) } else { !is_outdated(machine) };
         let is_current = |machine: &Machine| !is_joining(machine) && !machine.is_deleting() && is_up_to_date(machine);
         let membership = inspection.health.etcd.membership();
         let others = membership.into_iter().flat_map(|it| &it.members).filter(|member| member.machine().is_none());
@@ -101,11 +99,14 @@ impl Picture {
         let notes = [
             stalled.filter(|it| it.status == Status::False).map(|_| "It has missed its progress deadline".to_owned()),
             fault.clone(),
-            if let Plan::Wait(wait) = &plan { situation.worker_notice(wait).map(str::to_owned) } else { None },
+            decision.as_ref().and_then(Decision::worker_notice).map(str::to_owned),
         ];
-        let state = if is_seen && is_judged { stored.live(&key, &plan, provider) } else { stored };
+        let state = match &decision {
+            Some(decision) if is_seen && is_judged => stored.live(&key, decision.plan(), provider),
+            _ => stored,
+        };
         let state = state.with_deadline(&control_plane.status.conditions).or_spec_fault(&key, fault.as_deref());
-        let notes = brakes_in_force(control_plane, Timestamp::now()).into_iter().chain(notes.into_iter().flatten());
+        let notes = gates_in_force(control_plane, Timestamp::now()).into_iter().chain(notes.into_iter().flatten());
         Ok(Picture {
             kind: provider.kind(),
             namespace: control_plane.metadata.namespace.clone(),

@@ -121,11 +121,14 @@ impl State {
     fn with_availability(self, conditions: &Conditions) -> State {
         let holds = |kind: ControlPlaneCondition| conditions.status(kind.as_str()) == Status::True;
         let should_serve = holds(ControlPlaneCondition::Initialized) && !holds(ControlPlaneCondition::Deleting);
-        if should_serve && !holds(ControlPlaneCondition::Available) {
-            State { level: Level::Down, ..self }
-        } else {
-            self
+        if !should_serve || holds(ControlPlaneCondition::Available) {
+            return self;
         }
+        // An API server that refuses us, or that we cannot get to through a proxy, may well be serving everyone else.
+        let is_only_unobserved = self.reason == WaitReason::ClusterUnreachable.as_str()
+            && conditions.status(ControlPlaneCondition::Available.as_str()) == Status::Unknown
+            && !WaitReason::says_cluster_may_be_down(&self.message);
+        if is_only_unobserved { self } else { State { level: Level::Down, ..self } }
     }
 
     /// A faulty spec that has nothing to roll yet is trouble all the same.
@@ -138,17 +141,15 @@ impl State {
         }
     }
 
-    /// The planner's word on what we have just seen, which holds with the controller down too. The controller alone
-    /// knows of the budget, of validation's count, and of why a step fails.
+    /// The state according to a plan that this command has just made, which holds even when the controller is down. But only
+    /// the controller knows about rollout slots, validation's streak and why a step fails, so its status stands for those.
     pub fn live(self, key: &Key, plan: &Plan, provider: Provider) -> State {
-        let is_braked = matches!(
+        let is_held_by_controller = matches!(
             WaitReason::parse(&self.reason),
             Some(WaitReason::WaitingForBudget | WaitReason::WaitingForValidation | WaitReason::ValidationTimedOut)
         );
         let live = match plan {
-            Plan::Step(_) | Plan::Wait(quorate_reconciler::Wait::WaitingForValidation { .. }) if is_braked => {
-                return self;
-            }
+            Plan::Step(_) if is_held_by_controller => return self,
             Plan::Step(_) if self.reason == plan.reason() => return self,
             Plan::Step(_) if provider == Provider::Kubeadm && self.level != Level::Settled => return self,
             Plan::Step(step) if step.action.is_disruptive() => State {
@@ -225,6 +226,27 @@ mod tests {
     }
 
     #[test]
+    fn a_cluster_that_answers_or_lies_behind_a_broken_proxy_is_not_called_down() {
+        use quorate_api::health::Outage;
+        for (outage, level) in [
+            (Outage::Silent, Level::Down),
+            (Outage::Failing, Level::Down),
+            (Outage::NoWay, Level::Troubled),
+            (Outage::CredentialsRefused, Level::Troubled),
+            (Outage::Unreadable, Level::Troubled),
+        ] {
+            let wait = Wait::ClusterUnreachable { outage, cause: "a cause".to_owned(), hosts_down: Vec::new() };
+            let conditions = json!([
+                {"type": "Settled", "status": "False", "reason": "ClusterUnreachable", "message": wait.to_string(), "observedGeneration": 2},
+                {"type": "Initialized", "status": "True"},
+                {"type": "Available", "status": "Unknown"},
+            ]);
+            let state = State::stored(&key(), Provider::Quorate, &serde_json::from_value(conditions).unwrap(), 2);
+            assert_eq!(state.level, level, "{outage:?}");
+        }
+    }
+
+    #[test]
     fn a_blocked_remediation_gets_the_advice_of_its_cause() {
         let verdict = quorate_api::condition::Verdict::no(Reason::InvalidVersion, "spec.version");
         let wait =
@@ -237,7 +259,7 @@ mod tests {
     }
 
     #[test]
-    fn a_live_look_overrules_the_status_except_on_what_only_the_controller_knows() {
+    fn a_live_plan_overrules_the_status_except_on_what_only_the_controller_knows() {
         let step = Plan::Step(Step { action: Action::DeleteAllMachines { count: 1 }, writes: Vec::new() });
         let reason =
             |conditions, plan| stored(Provider::Quorate, conditions).live(&key(), plan, Provider::Quorate).reason;

@@ -15,7 +15,8 @@ use quorate_api::control_plane::ControlPlane;
 use quorate_api::meta::{Meta, MetaOnly};
 use quorate_api::names::{self, label};
 use quorate_api::upgrade::Upgrade;
-use quorate_reconciler::{SecretKind, is_passing_stage};
+use quorate_reconciler::SecretKind;
+use quorate_reconciler::optimisations::ignored_events::is_intermediate_stage;
 use quorate_transport::CallError;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
@@ -121,7 +122,7 @@ impl Management {
                     shard.control_plane_objects(),
                     owned_object_changed(),
                 )
-                .ignoring_changes(is_passing_stage),
+                .ignoring_changes(is_intermediate_stage),
                 configs: Watched::new(
                     &client,
                     Resource::configs(),

@@ -70,6 +70,10 @@ impl Resource {
         Resource::new(names::CLUSTER_API_VERSION, "MachinePool", "machinepools")
     }
 
+    pub fn health_checks() -> Resource {
+        Resource::new(names::CLUSTER_API_VERSION, "MachineHealthCheck", "machinehealthchecks")
+    }
+
     pub fn configs() -> Resource {
         Resource::new(names::BOOTSTRAP_API_VERSION, "KubeadmConfig", "kubeadmconfigs")
     }

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use futures::future::OptionFuture;
 use quorate_api::cluster_api::KubeadmConfig;
-use quorate_api::condition::ControlPlaneCondition;
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::kubeadm::Form;
 use quorate_reconciler::{DryRun, Refusal, desired};
@@ -19,8 +18,6 @@ use crate::management::{Management, Resource};
 #[derive(Default)]
 pub(crate) struct DryRuns {
     tried: Option<Tried>,
-    /// Until then, a status that an earlier process wrote may stand in for the server.
-    has_tried: bool,
 }
 
 struct Tried {
@@ -33,6 +30,7 @@ impl Tried {
     fn still_holds(&self) -> bool {
         match self.verdict {
             DryRun::Accepted { .. } => true,
+            DryRun::NotTried => false,
             // A newer bootstrap provider may know the field.
             DryRun::Refused(_) => self.at.elapsed() < Duration::from_mins(5),
             DryRun::Failed(_) => self.at.elapsed() < Duration::from_secs(1),
@@ -40,36 +38,45 @@ impl Tried {
     }
 }
 
-impl DryRuns {
-    /// The server's defaults may have changed since, and no Machine may be replaced for that.
-    pub(super) fn forget(&mut self) {
-        self.tried = None;
-    }
+/// The objects to try for a spec.
+struct Trials {
+    configs: [Value; 2],
+    machine: Option<Value>,
+    fingerprint: u64,
+}
 
-    /// The spec as it is written, if the status says that it was accepted and reached. That spares a restart two dry
-    /// runs for each cluster. It can show only that the control plane is still settled.
-    pub(super) fn presumption(&self, control_plane: &ControlPlane) -> Option<DryRun> {
-        let written = |form| Arc::new(desired::kubeadm_spec(&control_plane.spec, form));
-        (!self.has_tried
-            && control_plane.reports(ControlPlaneCondition::SpecValid)
-            && control_plane.reports(ControlPlaneCondition::Settled))
-        .then(|| DryRun::Accepted { init: written(Form::Init), join: written(Form::Join) })
-    }
-
-    pub(super) fn has_tried(&self) -> bool {
-        self.has_tried
-    }
-
-    pub(crate) async fn verdict(&mut self, management: &Management, control_plane: &ControlPlane) -> DryRun {
-        let trials = [Form::Init, Form::Join].map(|form| desired::trial_config(control_plane, form));
-        let mut hasher = DefaultHasher::new();
+impl Trials {
+    fn of(control_plane: &ControlPlane) -> Trials {
+        let configs = [Form::Init, Form::Join].map(|form| desired::trial_config(control_plane, form));
         let machine = desired::trial_machine(control_plane);
-        (&trials, &machine).hash(&mut hasher);
-        let fingerprint = hasher.finish();
-        if let Some(tried) = self.tried.as_ref().filter(|tried| tried.fingerprint == fingerprint && tried.still_holds())
-        {
-            return tried.verdict.clone();
+        let mut hasher = DefaultHasher::new();
+        (&configs, &machine).hash(&mut hasher);
+        Trials { configs, machine, fingerprint: hasher.finish() }
+    }
+}
+
+impl DryRuns {
+    /// The verdict on this spec if there is one that still holds, and otherwise `NotTried`. It makes no request.
+    pub(super) fn known(&self, control_plane: &ControlPlane) -> DryRun {
+        match &self.tried {
+            Some(tried) if tried.still_holds() && tried.fingerprint == Trials::of(control_plane).fingerprint => {
+                tried.verdict.clone()
+            }
+            _ => DryRun::NotTried,
         }
+    }
+
+    /// The verdict on this spec, which is tried unless it is known. It is never `NotTried`.
+    pub(crate) async fn verdict(&mut self, management: &Management, control_plane: &ControlPlane) -> DryRun {
+        match self.known(control_plane) {
+            DryRun::NotTried => self.repeat(management, control_plane).await,
+            known => known,
+        }
+    }
+
+    /// Tries the spec, whether or not it has been tried before.
+    pub(super) async fn repeat(&mut self, management: &Management, control_plane: &ControlPlane) -> DryRun {
+        let Trials { configs: trials, machine, fingerprint } = Trials::of(control_plane);
         let attempt = |resource: &Resource, trial: &Value| {
             let call = resource.within(&control_plane.metadata.namespace).create(trial);
             call.with("dryRun", "All").with("fieldValidation", "Strict")
@@ -83,10 +90,7 @@ impl DryRuns {
             (Err(error), ..) | (_, Err(error), _) | (.., Some(Err(error))) => failure(&error),
             (Ok(init), Ok(join), _) => DryRun::Accepted { init: Arc::new(init.spec), join: Arc::new(join.spec) },
         };
-        *self = DryRuns {
-            tried: Some(Tried { fingerprint, at: Instant::now(), verdict: verdict.clone() }),
-            has_tried: true,
-        };
+        self.tried = Some(Tried { fingerprint, at: Instant::now(), verdict: verdict.clone() });
         verdict
     }
 }

@@ -34,6 +34,8 @@ enum Cause {
     Etcd(#[from] EtcdError),
     #[error(transparent)]
     Pki(#[from] quorate_pki::Error),
+    #[error("{0}")]
+    NoAnswer(String),
     #[error("{0} is not available")]
     Unavailable(String),
     #[error(
@@ -44,12 +46,12 @@ enum Cause {
 }
 
 impl StepError {
-    /// The world moved after we looked, which the next pass will see.
+    /// Whether something has changed since it was read or observed. The next reconcile will see that.
     pub(super) fn is_race(&self) -> bool {
         match &self.cause {
             Cause::Call(error) => matches!(error.code(), Some(404 | 409)),
             Cause::Etcd(error) => matches!(error, EtcdError::Changed),
-            Cause::Pki(_) | Cause::Unavailable(_) | Cause::NotAccepted { .. } => false,
+            Cause::Pki(_) | Cause::NoAnswer(_) | Cause::Unavailable(_) | Cause::NotAccepted { .. } => false,
         }
     }
 
@@ -132,6 +134,10 @@ impl Executor<'_> {
                 Ok(workload()?.patch_addon(*addon, resource_version, content).await?)
             }
             Write::EnsureRoleBinding(binding) => Ok(workload()?.ensure_role_binding(binding).await?),
+            Write::DeleteNode { name, uid } => Ok(workload()?.delete_node(name, uid).await?),
+            Write::ConfirmApiServer { servers } => {
+                workload()?.confirm_api_server(servers).await.map_err(Cause::NoAnswer)
+            }
             Write::Create(kind, object) => self.create(kind, object.clone()).await,
             Write::Delete(target) => {
                 let options = json!({"preconditions": {"uid": target.uid, "resourceVersion": target.resource_version}});
@@ -247,7 +253,7 @@ impl Executor<'_> {
         })
     }
 
-    /// A pass follows every step, so it is no loss that the events of these writes then wake nobody.
+    /// Puts the reply into the cache, so the write's own event wakes no reconcile. That is no loss, since one follows every step.
     async fn send(&self, kind: &Kind, call: Call) -> Result<(), Cause> {
         let management = self.management;
         let reply: Stored = call.send(&management.client).await?;
@@ -286,11 +292,11 @@ async fn new_authority(kind: SecretKind, algorithm: KeyAlgorithm, days: i64) -> 
     .await
 }
 
-/// An RSA key takes long enough to hold up other clusters' passes.
+/// An RSA key takes long enough to hold up other clusters' reconciles.
 async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, quorate_pki::Error> + Send + 'static,
 ) -> Result<T, Cause> {
-    // More threads would only take the processor from the passes.
+    // More threads would only take the processor from the reconciles.
     static THREADS: Semaphore = Semaphore::const_new(2);
     let _thread = THREADS.acquire().await;
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {

@@ -75,12 +75,12 @@ async fn machine_conditions(
     if let Some(reply) =
         call.apply(STATUS_MANAGER, &object).with("fieldValidation", "Strict").find(&management.client).await?
     {
-        management.machines.absorb_merged(reply, |old, new| without_our_part(old) == without_our_part(new));
+        management.machines.absorb_merged(reply, |old, new| without_our_conditions(old) == without_our_conditions(new));
     }
     Ok(())
 }
 
-fn without_our_part(machine: &Machine) -> Machine {
+fn without_our_conditions(machine: &Machine) -> Machine {
     let mut machine = machine.clone();
     machine.metadata.resource_version.clear();
     machine
@@ -91,7 +91,7 @@ fn without_our_part(machine: &Machine) -> Machine {
     machine
 }
 
-/// The resource version keeps a stale pass from taking back what is latched.
+/// The resource version keeps a stale reconcile from taking back what is latched.
 async fn own_status(
     management: &Management,
     control_plane: &ControlPlane,
@@ -159,7 +159,7 @@ async fn announce_missed_deadline(management: &Management, control_plane: &Contr
     }
 }
 
-/// An Event that cannot be written is not worth a failed pass.
+/// An Event that cannot be written is not worth a failed reconcile.
 async fn event(management: &Management, control_plane: &ControlPlane, kind: &str, reason: &str, note: &str) {
     let own = &control_plane.metadata;
     // The limit is 1024 bytes.

@@ -4,20 +4,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures::future::OptionFuture;
-use quorate_api::cluster_api::{GroupKind, InfraMachine, Machine};
+use quorate_api::cluster_api::{GroupKind, InfraMachine, Machine, MachineHealthCheck};
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::meta::Meta;
 use quorate_api::names::label;
+use quorate_api::provider::Provider;
 use quorate_reconciler::{DryRun, Objects, Template, Workers};
 use quorate_transport::{CallError, List};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::Pass;
+use super::Reconcile;
 use crate::management::{Key, Management, ReadError, Resource, Source};
 
-impl Pass<'_> {
+impl Reconcile<'_> {
     /// `None` if the control plane is gone.
     pub(super) async fn read(&mut self, source: Source) -> Result<Option<Objects>, ReadError> {
         let Some(mut objects) = self.read_all_but_secrets(source, None).await? else { return Ok(None) };
@@ -31,13 +32,13 @@ impl Pass<'_> {
         Ok(Some(objects))
     }
 
-    /// A live read. The Secrets stay those that the look was made with; any that was missing was asked for live.
+    /// A live read. The Secrets stay those that the observation was made with; any that was missing was asked for live.
     pub(super) async fn read_again(&mut self, before: &Objects) -> Result<Option<Objects>, ReadError> {
         let live = self.read_all_but_secrets(Source::Live, Some(before)).await?;
         let same_cluster = |live: &Objects| {
             live.cluster.as_ref().map(|c| &c.metadata.uid) == before.cluster.as_ref().map(|c| &c.metadata.uid)
         };
-        // If it has only now got its Cluster, neither Secrets nor a look are at hand: the next pass has both.
+        // If it has only now got its Cluster, neither its Secrets nor an observation are at hand. The next reconcile has both.
         Ok(live.map(|live| Objects {
             secrets: before.secrets.clone(),
             cluster: live.cluster.clone().filter(|_| same_cluster(&live)),
@@ -45,8 +46,12 @@ impl Pass<'_> {
         }))
     }
 
-    /// The order matters. The name seed is read before the Machines that it counts, and those before their parts.
-    /// What is still as it was `before` has been read first already, so a live read can ask for all at once.
+    /// The order of the reads matters. The control plane, with its name seed, must be read before the Machines, or the seed
+    /// could count a Machine that we did not see. The Machines must be read before their InfraMachines and KubeadmConfigs,
+    /// or one of those could seem to be missing.
+    ///
+    /// A live read asks for everything at once, to save round trips. If the control plane and the Machines are still those
+    /// that were read `before`, that earlier read has kept the order. If not, the later objects are read again.
     async fn read_all_but_secrets(
         &mut self,
         source: Source,
@@ -67,12 +72,7 @@ impl Pass<'_> {
         if let Some(cluster) = control_plane.cluster_name().filter(|_| source == Source::Live) {
             self.memory.caches_lag = caches_lag(management, &objects, &Key::new(&self.key.namespace, cluster));
         }
-        if !objects.is_paused() {
-            objects.dry_run = match self.memory.dry_runs.presumption(&control_plane) {
-                Some(presumed) => presumed,
-                None => self.memory.dry_runs.verdict(management, &control_plane).await,
-            };
-        }
+        objects.dry_run = self.memory.dry_runs.known(&control_plane);
         Ok(Some(objects))
     }
 }
@@ -86,7 +86,8 @@ pub(crate) async fn gather(
     gather_beside(management, control_plane, source, None).await
 }
 
-/// The parts of the `expected` Machines are read beside the Machines, and again after them if those are others.
+/// Reads the InfraMachines and KubeadmConfigs of the `expected` Machines at the same time as the Machines. If the Machines
+/// turn out to be others, those are read again afterwards.
 async fn gather_beside(
     management: &Management,
     control_plane: Arc<ControlPlane>,
@@ -101,12 +102,14 @@ async fn gather_beside(
         infra_machines: Vec::new(),
         template: template(management, &control_plane, source).await?,
         secrets: BTreeMap::new(),
-        dry_run: DryRun::Failed("the control plane is paused".to_owned()),
+        dry_run: DryRun::NotTried,
+        provider: Provider::Quorate,
+        health_checks: None,
         workers: Workers::default(),
     };
     let Some(cluster) = control_plane.cluster_name() else { return Ok(bare) };
     let key = Key::new(&control_plane.metadata.namespace, cluster);
-    let early = expected.map(|machines| with_parts(management, bare.clone(), machines, &key, source));
+    let early = expected.map(|machines| with_machine_objects(management, bare.clone(), machines, &key, source));
     let (cluster, machines, early) = tokio::join!(
         management.clusters.get(&key, source),
         management.machines.of_cluster(&key, source),
@@ -115,17 +118,20 @@ async fn gather_beside(
     let (cluster, machines) = (cluster?, machines?);
     let identity = |machine: &Arc<Machine>| (machine.metadata.uid.clone(), machine.spec.infrastructure_ref.clone());
     let is_expected = expected.is_some_and(|expected| expected.iter().map(identity).eq(machines.iter().map(identity)));
-    let parts = match early.filter(|_| is_expected) {
-        Some(parts) => parts?,
-        None => with_parts(management, bare, &machines, &key, source).await?,
+    let read = match early.filter(|_| is_expected) {
+        Some(read) => read?,
+        None => with_machine_objects(management, bare, &machines, &key, source).await?,
     };
-    let mut objects = Objects { cluster, machines, ..parts };
-    add_unlabelled_parts(management, &mut objects).await?;
+    let mut objects = Objects { cluster, machines, ..read };
+    add_unlabelled_objects(management, &mut objects).await?;
+    if objects.needs_health_checks() {
+        objects.health_checks = health_checks(management, &key.namespace).await;
+    }
     Ok(objects)
 }
 
 /// Adds the configs, the InfraMachines and the workers that go with `machines`.
-async fn with_parts(
+async fn with_machine_objects(
     management: &Management,
     mut objects: Objects,
     machines: &[Arc<Machine>],
@@ -136,10 +142,10 @@ async fn with_parts(
     let in_use: BTreeSet<_> = machines.iter().map(|machine| machine.spec.infrastructure_ref.group_kind()).collect();
     let next = control_plane.spec.infrastructure_ref().group_kind().instance();
     let next = (objects.template != Template::KindUnknown && !in_use.contains(&next)).then_some(next);
-    // Before a start, workers can only forbid a step, and each step has its live read.
+    // Before the cluster has started, workers can only forbid a step. Each step follows a live read, so they are read then.
     let wants_workers = Objects::needs_workers(control_plane, machines)
         && (source == Source::Live || control_plane.metadata.is_deleting());
-    let (configs, infra, leftovers, workers) = tokio::join!(
+    let (configs, infra, of_next_kind, workers) = tokio::join!(
         management.configs.of_cluster(cluster, source),
         infra_machines(management, in_use, cluster, source),
         infra_machines(management, next.into_iter().collect(), cluster, source),
@@ -147,15 +153,15 @@ async fn with_parts(
     );
     (objects.configs, objects.infra_machines) = (configs?, infra?);
     // No Machine is of the template's kind yet, so trouble with that kind is the spec's alone.
-    match leftovers {
-        Ok(leftovers) => objects.infra_machines.extend(leftovers),
+    match of_next_kind {
+        Ok(of_next_kind) => objects.infra_machines.extend(of_next_kind),
         Err(error) => objects.template = unreadable(error)?,
     }
     objects.workers = workers.transpose()?.unwrap_or_default();
     Ok(objects)
 }
 
-/// Whether a pass on the caches would publish an older state than this one does.
+/// Whether a reconcile on the caches would publish an older state than this one does.
 fn caches_lag(management: &Management, live: &Objects, cluster: &Key) -> bool {
     let stage = |machine: &Meta| (machine.uid.clone(), machine.is_deleting());
     let cached = management.machines.cache.of_cluster(cluster);
@@ -246,8 +252,8 @@ async fn infra_machines(
     Ok(found)
 }
 
-/// The parts of an adopted Machine lack the labels that our watches select by, until we have set them.
-async fn add_unlabelled_parts(management: &Management, objects: &mut Objects) -> Result<(), ReadError> {
+/// The InfraMachine and KubeadmConfig of an adopted Machine lack the labels that our watches select by, until we have set them.
+async fn add_unlabelled_objects(management: &Management, objects: &mut Objects) -> Result<(), ReadError> {
     for machine in objects.machines.clone().iter().filter(|machine| !machine.is_deleting()) {
         let key = |name| Key::new(&machine.metadata.namespace, name);
         if let Some(name) = machine.config_name().filter(|_| objects.config_of(machine).is_none()) {
@@ -260,6 +266,20 @@ async fn add_unlabelled_parts(management: &Management, objects: &mut Objects) ->
         }
     }
     Ok(())
+}
+
+/// Always live: they matter seldom, and are not watched. If they cannot be read, the request for remediation is left to
+/// whichever health check last checked the Machine, and nothing else is held up.
+async fn health_checks(management: &Management, namespace: &str) -> Option<Vec<MachineHealthCheck>> {
+    match Resource::health_checks().within(namespace).send::<List<MachineHealthCheck>>(&management.client).await {
+        Ok(listed) => Some(listed.into_items()),
+        Err(error) => {
+            tracing::warn!(
+                "The annotation remediate-machine is ignored, since MachineHealthChecks cannot be listed: {error}"
+            );
+            None
+        }
+    }
 }
 
 /// The little that is read of a worker Machine, so that nothing else in one can fail the whole list.

@@ -6,7 +6,6 @@ mod image;
 use std::cmp::Ordering;
 
 use quorate_api::addons::{Addon, AddonState};
-use quorate_api::cluster_api::Machine;
 use quorate_api::condition::{ControlPlaneCondition, Reason, Status, Verdict};
 use quorate_api::health::KubeadmConfigMap;
 use quorate_api::names::annotation;
@@ -14,8 +13,9 @@ use quorate_api::text;
 use serde_json::{Value, json};
 
 use self::image::Image;
+use crate::machine::Replica;
 use crate::objects::Objects;
-use crate::situation::{Replica, Situation};
+use crate::situation::Situation;
 use crate::step::{Action, Step, Write};
 use crate::wait::WaitReason;
 
@@ -40,9 +40,9 @@ pub(crate) fn managed(objects: &Objects) -> Vec<Addon> {
     (!is_skipped(annotation::SKIP_KUBE_PROXY)).then_some(Addon::KubeProxy).into_iter().chain(dns).collect()
 }
 
-/// None is worth reading while a Machine is of another version, or being deleted. A deletion that hangs may last for
+/// The add-ons to read from the workload cluster. None is worth reading while a Machine is of another version, or being deleted. A deletion that hangs may last for
 /// months, though, so once the status reports one, the Machines that are being deleted do not count.
-pub(crate) fn to_look_at(objects: &Objects) -> Vec<Addon> {
+pub(crate) fn to_observe(objects: &Objects) -> Vec<Addon> {
     let version = objects.control_plane.spec.version.parse().ok();
     let settled = objects.control_plane.status.conditions.get(ControlPlaneCondition::Settled.as_str());
     let deletion_hangs = settled.is_some_and(|settled| settled.reason == WaitReason::DeletionHangs.as_str());
@@ -58,6 +58,7 @@ fn setting<'a>(objects: &'a Objects, path: &[&str]) -> Option<&'a str> {
     value?.as_str().map(|text| text.trim_end_matches('/')).filter(|text| !text.is_empty())
 }
 
+/// The first update that is due.
 pub(crate) fn next(situation: &Situation) -> Option<Step> {
     outcomes(situation).into_iter().find_map(|outcome| outcome.ok().flatten())
 }
@@ -90,10 +91,10 @@ pub(crate) fn verdict(situation: &Situation) -> Verdict {
 fn outcomes(situation: &Situation) -> Vec<Outcome> {
     let is_due = situation.valid_spec.is_ok()
         && situation.replicas.len() == situation.spec().replicas()
-        && !situation.replicas.iter().any(Replica::is_outdated);
+        && !situation.any_outdated();
     // kube-proxy must not be newer than any API server, and a Machine that is being deleted may still run an old one.
-    let old_one_may_serve = situation.machines().any(Machine::is_deleting)
-        || situation.written_off.iter().any(|stuck| situation.health.serving.contains(stuck.name()));
+    let old_one_may_serve = situation.replicas.iter().any(Replica::is_deleting)
+        || situation.stuck_deleting.iter().any(|stuck| stuck.is_serving);
     let outcome = |addon| match addon {
         Addon::Corefile => None,
         _ if !is_due => Some(Err((Status::Unknown, "they follow once every Machine is up to date".to_owned()))),
@@ -192,7 +193,7 @@ fn coredns(situation: &Situation) -> Outcome {
     let mut patch =
         serde_json::Map::from_iter([("containers".to_owned(), json!(stored.containers_with("coredns", &wanted)))]);
     patch.extend(volumes_off_backup(&stored).map(|volumes| ("volumes".to_owned(), json!(volumes))));
-    // The image goes last: until it has changed, every pass finds the update due and finishes it.
+    // The image goes last: until it has changed, every reconcile finds the update due and finishes it.
     let writes = settings.into_iter().chain(migration).chain([stored.patch(patch.into())]);
     Ok(Some(Action::UpdateAddon { addon: Addon::CoreDns, image: wanted.to_string() }.by(writes)))
 }

@@ -1,30 +1,32 @@
-//! The steps that the planner will take if all goes well: it is asked again and again about a world that obeys it.
-
-#![allow(clippy::redundant_closure_for_method_calls, reason = "a method is not generic over its lifetime")]
+//! The steps that the controller will take if all goes well. `decide` is asked again and again, and each of its steps is
+//! applied to an ideal copy of the cluster.
 
 mod world;
 
 use jiff::Timestamp;
-use quorate_api::condition::{Reason, Verdict};
-use quorate_api::health::Health;
+use quorate_api::condition::Reason;
 
 use self::world::World;
-use crate::brakes::windows::Schedule;
-use crate::quorum::Tally;
-use crate::{Action, Brakes, Difference, Objects, Plan, Situation, Wait, preflight};
+use crate::input::Input;
+use crate::outdated::Difference;
+use crate::plan::Plan;
+use crate::safety::quorum::Tally;
+use crate::step::Action;
+use crate::wait::Wait;
 
 /// Far more than replacing each Machine takes.
 const PLANS_PER_MACHINE: usize = 20;
 
+/// What `quorate plan` shows.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Forecast {
     /// The Machines that differ from the spec, oldest first.
     pub outdated: Vec<(String, Vec<Difference>)>,
     /// Bookkeeping is left out. The Machines yet to be made are called `new-1`, `new-2` and so on.
     pub steps: Vec<Foreseen>,
-    /// What will not pass by itself. The steps after each assume that it has been mended.
+    /// The waits that will not end by themselves. The steps after each assume that a person has fixed its cause.
     pub obstacles: Vec<Obstacle>,
-    /// The wait at which it ends, if no mending of the cluster gets past that.
+    /// The wait at which it ends, if only a change of the spec would get past that.
     pub dead_end: Option<Wait>,
     /// `spec.rollout.after`, if steps wait for it.
     pub not_before: Option<Timestamp>,
@@ -48,33 +50,44 @@ pub struct Obstacle {
 }
 
 impl Forecast {
-    pub fn of(objects: &Objects, health: &Health, brakes: &Brakes, now: Timestamp) -> Forecast {
-        let mut world = World::new(objects, health, brakes, now);
-        let mut forecast = Forecast { outdated: world.situation(|it| it.outdated()), ..Forecast::default() };
+    /// Plays the plan to its end. It changes nothing, and makes no request.
+    pub fn of(input: &Input) -> Forecast {
+        Forecast::play(World::new(input), input)
+    }
+
+    /// As [`Forecast::of`], for a caller that may not read the cluster's Secrets. It assumes that they are in order.
+    pub fn assuming_valid_secrets(input: &Input) -> Forecast {
+        let mut world = World::new(input);
+        world.provide_all_secrets();
+        Forecast::play(world, input)
+    }
+
+    fn play(mut world: World, Input { objects, .. }: &Input) -> Forecast {
+        let mut forecast = Forecast { outdated: world.outdated(), ..Forecast::default() };
         let replicas = objects.control_plane.spec.replicas().min(100);
         for _ in 0..PLANS_PER_MACHINE * (objects.machines.len() + replicas + 1) {
-            let wait = match world.situation(|it| it.plan()) {
+            let wait = match world.plan() {
                 Plan::Step(step) => {
                     forecast.steps.extend(world.take(&step));
                     continue;
                 }
-                Plan::Wait(wait) if wait.is_progress() && world.let_time_pass() => continue,
+                Plan::Wait(wait) if ends_by_itself(&wait) && world.let_time_pass() => continue,
                 // Nothing is left to do for either.
                 Plan::Settled | Plan::Wait(Wait::MachineNotReady { .. }) => match world.skip_to_rollout_time() {
                     Some(time) => {
-                        (forecast.not_before, forecast.outdated) = (Some(time), world.situation(|it| it.outdated()));
+                        (forecast.not_before, forecast.outdated) = (Some(time), world.outdated());
                         continue;
                     }
                     None => break,
                 },
                 Plan::Wait(wait) => wait,
             };
-            if !world.mend(&wait) {
+            if !world.fix(&wait) {
                 forecast.dead_end = Some(wait);
                 break;
             }
             let is_known = forecast.obstacles.iter().any(|known| known.wait == wait);
-            if !is_known && !wait.is_progress() {
+            if !is_known && !ends_by_itself(&wait) {
                 forecast.obstacles.push(Obstacle { after: forecast.steps.len(), wait });
             }
         }
@@ -92,39 +105,19 @@ impl Forecast {
     }
 }
 
-impl Wait {
-    /// Whether it is a Machine coming or going, or a count of passes, and so no obstacle.
-    pub fn is_progress(&self) -> bool {
-        match self {
-            Wait::WaitingForValidation { verdict } => verdict.reason == Reason::Validating.as_str(),
-            other => matches!(
-                other,
-                Wait::Initializing { .. }
-                    | Wait::MachineJoining { .. }
-                    | Wait::MachineLeaving { .. }
-                    | Wait::MemberJoining { .. }
-                    | Wait::JoinMayBeRunning { .. }
-                    | Wait::LeftoverDeleting { .. }
-                    | Wait::Soaking { .. }
-            ),
-        }
-    }
-}
-
-impl Situation<'_> {
-    /// The Machines that stay and differ from the spec, oldest first.
-    pub fn outdated(&self) -> Vec<(String, Vec<Difference>)> {
-        let outdated = self.staying().filter(|replica| replica.is_outdated());
-        outdated.map(|replica| (replica.name().to_owned(), replica.differences.clone())).collect()
-    }
-
-    fn is_on_its_way(&self, name: &str) -> bool {
-        self.replicas.iter().any(|replica| replica.name() == name && preflight::is_joining(self, replica))
-    }
-
-    /// Why nothing would roll for this spec.
-    pub fn spec_fault(&self) -> Option<Verdict> {
-        // A faulty window is kept apart, since it must hold no repair.
-        self.valid_spec.as_ref().err().cloned().or_else(|| Schedule::of(&self.spec().rollout.windows).err())
+/// Whether a wait is for a Machine to come or go, or for time to pass, and so is no obstacle.
+fn ends_by_itself(wait: &Wait) -> bool {
+    match wait {
+        Wait::WaitingForValidation { verdict } => verdict.reason == Reason::Validating.as_str(),
+        other => matches!(
+            other,
+            Wait::Initializing { .. }
+                | Wait::MachineJoining { .. }
+                | Wait::MachineLeaving { .. }
+                | Wait::MemberJoining { .. }
+                | Wait::JoinMayBeRunning { .. }
+                | Wait::LeftoverDeleting { .. }
+                | Wait::Soaking { .. }
+        ),
     }
 }

@@ -1,4 +1,4 @@
-//! A world in which every write succeeds, every Machine joins, and whatever is broken gets mended on request.
+//! A world in which every write succeeds, every Machine joins, and whatever is broken gets fixed on request.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,19 +10,25 @@ use quorate_api::condition::{Condition, MachineCondition, Reason, Status, Verdic
 use quorate_api::control_plane::Rollout;
 use quorate_api::etcd::{Claim, Etcd, Member, MemberId, Membership, Role};
 use quorate_api::health::{Health, KubeadmConfigMap, NodeState};
+use quorate_api::kubeadm::Form;
 use quorate_api::meta::Meta;
 use quorate_api::names::{self, annotation};
-use quorate_api::provider::Provider;
 use quorate_api::validation::Streak;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Foreseen;
-use crate::quorum::Tally;
-use crate::{
-    Action, Brakes, DryRun, Findings, Kind, Objects, Secret, SecretKind, Situation, Step, Target, Template, Wait,
-    Write, addons,
-};
+use crate::decide::decide;
+use crate::input::{Findings, Input, Need};
+use crate::machine::Phase;
+use crate::objects::{DryRun, Objects, Secret, SecretKind, Template};
+use crate::outdated::Difference;
+use crate::plan::Plan;
+use crate::safety::quorum::Tally;
+use crate::situation::Situation;
+use crate::step::{Action, Kind, Step, Target, Write};
+use crate::wait::Wait;
+use crate::{addons, desired, status};
 
 const AT_THE_HOOK: &str = "WaitingForPreTerminateHook";
 
@@ -30,31 +36,66 @@ const AT_THE_HOOK: &str = "WaitingForPreTerminateHook";
 pub(super) struct World {
     objects: Objects,
     health: Health,
-    brakes: Brakes,
+    validation: Option<Findings>,
     now: Timestamp,
     /// The Machines that it has created. Their real names depend on UIDs that are yet to be drawn.
     made: Vec<String>,
 }
 
 impl World {
-    pub(super) fn new(objects: &Objects, health: &Health, brakes: &Brakes, now: Timestamp) -> World {
-        let mut health = health.clone();
+    pub(super) fn new(input: &Input) -> World {
+        let (objects, mut health) = (input.objects.clone(), input.health.clone());
         health.extras.expiries.clear();
-        World { objects: objects.clone(), health, brakes: brakes.clone(), now, made: Vec::new() }
+        World { objects, health, validation: input.validation.cloned(), now: input.now, made: Vec::new() }
     }
 
-    pub(super) fn situation<T>(&self, ask: impl FnOnce(&Situation) -> T) -> T {
-        // A pass sees only the add-ons that it has looked for.
-        let (mut health, looked_for) = (self.health.clone(), addons::to_look_at(&self.objects));
-        health.extras.addons.retain(|addon, _| looked_for.contains(addon));
-        ask(&Situation::new(&self.objects, &health, self.now).with_brakes(self.brakes.clone()))
+    fn situation(&self) -> Situation<'_> {
+        Situation::new(&self.objects, &self.health, self.now)
     }
 
+    pub(super) fn outdated(&self) -> Vec<(String, Vec<Difference>)> {
+        self.situation().outdated()
+    }
+
+    /// Asks `decide`, and meets each of its needs with the best outcome.
+    pub(super) fn plan(&mut self) -> Plan {
+        // A reconcile sees only the add-ons that its observation covers.
+        let (mut health, observed) = (self.health.clone(), addons::to_observe(&self.objects));
+        health.extras.addons.retain(|addon, _| observed.contains(addon));
+        loop {
+            let input = Input { validation: self.validation.as_ref(), ..Input::live(&self.objects, &health, self.now) };
+            let need = match decide(&input) {
+                Ok(decision) => return decision.plan().clone(),
+                Err(need) => need,
+            };
+            // A live input with no limit on rollouts can raise only these two needs.
+            if need == Need::DryRun { self.accept_spec() } else { self.pass_validation() }
+        }
+    }
+
+    fn accept_spec(&mut self) {
+        let spec = &self.objects.control_plane.spec;
+        let [init, join] = [Form::Init, Form::Join].map(|form| Arc::new(desired::kubeadm_spec(spec, form)));
+        self.objects.dry_run = DryRun::Accepted { init, join };
+    }
+
+    fn pass_validation(&mut self) {
+        let streak = Streak::default().after(true, Timestamp::MIN);
+        self.validation = Some(Findings { failures: Vec::new(), streak });
+    }
+
+    pub(super) fn provide_all_secrets(&mut self) {
+        for kind in SecretKind::ALL {
+            self.provide(kind);
+        }
+    }
+
+    /// Applies a step, and describes it unless it is bookkeeping.
     pub(super) fn take(&mut self, step: &Step) -> Option<Foreseen> {
         for write in &step.writes {
             self.write(write);
         }
-        Arc::make_mut(&mut self.objects.control_plane).status = self.situation(|it| it.latched_status());
+        Arc::make_mut(&mut self.objects.control_plane).status = status::latched(&self.situation());
         let mut action = Some(step.action.clone()).filter(|action| *action != Action::Bookkeeping)?;
         let machine = action.machine_mut().and_then(|name| self.objects.machines.iter().find(|it| it.name() == name));
         let mut joined = self.clone();
@@ -106,7 +147,8 @@ impl World {
             Write::Delete(Target { kind: Kind::Machine, name, .. }) => {
                 self.machine(name)?.metadata.deletion_timestamp = Some(self.now)
             }
-            Write::Delete(leftover) => self.remove_parts(&leftover.name, &leftover.name),
+            Write::Delete(orphan) => self.remove_config_and_infra(&orphan.name, &orphan.name),
+            Write::DeleteNode { name, .. } => self.health.orphaned_nodes.retain(|node| node.name != *name),
             Write::CreateAuthority { kind, .. } => self.provide(*kind),
             Write::CreateKubeconfig { .. } => self.provide(SecretKind::Kubeconfig),
             Write::SetClusterConfiguration { content, .. } => self.health.kubeadm_config = found(content.clone()),
@@ -115,6 +157,7 @@ impl World {
             Write::RemoveMember { member, .. } => self.membership()?.members.retain(|it| it.id != *member),
             Write::RecordExpiry(..)
             | Write::EnsureRoleBinding(_)
+            | Write::ConfirmApiServer { .. }
             | Write::ConfirmEtcd { .. }
             | Write::ConfirmMemberGone { .. } => {}
         }
@@ -176,15 +219,20 @@ impl World {
     /// Lets Cluster API and kubeadm do what is theirs to do next. False if that is nothing.
     pub(super) fn let_time_pass(&mut self) -> bool {
         let before = self.clone();
+        let situation = before.situation();
+        let is_starting = |name| situation.replica(name).is_some_and(|replica| replica.phase == Phase::Starting);
         for machine in &before.objects.machines {
             let name = machine.name();
             if machine.is_deleting() && !machine.has_hook() {
                 self.objects.machines.retain(|it| it.name() != name);
-                self.remove_parts(machine.config_name().unwrap_or(name), &machine.spec.infrastructure_ref.name);
+                self.remove_config_and_infra(
+                    machine.config_name().unwrap_or(name),
+                    &machine.spec.infrastructure_ref.name,
+                );
                 self.health.serving.remove(name);
             } else if machine.is_deleting() {
                 self.set_condition(name, "Deleting", AT_THE_HOOK);
-            } else if before.made.iter().any(|made| made == name) || before.situation(|it| it.is_on_its_way(name)) {
+            } else if before.made.iter().any(|made| made == name) || is_starting(name) {
                 self.heal(name);
             }
         }
@@ -197,7 +245,7 @@ impl World {
     }
 
     /// Does what a person would have to. False if there is nothing that they could do but change the spec.
-    pub(super) fn mend(&mut self, wait: &Wait) -> bool {
+    pub(super) fn fix(&mut self, wait: &Wait) -> bool {
         let before = self.clone();
         match wait {
             Wait::Paused { .. } => {
@@ -213,17 +261,14 @@ impl World {
             Wait::StaticPodNotReady { machine, .. } => self.heal(machine),
             Wait::DeletionHangs { .. } => drop(self.let_time_pass()),
             Wait::WaitingForTopology { .. } => self.cluster().spec.topology = None,
-            Wait::WaitingForValidation { .. } | Wait::ValidationTimedOut { .. } => {
-                let streak = Streak::default().after(true, Timestamp::MIN);
-                self.brakes.validation = Some(Findings { failures: Vec::new(), streak });
-            }
+            Wait::WaitingForValidation { .. } | Wait::ValidationTimedOut { .. } => self.pass_validation(),
             Wait::ForeignHook { machine, hook } => {
                 drop(self.machine(machine).map(|it| it.metadata.annotations.remove(hook)))
             }
             Wait::RemediationRetryLater { until, .. } | Wait::RemediationRetriesSpent { until, .. } => {
                 self.now = *until
             }
-            Wait::CertificatesNotAvailable { .. } => SecretKind::ALL.into_iter().for_each(|kind| self.provide(kind)),
+            Wait::CertificatesNotAvailable { .. } => self.provide_all_secrets(),
             Wait::WorkersRemain { .. } => self.objects.workers.count = 0,
             Wait::SpecNotValid { .. }
             | Wait::NotReferenced { .. }
@@ -242,12 +287,12 @@ impl World {
     }
 
     fn set_up_cluster(&mut self) {
-        let own = self.objects.control_plane.clone();
+        let (own, provider) = (self.objects.control_plane.clone(), self.objects.provider);
         let cluster = self.cluster();
         cluster.status.initialization.infrastructure_provisioned = true;
         (cluster.spec.control_plane_endpoint.host, cluster.spec.control_plane_endpoint.port) =
             ("unknown".to_owned(), 1);
-        cluster.spec.control_plane_ref = Some(Provider::Quorate.reference(&own.metadata.name));
+        cluster.spec.control_plane_ref = Some(provider.reference(&own.metadata.name));
         if own.metadata.owner(names::CLUSTER_GROUP, "Cluster").is_none() {
             own.cluster_name().unwrap_or(&own.metadata.name).clone_into(&mut cluster.metadata.name);
             let owner = cluster.as_owner();
@@ -311,7 +356,7 @@ impl World {
         self.objects.secrets.insert(kind, Secret { has_key: true, ..Secret::default() });
     }
 
-    fn remove_parts(&mut self, config: &str, infra: &str) {
+    fn remove_config_and_infra(&mut self, config: &str, infra: &str) {
         self.objects.configs.retain(|it| it.metadata.name != config);
         self.objects.infra_machines.retain(|it| it.metadata.name != infra);
     }

@@ -14,34 +14,34 @@ use quorate_api::{text, time};
 
 pub(crate) use self::config::ConfigStandard;
 use crate::objects::{DryRun, Objects};
-use crate::situation::Replica;
 
+/// One way in which a Machine differs from the spec. A Machine that has any is outdated, and a rollout reshare it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Difference {
-    /// A field of the spec, with the Machine's value and the wanted one. Neither holds a secret.
-    Field {
-        path: String,
-        old: String,
-        new: String,
-    },
-    CreatedBefore {
-        created: Timestamp,
-        after: Timestamp,
-    },
-    CertificatesExpire {
-        expires: Timestamp,
-        days: i32,
-    },
-    /// An even spread has only so many places in its failure domain.
-    Misplaced {
-        domain: Option<String>,
-        places: usize,
-    },
+    /// The version, the machine template or a field of `kubeadmConfigSpec`, with the Machine's value and the wanted one. Neither holds a secret.
+    Field { path: String, old: String, new: String },
+    /// It is older than `spec.rollout.after`, and that time has passed.
+    CreatedBefore { created: Timestamp, after: Timestamp },
+    /// Its certificates expire within `spec.rollout.before.certificatesExpiryDays`.
+    CertificatesExpire { expires: Timestamp, days: i32 },
+    /// Under `spec.rollout.rebalance`: its failure domain has more Machines than its `share` of an even spread.
+    Misplaced { domain: Option<String>, share: usize },
+}
+
+/// Whether a Machine's KubeadmConfig could be compared with the spec. One that could not is never the cause of a rollout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ConfigState {
+    /// It was compared, or the Machine has no use for one.
+    Compared,
+    /// It differs from the spec as written. Without a dry run, that may be only a default that the server filled in.
+    AwaitsDryRun,
+    /// The Machine has a Node, and its KubeadmConfig has been deleted since.
+    Missing,
 }
 
 impl Difference {
     /// Whether it is in the Machine's template or its kubeadm config.
-    pub(crate) fn is_in_content(&self) -> bool {
+    pub(crate) fn is_in_template_or_config(&self) -> bool {
         matches!(self, Difference::Field { path, .. } if path != "spec.version")
     }
 
@@ -60,8 +60,8 @@ impl fmt::Display for Difference {
             Difference::CertificatesExpire { expires, days } => {
                 write!(f, "spec.rollout.before: its certificates expire {expires}, within {days} days")
             }
-            Difference::Misplaced { domain: Some(domain), places } => {
-                write!(f, "spec.rollout.rebalance: an even spread has {} in {domain}", text::count(*places, "Machine"))
+            Difference::Misplaced { domain: Some(domain), share } => {
+                write!(f, "spec.rollout.rebalance: an even spread has {} in {domain}", text::count(*share, "Machine"))
             }
             Difference::Misplaced { domain: None, .. } => {
                 write!(f, "spec.rollout.rebalance: it is in no failure domain")
@@ -95,8 +95,9 @@ impl<'a> Standard<'a> {
         }
     }
 
-    /// A part that is missing is no difference: it may only be missing from our view.
-    pub(crate) fn judge(&self, machine: &'a Machine) -> Replica<'a> {
+    /// Every difference between a Machine and the spec. An InfraMachine or KubeadmConfig that is missing is no difference,
+    /// since it may only be missing from our cache.
+    pub(crate) fn compare(&self, machine: &Machine) -> (Vec<Difference>, ConfigState) {
         let wanted = self.objects.control_plane.spec.infrastructure_ref();
         let mut differences: Vec<Difference> = self.version_difference(machine).into_iter().collect();
         differences.extend(self.objects.infra_of(machine).and_then(|infra| template_difference(infra, wanted)));
@@ -107,15 +108,16 @@ impl<'a> Standard<'a> {
         }
         let renewal = renewal(&self.objects.control_plane.spec, machine);
         differences.extend(renewal.filter(|(due, _)| *due <= self.now).map(|(_, difference)| difference));
-        let config =
-            self.objects.config_of(machine).map(|config| self.config.differences(&config.spec)).unwrap_or_default();
-        let in_doubt = !config.is_empty() && !matches!(self.objects.dry_run, DryRun::Accepted { .. });
-        if !in_doubt {
-            differences.extend(config);
+        let Some(config) = self.objects.config_of(machine) else {
+            let is_missing = machine.config_name().is_some() && machine.node_name().is_some() && !machine.is_deleting();
+            return (differences, if is_missing { ConfigState::Missing } else { ConfigState::Compared });
+        };
+        let in_config = self.config.differences(&config.spec);
+        if !in_config.is_empty() && !matches!(self.objects.dry_run, DryRun::Accepted { .. }) {
+            return (differences, ConfigState::AwaitsDryRun);
         }
-        let names_config = machine.config_name().is_some() && machine.node_name().is_some() && !machine.is_deleting();
-        let lacks_config = names_config && self.objects.config_of(machine).is_none();
-        Replica { machine, differences, in_doubt, lacks_config }
+        differences.extend(in_config);
+        (differences, ConfigState::Compared)
     }
 
     fn version_difference(&self, machine: &Machine) -> Option<Difference> {
@@ -135,6 +137,7 @@ pub(crate) fn renewal(spec: &QuorateControlPlaneSpec, machine: &Machine) -> Opti
     Some((due, Difference::CertificatesExpire { expires, days }))
 }
 
+/// Whether an InfraMachine was cloned from another template than `wanted`. Only the names are compared, never the content.
 pub(crate) fn template_difference(infra: &InfraMachine, wanted: &Reference) -> Option<Difference> {
     let name = infra.metadata.annotations.get(annotation::CLONED_FROM_NAME)?;
     let kind = infra.metadata.annotations.get(annotation::CLONED_FROM_GROUP_KIND)?;

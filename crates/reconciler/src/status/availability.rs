@@ -4,47 +4,55 @@ use quorate_api::condition::{Reason, Status, Verdict};
 use quorate_api::etcd::{Etcd, Membership};
 use quorate_api::health::KubeadmConfigMap;
 
-use crate::preflight;
-use crate::quorum::Tally;
+use crate::machine::Replica;
+use crate::safety::quorum::Tally;
 use crate::situation::Situation;
 
+/// True if etcd is in order and at least one Machine is healthy. It is False only for a fault that was seen, and Unknown
+/// for what could not be observed.
 pub(super) fn verdict(situation: &Situation, certificates: &Verdict) -> Verdict {
     let no = |message: &str| Verdict::no(Reason::NotAvailable, message);
+    let unknown = |message: &str| Verdict::unknown(Reason::InspectionFailed, message);
     if situation.objects.control_plane.metadata.is_deleting() {
         return no("the control plane is being deleted");
     }
-    if !situation.is_initialized() {
+    if !situation.is_initialized {
         return no("the cluster has not started yet");
     }
     if !certificates.is_true() {
         return no(&certificates.message);
     }
-    let mut blockers: Vec<Option<Status>> = situation
-        .replicas
-        .iter()
-        .map(|replica| preflight::blocker(situation, replica).map(|(_, verdict)| verdict.status))
-        .collect();
-    blockers.sort_by_key(|blocker| blocker.map(|status| status == Status::False));
-    let etcd_fault = situation.membership().and_then(|membership| etcd_fault(situation, membership));
-    match (etcd_fault, blockers.first(), &situation.health.etcd, &situation.health.kubeadm_config) {
-        (Some(fault), ..) => no(&fault),
-        (_, None | Some(Some(Status::False)), ..) => no("no Machine is healthy"),
-        (_, _, Etcd::Unknown(cause), _) | (_, Some(Some(_)), _, KubeadmConfigMap::Unread(cause)) => {
-            Verdict::unknown(Reason::InspectionFailed, cause)
-        }
-        (_, Some(Some(_)), ..) => Verdict::unknown(Reason::InspectionFailed, "no Machine is known to be healthy"),
-        (_, Some(None), ..) => Verdict::yes(Reason::Available),
+    if let Some(fault) = situation.membership().and_then(|membership| etcd_fault(situation, membership)) {
+        return no(&fault);
+    }
+    let is_unhealthy =
+        |it: &Replica| it.failed_check.as_ref().is_some_and(|(_, verdict)| verdict.status == Status::False);
+    if situation.replicas.iter().all(is_unhealthy) {
+        return no("no Machine is healthy");
+    }
+    if let Etcd::Unknown(cause) = &situation.health.etcd {
+        return unknown(cause);
+    }
+    if situation.replicas.iter().any(|replica| replica.failed_check.is_none()) {
+        return Verdict::yes(Reason::Available);
+    }
+    match &situation.health.kubeadm_config {
+        KubeadmConfigMap::Unread(cause) => unknown(cause),
+        _ => unknown("no Machine is known to be healthy"),
     }
 }
 
 fn etcd_fault(situation: &Situation, membership: &Membership) -> Option<String> {
     let tally = Tally::of(membership);
-    let memberless = situation.staying().find(|replica| {
-        let machine = replica.machine;
-        machine.node_name().is_some() && situation.member_of(machine).is_none() && !situation.may_still_join(machine)
-    });
-    (membership.alarm.map(|alarm| format!("etcd has raised the alarm {alarm}")))
-        .or_else(|| tally.margin().is_none().then(|| format!("only {tally}")))
-        .or_else(|| membership.orphaned_members().next().map(|stray| format!("etcd member {stray} has no Machine")))
-        .or_else(|| memberless.map(|replica| format!("Machine {} has no etcd member", replica.name())))
+    if let Some(alarm) = membership.alarm {
+        return Some(format!("etcd has raised the alarm {alarm}"));
+    }
+    if tally.margin().is_none() {
+        return Some(format!("only {tally}"));
+    }
+    if let Some(member) = membership.orphaned_members().next() {
+        return Some(format!("etcd member {member} has no Machine"));
+    }
+    let lacks_member = |it: &&Replica| it.machine.node_name().is_some() && it.member.is_none() && !it.may_still_join();
+    situation.staying().find(lacks_member).map(|replica| format!("Machine {} has no etcd member", replica.name()))
 }

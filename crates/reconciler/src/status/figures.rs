@@ -1,4 +1,4 @@
-//! The numbers that monitoring is told of a control plane.
+//! The numbers behind a control plane's metrics.
 
 use jiff::Timestamp;
 use quorate_api::condition::{ControlPlaneCondition, Status};
@@ -7,10 +7,11 @@ use quorate_api::etcd::Storage;
 use super::Publication;
 use crate::objects::SecretKind;
 use crate::plan::Plan;
-use crate::quorum::Tally;
+use crate::safety::quorum::Tally;
 use crate::situation::Situation;
-use crate::wait::WaitReason;
+use crate::wait::{Wait, WaitReason};
 
+/// One control plane's figures, as of one decision.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Figures {
     /// How many Machines are in each state.
@@ -25,48 +26,46 @@ pub struct Figures {
     pub expiries: Vec<(&'static str, Timestamp)>,
 }
 
-impl Situation<'_> {
-    pub fn figures(&self, plan: &Plan, publication: &Publication) -> Figures {
-        let control_plane = &self.objects.control_plane;
-        let status = publication.status.as_ref().unwrap_or(&control_plane.status);
-        let holding =
-            |kind: ControlPlaneCondition| status.conditions.get(kind.as_str()).filter(|it| it.status == Status::True);
-        let counts = [
-            ("desired", i32::try_from(self.spec().replicas()).ok()),
-            ("current", status.replicas),
-            ("ready", status.ready_replicas),
-            ("available", status.available_replicas),
-            ("up_to_date", status.up_to_date_replicas),
-        ];
-        let should_serve =
-            status.is_initialized() && !control_plane.metadata.is_deleting() && !self.objects.is_paused();
-        Figures {
-            replicas: counts.map(|(state, count)| (state, count.unwrap_or_default().into())).into(),
-            available: should_serve.then(|| holding(ControlPlaneCondition::Available).is_some()),
-            rolling_since: holding(ControlPlaneCondition::RollingOut).and_then(|it| it.last_transition_time),
-            wait: if let Plan::Wait(wait) = plan { Some(wait.reason()) } else { None },
-            etcd: self.membership().map(Tally::of),
-            etcd_storage: self.fullest_member(),
-            expiries: self.expiries(),
-        }
+pub(crate) fn figures(situation: &Situation, plan: &Plan, publication: &Publication) -> Figures {
+    let control_plane = &situation.objects.control_plane;
+    let status = publication.status.as_ref().unwrap_or(&control_plane.status);
+    let holding =
+        |kind: ControlPlaneCondition| status.conditions.get(kind.as_str()).filter(|it| it.status == Status::True);
+    let counts = [
+        ("desired", i32::try_from(situation.spec().replicas()).ok()),
+        ("current", status.replicas),
+        ("ready", status.ready_replicas),
+        ("available", status.available_replicas),
+        ("up_to_date", status.up_to_date_replicas),
+    ];
+    let should_serve =
+        status.is_initialized() && !control_plane.metadata.is_deleting() && !situation.objects.is_paused();
+    Figures {
+        replicas: counts.map(|(state, count)| (state, count.unwrap_or_default().into())).into(),
+        available: should_serve.then(|| holding(ControlPlaneCondition::Available).is_some()),
+        rolling_since: holding(ControlPlaneCondition::RollingOut).and_then(|it| it.last_transition_time),
+        wait: plan.wait().map(Wait::reason),
+        etcd: situation.membership().map(Tally::of),
+        etcd_storage: fullest_member(situation),
+        expiries: expiries(situation),
     }
+}
 
-    fn fullest_member(&self) -> Option<(u64, u64)> {
-        let usage = |(node, storage): (&String, &Storage)| (storage.size, self.etcd_quota(node, storage));
-        let share = |&(size, quota): &(u64, u64)| (u128::from(size) << 32).checked_div(quota.into());
-        self.health.etcd_storage.iter().map(usage).max_by_key(share)
-    }
+fn fullest_member(situation: &Situation) -> Option<(u64, u64)> {
+    let usage = |(node, storage): (&String, &Storage)| (storage.size, situation.etcd_quota(node, storage));
+    let share = |&(size, quota): &(u64, u64)| (u128::from(size) << 32).checked_div(quota.into());
+    situation.health.etcd_storage.iter().map(usage).max_by_key(share)
+}
 
-    fn expiries(&self) -> Vec<(&'static str, Timestamp)> {
-        let of = |kind| self.objects.secrets.get(&kind).and_then(|secret| secret.expires);
-        let all = [
-            ("ca", of(SecretKind::Ca)),
-            ("etcd", of(SecretKind::EtcdCa)),
-            ("proxy", of(SecretKind::ProxyCa)),
-            ("etcd-client", of(SecretKind::EtcdClient)),
-            ("kubeconfig", of(SecretKind::Kubeconfig)),
-            ("machines", self.machines().filter_map(|machine| machine.status.certificates_expiry_date).min()),
-        ];
-        all.into_iter().filter_map(|(name, expires)| Some((name, expires?))).collect()
-    }
+fn expiries(situation: &Situation) -> Vec<(&'static str, Timestamp)> {
+    let of = |kind| situation.objects.secrets.get(&kind).and_then(|secret| secret.expires);
+    let all = [
+        ("ca", of(SecretKind::Ca)),
+        ("etcd", of(SecretKind::EtcdCa)),
+        ("proxy", of(SecretKind::ProxyCa)),
+        ("etcd-client", of(SecretKind::EtcdClient)),
+        ("kubeconfig", of(SecretKind::Kubeconfig)),
+        ("machines", situation.replicas.iter().filter_map(|it| it.machine.status.certificates_expiry_date).min()),
+    ];
+    all.into_iter().filter_map(|(name, expires)| Some((name, expires?))).collect()
 }

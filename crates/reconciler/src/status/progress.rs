@@ -3,9 +3,9 @@
 use quorate_api::condition::{ControlPlaneCondition, Reason, Status, Verdict};
 use quorate_api::text;
 
-use super::up_to_date;
-use crate::plan::{Plan, remediation};
-use crate::situation::{Replica, Situation};
+use crate::machine::Replica;
+use crate::plan::Plan;
+use crate::situation::{Situation, up_to_date};
 use crate::wait::Wait;
 
 /// `doing` is the current step or wait, in words.
@@ -13,7 +13,7 @@ pub(super) fn verdicts(situation: &Situation, plan: &Plan, doing: &str) -> [(Con
     let is_deleting = situation.objects.control_plane.metadata.is_deleting();
     let (count, wanted) = (situation.replicas.len(), if is_deleting { 0 } else { situation.spec().replicas() });
     let outdated = situation.replicas.iter().filter(|replica| up_to_date(replica).status == Status::False).count();
-    let while_it = |holds: bool, [yes, no]: [Reason; 2], what: String| {
+    let true_while = |holds: bool, [yes, no]: [Reason; 2], what: String| {
         if holds { Verdict::new(Status::True, yes, format!("{what}. {doing}")) } else { Verdict::no(no, "") }
     };
     let scaling = format!("Scaling from {count} to {wanted} replicas");
@@ -29,15 +29,15 @@ pub(super) fn verdicts(situation: &Situation, plan: &Plan, doing: &str) -> [(Con
     [
         (
             ControlPlaneCondition::RollingOut,
-            while_it(outdated > 0, [Reason::RollingOut, Reason::NotRollingOut], rolling),
+            true_while(outdated > 0, [Reason::RollingOut, Reason::NotRollingOut], rolling),
         ),
         (
             ControlPlaneCondition::ScalingUp,
-            while_it(count < wanted, [Reason::ScalingUp, Reason::NotScalingUp], scaling.clone()),
+            true_while(count < wanted, [Reason::ScalingUp, Reason::NotScalingUp], scaling.clone()),
         ),
         (
             ControlPlaneCondition::ScalingDown,
-            while_it(count > wanted, [Reason::ScalingDown, Reason::NotScalingDown], scaling),
+            true_while(count > wanted, [Reason::ScalingDown, Reason::NotScalingDown], scaling),
         ),
         (ControlPlaneCondition::Remediating, remediating(situation, doing)),
         (ControlPlaneCondition::Deleting, deleting),
@@ -58,14 +58,14 @@ pub(super) fn verdicts(situation: &Situation, plan: &Plan, doing: &str) -> [(Con
 }
 
 fn remediating(situation: &Situation, doing: &str) -> Verdict {
-    let awaits = |replica: &&Replica| remediation::is_marked(replica.machine);
-    match text::list(situation.replicas.iter().filter(awaits).map(Replica::name), ", ") {
+    match text::list(situation.replicas.iter().filter(|it| it.is_marked()).map(Replica::name), ", ") {
         names if names.is_empty() => Verdict::no(Reason::NotRemediating, ""),
         names => Verdict::new(Status::True, Reason::Remediating, format!("Awaiting remediation: {names}. {doing}")),
     }
 }
 
-/// Machines with the same status and detail are named together.
+/// The worst status of any Machine, with `reasons` for False, Unknown and True. In the message, Machines with the same status
+/// and detail are named together.
 fn summary(
     situation: &Situation,
     status: impl Fn(&Replica) -> Status,

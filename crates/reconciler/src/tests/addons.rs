@@ -49,7 +49,7 @@ fn kube_proxy_follows_the_version_once_the_machines_have() {
     old().upgrade().booting("b1", Some("b")).expect("MachineJoining", "b1");
     let mut skipped = old();
     skipped.control_plane().metadata.annotations.insert(annotation::SKIP_KUBE_PROXY.to_owned(), String::new());
-    assert_eq!((skipped.plan(), skipped.objects.observation_scope().addons), (Plan::Settled, Vec::new()));
+    assert_eq!((skipped.plan(), crate::observation_scope(&skipped.objects).addons), (Plan::Settled, Vec::new()));
     assert!(condition(skipped).1.ends_with(annotation::SKIP_KUBE_PROXY));
 }
 
@@ -91,10 +91,10 @@ fn what_no_rule_covers_stops_that_update_alone() {
 #[test]
 fn add_ons_are_looked_at_and_updated_only_once_the_machines_are_as_wanted() {
     let due = || dns("v1.11.1", "v1.12.1", COREFILE);
-    assert_eq!(due().objects.observation_scope().addons, [Addon::KubeProxy, Addon::CoreDns, Addon::Corefile]);
-    assert_eq!(World::settled("a1").objects.observation_scope().addons, [Addon::KubeProxy]);
+    assert_eq!(crate::observation_scope(&due().objects).addons, [Addon::KubeProxy, Addon::CoreDns, Addon::Corefile]);
+    assert_eq!(crate::observation_scope(&World::settled("a1").objects).addons, [Addon::KubeProxy]);
     for world in [due().upgrade(), due().deleted("a1")] {
-        assert_eq!(world.objects.observation_scope().addons, []);
+        assert_eq!(crate::observation_scope(&world.objects).addons, []);
     }
     due().reports("AddonsUpToDate", "False/NotUpToDate: Update Deployment");
     let invalid = json!({"machineNaming": {"template": "fixed"}});
@@ -133,6 +133,6 @@ fn a_machine_that_is_stuck_deleting_holds_the_add_ons_only_while_it_serves() {
     let world = cluster(&json!({}), "registry.k8s.io/kube-proxy:v1.33.4", "coredns:1.12.0", COREFILE);
     let stuck = world.upgrade().with("a2").stuck("a1").later(20).published();
     stuck.expect("DeletionHangs", "a1");
-    assert_eq!(stuck.objects.observation_scope().addons, [Addon::KubeProxy]);
+    assert_eq!(crate::observation_scope(&stuck.objects).addons, [Addon::KubeProxy]);
     stuck.change(|world| _ = world.health.serving.remove("a1")).expect("UpdateAddon", "kube-proxy:v1.34.3");
 }

@@ -15,13 +15,6 @@ fn workers_are_read_only_before_a_start_and_during_deletion() {
 }
 
 #[test]
-fn a_plan_rests_on_the_dry_run_only_for_a_difference_in_the_kubeadm_config() {
-    let edited = World::settled("a1").edit(json!({"kubeadmConfigSpec": {"verbosity": 1}}));
-    assert!(edited.situation().rests_on_dry_run());
-    assert!(!World::settled("a1").upgrade().situation().rests_on_dry_run());
-}
-
-#[test]
 fn the_trial_is_what_would_be_created_and_has_a_machine_only_for_taints() {
     let plain = World::empty(1).objects.control_plane;
     let (trial, real) = (desired::trial_config(&plain, Form::Join), desired::config(&plain, "a1", Form::Join));
@@ -55,7 +48,7 @@ fn the_next_name_is_the_one_that_the_plan_would_create() {
 fn a_deadline_that_has_come_is_no_longer_the_next() {
     let world = World::settled("a1");
     let now = world.now;
-    assert_eq!(world.edit(json!({"rollout": {"after": now}})).situation().next_deadline(), None);
+    assert_eq!(world.edit(json!({"rollout": {"after": now}})).decision().next_deadline(), None);
 }
 
 #[test]

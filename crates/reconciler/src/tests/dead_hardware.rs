@@ -24,7 +24,7 @@ impl World {
 fn a_host_that_does_not_go_is_written_off_after_a_minute() {
     let stuck = World::settled("a1 b1 c1").surge(0).stuck("a1");
     stuck.expect("MachineLeaving", "a1");
-    assert_eq!(stuck.situation().next_deadline(), Some(stuck.clone().later(1).now));
+    assert_eq!(stuck.decision().next_deadline(), Some(stuck.clone().later(1).now));
     let hanging = stuck.later(1);
     hanging.expect("CreateMachine", "in a");
 

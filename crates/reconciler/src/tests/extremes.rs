@@ -247,18 +247,16 @@ fn reconcile(start: &Start, documents: &Value) -> serde_json::Result<Vec<String>
     let mut world = start.world.clone();
     (*world.control_plane(), *world.cluster(), *world.config("a1")) = (control_plane, cluster, config);
     world.objects.machines = machines.into_iter().map(Arc::new).collect();
-    world.brakes.validation = Some(Findings { failures: Vec::new(), streak: Streak::default() });
+    world.validation = Some(Findings { failures: Vec::new(), streak: Streak::default() });
 
-    let (situation, objects) = (world.situation(), &world.objects);
-    let plan = situation.plan();
-    let publication = situation.publication(&plan, None);
-    assert!(situation.next_deadline().is_none_or(|deadline| deadline > world.now));
+    let (decision, objects) = (world.decision(), &world.objects);
+    let publication = decision.publication().clone();
+    assert!(decision.next_deadline().is_none_or(|deadline| deadline > world.now));
     assert_eq!(objects.expected().machines.len(), objects.machines.len());
-    std::hint::black_box((objects.observation_scope(), situation.figures(&plan, &publication)));
-    std::hint::black_box(situation.can_put_off(&plan, &publication));
+    std::hint::black_box((crate::observation_scope(objects), decision.figures(), decision.may_defer_status()));
     // A forecast of a hundred replicas takes too long for this many cases.
     if objects.control_plane.spec.replicas() <= 3 {
-        std::hint::black_box(Forecast::of(objects, &world.health, &world.brakes, world.now));
+        std::hint::black_box(Forecast::of(&world.input()));
     }
 
     let conditions: Vec<_> = publication.machines.iter().map(|(_, conditions)| conditions).collect();

@@ -12,7 +12,7 @@ use super::world::World;
 use crate::{Forecast, SecretKind};
 
 fn forecast(world: &World) -> Forecast {
-    Forecast::of(&world.objects, &world.health, &world.brakes, world.now)
+    Forecast::of(&world.input())
 }
 
 /// Each step as its verb, Machine, zone and working/all voters; an obstacle after `!`, and a dead end after `!!`.
@@ -187,7 +187,7 @@ fn a_change_in_place_is_not_disruptive_and_each_step_of_a_replacement_is() {
 fn it_looks_at_add_ons_before_they_are_due_and_at_no_certificate() {
     let mut world = World::settled("a1").upgrade().published();
     world.config("a1").metadata.annotations.clear();
-    let (now, ahead) = (world.objects.observation_scope(), world.objects.scope_for_forecast());
+    let (now, ahead) = (crate::observation_scope(&world.objects), crate::scope_for_forecast(&world.objects));
     assert_eq!((now.addons.len(), now.certificates.len()), (0, 1));
     assert_eq!((ahead.addons, ahead.certificates.len(), ahead.nodes), (vec![Addon::KubeProxy], 0, now.nodes));
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::forecast::story;
 use super::world::World;
-use crate::{Admission, WORKER_NOTICE};
+use crate::{RolloutSlot, WORKER_NOTICE};
 
 /// It is Friday morning.
 fn saturdays(zone: &str) -> Value {
@@ -49,7 +49,7 @@ impl World {
     }
 
     fn next_deadline_in(&self) -> i64 {
-        self.now.duration_until(self.situation().next_deadline().unwrap()).as_secs()
+        self.now.duration_until(self.decision().next_deadline().unwrap()).as_secs()
     }
 }
 
@@ -82,7 +82,7 @@ fn the_status_says_when_the_window_opens_and_what_that_costs() {
     let mut world = upgrading(&saturdays("UTC")).published();
     let opens = "2027-01-16T22:00Z".parse().unwrap();
     assert_eq!(
-        (world.control_plane().status.next_window, world.situation().next_deadline()),
+        (world.control_plane().status.next_window, world.decision().next_deadline()),
         (Some(opens), Some(opens))
     );
     assert!(world.control_plane().status.conditions.get("Settled").unwrap().message.ends_with(WORKER_NOTICE));
@@ -101,16 +101,16 @@ fn the_status_says_when_the_window_opens_and_what_that_costs() {
 #[test]
 fn a_paused_rollout_takes_no_place_in_the_budget_and_keeps_one_that_it_has() {
     let pause = |world: World| world.edit(json!({"rollout": {"paused": true}})).published();
-    let with = |admission| upgrading(&json!({})).change(|world| world.brakes.admission = admission);
-    let queued = pause(with(Admission::Queued { limit: 1 }));
+    let with = |admission| upgrading(&json!({})).change(|world| world.rollout_slot = admission);
+    let queued = pause(with(RolloutSlot::Refused { limit: 1 }));
     assert_eq!(queued.objects.control_plane.status.conditions.get("RolloutAdmitted"), None);
-    pause(with(Admission::Granted).published()).reports("RolloutAdmitted", "True");
+    pause(with(RolloutSlot::Granted).published()).reports("RolloutAdmitted", "True");
 }
 
 #[test]
 fn a_hurry_lifts_the_budget_and_validation_and_no_safety_rule() {
     let mut world = upgrading(&json!({"validation": {}}));
-    world.brakes.admission = Admission::Queued { limit: 1 };
+    world.rollout_slot = RolloutSlot::Refused { limit: 1 };
     let mut hurried = world.published().hurried();
     hurried.expect("CreateMachine", "");
     assert_eq!(hurried.next_deadline_in(), 300);

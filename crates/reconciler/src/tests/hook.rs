@@ -92,7 +92,7 @@ fn after_a_crash_past_the_removal_the_hook_is_released() {
 fn a_machine_that_may_yet_join_a_lone_voter_is_held_until_the_join_settles() {
     let world = World::settled("a1").booting("a2", None).deleted("a2");
     world.expect("JoinMayBeRunning", "a2");
-    assert_eq!(world.situation().next_deadline(), Some(world.clone().later(10).now));
+    assert_eq!(world.decision().next_deadline(), Some(world.clone().later(10).now));
     world.clone().later(10).expect("ReleaseMachine", "no etcd member");
     world.clone().member(Some("x"), Role::Voter, possibly(&["a2"])).expect("MemberOwnerUnclear", "x (2)");
     world.change(|world| world.machine("a2").spec.bootstrap.data_secret_name = None).expect("ReleaseMachine", "");
@@ -195,8 +195,29 @@ fn an_api_server_whose_member_has_failed_does_not_stand_in_for_the_last() {
 
 #[test]
 fn with_external_etcd_a_machine_is_held_only_for_the_last_api_server() {
-    assert_eq!(World::external("a1 b1").deleted("a1").writes(), ["release the hook of Machine a1"]);
+    assert_eq!(
+        World::external("a1 b1 c1").deleted("a1").writes(),
+        ["confirm that an API server answers on b1 or c1", "release the hook of Machine a1"]
+    );
     World::external("a1").deleted("a1").expect("CreateMachine", "");
+}
+
+#[test]
+fn with_external_etcd_a_release_does_not_count_on_a_machine_that_was_deleted_earlier() {
+    let two = || World::external("a1 b1").edit(json!({"replicas": 1}));
+    two().deleted("b1").later(1).deleted("a1").expect("ReleaseMachine", "Machine b1");
+    two().deleted("a1").later(1).deleted("b1").expect("ReleaseMachine", "Machine a1");
+    two().deleted("b1").deleted("a1").expect("ReleaseMachine", "Machine a1");
+}
+
+#[test]
+fn with_external_etcd_a_cluster_that_was_not_observed_is_not_said_to_be_down_to_its_last_machine() {
+    let unobserved = World::external("a1 b1").deleted("a1").change(|world| {
+        world.health.serving.clear();
+        world.health.outage = Some(quorate_api::health::Outage::CredentialsRefused);
+        world.health.kubeadm_config = quorate_api::health::KubeadmConfigMap::Unread("Unauthorized".to_owned());
+    });
+    unobserved.expect("ClusterUnreachable", "refuses the credentials");
 }
 
 #[test]

@@ -1,16 +1,20 @@
 //! The planner and the status, tried on sketches of a cluster.
 
 mod addons;
-mod brakes;
-mod care;
 mod configs;
 mod contract;
 mod controller;
 mod dead_hardware;
 mod extremes;
 mod forecast;
+mod gates;
 mod holds;
 mod hook;
+mod housekeeping;
+mod layers;
+mod maintenance;
+mod needs;
+mod optimisations;
 mod outdated;
 mod properties;
 mod remediation;
@@ -19,11 +23,9 @@ mod setup;
 mod spread;
 mod status;
 mod stuck_states;
-mod thrift;
 mod upgrade;
 mod upgrade_record;
 mod upgrade_step;
-mod upkeep;
 mod windows;
 mod world;
 

@@ -150,7 +150,7 @@ fn rollout_after_takes_effect_when_it_has_passed_and_spares_the_replacement() {
     let after = world.clone().later(5).now + jiff::SignedDuration::from_millis(1500);
     let world = world.edit(json!({"rollout": {"after": after}}));
     assert!(differences(&world, "a1").is_empty());
-    assert_eq!(world.situation().next_deadline(), Some(after));
+    assert_eq!(world.decision().next_deadline(), Some(after));
     let world = world.later(5).with("a2").later(1);
     assert_eq!(
         differences(&world, "a1"),

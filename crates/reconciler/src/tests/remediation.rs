@@ -104,7 +104,7 @@ fn retries_are_spaced_counted_and_forgiven() {
     let (world, second) = World::settled("a1 b1 c1").edit(limits).dead("a1").replaced_in_vain("a1");
     world.expect("RemediationRetryLater", &second);
     assert!(story(&world).starts_with(&format!("!RemediationRetryLater, Remediate {second}")), "{}", story(&world));
-    assert!(world.situation().next_deadline().unwrap().duration_since(world.now).as_secs() <= 300);
+    assert!(world.decision().next_deadline().unwrap().duration_since(world.now).as_secs() <= 300);
     // A crash after the record counts the try once.
     let world = world.later(6).recorded();
     world.expect("RemediateMachine", "(retry 1)");
@@ -235,7 +235,7 @@ fn a_retry_is_due_at_the_end_of_its_period() {
     let limits = json!({"remediation": {"retryPeriodSeconds": 300}});
     let (mut world, _) = World::settled("a1 b1 c1").edit(limits).dead("a1").replaced_in_vain("a1");
     assert_eq!(world.clone().owner_remediated(&world.objects.machines[2].metadata.name), "RemediationDeferred");
-    world.now = world.situation().next_deadline().unwrap();
+    world.now = world.decision().next_deadline().unwrap();
     world.expect("RemediateMachine", "(retry 1)");
 }
 

@@ -229,7 +229,7 @@ fn a_refusal_and_a_kind_that_is_no_template_make_the_spec_invalid() {
 
 #[test]
 fn a_kubeadm_config_shows_a_start_unless_only_a_machine_that_was_let_go_could_have_made_it() {
-    let is_started = |world: World| world.situation().latched_status().is_initialized();
+    let is_started = |world: World| world.decision().latched_status().is_initialized();
     let unbooted = |world: World| {
         world.booting("b1", None).change(|world| world.machine("b1").spec.bootstrap.data_secret_name = None)
     };

@@ -55,7 +55,7 @@ fn a_domain_without_a_host_to_give_is_avoided_for_an_hour_or_until_an_edit() {
     let short = World::settled("a1 b1").edit(json!({"replicas": 3}));
     let failed = short.clone().booting("c1", Some("c")).given_up("c1");
     failed.expect("CreateMachine", "in a");
-    assert_eq!(failed.situation().next_deadline(), Some(failed.clone().later(60).now));
+    assert_eq!(failed.decision().next_deadline(), Some(failed.clone().later(60).now));
     failed.clone().later(60).expect("CreateMachine", "in c");
     failed.clone().change(|world| world.control_plane().metadata.generation += 1).expect("CreateMachine", "in c");
     failed.clone().zones("c").expect("CreateMachine", "in c");
@@ -115,7 +115,7 @@ proptest! {
     fn any_spread_is_evened_out_by_the_fewest_moves(placed in "[a-d]([a-d]{2}){1,3}", surge in 0..2_u32) {
         let names: Vec<String> = placed.char_indices().map(|(at, zone)| format!("{zone}{at}")).collect();
         let world = rebalanced(&names.join(" ")).zones("abcd").surge(surge);
-        let forecast = Forecast::of(&world.objects, &world.health, &world.brakes, world.now);
+        let forecast = Forecast::of(&world.input());
 
         let mut counts = ['a', 'b', 'c', 'd'].map(|zone| placed.matches(zone).count());
         let mut sorted = counts;

@@ -127,7 +127,7 @@ fn figures_give_the_wait_the_margin_and_the_member_nearest_its_own_quota() {
     for (node, size) in [("b1", 5000), ("c1", 900), ("d1", 800)] {
         world.health.etcd_storage.insert(node.to_owned(), Storage { size, ..Storage::default() });
     }
-    let figures = world.situation().figures(&world.plan(), &world.publication());
+    let figures = world.decision().figures();
     assert_eq!(figures.wait, Some(crate::WaitReason::MachineNotHealthy));
     assert_eq!(figures.etcd.and_then(crate::quorum::Tally::margin), Some(0));
     assert_eq!((figures.etcd_storage, figures.rolling_since), (Some((900, 1000)), Some(world.now)));
@@ -239,12 +239,12 @@ fn a_stored_condition_shows_that_a_version_has_served() {
         world.control_plane().status.highest_served_version = None;
         world.health.machines.clear();
     });
-    assert_eq!(world.situation().latched_status().highest_served_version.as_deref(), Some(NEW));
+    assert_eq!(world.decision().latched_status().highest_served_version.as_deref(), Some(NEW));
 }
 
 #[test]
 fn availability_is_a_figure_only_while_the_cluster_should_serve() {
-    let available = |world: World| world.situation().figures(&world.plan(), &world.publication()).available;
+    let available = |world: World| world.decision().figures().available;
     let paused = three().published().change(|world| world.cluster().spec.paused = true);
     let worlds = [three(), three().etcd_down("a1").etcd_down("b1"), World::empty(1), deleting(three()), paused];
     assert_eq!(worlds.map(available), [Some(true), Some(false), None, None, None]);
@@ -257,8 +257,5 @@ fn the_figures_hold_each_known_expiry_and_the_earliest_of_the_machines() {
     world.secret(crate::SecretKind::Ca).expires = Some(later);
     world.machine("a1").status.certificates_expiry_date = Some(later);
     world.machine("b1").status.certificates_expiry_date = Some(soon);
-    assert_eq!(
-        world.situation().figures(&world.plan(), &world.publication()).expiries,
-        [("ca", later), ("machines", soon)]
-    );
+    assert_eq!(world.decision().figures().expiries, [("ca", later), ("machines", soon)]);
 }

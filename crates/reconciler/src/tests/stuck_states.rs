@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use quorate_api::condition::{MachineCondition, Reason, Status, Verdict};
-use quorate_api::health::{KubeadmConfigMap, Outage};
-use quorate_api::names::annotation;
+use quorate_api::etcd::{Alarm, Claim, Role};
+use quorate_api::health::{KubeadmConfigMap, NodeOrigin, NodeState, OrphanedNode, Outage};
+use quorate_api::names::{CONTROL_PLANE_KIND, annotation};
 use serde_json::json;
 
 use super::world::World;
@@ -124,10 +125,68 @@ fn a_cluster_without_kubeadm_config_is_not_settled() {
 #[test]
 fn housekeeping_that_fails_leaves_the_rest_to_be_tried_and_a_rollout_step_leaves_nothing() {
     let after_failure = |world: &World| {
-        let crate::Plan::Step(first) = world.plan() else { panic!("no step") };
-        world.situation().housekeeping_after(&first).iter().map(|step| step.action.to_string()).collect::<Vec<_>>()
+        world.decision().later_housekeeping().iter().map(|step| step.action.to_string()).collect::<Vec<_>>()
     };
     let relabelled = World::settled("a1 b1 c1").edit(json!({"machineTemplate": {"metadata": {"labels": {"a": "b"}}}}));
     assert_eq!(after_failure(&relabelled), ["Update Machine b1 in place", "Update Machine c1 in place"]);
     assert_eq!(after_failure(&relabelled.upgrade()), [""; 0]);
+}
+
+#[test]
+fn a_person_can_ask_for_remediation_once_the_health_check_is_gone() {
+    let mut world = World::settled("a1 b1 c1").annotated("b1", annotation::REMEDIATE_MACHINE);
+    assert!(!world.objects.needs_health_checks());
+    let checked = serde_json::from_value(json!({"type": "HealthCheckSucceeded", "status": "True"})).unwrap();
+    world.machine("b1").status.conditions.0.push(checked);
+    assert!(world.objects.needs_health_checks());
+    assert!(!world.clone().deleted("b1").objects.needs_health_checks());
+    world.expect("Settled", "");
+
+    let check = |cluster: &str, label: &str| {
+        let selector = json!({"matchExpressions": [{"key": label, "operator": "Exists"}]});
+        json!([{"metadata": {}, "spec": {"clusterName": cluster, "selector": selector}}])
+    };
+    for (checks, reason) in [
+        (check("c", "cluster.x-k8s.io/control-plane"), "Settled"),
+        (check("c", "cluster.x-k8s.io/deployment-name"), "RemediateMachine"),
+        (check("another", "cluster.x-k8s.io/control-plane"), "RemediateMachine"),
+        (json!([]), "RemediateMachine"),
+    ] {
+        world.objects.health_checks = serde_json::from_value(checks).unwrap();
+        world.expect(reason, "");
+    }
+}
+
+#[test]
+fn a_machine_whose_member_and_node_were_removed_by_hand_is_not_about_to_join() {
+    let removed = World::settled("a1").with("b1").member_removed("b1").deleted("b1");
+    let mut world = removed.change(|world| {
+        world.health.nodes.insert("b1".to_owned(), NodeState::Deleted);
+        world.health.machines.get_mut("b1").unwrap().remove(&MachineCondition::NodeKubeadmLabelsAndTaintsSet);
+    });
+    // Its Node may have been deleted in the middle of its join.
+    world.expect("JoinMayBeRunning", "b1");
+    world.config("b1").metadata.annotations.insert(annotation::CERTIFICATES_EXPIRY.to_owned(), String::new());
+    world.expect("ReleaseMachine", "b1, which has no etcd member");
+    // The annotation alone may come from the machine template.
+    world.health.nodes.insert("b1".to_owned(), NodeState::NeverLabelled);
+    world.expect("JoinMayBeRunning", "b1");
+}
+
+#[test]
+fn a_node_that_outlives_its_machine_is_deleted_only_if_it_was_ours_and_has_no_etcd_member() {
+    let with_orphan = |world: World, kind: &str, owner: &str| {
+        let [node_uid, machine, owner_kind, owner_name] = ["uid", "old", kind, owner].map(str::to_owned);
+        let origin = NodeOrigin { node_uid, machine, owner_kind, owner_name };
+        world.change(|world| world.health.orphaned_nodes.push(OrphanedNode { name: "n".to_owned(), origin }))
+    };
+    let ours = |world| with_orphan(world, CONTROL_PLANE_KIND, "cp");
+    for world in [ours(World::settled("a1")), ours(World::external("a1"))] {
+        world.expect("DeleteOrphanedNode", "Delete Node n, whose Machine old is gone");
+        assert_eq!(world.last_write(), crate::Write::DeleteNode { name: "n".to_owned(), uid: "uid".to_owned() });
+    }
+    with_orphan(World::settled("a1"), CONTROL_PLANE_KIND, "another").expect("Settled", "");
+    with_orphan(World::settled("a1"), "MachineSet", "cp").expect("Settled", "");
+    ours(World::settled("a1").member(Some("n"), Role::Voter, Claim::Orphaned)).expect("MemberWithoutMachine", "");
+    ours(World::settled("a1")).change(|world| world.etcd().alarm = Some(Alarm::NoSpace)).expect("Settled", "");
 }

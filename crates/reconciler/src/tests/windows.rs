@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use quorate_api::control_plane::Window;
 use serde_json::json;
 
-use crate::windows::Schedule;
+use crate::schedule::Schedule;
 
 /// Each is like `Sat,Sun 22:00 04:00 Europe/Berlin`, with `*` for every day.
 fn windows(sketches: &[&str]) -> Vec<Window> {

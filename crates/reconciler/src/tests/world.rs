@@ -1,7 +1,7 @@
 //! A cluster to plan for, and short ways to change it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use jiff::{SignedDuration, Timestamp};
 use quorate_api::cluster_api::{Cluster, InfraMachine, KubeadmConfig, Machine};
@@ -15,8 +15,8 @@ use quorate_api::names;
 use serde_json::{Value, json};
 
 use crate::{
-    DryRun, Objects, Plan, Publication, Secret, SecretKind, Situation, Template, Workers, Write, desired,
-    kubeadm_config,
+    Decision, DryRun, Findings, Input, Need, Objects, Plan, Publication, RolloutSlot, Secret, SecretKind, Situation,
+    Template, Workers, Write, decide, desired, kubeadm_config,
 };
 
 pub(super) const OLD: &str = "v1.33.4";
@@ -27,7 +27,8 @@ pub(super) struct World {
     pub objects: Objects,
     pub health: Health,
     pub now: Timestamp,
-    pub brakes: crate::Brakes,
+    pub rollout_slot: RolloutSlot,
+    pub validation: Option<Findings>,
     born: u64,
 }
 
@@ -74,6 +75,8 @@ impl World {
             )),
             dry_run: DryRun::Failed(String::new()),
             workers: Workers::default(),
+            provider: quorate_api::provider::Provider::Quorate,
+            health_checks: None,
         };
         let health = Health {
             machines: BTreeMap::new(),
@@ -88,8 +91,15 @@ impl World {
             serving: BTreeSet::new(),
             extras: Extras::default(),
         };
-        World { objects, health, now: Timestamp::constant(1_800_000_000, 0), brakes: crate::Brakes::default(), born: 0 }
-            .edit(json!({}))
+        World {
+            objects,
+            health,
+            now: Timestamp::constant(1_800_000_000, 0),
+            rollout_slot: RolloutSlot::Unlimited,
+            validation: None,
+            born: 0,
+        }
+        .edit(json!({}))
     }
 
     /// A healthy cluster with one Machine for each name, oldest first. A name's first letter is its zone.
@@ -287,18 +297,32 @@ impl World {
     }
 
     pub fn situation(&self) -> Situation<'_> {
-        Situation::new(&self.objects, &self.health, self.now).with_brakes(self.brakes.clone())
+        Situation::new(&self.objects, &self.health, self.now)
+    }
+
+    pub fn input(&self) -> Input<'_> {
+        let live = Input::live(&self.objects, &self.health, self.now);
+        Input { rollout_slot: self.rollout_slot, validation: self.validation.as_ref(), ..live }
+    }
+
+    /// If validation is needed and the test has given no findings, it finds nothing wrong, for the first time.
+    pub fn decision(&self) -> Decision<'_> {
+        static NOTHING_WRONG: LazyLock<Findings> = LazyLock::new(Findings::default);
+        match decide(&self.input()) {
+            Err(Need::Validation) => decide(&Input { validation: Some(&NOTHING_WRONG), ..self.input() }).unwrap(),
+            outcome => outcome.unwrap(),
+        }
     }
 
     pub fn plan(&self) -> Plan {
-        self.situation().plan()
+        self.decision().plan().clone()
     }
 
     pub fn publication(&self) -> Publication {
-        self.situation().publication(&self.plan(), None)
+        self.decision().publication().clone()
     }
 
-    /// Stores what the pass would publish.
+    /// Stores what the reconcile would publish.
     pub fn published(mut self) -> World {
         let publication = self.publication();
         if let Some(status) = publication.status {
@@ -312,7 +336,7 @@ impl World {
         self
     }
 
-    /// Asserts how a condition that the pass publishes begins, written as `Status/Reason: message`.
+    /// Asserts how a condition that the reconcile publishes begins, written as `Status/Reason: message`.
     #[track_caller]
     pub fn reports(&self, kind: &str, start: &str) {
         let condition = self.clone().published().control_plane().status.conditions.get(kind).unwrap().clone();

@@ -9,7 +9,7 @@ use quorate_api::upgrade::PathEntry;
 use quorate_api::validation::Scope;
 use quorate_api::version::Version;
 
-use crate::may_start;
+use crate::gates::may_start;
 use crate::wait::Wait;
 
 /// One selected cluster, with the objects that hold its versions.

@@ -103,7 +103,7 @@ While Quorate takes no step, the reason of [the condition `Settled`](conditions.
 `quorate status NAME` prints the same advice.
 
 - **Warning**: the wait is unlikely to end by itself, and raises a Warning Event.
-- **Gate**: a [rollout gate](operating.md#brakes). It holds a rollout and never remediation, and
+- **Gate**: a [rollout gate](operating.md#rollout-gates). It holds a rollout and never remediation, and
   [`quorate rollout hurry`](operating.md#an-urgent-fix) lifts it.
 
 | Reason | Class | Quorate waits for | What to do |

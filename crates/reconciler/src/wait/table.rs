@@ -12,8 +12,7 @@ use quorate_api::health::Outage;
 use quorate_api::names::annotation;
 
 use super::{Class, Polling, Row};
-use crate::brakes::windows::Moment;
-use crate::quorum::Tally;
+use crate::schedule::Moment;
 
 /// Declares [`Wait`], and [`WaitReason`] with the same variants and no data. No column may be left out.
 macro_rules! waits {
@@ -261,7 +260,8 @@ waits! {
         advice: "Nothing, unless it lasts: then read kubeadm's output on that host.",
         message: format!("Waiting for {member} to finish joining etcd"),
     }
-    QuorumAtRisk { change: String, tally: Tally } => {
+    /// `tally` is the count of voters that `change` could leave, in words.
+    QuorumAtRisk { change: String, tally: String } => {
         class: NeedsAttention,
         polling: Always,
         waits_for: "Enough etcd voters to work for the next change to be safe",
@@ -375,7 +375,7 @@ waits! {
         advice: "Nothing, unless it lasts: `quorate status -A` shows which clusters are rolling, and one of them may \
             have stalled.",
         message: format!(
-            "Waiting for its turn, since --max-concurrent-rollouts lets {limit} control planes roll at a time"
+            "Waiting for a rollout slot, since --max-concurrent-rollouts lets {limit} control planes roll at a time"
         ),
     }
     RecordingAdmission => {
@@ -383,7 +383,7 @@ waits! {
         polling: Always,
         waits_for: "The status to record its rollout slot, which takes a moment",
         advice: "Nothing.",
-        message: "Its turn to roll has come",
+        message: "It has been granted a rollout slot",
     }
     WaitingForValidation { verdict: Verdict } => {
         class: Gate,
@@ -429,18 +429,31 @@ fn optional(before: &str, value: Option<impl Display>, after: &str) -> String {
     value.map(|value| format!("{before}{value}{after}")).unwrap_or_default()
 }
 
-/// A cluster whose API server answers for itself is not down, so its hosts are not named.
+/// Completes "No Machine is created or deleted, since".
+fn describe(outage: Outage) -> &'static str {
+    match outage {
+        Outage::Silent => "the cluster cannot be reached, or has no etcd quorum or working API server",
+        Outage::Failing => "the cluster shows no etcd quorum or working API server",
+        Outage::NoWay => "the way to the cluster is broken",
+        Outage::CredentialsRefused => "the cluster refuses the credentials in its kubeconfig Secret",
+        Outage::Unreadable => "the cluster answers, but cannot be observed",
+    }
+}
+
 fn unreachable_message(outage: Outage, cause: &str, hosts_down: &[String]) -> String {
-    let (since, may_be_down) = match outage {
-        Outage::Silent => ("the cluster cannot be reached, or has no etcd quorum or working API server", true),
-        Outage::Failing => ("the cluster shows no etcd quorum or working API server", true),
-        Outage::NoWay => ("the way to the cluster is broken", true),
-        Outage::CredentialsRefused => ("the cluster refuses the credentials in its kubeconfig Secret", false),
-        Outage::Unreadable => ("the cluster answers, but cannot be observed", false),
-    };
-    let hosts = (may_be_down && !hosts_down.is_empty()).then(|| hosts_down.join(", "));
-    format!(
-        "No Machine is created or deleted, since {since}: {cause}{}",
-        optional(". Bring back the hosts of ", hosts, "")
-    )
+    // A cluster whose API server answers for itself is not down, so its hosts are not named.
+    let has_answered = matches!(outage, Outage::CredentialsRefused | Outage::Unreadable);
+    let hosts = (!has_answered && !hosts_down.is_empty()).then(|| hosts_down.join(", "));
+    format!("No Machine is created or deleted, since {}: {cause}{}", describe(outage), optional(HOSTS_DOWN, hosts, ""))
+}
+
+const HOSTS_DOWN: &str = ". Bring back the hosts of ";
+
+impl WaitReason {
+    /// Whether the stored message of `ClusterUnreachable` gives any sign that the cluster itself is down. A condition's
+    /// reason is released, and is the same for every kind of outage, so only its message tells them apart.
+    pub fn says_cluster_may_be_down(message: &str) -> bool {
+        let is_our_side = [Outage::NoWay, Outage::CredentialsRefused, Outage::Unreadable];
+        message.contains(HOSTS_DOWN) || !is_our_side.into_iter().any(|outage| message.contains(describe(outage)))
+    }
 }

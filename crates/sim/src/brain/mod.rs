@@ -1,24 +1,26 @@
-//! The shipped `assess`, `validate` and `plan`, put to a world. They are pure, so each answer is kept.
+//! The shipped `assess`, `validate` and `decide`, put to a world. They are pure, so each answer is kept.
 
 mod names;
 mod objects;
 mod observation;
 mod read_back;
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::fast::FixedState;
 use jiff::SignedDuration;
 use quorate_api::health::Health;
 use quorate_api::validation;
-use quorate_reconciler::{Brakes, Findings, Objects, Plan, Situation, WaitReason};
+use quorate_reconciler::{Findings, Freshness, Input, Need, Objects, WaitReason, decide};
 use quorate_workload_cluster::assess;
 
 use self::names::Names;
 use self::objects::{NOW, Renderer};
-use crate::world::{At, Look, Request, Streak, World, fingerprint};
+use crate::world::{At, Grain, Look, Request, Streak, World, fingerprint};
 
 /// About 1 GiB of answers.
 const MOST_KEPT: usize = 50_000_000;
@@ -70,6 +72,7 @@ struct Thought {
     names: Names,
     objects: Objects,
     health: Health,
+    findings: OnceCell<Findings>,
 }
 
 impl Brain {
@@ -93,7 +96,7 @@ impl Brain {
     /// The plan in the controller's own words.
     pub fn explain(&mut self, world: &World, look: &Look) -> String {
         let thought = self.think(world, look);
-        thought.names.for_people(&thought.situation(world, look).plan().to_string(), world)
+        thought.names.for_people(&thought.decision(world, look).plan().to_string(), world)
     }
 
     /// Whether, once a pass has written its status and conditions, a later one writes nothing.
@@ -111,8 +114,7 @@ impl Brain {
     fn decide_afresh(&mut self, world: &World, look: &Look) -> Decision {
         self.plans += 1;
         let thought = self.think(world, look);
-        let situation = thought.situation(world, look);
-        read_back::decision(&situation, &situation.plan(), &thought.names, world)
+        read_back::decision(&thought.decision(world, look), &thought.names, world)
     }
 
     fn keep(&mut self, sight: u64, decision: Decision) -> u32 {
@@ -129,31 +131,54 @@ impl Brain {
     fn think(&mut self, world: &World, look: &Look) -> Thought {
         let (names, objects) = self.renderer.objects(world);
         let health = assess(&objects.expected(), &observation::of(look));
-        Thought { names, objects, health }
+        Thought { names, objects, health, findings: OnceCell::new() }
     }
 }
 
 impl Thought {
-    /// As in the controller, validation is looked at only when it is all that holds a rollout.
-    fn situation(&self, world: &World, look: &Look) -> Situation<'_> {
-        let situation = Situation::new(&self.objects, &self.health, NOW);
-        if !world.books.spec.validation || situation.brake().is_none() {
-            return situation;
+    /// Meets the needs of `decide` as the controller does, until it answers.
+    ///
+    /// With fine steps it starts from a reused observation and cached objects, and so checks that no step rests on those.
+    /// Coarse steps start from a live read, which saves the large runs two decisions for each step.
+    fn decision(&self, world: &World, look: &Look) -> quorate_reconciler::Decision<'_> {
+        let mut input = Input::live(&self.objects, &self.health, NOW);
+        if world.grain == Grain::Fine {
+            input.freshness = Freshness::ReusedObservation { age: Duration::ZERO, status_is_overdue: false };
         }
+        loop {
+            match decide(&input) {
+                Ok(decision) => {
+                    let is_step = matches!(decision.plan(), quorate_reconciler::Plan::Step(_));
+                    assert!(
+                        !is_step || input.freshness == Freshness::Live,
+                        "rule 3: a step rests on {:?}",
+                        input.freshness
+                    );
+                    return decision;
+                }
+                Err(Need::Observation) => input.freshness = Freshness::CachedObjects,
+                Err(Need::LiveRead { .. }) => input.freshness = Freshness::Live,
+                Err(Need::Validation) => {
+                    input.validation = Some(self.findings.get_or_init(|| self.validate(world, look)))
+                }
+                Err(need @ (Need::DryRun | Need::RolloutSlot)) => panic!("the model has met {need:?} already"),
+            }
+        }
+    }
+
+    fn validate(&self, world: &World, look: &Look) -> Findings {
         let streak = match world.streak {
             Streak::None => validation::Streak::default(),
             Streak::Begun => validation::Streak::default().after(true, NOW),
             Streak::Enough => validation::Streak::default().after(true, NOW - SignedDuration::from_mins(1)),
         };
-        let findings = Findings { failures: observation::failures(&self.objects, look), streak };
-        situation.with_brakes(Brakes { validation: Some(findings), ..Brakes::default() })
+        Findings { failures: observation::failures(&self.objects, look), streak }
     }
 
     /// Stores what a pass publishes, and says whether that was anything.
     fn publish(&mut self, world: &World, look: &Look) -> bool {
-        let situation = self.situation(world, look);
-        let plan: Plan = situation.plan();
-        let publication = situation.publication(&plan, None);
+        let publication = self.decision(world, look).publication().clone();
+        self.findings.take();
         let has_news = !publication.is_empty();
         if let Some(status) = publication.status {
             Arc::make_mut(&mut self.objects.control_plane).status = status;

@@ -15,7 +15,7 @@ use quorate_api::kubeadm::{Form, KubeadmConfigSpec};
 use quorate_api::meta::Meta;
 use quorate_api::names::{self as api_names, annotation};
 use quorate_reconciler::{
-    DryRun, Objects, Secret, SecretKind, Situation, Template, Workers, desired, next_machine_name,
+    DryRun, Input, Objects, Secret, SecretKind, Template, Workers, decide, desired, next_machine_name,
 };
 use quorate_workload_cluster::{Observation, assess};
 use serde::de::DeserializeOwned;
@@ -123,7 +123,11 @@ fn chain() -> Rc<[Link]> {
     let mut objects = frame(&books, true, "first");
     let mut next_link = |_| {
         let health = assess(&objects.expected(), &Observation::not_made(""));
-        let seed = Situation::new(&objects, &health, NOW).latched_status().machine_name_seed.expect("always set");
+        let seed = decide(&Input::live(&objects, &health, NOW))
+            .expect("it needs nothing")
+            .latched_status()
+            .machine_name_seed
+            .expect("always set");
         let name = next_machine_name(&objects.control_plane, &objects.machines).expect("the default template");
         objects.machines.push(machine(&name, 0, Machine::default()));
         Link { seed, name }
@@ -229,6 +233,8 @@ fn frame(books: &Books, all_watched: bool, seed: &str) -> Objects {
         template: Template::Found(Arc::new(template())),
         dry_run: DryRun::Accepted { init, join },
         workers: Workers::default(),
+        provider: quorate_api::provider::Provider::Quorate,
+        health_checks: None,
     }
 }
 

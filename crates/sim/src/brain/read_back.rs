@@ -4,7 +4,7 @@ use quorate_api::control_plane::RemediationRecord;
 use quorate_api::etcd::{Membership, Role};
 use quorate_api::kubeadm::KubeadmConfigSpec;
 use quorate_api::names::annotation;
-use quorate_reconciler::{Kind, Plan, Situation, Target, Wait, Write};
+use quorate_reconciler::{Kind, Plan, Target, Wait, Write};
 use serde_json::Value;
 
 use super::names::{Names, slot_of_member, slot_of_node};
@@ -22,9 +22,9 @@ struct Reader<'a> {
     opens: Option<NewName>,
 }
 
-pub fn decision(situation: &Situation, plan: &Plan, names: &Names, world: &World) -> Decision {
+pub fn decision(shipped: &quorate_reconciler::Decision, names: &Names, world: &World) -> Decision {
     let mut reader = Reader { names, world, opens: None };
-    let (verdict, mut requests) = match plan {
+    let (verdict, mut requests) = match shipped.plan() {
         Plan::Step(step) => (Verdict::Step, step.writes.iter().filter_map(|write| reader.request(write)).collect()),
         Plan::Wait(wait) => (reader.wait(wait), Vec::new()),
         Plan::Settled => (Verdict::Settled, Vec::new()),
@@ -32,10 +32,10 @@ pub fn decision(situation: &Situation, plan: &Plan, names: &Names, world: &World
     // After a step the controller leaves the status to the next pass, unless it is the first status.
     let is_first = !world.books.status.written && world.machines().next().is_none();
     if (verdict != Verdict::Step || is_first) && !world.books.spec.paused {
-        requests.extend(reader.publication(situation));
+        requests.extend(reader.publication(shipped));
     }
     let streak = match world.streak {
-        _ if situation.streak() == quorate_api::validation::Streak::default() => Streak::None,
+        _ if shipped.validation_streak() == quorate_api::validation::Streak::default() => Streak::None,
         Streak::None => Streak::Begun,
         kept => kept,
     };
@@ -64,7 +64,7 @@ impl Reader<'_> {
 
     fn request(&mut self, write: &Write) -> Option<Request> {
         Some(match write {
-            Write::EnsureRoleBinding(_) => return None,
+            Write::EnsureRoleBinding(_) | Write::ConfirmApiServer { .. } => return None,
             Write::SetFinalizers(_, rest) if rest.is_empty() => Request::DropFinalizer,
             Write::SetOwners(target, _) if target.kind == Kind::Machine => Request::Adopt(self.target(target)),
             Write::ReleaseHook(target) => Request::Release { at: self.target(target), if_unchanged: false },
@@ -158,8 +158,8 @@ impl Reader<'_> {
         Verdict::Wait { reason: wait.reason(), cause: cause.reason(), about }
     }
 
-    fn publication(&self, situation: &Situation) -> Option<Request> {
-        let (new, old) = (situation.latched_status(), &self.world.books.status);
+    fn publication(&self, shipped: &quorate_reconciler::Decision) -> Option<Request> {
+        let (new, old) = (shipped.latched_status(), &self.world.books.status);
         let initialized = new.is_initialized();
         let highest_served = new.highest_served_version.as_deref().map(|it| position(&VERSIONS, Some(it)));
         let seed = self.names.chain.iter().position(|link| Some(&link.seed) == new.machine_name_seed.as_ref());

@@ -98,6 +98,12 @@ impl Connection {
         kubernetes::delete_node(&self.api, name, uid).await
     }
 
+    /// Succeeds as soon as the API server on one of these Nodes completes a TLS handshake at its port, through a
+    /// port-forward. That shows that its host is up, which its pod's status does not. The error says why the last one failed.
+    pub async fn confirm_api_server(&self, servers: &[(String, u16)]) -> Result<(), String> {
+        self.observer.any_api_server_answers(servers).await
+    }
+
     /// Checks, just before a removal, that etcd is still as it was observed. Succeeds only if the member on each Node of
     /// `voters` commits an entry now, lists exactly the members and roles of `expected`, and reports no alarm.
     pub async fn confirm_etcd(&self, expected: &Membership, voters: &[String]) -> Result<(), EtcdError> {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
+use futures::StreamExt;
 use futures::future::join_all;
+use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use quorate_pki::Validity;
@@ -57,6 +59,24 @@ impl Expiries {
         self.tried.lock().clone_from(&tried);
         tried.into_iter().filter_map(|(node, outcome)| Some((node, outcome.ok()?))).collect()
     }
+}
+
+/// Asks all `servers` at once, and succeeds with the first that presents a certificate.
+pub(super) async fn any_answers(tunnels: &Tunnels, servers: &[(String, u16)]) -> Result<(), String> {
+    let deadline = LATER_DEADLINE + ROUND_TRIPS * tunnels.server.round_trip();
+    let mut asking = FuturesUnordered::new();
+    for (node, port) in servers {
+        asking.push(timeout(deadline, ask(tunnels, node, *port)));
+    }
+    let mut failure = "no other Machine has a Node".to_owned();
+    while let Some(outcome) = asking.next().await {
+        match outcome {
+            Ok(Ok(_)) => return Ok(()),
+            Ok(Err(cause)) => failure = cause.to_string(),
+            Err(_) => "the port-forward to it timed out".clone_into(&mut failure),
+        }
+    }
+    Err(failure)
 }
 
 async fn ask(tunnels: &Tunnels, node: &str, port: u16) -> Result<Timestamp, BoxError> {

@@ -86,6 +86,10 @@ impl Observer {
         }
     }
 
+    pub(crate) async fn any_api_server_answers(&self, servers: &[(String, u16)]) -> Result<(), String> {
+        expiry::any_answers(&self.tunnels, servers).await
+    }
+
     pub(crate) async fn observe(&self, scope: &ObservationScope) -> Observation {
         self.cache.begin(scope);
         let reads = tokio::try_join!(self.control_plane(scope), async { Ok(self.extras(scope).await) });

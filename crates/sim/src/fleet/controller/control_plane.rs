@@ -1,6 +1,6 @@
-//! A control plane's pass, as `crates/controller/src/pass` makes it, for the sake of its brakes and its status.
+//! A control plane's reconcile. It drives the shipped `decide`, for the sake of the rollout gates and the status.
 //!
-//! A Machine joins in one step and is gone as soon as it is deleted. It has no parts, and etcd has no life of its own.
+//! A Machine joins in one step and is gone as soon as it is deleted. It has no InfraMachine or KubeadmConfig, and etcd has no life of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,8 +14,8 @@ use quorate_api::kubeadm::Form;
 use quorate_api::meta::Meta;
 use quorate_api::validation::{Scope, Streak};
 use quorate_reconciler::{
-    Admission, Brakes, DryRun, Findings, Kind, Objects, Plan, Secret, SecretKind, Situation, Template, Wait, Workers,
-    Write, budget, desired,
+    DryRun, Findings, Freshness, Input, Kind, Need, Objects, Plan, RolloutSlot, Secret, SecretKind, Template, Wait,
+    Workers, Write, budget, decide, desired,
 };
 use serde::Deserialize;
 
@@ -27,10 +27,10 @@ use crate::fleet::world::{MAX_CLUSTERS, World};
 
 #[derive(Default)]
 pub(super) struct Memory {
-    /// With the parts that never change, which are dear to build.
+    /// With the fields that never change, which are dear to build.
     objects: Option<Objects>,
     validating: Option<(ValidationWatch, Streak)>,
-    /// A pass that would read the same as the last is left out.
+    /// A reconcile that would read the same as the last is left out.
     idle_at: Option<(u64, Arc<ControlPlane>, usize)>,
 }
 
@@ -54,14 +54,14 @@ impl World {
         let was_stale = !Arc::ptr_eq(&objects.control_plane, &site.control_plane);
         if self.act(index, &mut objects, memory, granted).is_ok_and(|rests| rests && !was_stale) {
             let own = self.site(index).control_plane.clone();
-            // One that has only now joined the queue has yet to ask with its turn.
+            // One that has only now joined the queue has yet to ask with its queue position.
             memory.idle_at = (budget::queue_position(&own) == budget::queue_position(&inputs.1))
                 .then(|| (inputs.0, own.clone(), others));
         }
         memory.objects = Some(objects);
     }
 
-    /// How many places are taken or spoken for, which is all that can let one that queues in.
+    /// How many rollout slots are taken or spoken for, which is all that can let one that queues in.
     fn fingerprint(&self, granted: &BTreeSet<String>) -> usize {
         let fleet = (0..MAX_CLUSTERS).filter_map(|index| Some((index, self.cached_control_plane(index)?)));
         let claims = |it: &ControlPlane| {
@@ -71,7 +71,7 @@ impl World {
         fleet.map(|(index, it)| claims(&it).iter().fold(0, |bits, bit| bits * 2 + bit) << (3 * index)).sum()
     }
 
-    /// Returns whether another pass would do nothing.
+    /// Returns whether another reconcile would do nothing.
     fn act(
         &mut self,
         index: usize,
@@ -80,31 +80,53 @@ impl World {
         granted: &mut BTreeSet<String>,
     ) -> Result<bool, Failed> {
         let (health, now) = (health(self.site(index)), time(self.now));
-        let brakes = self.brakes(index, objects, &health, memory, granted);
-        let live = &self.site(index).control_plane;
-        if !Arc::ptr_eq(&objects.control_plane, live)
-            && matches!(Situation::new(objects, &health, now).with_brakes(brakes.clone()).plan(), Plan::Step(_))
-        {
-            objects.control_plane = live.clone();
+        let mut rollout_slot = self.budget.map_or(RolloutSlot::Unlimited, |limit| RolloutSlot::NotRequested { limit });
+        let (mut freshness, mut findings, mut earlier) = (Freshness::CachedObjects, None, memory.validating.take());
+        loop {
+            let input = Input { objects, health: &health, now, freshness, rollout_slot, validation: findings.as_ref() };
+            let need = match decide(&input) {
+                Ok(decision) => return self.carry_out(index, &objects.control_plane, &decision, memory, granted),
+                Err(need) => need,
+            };
+            match need {
+                Need::RolloutSlot => rollout_slot = self.request_slot(&objects.control_plane, granted),
+                Need::Validation => {
+                    findings = Some(self.validate_for_control_plane(index, objects, earlier.take(), memory))
+                }
+                Need::LiveRead { .. } => {
+                    (objects.control_plane, freshness) = (self.site(index).control_plane.clone(), Freshness::Live);
+                }
+                Need::DryRun | Need::Observation => panic!("the model has met {need:?} already"),
+            }
         }
-        let situation = Situation::new(objects, &health, now).with_brakes(brakes);
-        let (plan, control_plane) = (situation.plan(), &objects.control_plane);
+    }
+
+    /// Returns whether another reconcile would do nothing.
+    fn carry_out(
+        &mut self,
+        index: usize,
+        control_plane: &ControlPlane,
+        decision: &quorate_reconciler::Decision,
+        memory: &mut Memory,
+        granted: &mut BTreeSet<String>,
+    ) -> Result<bool, Failed> {
+        let plan = decision.plan();
         if let Some((_, streak)) = &mut memory.validating {
-            *streak = situation.streak();
+            *streak = decision.validation_streak();
         }
-        if let Plan::Step(step) = &plan {
+        if let Plan::Step(step) = plan {
             step.writes.iter().try_for_each(|write| self.execute(index, write))?;
             if memory.validating.is_none() && control_plane.status.observed_generation.is_some() {
                 return Ok(false);
             }
         }
-        let publication = situation.publication(&plan, None);
+        let publication = decision.publication().clone();
         let holds_slot = publication.holds_rollout_slot(control_plane);
         if let Some(status) = publication.status {
             self.send((Aim::ControlPlane, Some(Watch::ControlPlanes)), |world| {
                 let is_current = world.site(index).control_plane.metadata == control_plane.metadata;
                 if is_current {
-                    let place = if holds_slot { ", and holds a place in the budget" } else { "" };
+                    let place = if holds_slot { ", and holds a rollout slot" } else { "" };
                     world.say(|| format!("  status: c{index}-cp is {}{place}", plan.reason()));
                     world.progress += usize::from(holds_slot != budget::holds_slot(control_plane));
                     let stored = Arc::make_mut(&mut world.site_mut(index).control_plane);
@@ -121,41 +143,31 @@ impl World {
         Ok(memory.validating.is_none() && !matches!(plan, Plan::Step(_) | Plan::Wait(Wait::RecordingAdmission)))
     }
 
-    fn brakes(
+    fn request_slot(&self, asking: &ControlPlane, granted: &mut BTreeSet<String>) -> RolloutSlot {
+        let limit = self.budget.unwrap() + usize::from(self.sabotage == Some(Sabotage::IgnoreBudget));
+        let fleet: Vec<_> = (0..MAX_CLUSTERS).filter_map(|index| self.cached_control_plane(index)).collect();
+        granted.retain(|uid| fleet.iter().any(|it| it.metadata.uid == *uid));
+        let is_granted = |other: &ControlPlane| granted.contains(&other.metadata.uid);
+        let slot = budget::request_slot(asking, fleet.iter().map(AsRef::as_ref), is_granted, limit);
+        granted.extend((slot == RolloutSlot::Granted).then(|| asking.metadata.uid.clone()));
+        slot
+    }
+
+    fn validate_for_control_plane(
         &self,
         index: usize,
         objects: &Objects,
-        health: &Health,
+        earlier: Option<(ValidationWatch, Streak)>,
         memory: &mut Memory,
-        granted: &mut BTreeSet<String>,
-    ) -> Brakes {
-        let admission = self.budget.map_or(Admission::Unlimited, |limit| Admission::Queued { limit });
-        let (mut brakes, earlier) = (Brakes { admission, validation: None }, memory.validating.take());
-        let (own, site) = (&objects.control_plane, self.site(index));
-        if self.budget.is_none() && site.rules.is_none() {
-            return brakes;
-        }
-        match Situation::new(objects, health, time(self.now)).with_brakes(brakes.clone()).brake() {
-            Some(Wait::WaitingForBudget { limit }) => {
-                let limit = limit + usize::from(self.sabotage == Some(Sabotage::IgnoreBudget));
-                let fleet: Vec<_> = (0..MAX_CLUSTERS).filter_map(|index| self.cached_control_plane(index)).collect();
-                granted.retain(|uid| fleet.iter().any(|it| it.metadata.uid == *uid));
-                let is_granted = |other: &ControlPlane| granted.contains(&other.metadata.uid);
-                brakes.admission = budget::admission(own, fleet.iter().map(AsRef::as_ref), is_granted, limit);
-                granted.extend((brakes.admission == Admission::Granted).then(|| own.metadata.uid.clone()));
-            }
-            Some(_) => {
-                let (mut survey, streak) =
-                    earlier.unwrap_or_else(|| (ValidationWatch::start(site, self.now), Streak::default()));
-                let settings = own.spec.rollout.validation.as_ref().unwrap();
-                let mut failures = survey.failures(site, &site.inventory(), settings, self.now);
-                self.sabotage.inspect(|sabotage| sabotage.spoil_failures(&mut failures));
-                memory.validating = Some((survey, Streak::default()));
-                brakes.validation = Some(Findings { failures, streak });
-            }
-            None => {}
-        }
-        brakes
+    ) -> Findings {
+        let site = self.site(index);
+        let (mut watch, streak) =
+            earlier.unwrap_or_else(|| (ValidationWatch::start(site, self.now), Streak::default()));
+        let settings = objects.control_plane.spec.rollout.validation.as_ref().unwrap();
+        let mut failures = watch.failures(site, &site.inventory(), settings, self.now);
+        self.sabotage.inspect(|sabotage| sabotage.spoil_failures(&mut failures));
+        memory.validating = Some((watch, Streak::default()));
+        Findings { failures, streak }
     }
 
     fn execute(&mut self, index: usize, write: &Write) -> Result<(), Failed> {
@@ -202,6 +214,8 @@ fn fixtures(site: &Site) -> Objects {
         template: Template::Found(Arc::new(InfraTemplate { metadata, ..InfraTemplate::default() })),
         dry_run: DryRun::Accepted { init, join },
         workers: Workers::default(),
+        provider: quorate_api::provider::Provider::Quorate,
+        health_checks: None,
     }
 }
 
