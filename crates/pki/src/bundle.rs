@@ -42,8 +42,13 @@ impl Bundle {
     pub(crate) fn read(text: &str) -> Result<Bundle, Error> {
         // Our parser finds such a block, and Go's does not. `cat` makes one of a file without a final newline.
         let is_marker = |line: &&str| line.contains("-----BEGIN ") || line.contains("-----END ");
-        if text.lines().filter(is_marker).any(|line| !line.starts_with("-----") || line.matches("-----").count() != 2) {
-            return Err(Error::LineBreaks);
+        for line in text.lines().filter(is_marker) {
+            match line.matches("-----").count() {
+                2 if line.starts_with("-----") => {}
+                // The text was cut short inside a marker.
+                1 => return Err(Error::Certificate),
+                _ => return Err(Error::LineBreaks),
+            }
         }
         let mut blocks = pem::parse_many(text).map_err(|_| Error::Certificate)?;
         blocks.retain(|block| block.tag().ends_with("CERTIFICATE"));
