@@ -1,4 +1,13 @@
-//! A model of the world, and checks of the shipped decision code against it. `docs/safety.md` is the guide.
+//! A model of one control plane and its surroundings, and checks of the shipped decision code against it.
+//! `docs/safety.md` is the guide.
+//!
+//! - [`world`] is the state, and what Cluster API, kubeadm, etcd, faults and the user do to it.
+//! - [`system_under_test`] turns a state into the reconciler's input, and the reconciler's answer into requests.
+//! - [`step`] lists the moves that are possible in a state, and applies one.
+//! - [`rules`] judges each decision, each effect and each state in which nothing more happens.
+//! - [`check`] tries every order of moves, [`simulate`] tries random ones, and [`scenario`] plays a written one.
+//! - [`replay`] checks the model itself against a recording of real processes.
+//! - [`fleet`] is a separate model, for QuorateUpgrade.
 
 #![allow(
     clippy::unwrap_used,
@@ -6,11 +15,10 @@
     clippy::panic,
     clippy::indexing_slicing,
     clippy::missing_panics_doc,
-    reason = "not shipped: a fault in the model must stop the run"
+    reason = "not shipped: a bug in the model must stop the run"
 )]
-#![allow(clippy::struct_excessive_bools, reason = "a state is made of facts that vary apart")]
+#![allow(clippy::struct_excessive_bools, reason = "a state is made of independent facts")]
 
-pub mod brain;
 pub mod check;
 pub mod fleet;
 pub mod replay;
@@ -19,6 +27,7 @@ pub mod scenario;
 pub mod shrink;
 pub mod simulate;
 pub mod step;
-pub mod story;
+pub mod system_under_test;
+pub mod transcript;
 mod words;
 pub mod world;

@@ -10,11 +10,11 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Parser, value_parser};
-use quorate_sim::brain::Brain;
-use quorate_sim::check::{self, Breach, Scope, Spent};
+use quorate_sim::check::{self, Counterexample, Scope, Spent};
 use quorate_sim::rules::Finding;
 use quorate_sim::simulate::Simulator;
-use quorate_sim::world::{Brakes, Grain, Spec};
+use quorate_sim::system_under_test::SystemUnderTest;
+use quorate_sim::world::{Gates, Granularity, Spec};
 use quorate_sim::{fleet, replay, scenario};
 
 #[global_allocator]
@@ -52,12 +52,12 @@ struct Check {
     #[arg(long, default_value_t = 1)]
     surge: u8,
     /// The most faults on one path, up to 3
-    #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(..=i64::from(Scope::MOST)))]
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(..=i64::from(Scope::MAX)))]
     faults: u8,
     /// The most edits on one path, up to 3
-    #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(..=i64::from(Scope::MOST)))]
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(..=i64::from(Scope::MAX)))]
     edits: u8,
-    /// Takes smaller steps, and adds the lesser faults and edits
+    /// Takes smaller steps, and adds more kinds of faults and edits
     #[arg(long)]
     fine: bool,
     /// Makes etcd external, so that no Machine has a member
@@ -66,10 +66,10 @@ struct Check {
     /// Sets spec.rollout.validation
     #[arg(long)]
     validation: bool,
-    /// Sets the other brakes and rebalance, and adds their faults and edits
+    /// Sets the other rollout gates and rebalance, and adds their faults and edits
     #[arg(long)]
-    brakes: bool,
-    /// Prints the shortest history of each class that is beyond the controller
+    gates: bool,
+    /// Prints the shortest history of each class of failure that no controller can prevent
     #[arg(long)]
     examples: bool,
 }
@@ -104,29 +104,30 @@ fn say(text: impl Display) {
 }
 
 fn check(options: &Check) -> Result<()> {
-    let Check { replicas, surge, faults, edits, fine, external_etcd, validation, brakes, examples } = *options;
-    let brakes = brakes.then(Brakes::default);
-    let (spec, grain) = (
-        Spec { replicas, surge, external_etcd, validation, brakes, ..Spec::default() },
-        if fine { Grain::Fine } else { Grain::Coarse },
+    let Check { replicas, surge, faults, edits, fine, external_etcd, validation, gates, examples } = *options;
+    let gates = gates.then(Gates::default);
+    let (spec, granularity) = (
+        Spec { replicas, surge, external_etcd, validation, gates, ..Spec::default() },
+        if fine { Granularity::Fine } else { Granularity::Coarse },
     );
     spec.check()?;
-    let scope = Scope { spec, grain, budget: Spent { faults, edits } };
-    let (mut brain, started) = (Brain::default(), Instant::now());
-    let report = match check::check(&mut brain, &scope) {
+    let scope = Scope { spec, granularity, budget: Spent { faults, edits } };
+    let (mut system, started) = (SystemUnderTest::default(), Instant::now());
+    let report = match check::check(&mut system, &scope) {
         Ok(report) => report,
-        Err(breach) => {
-            eprintln!("= {}. Looking for the shortest way there", breach.finding);
-            bail!("{}", check::shortest(&mut brain, &scope, &breach).unwrap_or_default())
+        Err(counterexample) => {
+            eprintln!("= {}. Looking for the shortest way there", counterexample.finding);
+            bail!("{}", check::shortest(&mut system, &scope, &counterexample).unwrap_or_default())
         }
     };
     let (states, rests, seconds) = (report.states, report.rests, started.elapsed().as_secs_f64());
-    say(format!("No violation in {states} states, {rests} of them at rest; {} plans; {seconds:.1} s", brain.plans));
-    for (class, count) in report.beyond {
-        say(format!("Beyond the controller, {count} times: {class}"));
+    say(format!("No violation in {states} states, {rests} of them at rest; {} plans; {seconds:.1} s", system.plans));
+    for (class, count) in report.unpreventable {
+        say(format!("Not preventable, {count} times: {class}"));
         if examples {
-            let breach = Breach { finding: Finding::Beyond(class), spent: scope.budget, cycle: None };
-            say(format!("\n{}", check::shortest(&mut brain, &scope, &breach).unwrap_or_default()));
+            let counterexample =
+                Counterexample { finding: Finding::Unpreventable(class), spent: scope.budget, cycle: None };
+            say(format!("\n{}", check::shortest(&mut system, &scope, &counterexample).unwrap_or_default()));
         }
     }
     Ok(())
@@ -146,25 +147,25 @@ impl Seeds {
 
 fn simulate(seeds: &Seeds) -> Result<()> {
     let (mut simulator, started) = (Simulator::default(), Instant::now());
-    let (mut beyond, mut moves, mut disturbances) = (BTreeMap::<_, u64>::new(), 0, 0);
+    let (mut unpreventable, mut moves, mut disturbances) = (BTreeMap::<_, u64>::new(), 0, 0);
     for seed in seeds.all() {
         let history = simulator.history(seed);
         match history.finding {
-            Some(Finding::Violation(..)) => bail!("# --seed {seed} --histories 1\n{}", simulator.tell(&history)),
+            Some(Finding::Violation(..)) => bail!("# --seed {seed} --histories 1\n{}", simulator.to_script(&history)),
             _ if seeds.histories == 1 => {
-                say(simulator.tell(&history).trim_end());
+                say(simulator.to_script(&history).trim_end());
                 return Ok(());
             }
-            Some(Finding::Beyond(class)) => *beyond.entry(class).or_default() += 1,
+            Some(Finding::Unpreventable(class)) => *unpreventable.entry(class).or_default() += 1,
             None => {}
         }
         moves += history.moves.len();
         disturbances += history.moves.iter().filter(|it| it.is_fault() || it.is_edit()).count();
     }
     seeds.report(started);
-    say(format!("{moves} moves, {disturbances} of them faults and edits; {} plans", simulator.brain.plans));
-    for (class, count) in beyond {
-        say(format!("Beyond the controller, {count} times: {class}"));
+    say(format!("{moves} moves, {disturbances} of them faults and edits; {} plans", simulator.system.plans));
+    for (class, count) in unpreventable {
+        say(format!("Not preventable, {count} times: {class}"));
     }
     Ok(())
 }
@@ -172,8 +173,8 @@ fn simulate(seeds: &Seeds) -> Result<()> {
 fn simulate_fleets(seeds: &Seeds) -> Result<()> {
     let started = Instant::now();
     for seed in seeds.all() {
-        if let Err(story) = fleet::run(seed) {
-            bail!("# --seed {seed} --histories 1\n{story}");
+        if let Err(transcript) = fleet::run(seed) {
+            bail!("# --seed {seed} --histories 1\n{transcript}");
         }
     }
     if seeds.histories == 1 {
@@ -190,7 +191,8 @@ fn read(path: &Path) -> Result<String> {
 }
 
 fn play(path: &Path) -> Result<()> {
-    let outcome = scenario::play(&mut Brain::default(), &read(path)?).with_context(|| path.display().to_string())?;
+    let outcome =
+        scenario::play(&mut SystemUnderTest::default(), &read(path)?).with_context(|| path.display().to_string())?;
     say(outcome.text.trim_end());
     ensure!(!matches!(outcome.finding, Some(Finding::Violation(..))), "{}: a rule is broken", path.display());
     Ok(())

@@ -1,7 +1,7 @@
-//! Holds the model to a history of real processes: what the world did there, the model must allow.
+//! Checks the model against a history of real processes: the model must allow everything that happened there.
 //!
-//! The controller's writes and the faults are taken as given. Every other event must be open in the model, after
-//! those steps that the history does not record.
+//! The controller's writes and the faults are taken as given. Every other event must be possible in the model, after
+//! any steps that the history does not record.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -9,11 +9,11 @@ use anyhow::{Context, Result, bail};
 use quorate_api::kubeadm::Form;
 use serde::Deserialize;
 
-use crate::world::{ALL_AUTHORITIES, Ailment, At, Course, Fault, Grain, Host, Request, Spec, World};
+use crate::world::{ALL_AUTHORITIES, Event, Fault, Granularity, Host, HostFault, Request, SlotIndex, Spec, World};
 
-/// A fault takes a moment to bite, and what was under way by then is seen a moment later.
+/// Seconds. A fault takes time to have an effect, and what was under way by then is recorded later still.
 const FAULT_DELAY: f64 = 3.0;
-/// Machines, hosts and etcd are watched apart, so an event may be recorded this long before its cause.
+/// Seconds. Machines, hosts and etcd are watched separately, so an event may be recorded this long before its cause.
 const SKEW: f64 = 3.0;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -34,6 +34,7 @@ struct Cluster {
     labels: BTreeMap<String, u16>,
 }
 
+/// Fails with the first line that cannot be parsed, or that the model does not allow.
 pub fn replay(history: &str) -> Result<Tally> {
     let mut lines = Vec::new();
     for (number, text) in (1..).zip(history.lines()).filter(|(_, text)| !text.trim().is_empty()) {
@@ -69,7 +70,7 @@ pub fn replay(history: &str) -> Result<Tally> {
     Ok(tally)
 }
 
-/// Drops a fault that is cleared before it has bitten.
+/// Moves each fault to when it takes effect, and drops one that is cleared before then.
 fn delay_faults(lines: &mut Vec<Line>) {
     let is_brief = |line: &Line| {
         let later = lines.iter().filter(|other| (line.at..line.at + FAULT_DELAY).contains(&other.at));
@@ -87,20 +88,20 @@ fn delay_faults(lines: &mut Vec<Line>) {
 fn cluster_of<'a>(clusters: &'a mut BTreeMap<String, Cluster>, line: &Line) -> &'a mut Cluster {
     let name = line.machine.as_deref().and_then(|name| name.rsplit_once('-')).map_or("", |(cluster, _)| cluster);
     clusters.entry(name.to_owned()).or_insert_with(|| {
-        let mut world = World::new(Spec::default(), Grain::Fine);
-        (world.books.authorities, world.books.kubeconfig, world.books.status.initialized) =
+        let mut world = World::new(Spec::default(), Granularity::Fine);
+        (world.management.authorities, world.management.kubeconfig, world.management.status.initialized) =
             (ALL_AUTHORITIES, true, true);
         Cluster { world, labels: BTreeMap::new() }
     })
 }
 
 impl Cluster {
-    fn slot_of(&self, machine: &str) -> Option<At> {
+    fn slot_of(&self, machine: &str) -> Option<SlotIndex> {
         let label = self.labels.get(machine)?;
-        self.world.places().find(|(_, slot)| slot.label.0 == *label).map(|(at, _)| at)
+        self.world.indexed_slots().find(|(_, slot)| slot.label.0 == *label).map(|(at, _)| at)
     }
 
-    /// Makes it happen if the model allows it.
+    /// Applies the line if the model allows it, and returns whether it did.
     fn allows(&mut self, line: &Line) -> bool {
         let (machine, before) = (line.machine.as_deref().unwrap_or_default(), self.world.clone());
         let is_allowed = match (line.event.as_str(), self.slot_of(machine)) {
@@ -112,8 +113,8 @@ impl Cluster {
             (_, Some(at)) => self.happens(line, at),
         };
         if is_allowed {
-            self.world.ripple();
-            self.world.tidy();
+            self.world.apply_immediate_effects();
+            self.world.normalize();
         } else {
             self.world = before;
         }
@@ -128,58 +129,59 @@ impl Cluster {
         [infra, config, Request::CreateMachine { at, version: 0, zone: 0 }].iter().all(|it| self.commits(it))
     }
 
-    fn happens(&mut self, line: &Line, at: At) -> bool {
+    fn happens(&mut self, line: &Line, at: SlotIndex) -> bool {
         let host = self.world.slot(at).host;
         match line.event.as_str() {
             "machine-deleting" => self.commits(&Request::DeleteMachine(at)),
             "hook-released" => self.commits(&Request::Release { at, if_unchanged: false }),
             "member-removed" => {
                 self.notice_failures();
-                let others: Vec<At> = self.world.places().map(|(via, _)| via).filter(|via| *via != at).collect();
+                let others: Vec<SlotIndex> =
+                    self.world.indexed_slots().map(|(via, _)| via).filter(|via| *via != at).collect();
                 others.into_iter().any(|via| self.commits(&Request::RemoveMember { at, via }))
             }
-            "host-on" => self.follows(&[Course::Bootstrap(at)], Course::Boot(at)),
-            "member-added" if host.founds => self.follows(&[], Course::Found(at)),
-            "member-added" => self.follows(&[], Course::AddLearner(at)),
-            "member-promoted" if host.founds => host.votes(),
-            "member-promoted" => self.follows(&[Course::StartLearner(at)], Course::Promote(at)),
+            "host-on" => self.follows(&[Event::Bootstrap(at)], Event::Boot(at)),
+            "member-added" if host.runs_init => self.follows(&[], Event::StartEtcd(at)),
+            "member-added" => self.follows(&[], Event::AddLearner(at)),
+            "member-promoted" if host.runs_init => host.is_voter(),
+            "member-promoted" => self.follows(&[Event::StartLearner(at)], Event::Promote(at)),
             "node-ref" => {
-                self.follows(&[Course::Register(at)], Course::Sync(at));
+                self.follows(&[Event::Register(at)], Event::Sync(at));
                 self.world.slot(at).machine.is_some_and(|machine| machine.has_node_ref)
             }
             "leader" => host.acknowledges() && self.world.has_quorum(),
-            "host-off" => self.follows(&[], Course::PowerOff(at)),
+            "host-off" => self.follows(&[], Event::PowerOff(at)),
             // A Machine that never got a host has none to switch off.
-            "machine-gone" if !host.exists() => self.follows(&[Course::PowerOff(at)], Course::Vanish(at)),
-            "fault" | "fault-cleared" => self.afflict(line, at),
+            "machine-gone" if !host.exists() => self.follows(&[Event::PowerOff(at)], Event::RemoveMachine(at)),
+            "fault" | "fault-cleared" => self.fail_host(line, at),
             _ => false,
         }
     }
 
-    fn afflict(&mut self, line: &Line, at: At) -> bool {
-        let ailment = match line.fault.as_deref() {
-            Some("etcd-down") => Ailment::EtcdDown,
-            Some("apiserver-down") => Ailment::ApiServerDown,
-            Some("kubelet-down") => Ailment::KubeletDown,
-            Some("partition") => Ailment::CutOff,
-            Some("power-off") => Ailment::Dead,
+    fn fail_host(&mut self, line: &Line, at: SlotIndex) -> bool {
+        let fault = match line.fault.as_deref() {
+            Some("etcd-down") => HostFault::EtcdDown,
+            Some("apiserver-down") => HostFault::ApiServerDown,
+            Some("kubelet-down") => HostFault::KubeletDown,
+            Some("partition") => HostFault::CutOff,
+            Some("power-off") => HostFault::Dead,
             _ => return false,
         };
         // kubeadm has most likely finished by now, if it could.
-        self.follows(&[Course::Register(at)], Course::Finish(at));
-        let standing = self.world.slot(at).host.ailments;
+        self.follows(&[Event::Register(at)], Event::Finish(at));
+        let standing = self.world.slot(at).host.faults;
         if line.event == "fault" {
             // A lab host takes up its join again when its power is back.
-            self.world.strike(if ailment == Ailment::Dead { Fault::Freeze(at) } else { Fault::Host(at, ailment) });
-            self.world.slot_mut(at).host.ailments |= standing;
+            self.world.inject(if fault == HostFault::Dead { Fault::Freeze(at) } else { Fault::Host(at, fault) });
+            self.world.slot_mut(at).host.faults |= standing;
         } else {
-            self.world.slot_mut(at).host.ailments &= !(ailment as u8);
+            self.world.slot_mut(at).host.faults &= !(fault as u8);
         }
         true
     }
 
     fn notice_failures(&mut self) {
-        self.world.slots.iter_mut().for_each(|slot| slot.host.noticed = slot.host.ailments != 0);
+        self.world.slots.iter_mut().for_each(|slot| slot.host.noticed = slot.host.faults != 0);
     }
 
     fn commits(&mut self, request: &Request) -> bool {
@@ -190,16 +192,16 @@ impl Cluster {
         is_accepted
     }
 
-    /// Takes those of the unrecorded steps that are open, and then `last`, if that is.
-    fn follows(&mut self, unrecorded: &[Course], last: Course) -> bool {
-        let mut is_open = false;
+    /// Applies those of the unrecorded events that are possible, and then `last`. Returns whether `last` was possible.
+    fn follows(&mut self, unrecorded: &[Event], last: Event) -> bool {
+        let mut is_possible = false;
         for wanted in unrecorded.iter().chain([&last]) {
-            is_open = false;
-            self.world.courses(|course, _| is_open |= course == *wanted);
-            if is_open {
-                self.world.follow(*wanted);
+            is_possible = false;
+            self.world.events(|event, _| is_possible |= event == *wanted);
+            if is_possible {
+                self.world.apply_event(*wanted);
             }
         }
-        is_open
+        is_possible
     }
 }

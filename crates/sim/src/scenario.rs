@@ -5,38 +5,40 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use crate::brain::Brain;
 use crate::rules::{Finding, Judgement};
-use crate::story::Story;
-use crate::world::{Brakes, Grain, Spec, World};
+use crate::system_under_test::SystemUnderTest;
+use crate::transcript::Transcript;
+use crate::world::{Gates, Granularity, Spec, World};
 
+/// How a history starts: the `given` line of a script.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Setting {
     pub spec: Spec,
-    pub grain: Grain,
+    pub granularity: Granularity,
+    /// Start before the first Machine. Otherwise the control plane has settled.
     pub is_new: bool,
 }
 
 impl Setting {
-    pub fn world(&self, brain: &mut Brain) -> Result<World, Finding> {
-        let mut story = Story { brain, world: World::new(self.spec, self.grain), text: None };
+    pub fn world(&self, system: &mut SystemUnderTest) -> Result<World, Finding> {
+        let mut transcript = Transcript { system, world: World::new(self.spec, self.granularity), text: None };
         if !self.is_new {
-            story.run(|_, _| false)?;
+            transcript.run(|_, _| false)?;
         }
-        Ok(story.world)
+        Ok(transcript.world)
     }
 }
 
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Spec { replicas, surge, validation, brakes, max_retry, external_etcd, .. } = self.spec;
+        let Spec { replicas, surge, validation, gates, max_retry, external_etcd, .. } = self.spec;
         write!(f, "given {replicas} {}, maxSurge {surge}", if replicas == 1 { "replica" } else { "replicas" })?;
         max_retry.map_or(Ok(()), |most| write!(f, ", maxRetry {most}"))?;
         let flags = [
             (external_etcd, "external etcd"),
             (validation, "validation"),
-            (brakes.is_some(), "brakes"),
-            (self.grain == Grain::Coarse, "coarse"),
+            (gates.is_some(), "gates"),
+            (self.granularity == Granularity::Coarse, "coarse"),
             (self.is_new, "new"),
         ];
         flags.into_iter().filter(|(is_set, _)| *is_set).try_for_each(|(_, flag)| write!(f, ", {flag}"))
@@ -48,7 +50,8 @@ impl FromStr for Setting {
 
     fn from_str(line: &str) -> Result<Setting> {
         let parts = line.strip_prefix("given ").context("begin with a line such as `given 3 replicas, maxSurge 1`")?;
-        let mut setting = Setting { spec: Spec { surge: 1, ..Spec::default() }, grain: Grain::Fine, is_new: false };
+        let mut setting =
+            Setting { spec: Spec { surge: 1, ..Spec::default() }, granularity: Granularity::Fine, is_new: false };
         for part in parts.split(',').map(str::trim) {
             let number = |text: &str| text.parse::<u8>().map_err(|_| anyhow!("`{part}`: {text} is not a small number"));
             match part.split_whitespace().collect::<Vec<_>>()[..] {
@@ -57,11 +60,11 @@ impl FromStr for Setting {
                 ["maxRetry", most] => setting.spec.max_retry = Some(number(most)?),
                 ["external", "etcd"] => setting.spec.external_etcd = true,
                 ["validation"] => setting.spec.validation = true,
-                ["brakes"] => setting.spec.brakes = Some(Brakes::default()),
-                ["coarse"] => setting.grain = Grain::Coarse,
+                ["gates"] => setting.spec.gates = Some(Gates::default()),
+                ["coarse"] => setting.granularity = Granularity::Coarse,
                 ["new"] => setting.is_new = true,
                 _ => bail!(
-                    "`{part}` is not known: use N replicas, maxSurge N, maxRetry N, external etcd, validation, brakes, \
+                    "`{part}` is not known: use N replicas, maxSurge N, maxRetry N, external etcd, validation, gates, \
                      coarse or new"
                 ),
             }
@@ -77,7 +80,7 @@ impl Spec {
         if self.external_etcd { &[1, 2, 3, 4, 5, 6, 7] } else { &[1, 3, 5, 7] }
     }
 
-    /// What the CRD refuses, and what the model has no room for.
+    /// Fails on a spec that the CRD refuses, or that the model has no room for.
     pub fn check(&self) -> Result<()> {
         ensure!(
             self.allowed_replicas().contains(&self.replicas),
@@ -94,29 +97,30 @@ pub struct Outcome {
     pub finding: Option<Finding>,
 }
 
-/// Fails on a line that is not open at its turn. A story is a script too: what it adds to the moves is passed over.
-pub fn play(brain: &mut Brain, script: &str) -> Result<Outcome> {
+/// Plays a script up to its end or its first finding. Fails on a line that is not possible when it is reached. Whatever
+/// the output adds to the moves is ignored, so any output is a script too.
+pub fn play(system: &mut SystemUnderTest, script: &str) -> Result<Outcome> {
     let lines = (1..).zip(script.lines().map(|line| line.split([':', '#']).next().unwrap_or(line).trim()));
     let mut lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('='));
     let (number, first) = lines.next().unwrap_or((1, ""));
     let setting: Setting = first.parse().with_context(|| format!("line {number}"))?;
-    let world = setting.world(brain).map_err(|finding| anyhow!("{finding}"))?;
-    let mut story = Story { brain, world, text: Some(format!("{setting}\n")) };
+    let world = setting.world(system).map_err(|finding| anyhow!("{finding}"))?;
+    let mut transcript = Transcript { system, world, text: Some(format!("{setting}\n")) };
     let mut finding = None;
     for (number, line) in lines {
-        finding = story.obey(line).with_context(|| format!("line {number}"))?.err();
+        finding = transcript.play_line(line).with_context(|| format!("line {number}"))?.err();
         if finding.is_some() {
             break;
         }
     }
-    let finding = finding.or_else(|| story.free_moves().err());
-    Ok(Outcome { text: story.end(finding), finding })
+    let finding = finding.or_else(|| transcript.free_moves().err());
+    Ok(Outcome { text: transcript.end(finding), finding })
 }
 
-impl Story<'_> {
-    fn obey(&mut self, line: &str) -> Result<Judgement> {
+impl Transcript<'_> {
+    fn play_line(&mut self, line: &str) -> Result<Judgement> {
         if line == "show" {
-            self.sum_up();
+            self.summarize();
             return Ok(Ok(()));
         }
         if line == "run" {
@@ -140,14 +144,16 @@ impl Story<'_> {
         if let Some(judgement) = self.play_words(line) {
             return Ok(judgement);
         }
-        let open: Vec<String> = self.open_moves().iter().flatten().map(|it| it.words(&self.world)).collect();
-        bail!("`{line}` cannot happen now. These can:\n  {}", nearest_first(line, open).join("\n  "))
+        let possible: Vec<String> = self.possible_moves().iter().flatten().map(|it| it.words(&self.world)).collect();
+        bail!("`{line}` cannot happen now. These can:\n  {}", nearest_first(line, possible).join("\n  "))
     }
 
-    /// `None` if no move that is open has these words.
+    /// Plays the move with this text. `None` if no such move is possible now.
     pub fn play_words(&mut self, words: &str) -> Option<Judgement> {
-        match self.open_moves() {
-            Ok(open) => open.into_iter().find(|it| it.words(&self.world) == words).map(|chosen| self.play(chosen)),
+        match self.possible_moves() {
+            Ok(possible) => {
+                possible.into_iter().find(|it| it.words(&self.world) == words).map(|chosen| self.play(chosen))
+            }
             Err(finding) => Some(Err(finding)),
         }
     }

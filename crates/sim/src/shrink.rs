@@ -1,6 +1,6 @@
 //! Makes a failing history shorter.
 
-/// Leaves out ever smaller runs of events for as long as what remains still fails.
+/// Removes ever shorter runs of events for as long as the remainder still fails. Assumes that `events` fails.
 pub fn shrink<Event: Clone>(mut events: Vec<Event>, mut fails: impl FnMut(&[Event]) -> bool) -> Vec<Event> {
     loop {
         let before = events.len();

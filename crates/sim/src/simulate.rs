@@ -4,17 +4,17 @@ use std::collections::HashMap;
 
 use fastrand::Rng;
 
-use crate::brain::Brain;
 use crate::rules::{Finding, Judgement};
 use crate::scenario::Setting;
 use crate::shrink::shrink;
 use crate::step::Move;
-use crate::story::{ENDLESS, LONGEST_CALM, Story};
-use crate::world::{Brakes, Edit, Grain, Life, Pass, SLOTS, Spec, World};
+use crate::system_under_test::SystemUnderTest;
+use crate::transcript::{ENDLESS, MAX_FREE_MOVES, Transcript};
+use crate::world::{Edit, Gates, Granularity, Life, Reconcile, SLOTS, Spec, World};
 
 #[derive(Default)]
 pub struct Simulator {
-    pub brain: Brain,
+    pub system: SystemUnderTest,
     starts: HashMap<Setting, World>,
 }
 
@@ -25,41 +25,42 @@ pub struct History {
 }
 
 struct Run<'a> {
-    story: Story<'a>,
-    dice: Rng,
+    transcript: Transcript<'a>,
+    rng: Rng,
     moves: Vec<Move>,
 }
 
 impl Simulator {
     /// The same seed gives the same history.
     pub fn history(&mut self, seed: u64) -> History {
-        let mut dice = Rng::with_seed(seed);
-        let setting = draw_setting(&mut dice);
+        let mut rng = Rng::with_seed(seed);
+        let setting = draw_setting(&mut rng);
         let world = match self.start(setting) {
             Ok(world) => world,
             Err(finding) => return History { setting, moves: Vec::new(), finding: Some(finding) },
         };
-        let mut run = Run { story: Story { brain: &mut self.brain, world, text: None }, dice, moves: Vec::new() };
+        let mut run =
+            Run { transcript: Transcript { system: &mut self.system, world, text: None }, rng, moves: Vec::new() };
         let finding = run.play().err();
         History { setting, moves: run.moves, finding }
     }
 
-    /// The history as a script. If it has a finding, without the moves that are not needed for that.
-    pub fn tell(&mut self, history: &History) -> String {
+    /// The history as a script. If it has a finding, the moves that are not needed to reach it are left out.
+    pub fn to_script(&mut self, history: &History) -> String {
         let Ok(start) = self.start(history.setting) else {
             return format!("{}\n= It never settles\n", history.setting);
         };
-        let mut story = Story { brain: &mut self.brain, world: start.clone(), text: None };
+        let mut transcript = Transcript { system: &mut self.system, world: start.clone(), text: None };
         let mut lines = Vec::new();
         for chosen in &history.moves {
-            lines.push(chosen.words(&story.world));
-            let _ = story.play(*chosen);
+            lines.push(chosen.words(&transcript.world));
+            let _ = transcript.play(*chosen);
         }
         let mut replay = |lines: &[String], text| {
-            let mut story = Story { brain: &mut self.brain, world: start.clone(), text };
-            let played = lines.iter().filter_map(|line| story.play_words(line)).collect::<Judgement>();
-            let finding = played.and_then(|()| story.run(|_, _| false)).err();
-            (finding, story.end(finding))
+            let mut transcript = Transcript { system: &mut self.system, world: start.clone(), text };
+            let played = lines.iter().filter_map(|line| transcript.play_words(line)).collect::<Judgement>();
+            let finding = played.and_then(|()| transcript.run(|_, _| false)).err();
+            (finding, transcript.end(finding))
         };
         if history.finding.is_some() && replay(&lines, None).0 == history.finding {
             lines = shrink(lines, |lines| replay(lines, None).0 == history.finding);
@@ -69,66 +70,66 @@ impl Simulator {
 
     fn start(&mut self, setting: Setting) -> Result<World, Finding> {
         if !self.starts.contains_key(&setting) {
-            let world = setting.world(&mut self.brain)?;
+            let world = setting.world(&mut self.system)?;
             self.starts.insert(setting, world);
         }
         Ok(self.starts[&setting].clone())
     }
 }
 
-fn draw_setting(dice: &mut Rng) -> Setting {
-    let replicas = [1, 1, 1, 3, 3, 3, 3, 3, 3, 3, 3, 3, 5, 5, 5, 7][dice.usize(..16)];
+fn draw_setting(rng: &mut Rng) -> Setting {
+    let replicas = [1, 1, 1, 3, 3, 3, 3, 3, 3, 3, 3, 3, 5, 5, 5, 7][rng.usize(..16)];
     let spec = Spec {
         replicas,
-        surge: (replicas == 1 || dice.bool()).into(),
-        validation: dice.u8(..4) == 0,
-        max_retry: (dice.u8(..4) == 0).then(|| dice.u8(..3)),
-        brakes: (dice.u8(..4) == 0).then(Brakes::default),
+        surge: (replicas == 1 || rng.bool()).into(),
+        validation: rng.u8(..4) == 0,
+        max_retry: (rng.u8(..4) == 0).then(|| rng.u8(..3)),
+        gates: (rng.u8(..4) == 0).then(Gates::default),
         ..Spec::default()
     };
-    Setting { spec, grain: Grain::Fine, is_new: dice.u8(..8) == 0 }
+    Setting { spec, granularity: Granularity::Fine, is_new: rng.u8(..8) == 0 }
 }
 
 impl Run<'_> {
     fn play(&mut self) -> Judgement {
-        let most = if self.dice.u8(..16) == 0 { 40 } else { 8 };
-        for number in 0..self.dice.u8(2..=most) {
+        let most = if self.rng.u8(..16) == 0 { 40 } else { 8 };
+        for number in 0..self.rng.u8(2..=most) {
             self.disturb(number == 0)?;
-            // Most trouble comes while the last is still being dealt with.
-            let longest = [2, 6, 12, 30][self.dice.usize(..4)];
-            let calm = self.dice.usize(..=longest);
-            self.go_on(calm)?;
+            // Most bugs need a second fault while the first is still being handled, so most gaps are short.
+            let longest = [2, 6, 12, 30][self.rng.usize(..4)];
+            let gap = self.rng.usize(..=longest);
+            self.go_on(gap)?;
         }
-        if self.go_on(LONGEST_CALM)? { Err(ENDLESS) } else { Ok(()) }
+        if self.go_on(MAX_FREE_MOVES)? { Err(ENDLESS) } else { Ok(()) }
     }
 
     fn take(&mut self, chosen: Move) -> Judgement {
         self.moves.push(chosen);
-        self.story.play(chosen)
+        self.transcript.play(chosen)
     }
 
     fn disturb(&mut self, is_first: bool) -> Judgement {
-        let (world, mut open) = (&self.story.world, Vec::new());
+        let (world, mut possible) = (&self.transcript.world, Vec::new());
         if world.slots.len() > SLOTS - 4 {
             return Ok(());
         }
-        if self.dice.u8(..10) < if is_first { 7 } else { 3 } {
-            let (replicas, may_end) = (world.books.spec.replicas, self.dice.u8(..8) == 0);
+        if self.rng.u8(..10) < if is_first { 7 } else { 3 } {
+            let (replicas, may_end) = (world.management.spec.replicas, self.rng.u8(..8) == 0);
             let sizes = [replicas.max(3) - 2, replicas.min(5) + 2];
             world.edits(&sizes, |edit| {
-                open.extend((may_end || edit != Edit::DeleteControlPlane).then_some(Move::Edit(edit)))
+                possible.extend((may_end || edit != Edit::DeleteControlPlane).then_some(Move::Edit(edit)))
             });
         } else {
-            self.story.brain.fault_moves(world, &mut open);
+            self.transcript.system.fault_moves(world, &mut possible);
             // There are many ways for a host to fail, which would crowd out the controller's own faults.
-            if self.dice.u8(..3) == 0 {
-                open.retain(|chosen| !matches!(chosen, Move::Fault(_)));
+            if self.rng.u8(..3) == 0 {
+                possible.retain(|chosen| !matches!(chosen, Move::Fault(_)));
             }
         }
-        self.dice.choice(open).map_or(Ok(()), |chosen| self.take(chosen))
+        self.rng.choice(possible).map_or(Ok(()), |chosen| self.take(chosen))
     }
 
-    /// Makes up to so many free moves, and says whether more are to come.
+    /// Makes up to `count` moves that need no fault or edit. Returns false if the world came to rest first.
     fn go_on(&mut self, count: usize) -> Result<bool, Finding> {
         for _ in 0..count {
             let Some(chosen) = self.next_free_move()? else { return Ok(false) };
@@ -138,15 +139,16 @@ impl Run<'_> {
     }
 
     fn next_free_move(&mut self) -> Result<Option<Move>, Finding> {
-        // Planning is most of the cost, so the controller is asked only when it may be its turn.
-        let (world, mut bound) = (&self.story.world, Vec::new());
-        world.courses(|course, is_bound| bound.extend(is_bound.then_some(Move::Course(course))));
-        let is_idle = matches!(world.pass, Pass::Idle) && world.books.spec.life != Life::Gone;
-        if is_idle && !bound.is_empty() && self.dice.u8(..3) > 0 {
-            return Ok(self.dice.choice(bound));
+        // Deciding is most of the cost. So two times in three, if an event is inevitable, it happens without the
+        // controller being asked.
+        let (world, mut inevitable) = (&self.transcript.world, Vec::new());
+        world.events(|event, is_inevitable| inevitable.extend(is_inevitable.then_some(Move::Event(event))));
+        let is_idle = matches!(world.reconcile, Reconcile::Idle) && world.management.spec.life != Life::Gone;
+        if is_idle && !inevitable.is_empty() && self.rng.u8(..3) > 0 {
+            return Ok(self.rng.choice(inevitable));
         }
-        let free = self.story.free_moves()?;
-        let takes_optional = self.dice.u8(..8) < if free.bound.is_empty() { 6 } else { 2 };
-        Ok(self.dice.choice(if takes_optional && !free.optional.is_empty() { free.optional } else { free.bound }))
+        let free = self.transcript.free_moves()?;
+        let takes_optional = self.rng.u8(..8) < if free.inevitable.is_empty() { 6 } else { 2 };
+        Ok(self.rng.choice(if takes_optional && !free.optional.is_empty() { free.optional } else { free.inevitable }))
     }
 }

@@ -1,26 +1,30 @@
-//! The moves that are open in a world, and what each does. Every move is judged as it is made.
+//! The moves that are possible in a world, and what each does. The rules judge every move as it is made.
 
 use std::rc::Rc;
 
-use crate::brain::{Brain, Decision};
 use crate::rules::{self, Finding, Judgement};
-use crate::world::{Course, Edit, Fault, Flight, Life, Look, Pass, Request, Streak, World, fingerprint, small};
+use crate::system_under_test::{Decision, SystemUnderTest};
+use crate::world::{
+    Edit, Event, Fault, InFlight, Life, Observed, Reconcile, Request, Streak, World, fingerprint, small,
+};
 
+/// One transition of the model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Move {
-    Course(Course),
-    /// A whole pass, with nothing in between.
-    Pass,
-    /// The next stage of a slow pass.
+    Event(Event),
+    /// A whole reconcile, with nothing else happening during it.
+    Reconcile,
+    /// The next stage of a slow reconcile: its decision, or one request.
     Proceed,
     /// The late request arrives.
     Land,
     Fault(Fault),
-    /// So many requests are made. Then the controller crashes, or the next fails, or the last one's reply is lost.
+    /// A reconcile ends after this many requests. That stands for a crash, a failure of the next request, or a lost
+    /// reply to the last one.
     Cut(u8),
-    /// As `Cut`, but the next request is on its way.
+    /// Like `Cut`, but the next request has been sent and may land later.
     Late(u8),
-    /// A pass looks, and anything may happen before it reads and between its requests.
+    /// A slow reconcile observes the workload cluster. Anything may happen before it decides, and between its requests.
     Slow,
     Edit(Edit),
 }
@@ -28,7 +32,9 @@ pub enum Move {
 /// The moves that need no fault and no edit.
 #[derive(Default)]
 pub struct FreeMoves {
-    pub bound: Vec<Move>,
+    /// One of these will happen. If there is none, the world is at rest.
+    pub inevitable: Vec<Move>,
+    /// These may happen, or never.
     pub optional: Vec<Move>,
 }
 
@@ -42,46 +48,50 @@ impl Move {
     }
 }
 
-impl Brain {
-    /// Fails if nothing is bound to happen and the world has no right to rest.
+impl SystemUnderTest {
+    /// Fills `moves` with the moves that need no fault and no edit. If the world is at rest, judges that rest, and
+    /// fails if it breaks a rule.
     pub fn free_moves(&mut self, world: &World, moves: &mut FreeMoves) -> Judgement {
-        moves.bound.clear();
+        moves.inevitable.clear();
         moves.optional.clear();
         moves.optional.extend(world.late.is_some().then_some(Move::Land));
-        let look = matches!(world.pass, Pass::Idle).then(|| world.look());
-        let decision =
-            look.as_ref().filter(|_| world.books.spec.life != Life::Gone).map(|look| self.decide(world, look));
+        let observed = matches!(world.reconcile, Reconcile::Idle).then(|| world.observe());
+        let decision = match &observed {
+            Some(observed) if world.management.spec.life != Life::Gone => Some(self.decide(world, observed)),
+            _ => None,
+        };
         match &decision {
-            _ if look.is_none() => moves.bound.push(Move::Proceed),
-            Some(decision) if has_effect(world, decision) => moves.bound.push(Move::Pass),
+            _ if observed.is_none() => moves.inevitable.push(Move::Proceed),
+            Some(decision) if has_effect(world, decision) => moves.inevitable.push(Move::Reconcile),
             _ => {}
         }
-        world.courses(|course, is_bound| {
-            if is_bound { &mut moves.bound } else { &mut moves.optional }.push(Move::Course(course));
+        world.events(|event, is_inevitable| {
+            if is_inevitable { &mut moves.inevitable } else { &mut moves.optional }.push(Move::Event(event));
         });
-        if moves.bound.is_empty() {
-            moves.bound.extend(world.long_wait().map(Move::Course));
+        if moves.inevitable.is_empty() {
+            moves.inevitable.extend(world.long_wait().map(Move::Event));
         }
-        match (decision, look) {
-            (Some(decision), Some(look)) if moves.bound.is_empty() => {
+        match (decision, observed) {
+            (Some(decision), Some(observed)) if moves.inevitable.is_empty() => {
                 rules::rest::judge(world, decision.verdict)?;
-                let is_quiet = self.falls_quiet(world, &look);
+                let is_quiet = self.stops_writing(world, &observed);
                 if is_quiet { Ok(()) } else { Err(Finding::Violation(7, "it keeps writing its status at rest")) }
             }
             _ => Ok(()),
         }
     }
 
+    /// Appends the faults that can happen now, those of the controller included.
     pub fn fault_moves(&mut self, world: &World, moves: &mut Vec<Move>) {
         world.faults(|fault| moves.push(Move::Fault(fault)));
         let decision;
-        let (requests, first_cut) = match &world.pass {
-            _ if world.books.spec.life == Life::Gone => return,
-            Pass::Looked { .. } => return,
-            Pass::Writing(flight) => (flight.rest(), 0),
-            Pass::Idle => {
+        let (requests, first_cut) = match &world.reconcile {
+            _ if world.management.spec.life == Life::Gone => return,
+            Reconcile::Observed { .. } => return,
+            Reconcile::Writing(in_flight) => (in_flight.rest(), 0),
+            Reconcile::Idle => {
                 moves.push(Move::Slow);
-                decision = self.decide(world, &world.look());
+                decision = self.decide(world, &world.observe());
                 (&*decision.requests, u8::from(world.streak == Streak::None))
             }
         };
@@ -90,96 +100,109 @@ impl Brain {
         moves.extend(writes.map(|(index, _)| Move::Late(index)));
     }
 
+    /// The world after `chosen`, or what the rules found in that move. Assumes that the move is possible in `before`.
     pub fn after(&mut self, before: &World, chosen: Move) -> Result<World, Finding> {
         let mut world = before.clone();
         match chosen {
-            Move::Course(course) => {
-                world.follow(course);
-                if let Course::PowerOff(at) = course {
-                    rules::harm::of_power_off(before, &world, at)?;
+            Move::Event(event) => {
+                world.apply_event(event);
+                if let Event::PowerOff(at) = event {
+                    rules::effect::of_power_off(before, &world, at)?;
                 }
             }
-            Move::Fault(fault) => world.strike(fault),
+            Move::Fault(fault) => world.inject(fault),
             Move::Edit(edit) => world.edit(edit),
-            Move::Slow => world.pass = Pass::Looked { look: Rc::new(world.look()), struck: false },
+            Move::Slow => {
+                world.reconcile = Reconcile::Observed { observed: Rc::new(world.observe()), failed_since: false }
+            }
             Move::Land => {
                 let mut late = world.late.take().expect("a late request");
-                rules::harm::of_lateness(&world, &late)?;
+                rules::effect::of_lateness(&world, &late)?;
                 send(&mut world, &mut late)?;
             }
             Move::Proceed => self.proceed(&mut world)?,
-            Move::Pass | Move::Cut(_) | Move::Late(_) => self.pass(&mut world, chosen)?,
+            Move::Reconcile | Move::Cut(_) | Move::Late(_) => self.reconcile(&mut world, chosen)?,
         }
-        world.ripple();
+        world.apply_immediate_effects();
         if before.is_in_flight() && world.is_in_flight() {
-            world.overtake_flights(before);
+            world.mark_stale_requests(before);
         }
-        world.tidy();
+        world.normalize();
         Ok(world)
     }
 
-    fn launch(&mut self, world: &mut World, look: &Look, is_current: bool, struck: bool) -> Result<Flight, Finding> {
-        let decision = self.decide(world, look);
-        if let Some(name) = decision.opens {
+    fn start_step(
+        &mut self,
+        world: &mut World,
+        observed: &Observed,
+        is_current: bool,
+        failed_since: bool,
+    ) -> Result<InFlight, Finding> {
+        let decision = self.decide(world, observed);
+        if let Some(name) = decision.new_slot {
             world.open_slot(name.link);
         }
         if is_current {
             rules::decision::judge(world, &decision)?;
         }
         world.streak = decision.streak;
-        Ok(Flight {
+        Ok(InFlight {
             requests: decision.requests.clone(),
             next: 0,
             stale: 0,
-            most_machines: world.most_machines(),
+            max_machines: world.max_machines(),
             is_late: false,
-            cluster_answered: look.answered,
+            cluster_answered: observed.answered,
             cluster_was_in_use: world.workload.in_use,
-            struck_since_look: struck,
-            struck_since_probe: struck,
+            failed_since_observation: failed_since,
+            failed_since_probe: failed_since,
         })
     }
 
     fn proceed(&mut self, world: &mut World) -> Judgement {
-        let flight = match std::mem::replace(&mut world.pass, Pass::Idle) {
-            Pass::Looked { .. } if world.books.spec.life == Life::Gone => None,
-            // Where the look is still current, a whole pass is judged for the same decision.
-            Pass::Looked { look, struck } => Some(self.launch(world, &look, false, struck)?),
-            Pass::Writing(mut flight) => send(world, &mut flight)?.then_some(flight),
-            Pass::Idle => panic!("no pass is under way"),
+        let in_flight = match std::mem::replace(&mut world.reconcile, Reconcile::Idle) {
+            Reconcile::Observed { .. } if world.management.spec.life == Life::Gone => None,
+            // The observation may be stale, so this decision is judged only by its effects. If it is not stale,
+            // `Move::Reconcile` makes the same decision, and that one is judged.
+            Reconcile::Observed { observed, failed_since } => {
+                Some(self.start_step(world, &observed, false, failed_since)?)
+            }
+            Reconcile::Writing(mut in_flight) => send(world, &mut in_flight)?.then_some(in_flight),
+            Reconcile::Idle => panic!("no reconcile is under way"),
         };
-        world.pass = flight.filter(|flight| !flight.rest().is_empty()).map_or(Pass::Idle, Pass::Writing);
+        world.reconcile =
+            in_flight.filter(|in_flight| !in_flight.rest().is_empty()).map_or(Reconcile::Idle, Reconcile::Writing);
         Ok(())
     }
 
-    fn pass(&mut self, world: &mut World, chosen: Move) -> Judgement {
-        let mut flight = match std::mem::replace(&mut world.pass, Pass::Idle) {
-            Pass::Writing(flight) => flight,
-            _ => self.launch(world, &world.look(), true, false)?,
+    fn reconcile(&mut self, world: &mut World, chosen: Move) -> Judgement {
+        let mut in_flight = match std::mem::replace(&mut world.reconcile, Reconcile::Idle) {
+            Reconcile::Writing(in_flight) => in_flight,
+            _ => self.start_step(world, &world.observe(), true, false)?,
         };
         let count = match chosen {
             Move::Cut(count) | Move::Late(count) => {
                 world.streak = Streak::None;
                 count
             }
-            _ => small(flight.rest().len()),
+            _ => small(in_flight.rest().len()),
         };
         for _ in 0..count {
-            if !send(world, &mut flight)? {
+            if !send(world, &mut in_flight)? {
                 return Ok(());
             }
         }
         if matches!(chosen, Move::Late(_)) {
-            let (requests, stale) = (Rc::from(&flight.rest()[..1]), flight.next_is_stale().into());
-            world.late = Some(Flight { requests, next: 0, stale, is_late: true, ..flight });
+            let (requests, stale) = (Rc::from(&in_flight.rest()[..1]), in_flight.next_is_stale().into());
+            world.late = Some(InFlight { requests, next: 0, stale, is_late: true, ..in_flight });
         }
         Ok(())
     }
 }
 
-/// Whether a pass would change anything.
+/// Whether a reconcile would change anything.
 fn has_effect(world: &World, decision: &Decision) -> bool {
-    if decision.streak != world.streak || decision.opens.is_some() {
+    if decision.streak != world.streak || decision.new_slot.is_some() {
         return true;
     }
     let mut tried = None::<World>;
@@ -198,20 +221,20 @@ fn has_effect(world: &World, decision: &Decision) -> bool {
     false
 }
 
-/// Makes the flight's next request, and says whether the step goes on.
-fn send(world: &mut World, flight: &mut Flight) -> Result<bool, Finding> {
-    let (requests, is_stale) = (flight.requests.clone(), flight.next_is_stale());
-    let request = &requests[usize::from(flight.next)];
-    flight.next += 1;
+/// Sends the next request, and returns whether the step goes on.
+fn send(world: &mut World, in_flight: &mut InFlight) -> Result<bool, Finding> {
+    let (requests, is_stale) = (in_flight.requests.clone(), in_flight.next_is_stale());
+    let request = &requests[usize::from(in_flight.next)];
+    in_flight.next += 1;
     if is_stale || !world.accepts(request) {
         return Ok(request.may_fail());
     }
-    let before = rules::harm::can_harm(request).then(|| world.clone());
+    let before = rules::effect::can_violate(request).then(|| world.clone());
     world.commit(request);
     match *request {
-        Request::Confirm { .. } => flight.struck_since_probe = false,
-        Request::Release { at, .. } => world.slot_mut(at).host.exposed = flight.struck_since_probe,
+        Request::Confirm { .. } => in_flight.failed_since_probe = false,
+        Request::Release { at, .. } => world.slot_mut(at).host.failed_since_release = in_flight.failed_since_probe,
         _ => {}
     }
-    before.map_or(Ok(()), |before| rules::harm::of_request(&before, world, request, flight)).map(|()| true)
+    before.map_or(Ok(()), |before| rules::effect::of_request(&before, world, request, in_flight)).map(|()| true)
 }

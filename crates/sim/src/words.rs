@@ -1,89 +1,89 @@
-//! Moves in words. Counterexamples are printed in them, and scenarios are written in them.
+//! The text of each move. Counterexamples are printed in it, and scripts are written in it.
 
 use crate::step::Move;
-use crate::world::{Ailment, At, Course, Edit, Fault, Hold, Request, Restore, VERSIONS, World, ZONES};
+use crate::world::{Edit, Event, Fault, Hold, HostFault, Request, Restore, SlotIndex, VERSIONS, World, ZONES};
 
 impl Move {
-    /// Among the moves open in `world`, no two have the same words.
+    /// The text of this move. No two moves that are possible in `world` have the same text.
     pub fn words(self, world: &World) -> String {
         match self {
-            Move::Course(course) => of_course(course, world),
+            Move::Event(event) => of_event(event, world),
             Move::Fault(fault) => of_fault(fault, world),
             Move::Edit(edit) => of_edit(edit, world),
-            Move::Pass => "a pass".to_owned(),
-            Move::Slow => "a slow pass looks".to_owned(),
-            Move::Proceed => "the slow pass goes on".to_owned(),
-            Move::Cut(count) => format!("a pass is cut off after request {count}"),
-            Move::Late(count) => format!("a pass is cut off with request {} on its way", count + 1),
+            Move::Reconcile => "a reconcile".to_owned(),
+            Move::Slow => "a slow reconcile observes".to_owned(),
+            Move::Proceed => "the slow reconcile goes on".to_owned(),
+            Move::Cut(count) => format!("a reconcile is cut off after request {count}"),
+            Move::Late(count) => format!("a reconcile is cut off with request {} on its way", count + 1),
             Move::Land => "the late request lands".to_owned(),
         }
     }
 }
 
-fn about(at: At, world: &World, text: &str) -> String {
+fn about(at: SlotIndex, world: &World, text: &str) -> String {
     text.replace('_', &world.slot(at).label.to_string())
 }
 
-fn of_course(course: Course, world: &World) -> String {
-    let (at, text) = match course {
-        Course::Bootstrap(at) => (at, "_ gets its bootstrap data"),
-        Course::Boot(at) => (at, "_ boots"),
-        Course::BootUnreported(at) => (at, "_ boots unreported"),
-        Course::Found(at) => (at, "_ starts etcd"),
-        Course::Register(at) => (at, "_ registers its Node"),
-        Course::AddLearner(at) => (at, "_ adds a learner"),
-        Course::StartLearner(at) => (at, "_ starts its learner"),
-        Course::Promote(at) => (at, "_ gets its vote"),
-        Course::StartApiServer(at) => (at, "_ starts its API server"),
-        Course::Finish(at) => (at, "_ finishes kubeadm"),
-        Course::Sync(at) => (at, "Cluster API updates _"),
-        Course::Drain(at) => (at, "_ is drained"),
-        Course::PowerOff(at) => (at, "_ is switched off"),
-        Course::Vanish(at) => (at, "_ is gone"),
-        Course::Notice(at) => (at, "_ shows its failure"),
-        Course::Heal(at) => (at, "_ recovers"),
-        Course::Mark(at) => (at, "the health check marks _"),
-        Course::Unmark(at) => (at, "the health check clears _"),
-        Course::Hang(at) => (at, "the deletion of _ has taken a minute"),
-        Course::Mend(at) => (at, "_ is mended"),
-        Course::Soak => return "the soak time passes".to_owned(),
-        Course::Lift => return "the rollout may go on".to_owned(),
-        Course::AddZone => return "zone c is listed again".to_owned(),
-        Course::SyncCluster => return "Cluster API updates the Cluster".to_owned(),
-        Course::HealCluster => return "the cluster is mended".to_owned(),
-        Course::Resume => return "the user resumes".to_owned(),
-        Course::Interval => return "validation's interval passes".to_owned(),
-        Course::TenMinutes => return "ten minutes pass".to_owned(),
-        Course::Hour => return "an hour passes".to_owned(),
+fn of_event(event: Event, world: &World) -> String {
+    let (at, text) = match event {
+        Event::Bootstrap(at) => (at, "_ gets its bootstrap data"),
+        Event::Boot(at) => (at, "_ boots"),
+        Event::BootUnreported(at) => (at, "_ boots unreported"),
+        Event::StartEtcd(at) => (at, "_ starts etcd"),
+        Event::Register(at) => (at, "_ registers its Node"),
+        Event::AddLearner(at) => (at, "_ adds a learner"),
+        Event::StartLearner(at) => (at, "_ starts its learner"),
+        Event::Promote(at) => (at, "_ gets its vote"),
+        Event::StartApiServer(at) => (at, "_ starts its API server"),
+        Event::Finish(at) => (at, "_ finishes kubeadm"),
+        Event::Sync(at) => (at, "Cluster API updates _"),
+        Event::Drain(at) => (at, "_ is drained"),
+        Event::PowerOff(at) => (at, "_ is switched off"),
+        Event::RemoveMachine(at) => (at, "_ is gone"),
+        Event::Notice(at) => (at, "_ shows its failure"),
+        Event::Heal(at) => (at, "_ recovers"),
+        Event::Mark(at) => (at, "the health check marks _"),
+        Event::Unmark(at) => (at, "the health check clears _"),
+        Event::Hang(at) => (at, "the deletion of _ has taken a minute"),
+        Event::Fix(at) => (at, "_ is fixed"),
+        Event::Soak => return "the soak time passes".to_owned(),
+        Event::OpenGate => return "the rollout may go on".to_owned(),
+        Event::AddZone => return "zone c is listed again".to_owned(),
+        Event::SyncCluster => return "Cluster API updates the Cluster".to_owned(),
+        Event::HealCluster => return "the cluster is fixed".to_owned(),
+        Event::Resume => return "the user resumes".to_owned(),
+        Event::Interval => return "validation's interval passes".to_owned(),
+        Event::TenMinutes => return "ten minutes pass".to_owned(),
+        Event::Hour => return "an hour passes".to_owned(),
     };
     about(at, world, text)
 }
 
 fn of_fault(fault: Fault, world: &World) -> String {
     let (at, text) = match fault {
-        Fault::Host(at, Ailment::Dead) => (at, "_ dies"),
-        Fault::Host(at, Ailment::CutOff) => (at, "_ is cut off from its peers"),
-        Fault::Host(at, Ailment::EtcdDown) => (at, "_ loses its etcd"),
-        Fault::Host(at, Ailment::ApiServerDown) => (at, "_ loses its API server"),
-        Fault::Host(at, Ailment::KubeletDown) => (at, "_ loses its kubelet"),
-        Fault::Host(at, Ailment::Lagging) => (at, "_ falls behind"),
-        Fault::Host(at, Ailment::NoCapacity) => (at, "_ gets no host"),
+        Fault::Host(at, HostFault::Dead) => (at, "_ dies"),
+        Fault::Host(at, HostFault::CutOff) => (at, "_ is cut off from its peers"),
+        Fault::Host(at, HostFault::EtcdDown) => (at, "_ loses its etcd"),
+        Fault::Host(at, HostFault::ApiServerDown) => (at, "_ loses its API server"),
+        Fault::Host(at, HostFault::KubeletDown) => (at, "_ loses its kubelet"),
+        Fault::Host(at, HostFault::Lagging) => (at, "_ falls behind"),
+        Fault::Host(at, HostFault::NoCapacity) => (at, "_ gets no host"),
         Fault::JoinFails(at) => (at, "kubeadm fails on _"),
         Fault::Freeze(at) => (at, "_ freezes during its join"),
         Fault::StuckDeletion(at) => (at, "_ cannot be switched off"),
         Fault::PodFails(at) => (at, "_ loses its static pod"),
-        Fault::Expires(at) => (at, "the certificates of _ near their end"),
+        Fault::Expires(at) => (at, "the certificates of _ are about to expire"),
         Fault::Election(at) => (at, "_ is elected"),
-        Fault::BareConfig(at) => (at, "the config of _ loses its join section"),
+        Fault::JoinSectionLost(at) => (at, "the config of _ loses its join section"),
         Fault::Restore(Restore::Without(at)) => (at, "a restore lacks _"),
         Fault::Restore(Restore::Old) => return "a restore is one replacement old".to_owned(),
-        Fault::Restore(Restore::WithGhost) => return "a restore has a Machine that is long gone".to_owned(),
+        Fault::Restore(Restore::WithStaleMachine) => return "a restore has a Machine that is long gone".to_owned(),
         Fault::Restore(Restore::WithoutMachines) => return "a restore lacks the Machines".to_owned(),
         Fault::Restore(Restore::WithoutSecrets) => return "a restore lacks the Secrets".to_owned(),
-        Fault::Zone(zone) => return format!("zone {} goes", ZONES[usize::from(zone)]),
+        Fault::Zone(zone) => return format!("zone {} fails", ZONES[usize::from(zone)]),
         Fault::Alarm(alarm) => return format!("etcd raises {alarm}"),
-        Fault::SickAddon => return "a cluster-critical pod sickens".to_owned(),
-        Fault::SickWorker => return "a worker is not ready".to_owned(),
+        Fault::UnhealthyAddon => return "a cluster-critical pod becomes unhealthy".to_owned(),
+        Fault::UnhealthyWorker => return "a worker is not ready".to_owned(),
         Fault::StatusLost => return "all status is lost".to_owned(),
         Fault::NewDefault => return "the bootstrap provider gains a default".to_owned(),
     };
@@ -91,8 +91,8 @@ fn of_fault(fault: Fault, world: &World) -> String {
 }
 
 fn of_edit(edit: Edit, world: &World) -> String {
-    let version = usize::from(world.books.spec.version);
-    let deed = match edit {
+    let version = usize::from(world.management.spec.version);
+    let action = match edit {
         Edit::Upgrade => format!("upgrades to {}", VERSIONS[version + 1]),
         Edit::Undo => format!("goes back to {}", VERSIONS[version - 1]),
         Edit::Template => "switches the template".to_owned(),
@@ -107,7 +107,7 @@ fn of_edit(edit: Edit, world: &World) -> String {
         Edit::Remediate(at) => about(at, world, "asks to remediate _"),
         Edit::DeleteControlPlane => "deletes the control plane".to_owned(),
     };
-    format!("the user {deed}")
+    format!("the user {action}")
 }
 
 impl Request {

@@ -1,30 +1,31 @@
-//! The checks can fail: each test spoils the shipped decisions in one way, and the checker must say how.
+//! Shows that the checks can fail: each test corrupts the shipped decisions in one way, and expects the matching
+//! violation.
 
 use quorate_reconciler::WaitReason;
-use quorate_sim::brain::{Brain, Decision, NewName, Sabotage, Verdict};
 use quorate_sim::check::{self, Scope, Spent};
 use quorate_sim::rules::Finding;
 use quorate_sim::scenario;
 use quorate_sim::simulate::Simulator;
-use quorate_sim::world::{At, Grain, Request, Slot, Spec, World};
+use quorate_sim::system_under_test::{Decision, NewName, Sabotage, SystemUnderTest, Verdict};
+use quorate_sim::world::{Granularity, Request, Slot, SlotIndex, Spec, World};
 
 /// The counterexample, which must also lead to the same finding when it is played as a script.
 #[track_caller]
-fn caught(replicas: u8, budget: (u8, u8), breach: &str, sabotage: Sabotage) -> String {
-    caught_for(Spec { replicas, surge: 1, ..Spec::default() }, budget, breach, sabotage)
+fn caught(replicas: u8, budget: (u8, u8), violation: &str, sabotage: Sabotage) -> String {
+    caught_for(Spec { replicas, surge: 1, ..Spec::default() }, budget, violation, sabotage)
 }
 
 #[track_caller]
-fn caught_for(spec: Spec, (faults, edits): (u8, u8), breach: &str, sabotage: Sabotage) -> String {
-    let scope = Scope { spec, grain: Grain::Coarse, budget: Spent { faults, edits } };
-    let mut brain = Brain::sabotaged(sabotage);
-    let found = check::check(&mut brain, &scope).err();
-    let story = found.as_ref().and_then(|found| check::shortest(&mut brain, &scope, found)).unwrap_or_default();
-    assert!(story.ends_with(&format!("{breach}\n")), "wanted {breach:?}, got {found:?}\n{story}");
+fn caught_for(spec: Spec, (faults, edits): (u8, u8), violation: &str, sabotage: Sabotage) -> String {
+    let scope = Scope { spec, granularity: Granularity::Coarse, budget: Spent { faults, edits } };
+    let mut system = SystemUnderTest::sabotaged(sabotage);
+    let found = check::check(&mut system, &scope).err();
+    let transcript = found.as_ref().and_then(|found| check::shortest(&mut system, &scope, found)).unwrap_or_default();
+    assert!(transcript.ends_with(&format!("{violation}\n")), "wanted {violation:?}, got {found:?}\n{transcript}");
     if let Some(found) = found.filter(|found| found.cycle.is_none()) {
-        assert_eq!(scenario::play(&mut brain, &story).ok().and_then(|it| it.finding), Some(found.finding));
+        assert_eq!(scenario::play(&mut system, &transcript).ok().and_then(|it| it.finding), Some(found.finding));
     }
-    story
+    transcript
 }
 
 fn without(decision: &mut Decision, is_left_out: fn(&Request) -> bool) {
@@ -35,46 +36,50 @@ fn instead(decision: &mut Decision, request: Request) {
     (decision.verdict, decision.requests) = (Verdict::Step, [request].into());
 }
 
-fn waits_for(decision: &Decision, wanted: WaitReason) -> Option<At> {
+fn waits_for(decision: &Decision, wanted: WaitReason) -> Option<SlotIndex> {
     match decision.verdict {
         Verdict::Wait { reason, about, .. } if reason == wanted => about,
         _ => None,
     }
 }
 
-fn first(world: &World, is_it: fn(&Slot) -> bool) -> Option<At> {
-    world.places().find(|(_, slot)| is_it(slot)).map(|(at, _)| at)
+fn first(world: &World, is_it: fn(&Slot) -> bool) -> Option<SlotIndex> {
+    world.indexed_slots().find(|(_, slot)| is_it(slot)).map(|(at, _)| at)
 }
 
 #[test]
 fn a_joining_machine_that_is_released_costs_quorum() {
-    let story = caught(3, (0, 1), "Rule 1 is broken: etcd loses quorum", |_, decision| {
+    let transcript = caught(3, (0, 1), "Rule 1 is broken: etcd loses quorum", |_, decision| {
         if let Some(at) = waits_for(decision, WaitReason::JoinMayBeRunning) {
             instead(decision, Request::Release { at, if_unchanged: false });
         }
     });
     assert!(
-        story.contains("the user deletes m2\n") && story.contains("m2 gets its vote\nm2 is switched off\n"),
-        "{story}"
+        transcript.contains("the user deletes m2\n") && transcript.contains("m2 gets its vote\nm2 is switched off\n"),
+        "{transcript}"
     );
 }
 
 #[test]
 fn with_external_etcd_releasing_the_last_api_server_is_caught() {
     let spec = Spec { replicas: 1, surge: 1, external_etcd: true, ..Spec::default() };
-    let story = caught_for(spec, (0, 1), "Rule 1 is broken: the last working API server is lost", |_, decision| {
-        if let Some(at) = waits_for(decision, WaitReason::LastMachine) {
-            instead(decision, Request::Release { at, if_unchanged: false });
-        }
-    });
-    assert!(story.contains("the user deletes m1\n") && story.contains("m1 is switched off\n"), "{story}");
+    let transcript =
+        caught_for(spec, (0, 1), "Rule 1 is broken: the last working API server is lost", |_, decision| {
+            if let Some(at) = waits_for(decision, WaitReason::LastMachine) {
+                instead(decision, Request::Release { at, if_unchanged: false });
+            }
+        });
+    assert!(
+        transcript.contains("the user deletes m1\n") && transcript.contains("m1 is switched off\n"),
+        "{transcript}"
+    );
 }
 
 #[test]
 fn with_external_etcd_the_rules_on_rollouts_can_fail() {
     let finding = |moves: &str, sabotage: Sabotage| {
         let script = format!("given 2 replicas, external etcd, coarse\nthe user upgrades to v1.33.4\n{moves}\nrun");
-        scenario::play(&mut Brain::sabotaged(sabotage), &script).unwrap().finding
+        scenario::play(&mut SystemUnderTest::sabotaged(sabotage), &script).unwrap().finding
     };
     let ignores_health: Sabotage = |_, decision| {
         if waits_for(decision, WaitReason::MachineNotHealthy).is_some() {
@@ -89,7 +94,7 @@ fn with_external_etcd_the_rules_on_rollouts_can_fail() {
     let ignores_surge: Sabotage = |_, decision| {
         if decision.requests.contains(&Request::DeleteMachine(0)) {
             instead(decision, Request::CreateMachine { at: 3, version: 1, zone: 0 });
-            decision.opens = Some(NewName { link: None });
+            decision.new_slot = Some(NewName { link: None });
         }
     };
     assert_eq!(
@@ -118,13 +123,13 @@ fn with_external_etcd_a_second_cluster_is_caught() {
     let script = "given 1 replica, external etcd, coarse\na restore lacks the Machines\nrun";
     let starts_again: Sabotage = |world, decision| {
         if matches!(decision.verdict, Verdict::Wait { reason: WaitReason::MachinesLost, .. }) {
-            let (at, form) = (At::try_from(world.slots.len()).unwrap(), quorate_api::kubeadm::Form::Init);
+            let (at, form) = (SlotIndex::try_from(world.slots.len()).unwrap(), quorate_api::kubeadm::Form::Init);
             decision.requests =
                 [Request::CreateConfig { at, form }, Request::CreateMachine { at, version: 0, zone: 0 }].into();
-            decision.opens = Some(NewName { link: None });
+            decision.new_slot = Some(NewName { link: None });
         }
     };
-    let finding = scenario::play(&mut Brain::sabotaged(starts_again), script).unwrap().finding;
+    let finding = scenario::play(&mut SystemUnderTest::sabotaged(starts_again), script).unwrap().finding;
     assert_eq!(finding, Some(Finding::Violation(9, "a second cluster is started")));
 }
 
@@ -139,17 +144,18 @@ fn a_removal_needs_its_probe() {
 fn a_name_that_does_not_collide_makes_an_extra_machine() {
     caught(1, (1, 0), "Rule 9 is broken: a first Machine is made beside another", |world, decision| {
         // As if names were random, and nothing were cleaned up.
-        if world.slots.iter().all(Slot::has_leftovers) && world.has_all_secrets() && world.slots.len() < 3 {
-            let (at, form) = (At::try_from(world.slots.len()).unwrap_or_default(), quorate_api::kubeadm::Form::Init);
+        if world.slots.iter().all(Slot::has_orphaned_objects) && world.has_all_secrets() && world.slots.len() < 3 {
+            let (at, form) =
+                (SlotIndex::try_from(world.slots.len()).unwrap_or_default(), quorate_api::kubeadm::Form::Init);
             let (infra, config) = (Request::CreateInfra { at, template: 0 }, Request::CreateConfig { at, form });
             decision.requests = [infra, config, Request::CreateMachine { at, version: 0, zone: 0 }].into();
-            decision.opens = Some(NewName { link: None });
+            decision.new_slot = Some(NewName { link: None });
         }
     });
 }
 
 #[test]
-fn a_rollout_may_not_pass_an_unhealthy_machine() {
+fn a_rollout_may_not_ignore_an_unhealthy_machine() {
     caught(3, (0, 1), "Rule 3 is broken: a Machine is deleted beside an unhealthy one", |world, decision| {
         if waits_for(decision, WaitReason::MachineJoining).is_some() && world.machines().count() == 4 {
             instead(decision, Request::DeleteMachine(0));
@@ -158,10 +164,10 @@ fn a_rollout_may_not_pass_an_unhealthy_machine() {
 }
 
 #[test]
-fn parts_that_are_never_cleaned_up_are_a_leak() {
-    caught(3, (1, 1), "Rule 5 is broken: a part without a Machine is left", |world, decision| {
+fn orphaned_objects_that_are_never_cleaned_up_are_a_leak() {
+    caught(3, (1, 1), "Rule 5 is broken: an orphaned InfraMachine or KubeadmConfig is left", |world, decision| {
         if matches!(decision.requests.first(), Some(Request::DeleteInfra(_) | Request::DeleteConfig(_)))
-            && world.machines().count() == usize::from(world.books.spec.replicas)
+            && world.machines().count() == usize::from(world.management.spec.replicas)
             && world
                 .slots
                 .iter()
@@ -174,16 +180,21 @@ fn parts_that_are_never_cleaned_up_are_a_leak() {
 
 #[test]
 fn a_machine_is_not_replaced_for_nothing() {
-    caught(3, (0, 0), "Rule 6 is broken: a Machine is deleted for no difference", |_, decision| {
-        if decision.verdict == Verdict::Settled {
-            instead(decision, Request::DeleteMachine(0));
-        }
-    });
+    caught(
+        3,
+        (0, 0),
+        "Rule 6 is broken: a Machine is deleted although it is neither outdated nor surplus",
+        |_, decision| {
+            if decision.verdict == Verdict::Settled {
+                instead(decision, Request::DeleteMachine(0));
+            }
+        },
+    );
 }
 
 #[test]
 fn a_wait_must_have_a_true_cause() {
-    caught(1, (0, 0), "Rule 7 is broken: the wait's cause is not so", |_, decision| {
+    caught(1, (0, 0), "Rule 7 is broken: the wait names a cause that is not true", |_, decision| {
         if decision.verdict == Verdict::Settled {
             decision.verdict =
                 Verdict::Wait { reason: WaitReason::EtcdAlarm, cause: WaitReason::EtcdAlarm, about: None };
@@ -193,30 +204,30 @@ fn a_wait_must_have_a_true_cause() {
 
 #[test]
 fn writes_that_undo_each_other_are_a_cycle() {
-    let story = caught(1, (0, 0), "Rule 7 is broken: it goes on for ever", |world, decision| {
+    let transcript = caught(1, (0, 0), "Rule 7 is broken: it never comes to rest", |world, decision| {
         if decision.verdict == Verdict::Settled && world.workload.in_use {
             instead(decision, Request::SetConfigVersion(1));
         }
     });
-    assert!(story.contains("a pass: Update finalizers"), "{story}");
+    assert!(transcript.contains("a reconcile: Update finalizers"), "{transcript}");
 }
 
 #[test]
-fn a_repair_may_not_be_withheld() {
-    caught(3, (1, 0), "Rule 8 is broken: a repair is withheld", |world, decision| {
+fn a_remediation_may_not_be_withheld() {
+    caught(3, (1, 0), "Rule 8 is broken: a remediation is withheld", |world, decision| {
         let reason = WaitReason::MachineNotHealthy;
-        if let Some(at) = first(world, |slot| slot.stays() && slot.is_marked() && slot.host.ailments != 0) {
+        if let Some(at) = first(world, |slot| slot.stays() && slot.is_marked() && slot.host.faults != 0) {
             (decision.verdict, decision.requests) =
                 (Verdict::Wait { reason, cause: reason, about: Some(at) }, [].into());
-            decision.opens = None;
+            decision.new_slot = None;
         }
     });
 }
 
 #[test]
-fn a_lost_authority_is_not_made_again() {
-    caught(1, (1, 0), "Rule 9 is broken: an authority is made again", |world, decision| {
-        if world.books.authorities == 0 && world.machines().count() > 0 {
+fn a_lost_ca_is_not_generated_again() {
+    caught(1, (1, 0), "Rule 9 is broken: a CA is generated again", |world, decision| {
+        if world.management.authorities == 0 && world.machines().count() > 0 {
             instead(decision, Request::CreateAuthority(1));
         }
     });
@@ -225,23 +236,24 @@ fn a_lost_authority_is_not_made_again() {
 #[test]
 fn the_simulator_shrinks_what_it_finds() {
     let mut simulator = Simulator::default();
-    simulator.brain = Brain::sabotaged(|_, decision| without(decision, |it| matches!(it, Request::Confirm { .. })));
+    simulator.system =
+        SystemUnderTest::sabotaged(|_, decision| without(decision, |it| matches!(it, Request::Confirm { .. })));
     let is_long_failure = |it: &quorate_sim::simulate::History| {
         matches!(it.finding, Some(Finding::Violation(1, _)))
             && it.moves.iter().filter(|it| it.is_fault() || it.is_edit()).count() > 3
     };
     let history = (0..200).map(|seed| simulator.history(seed)).find(is_long_failure).unwrap();
-    let story = simulator.tell(&history);
-    let outcome = scenario::play(&mut simulator.brain, &story).unwrap();
-    assert_eq!(outcome.finding, history.finding, "{story}");
-    assert!(story.lines().count() < history.moves.len() + 4, "{story}");
+    let transcript = simulator.to_script(&history);
+    let outcome = scenario::play(&mut simulator.system, &transcript).unwrap();
+    assert_eq!(outcome.finding, history.finding, "{transcript}");
+    assert!(transcript.lines().count() < history.moves.len() + 4, "{transcript}");
 }
 
 #[test]
-fn a_brake_that_holds_a_repair_or_lets_a_start_by_is_caught() {
+fn a_gate_that_holds_a_remediation_or_lets_a_rollout_start_is_caught() {
     let finding = |edits: &str, sabotage: Sabotage| {
-        let script = format!("given 3 replicas, brakes\nthe user pauses the rollout\n{edits}\nrun");
-        scenario::play(&mut Brain::sabotaged(sabotage), &script).unwrap().finding
+        let script = format!("given 3 replicas, gates\nthe user pauses the rollout\n{edits}\nrun");
+        scenario::play(&mut SystemUnderTest::sabotaged(sabotage), &script).unwrap().finding
     };
     let holds_all: Sabotage = |world, decision| {
         if world.slots.iter().any(Slot::is_marked) {
@@ -255,7 +267,7 @@ fn a_brake_that_holds_a_repair_or_lets_a_start_by_is_caught() {
         }
     };
     let upgrade = "the user upgrades to v1.33.4";
-    let repair = format!("{upgrade}\nthe user asks to remediate m1");
-    assert_eq!(finding(&repair, holds_all), Some(Finding::Violation(8, "a repair is withheld")));
-    assert_eq!(finding(upgrade, deletes), Some(Finding::Violation(8, "a replacement starts while it is held")));
+    let remediation = format!("{upgrade}\nthe user asks to remediate m1");
+    assert_eq!(finding(&remediation, holds_all), Some(Finding::Violation(8, "a remediation is withheld")));
+    assert_eq!(finding(upgrade, deletes), Some(Finding::Violation(8, "a replacement starts while a gate holds it")));
 }

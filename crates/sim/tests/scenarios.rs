@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use quorate_sim::brain::Brain;
+use quorate_sim::system_under_test::SystemUnderTest;
 use quorate_sim::{replay, scenario};
 
 const SCENARIOS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../test/scenarios");
@@ -13,9 +13,9 @@ fn scenarios_print_what_is_checked_in() {
     let paths = fs::read_dir(SCENARIOS).unwrap().map(|entry| entry.unwrap().path());
     let scripts: Vec<_> = paths.filter(|path| path.extension().is_some_and(|it| it == "txt")).collect();
     assert!(!scripts.is_empty());
-    let mut brain = Brain::default();
+    let mut system = SystemUnderTest::default();
     for script in scripts {
-        let outcome = scenario::play(&mut brain, &fs::read_to_string(&script).unwrap()).unwrap();
+        let outcome = scenario::play(&mut system, &fs::read_to_string(&script).unwrap()).unwrap();
         assert_eq!(outcome.finding, None, "{}\n{}", script.display(), outcome.text);
         let expected = fs::read_to_string(script.with_extension("out")).unwrap_or_default();
         assert!(
@@ -28,7 +28,7 @@ fn scenarios_print_what_is_checked_in() {
 }
 
 #[test]
-fn a_script_that_cannot_be_played_names_its_line_and_the_mend() {
+fn a_script_that_cannot_be_played_names_its_line_and_the_fix() {
     let cases = [
         ("", "line 1: begin with a line such as"),
         ("given 2 replicas", "line 1: replicas: use 1, 3, 5 or 7"),
@@ -37,10 +37,11 @@ fn a_script_that_cannot_be_played_names_its_line_and_the_mend() {
         ("given 1 replica\nrun until m2 boots", "line 2: the run came to rest before `m2 boots`"),
     ];
     for (script, expected) in cases {
-        let error = format!("{:#}", scenario::play(&mut Brain::default(), script).err().unwrap());
+        let error = format!("{:#}", scenario::play(&mut SystemUnderTest::default(), script).err().unwrap());
         assert!(error.starts_with(expected), "{error}");
     }
-    let typo = scenario::play(&mut Brain::default(), "given 1 replica, new\nrun until m1 bots").err().unwrap();
+    let typo =
+        scenario::play(&mut SystemUnderTest::default(), "given 1 replica, new\nrun until m1 bots").err().unwrap();
     assert!(format!("{typo:#}").ends_with("Did you mean `m1 boots`?"), "{typo:#}");
 }
 

@@ -51,8 +51,7 @@ fn a_failure_or_a_restart_starts_the_count_again() {
     let failing = first.clone().validated_after(9, &sick);
     failing.expect("WaitingForValidation", "Node x is not ready (the cluster). If this needs a new worker");
     failing.clone().validated_after(1, &[]).validated_after(9, &[]).expect("WaitingForValidation", "");
-    first.published().later(1).change(|world| world.validation = None)
-        .expect("WaitingForValidation", "");
+    first.published().later(1).change(|world| world.validation = None).expect("WaitingForValidation", "");
 
     let timed_out = failing.validated_after(900, &sick);
     timed_out.expect("ValidationTimedOut", "after 900 s on: Node x");

@@ -1,24 +1,30 @@
-//! The nine rules, as checks on the truth of a world. They share no arithmetic with the reconciler.
+//! The nine rules of docs/safety.md, as checks on what is true in a world. They share no arithmetic with the
+//! reconciler.
+//!
+//! [`decision`] judges what the reconciler decides, [`effect`] what its requests do when they land, and [`rest`] the
+//! states in which nothing more happens.
 
-mod brakes;
 pub mod decision;
-pub mod harm;
+pub mod effect;
+mod gates;
 pub mod rest;
 
 use std::fmt;
 
+/// Why a history ends early.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
     /// The number of the rule, and how it was broken.
     Violation(u8, &'static str),
-    Beyond(Beyond),
+    Unpreventable(Unpreventable),
 }
 
-/// Harm that no decision could have averted. It ends a path, and is counted apart.
+/// A bad outcome that no decision could have prevented. It ends a path, and is counted apart from violations.
+/// docs/safety.md explains each class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Beyond {
+pub enum Unpreventable {
     FailureAfterLastProbe,
-    UnannouncedHost,
+    HostAfterDeadline,
     NoSignLeft,
     LateCreate,
     LateFirstRelease,
@@ -26,27 +32,35 @@ pub enum Beyond {
 
 pub type Judgement = Result<(), Finding>;
 
-fn require(holds: bool, rule: u8, breach: &'static str) -> Judgement {
-    if holds { Ok(()) } else { Err(Finding::Violation(rule, breach)) }
+fn require(holds: bool, rule: u8, violation: &'static str) -> Judgement {
+    if holds { Ok(()) } else { Err(Finding::Violation(rule, violation)) }
 }
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Finding::Violation(rule, breach) => write!(f, "Rule {rule} is broken: {breach}"),
-            Finding::Beyond(class) => write!(f, "Beyond the controller: {class}"),
+            Finding::Violation(rule, violation) => write!(f, "Rule {rule} is broken: {violation}"),
+            Finding::Unpreventable(class) => write!(f, "Not preventable: {class}"),
         }
     }
 }
 
-impl fmt::Display for Beyond {
+impl fmt::Display for Unpreventable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Beyond::FailureAfterLastProbe => "a member or an API server fails between the last probe and the commit",
-            Beyond::UnannouncedHost => "a host that was given up comes unreported, and joins as it is released",
-            Beyond::NoSignLeft => "a restore leaves no sign of a cluster that does not answer",
-            Beyond::LateCreate => "a create lands after its parts were cleaned up, or its control plane has gone",
-            Beyond::LateFirstRelease => "the release of a deleted first Machine lands after it has started the cluster",
+            Unpreventable::FailureAfterLastProbe => {
+                "a member or an API server fails between the last probe and the commit"
+            }
+            Unpreventable::HostAfterDeadline => {
+                "a host boots unreported long after its Machine was deleted, and joins as it is released"
+            }
+            Unpreventable::NoSignLeft => "a restore leaves no sign of a cluster that does not answer",
+            Unpreventable::LateCreate => {
+                "a create lands after its KubeadmConfig was cleaned up, or its control plane has gone"
+            }
+            Unpreventable::LateFirstRelease => {
+                "the release of a deleted first Machine lands after it has started the cluster"
+            }
         })
     }
 }

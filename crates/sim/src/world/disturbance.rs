@@ -1,41 +1,42 @@
-//! What goes wrong, and what the user changes.
+//! Faults and the user's edits. The checker has a budget for each.
 
 use quorate_api::etcd::Alarm;
 use quorate_api::kubeadm::Form;
 
 use super::{
-    Age, Ailment, At, Config, Grain, Hold, Life, Machine, Mark, Member, Pass, Phase, SLOTS, Slot, Status, Streak,
-    VERSIONS, World,
+    Age, Config, Granularity, Hold, HostFault, Life, Machine, Mark, Member, Phase, Reconcile, SLOTS, Slot, SlotIndex,
+    Status, Streak, VERSIONS, World,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    Host(At, Ailment),
-    JoinFails(At),
-    /// A death that kubeadm outlives, as in a suspended VM: the join goes on if the host comes back in time.
-    Freeze(At),
+    Host(SlotIndex, HostFault),
+    JoinFails(SlotIndex),
+    /// The host stops without ending kubeadm, as a suspended VM does. The join goes on if the host comes back in time.
+    Freeze(SlotIndex),
     Zone(u8),
-    Election(At),
+    Election(SlotIndex),
     Alarm(Alarm),
-    SickAddon,
-    SickWorker,
+    UnhealthyAddon,
+    UnhealthyWorker,
     StatusLost,
     Restore(Restore),
     NewDefault,
-    BareConfig(At),
-    StuckDeletion(At),
-    PodFails(At),
-    Expires(At),
+    JoinSectionLost(SlotIndex),
+    StuckDeletion(SlotIndex),
+    PodFails(SlotIndex),
+    Expires(SlotIndex),
 }
 
-/// How a backup differs from what it replaces. None has any status.
+/// A restore of the management cluster, by how the backup differs from the present. Every restore also loses all
+/// status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Restore {
     /// It is one replacement old: it lacks the newest Machine, has one that is long gone, and knows of no deletion.
     Old,
-    Without(At),
+    Without(SlotIndex),
     /// It has a Machine that is long gone.
-    WithGhost,
+    WithStaleMachine,
     WithoutMachines,
     WithoutSecrets,
 }
@@ -48,8 +49,8 @@ pub enum Edit {
     Scale(u8),
     Surge(u8),
     Pause,
-    DeleteMachine(At),
-    Remediate(At),
+    DeleteMachine(SlotIndex),
+    Remediate(SlotIndex),
     DeleteControlPlane,
     Hold(Hold),
     Hurry,
@@ -57,54 +58,55 @@ pub enum Edit {
 }
 
 impl World {
-    /// A coarse world has the faults that the rules turn on. A fine one has the lesser kinds too.
+    /// Calls `offer` with each fault that can happen now. A coarse world has only the kinds that matter most to the
+    /// rules.
     pub fn faults(&self, mut offer: impl FnMut(Fault)) {
-        if self.books.spec.life != Life::Live {
+        if self.management.spec.life != Life::Live {
             return;
         }
-        let is_fine = self.grain == Grain::Fine;
-        for (at, slot) in self.places() {
+        let is_fine = self.granularity == Granularity::Fine;
+        for (at, slot) in self.indexed_slots() {
             self.faults_of_slot(at, slot, &mut offer);
         }
-        self.brake_faults(&mut offer);
+        self.gate_faults(&mut offer);
         for zone in 0..3 {
             if self.hosts().filter(|host| host.runs() && host.zone == zone).count() > 1 {
                 offer(Fault::Zone(zone));
             }
         }
         let (has_started, has_room) = (self.workload.in_use, self.slots.len() < SLOTS - 4);
-        let may_alarm = has_started && self.workload.alarm.is_none() && !self.books.spec.external_etcd;
-        let validates = has_started && self.books.spec.validation;
+        let may_alarm = has_started && self.workload.alarm.is_none() && !self.management.spec.external_etcd;
+        let validates = has_started && self.management.spec.validation;
         let others = [
             (may_alarm, Fault::Alarm(Alarm::NoSpace)),
             (may_alarm && is_fine, Fault::Alarm(Alarm::Corrupt)),
-            (validates && !self.workload.sick_addon, Fault::SickAddon),
-            (validates && !self.workload.sick_worker, Fault::SickWorker),
-            (self.books.status.written, Fault::StatusLost),
+            (validates && !self.workload.unhealthy_addon, Fault::UnhealthyAddon),
+            (validates && !self.workload.unhealthy_worker, Fault::UnhealthyWorker),
+            (self.management.status.written, Fault::StatusLost),
             (has_started && has_room, Fault::Restore(Restore::Old)),
-            (has_started && has_room && is_fine, Fault::Restore(Restore::WithGhost)),
+            (has_started && has_room && is_fine, Fault::Restore(Restore::WithStaleMachine)),
             (self.machines().next().is_some(), Fault::Restore(Restore::WithoutMachines)),
-            (self.books.authorities != 0, Fault::Restore(Restore::WithoutSecrets)),
-            (is_fine && !self.books.new_default, Fault::NewDefault),
+            (self.management.authorities != 0, Fault::Restore(Restore::WithoutSecrets)),
+            (is_fine && !self.management.new_default, Fault::NewDefault),
         ];
-        others.into_iter().filter(|(is_open, _)| *is_open).for_each(|(_, fault)| offer(fault));
+        others.into_iter().filter(|(is_possible, _)| *is_possible).for_each(|(_, fault)| offer(fault));
     }
 
-    fn faults_of_slot(&self, at: At, slot: &Slot, offer: &mut impl FnMut(Fault)) {
-        let (host, is_fine) = (&slot.host, self.grain == Grain::Fine);
+    fn faults_of_slot(&self, at: SlotIndex, slot: &Slot, offer: &mut impl FnMut(Fault)) {
+        let (host, is_fine) = (&slot.host, self.granularity == Granularity::Fine);
         let has_member = host.runs() && host.member != Member::None;
-        let has_peers = has_member && (host.learns() || self.voters() > 1);
-        let ailments = [
-            (host.runs(), Ailment::Dead),
-            (has_peers, Ailment::CutOff),
-            (is_fine && has_member, Ailment::EtcdDown),
-            ((is_fine && has_member) || (host.uses_external_etcd && host.runs()), Ailment::ApiServerDown),
-            (is_fine && host.runs(), Ailment::KubeletDown),
-            (is_fine && has_peers, Ailment::Lagging),
-            (is_fine && host.phase == Phase::Unborn && slot.machine.is_some(), Ailment::NoCapacity),
+        let has_peers = has_member && (host.is_learner() || self.voters() > 1);
+        let faults = [
+            (host.runs(), HostFault::Dead),
+            (has_peers, HostFault::CutOff),
+            (is_fine && has_member, HostFault::EtcdDown),
+            ((is_fine && has_member) || (host.uses_external_etcd && host.runs()), HostFault::ApiServerDown),
+            (is_fine && host.runs(), HostFault::KubeletDown),
+            (is_fine && has_peers, HostFault::Lagging),
+            (is_fine && host.phase == Phase::NotBooted && slot.machine.is_some(), HostFault::NoCapacity),
         ];
-        for (_, ailment) in ailments.into_iter().filter(|(is_open, ailment)| *is_open && !host.has(*ailment)) {
-            offer(Fault::Host(at, ailment));
+        for (_, fault) in faults.into_iter().filter(|(is_possible, fault)| *is_possible && !host.has(*fault)) {
+            offer(Fault::Host(at, fault));
         }
         let others = [
             (host.phase == Phase::Joining, Fault::JoinFails(at)),
@@ -112,28 +114,35 @@ impl World {
             (is_fine && host.acknowledges() && !host.leads && self.has_quorum(), Fault::Election(at)),
             (is_fine && slot.leaves() && host.exists() && !host.stuck, Fault::StuckDeletion(at)),
             (is_fine && slot.machine.is_some() && self.workload.in_use, Fault::Restore(Restore::Without(at))),
-            (is_fine && slot.config.is_some_and(|it| it.form == Form::Join && !it.is_bare), Fault::BareConfig(at)),
+            (
+                is_fine && slot.config.is_some_and(|it| it.form == Form::Join && !it.lacks_join_section),
+                Fault::JoinSectionLost(at),
+            ),
         ];
-        others.into_iter().filter(|(is_open, _)| *is_open).for_each(|(_, fault)| offer(fault));
+        others.into_iter().filter(|(is_possible, _)| *is_possible).for_each(|(_, fault)| offer(fault));
     }
 
-    pub fn strike(&mut self, fault: Fault) {
+    /// Applies a fault. Assumes that [`World::faults`] has offered it.
+    pub fn inject(&mut self, fault: Fault) {
         match fault {
-            Fault::Host(at, Ailment::Dead) => self.kill(at),
-            Fault::Host(at, ailment) => self.afflict(at, ailment),
-            Fault::JoinFails(at) => self.host(at).give_up(),
-            Fault::Freeze(at) => self.afflict(at, Ailment::Dead),
+            Fault::Host(at, HostFault::Dead) => self.kill(at),
+            Fault::Host(at, fault) => self.fail_host(at, fault),
+            Fault::JoinFails(at) => self.host(at).fail_kubeadm(),
+            Fault::Freeze(at) => self.fail_host(at, HostFault::Dead),
             Fault::Zone(zone) => {
-                let hit: Vec<At> =
-                    self.places().filter(|(_, it)| it.host.runs() && it.host.zone == zone).map(|(at, _)| at).collect();
+                let hit: Vec<SlotIndex> = self
+                    .indexed_slots()
+                    .filter(|(_, it)| it.host.runs() && it.host.zone == zone)
+                    .map(|(at, _)| at)
+                    .collect();
                 for at in hit {
                     self.kill(at);
                 }
             }
             Fault::Election(at) => self.elect(at),
             Fault::Alarm(alarm) => self.workload.alarm = Some(alarm),
-            Fault::SickAddon => self.workload.sick_addon = true,
-            Fault::SickWorker => self.workload.sick_worker = true,
+            Fault::UnhealthyAddon => self.workload.unhealthy_addon = true,
+            Fault::UnhealthyWorker => self.workload.unhealthy_worker = true,
             Fault::StatusLost => self.lose_status(),
             Fault::Restore(restore) => self.restore(restore),
             Fault::StuckDeletion(at) => self.host(at).stuck = true,
@@ -142,98 +151,114 @@ impl World {
                 self.restart_soak(at);
             }
             Fault::Expires(at) => self.machine(at).expires = true,
-            Fault::NewDefault => self.books.new_default = true,
-            Fault::BareConfig(at) => self.slot_mut(at).config.iter_mut().for_each(|config| config.is_bare = true),
+            Fault::NewDefault => self.management.new_default = true,
+            Fault::JoinSectionLost(at) => {
+                self.slot_mut(at).config.iter_mut().for_each(|config| config.lacks_join_section = true)
+            }
         }
     }
 
-    pub(super) fn elect(&mut self, leader: At) {
-        (0..).zip(&mut self.slots).for_each(|(at, slot): (At, _)| slot.host.leads = at == leader);
+    pub(super) fn elect(&mut self, leader: SlotIndex) {
+        (0..).zip(&mut self.slots).for_each(|(at, slot): (SlotIndex, _)| slot.host.leads = at == leader);
     }
 
-    fn kill(&mut self, at: At) {
-        self.afflict(at, Ailment::Dead);
-        self.host(at).give_up();
+    fn kill(&mut self, at: SlotIndex) {
+        self.fail_host(at, HostFault::Dead);
+        self.host(at).fail_kubeadm();
     }
 
-    fn afflict(&mut self, at: At, ailment: Ailment) {
+    fn fail_host(&mut self, at: SlotIndex, fault: HostFault) {
         self.restart_soak(at);
         let host = self.host(at);
-        host.ailments |= ailment as u8;
-        // Nothing but its pod speaks for an API server, so its failure is dated from its kubelet's report.
-        host.noticed |= matches!(ailment, Ailment::ApiServerDown | Ailment::NoCapacity | Ailment::Lagging);
-        if ailment == Ailment::Dead {
-            // Death hides all else, and a host that comes back starts afresh.
-            host.ailments = Ailment::Dead as u8;
+        host.faults |= fault as u8;
+        // These show at once. The controller knows an API server only by its pod's status, so the model dates that
+        // failure from the kubelet's report of it.
+        host.noticed |= matches!(fault, HostFault::ApiServerDown | HostFault::NoCapacity | HostFault::Lagging);
+        if fault == HostFault::Dead {
+            // A dead host shows no other fault, and has none when it comes back.
+            host.faults = HostFault::Dead as u8;
         }
-        if !matches!(ailment, Ailment::NoCapacity | Ailment::Lagging | Ailment::KubeletDown) {
-            self.expose();
+        if !matches!(fault, HostFault::NoCapacity | HostFault::Lagging | HostFault::KubeletDown) {
+            self.record_failure();
         }
     }
 
-    /// A member or an API server has stopped working since whatever is under way was judged.
-    fn expose(&mut self) {
+    /// Records that a member or an API server has just failed. Decisions that are already under way could not have
+    /// known of it, so the rules count what follows from it as not preventable.
+    fn record_failure(&mut self) {
         for slot in &mut self.slots {
-            slot.host.exposed |= slot.host.exists() && slot.machine.is_some_and(|machine| machine.released);
+            slot.host.failed_since_release |=
+                slot.host.exists() && slot.machine.is_some_and(|machine| machine.released);
         }
-        if let Pass::Looked { struck, .. } = &mut self.pass {
-            *struck = true;
+        if let Reconcile::Observed { failed_since, .. } = &mut self.reconcile {
+            *failed_since = true;
         }
-        self.flights().for_each(|flight| (flight.struck_since_look, flight.struck_since_probe) = (true, true));
+        self.in_flight_mut()
+            .for_each(|in_flight| (in_flight.failed_since_observation, in_flight.failed_since_probe) = (true, true));
     }
 
     fn lose_status(&mut self) {
-        (self.books.status, self.books.cluster_has_status) = (Status::default(), false);
+        (self.management.status, self.management.cluster_has_status) = (Status::default(), false);
         for slot in &mut self.slots {
             slot.link = None;
             if let Some(machine) = &mut slot.machine {
                 let mark = if machine.mark == Mark::Annotated { Mark::Annotated } else { Mark::None };
                 let reported = Age::Never;
                 machine.soaked = false;
-                // The condition comes back with a new time, and no later than the drain's.
+                // Cluster API writes BootstrapConfigReady again, with a new transition time, no later than it resumes
+                // the drain.
                 machine.data = if machine.data == Age::Never { Age::Never } else { Age::Fresh };
-                *machine = Machine { watched: false, reported, has_node_ref: false, mark, drained: false, ..*machine };
+                *machine = Machine {
+                    is_newer_than_status: false,
+                    reported,
+                    has_node_ref: false,
+                    mark,
+                    drained: false,
+                    ..*machine
+                };
             }
         }
     }
 
     fn restore(&mut self, restore: Restore) {
-        // The controller runs in the cluster that is replaced.
-        (self.pass, self.late, self.streak) = (Pass::Idle, None, Streak::None);
-        let machines: Vec<At> = self.places().filter(|(_, slot)| slot.machine.is_some()).map(|(at, _)| at).collect();
+        // The controller runs in the management cluster, so a restore ends it and its requests.
+        (self.reconcile, self.late, self.streak) = (Reconcile::Idle, None, Streak::None);
+        let machines: Vec<SlotIndex> =
+            self.indexed_slots().filter(|(_, slot)| slot.machine.is_some()).map(|(at, _)| at).collect();
         match restore {
             Restore::Old => {
                 machines.last().into_iter().for_each(|at| self.forget_machine(*at));
                 for machine in self.slots.iter_mut().filter_map(|slot| slot.machine.as_mut()) {
                     (machine.deleted, machine.released, machine.hangs) = (Age::Never, false, false);
                 }
-                self.add_ghost();
+                self.add_stale_machine();
             }
             Restore::Without(at) => self.forget_machine(at),
-            Restore::WithGhost => self.add_ghost(),
+            Restore::WithStaleMachine => self.add_stale_machine(),
             Restore::WithoutMachines => machines.into_iter().for_each(|at| self.forget_machine(at)),
-            Restore::WithoutSecrets => (self.books.authorities, self.books.kubeconfig) = (0, false),
+            Restore::WithoutSecrets => (self.management.authorities, self.management.kubeconfig) = (0, false),
         }
         self.lose_status();
         for machine in self.slots.iter_mut().filter_map(|slot| slot.machine.as_mut()) {
-            (machine.created, machine.disowned) = (Age::Fresh, self.grain == Grain::Fine);
+            (machine.created, machine.has_stale_owner) = (Age::Fresh, self.granularity == Granularity::Fine);
         }
     }
 
-    fn add_ghost(&mut self) {
-        let version = self.machines().map(|machine| machine.version).min().unwrap_or(self.books.spec.version);
-        let (template, at) = (self.books.spec.template, self.open_slot(None));
-        let ghost = self.slot_mut(at);
-        ghost.infra = Some(template);
-        ghost.config = Some(Config { form: Form::Join, has_expiry: true, has_new_default: false, is_bare: false });
-        ghost.machine = Some(Machine { version, data: Age::Fresh, has_provider_id: true, ..Machine::default() });
-        ghost.host.phase = Phase::Off;
+    fn add_stale_machine(&mut self) {
+        let version = self.machines().map(|machine| machine.version).min().unwrap_or(self.management.spec.version);
+        let (template, at) = (self.management.spec.template, self.open_slot(None));
+        let stale = self.slot_mut(at);
+        stale.infra = Some(template);
+        stale.config =
+            Some(Config { form: Form::Join, has_expiry: true, has_new_default: false, lacks_join_section: false });
+        stale.machine = Some(Machine { version, data: Age::Fresh, has_provider_id: true, ..Machine::default() });
+        stale.host.phase = Phase::Off;
         self.slots.rotate_right(1);
     }
 
-    /// `sizes` are the replica counts to scale between.
+    /// Calls `offer` with each edit that the user can make now. `sizes` are the replica counts that may be set.
     pub fn edits(&self, sizes: &[u8], mut offer: impl FnMut(Edit)) {
-        let (spec, is_fine) = (&self.books.spec, self.grain == Grain::Fine);
+        let (spec, is_fine) = (&self.management.spec, self.granularity == Granularity::Fine);
         if spec.life != Life::Live {
             return;
         }
@@ -245,10 +270,10 @@ impl World {
             (!spec.paused, Edit::Pause),
             (true, Edit::DeleteControlPlane),
         ];
-        of_spec.into_iter().filter(|(is_open, _)| *is_open).for_each(|(_, edit)| offer(edit));
-        self.brake_edits(&mut offer);
+        of_spec.into_iter().filter(|(is_possible, _)| *is_possible).for_each(|(_, edit)| offer(edit));
+        self.gate_edits(&mut offer);
         sizes.iter().filter(|size| **size != spec.replicas).for_each(|size| offer(Edit::Scale(*size)));
-        for (at, slot) in self.places().filter(|(_, slot)| slot.stays()) {
+        for (at, slot) in self.indexed_slots().filter(|(_, slot)| slot.stays()) {
             offer(Edit::DeleteMachine(at));
             if is_fine && !slot.is_marked() {
                 offer(Edit::Remediate(at));
@@ -256,8 +281,9 @@ impl World {
         }
     }
 
+    /// Applies an edit. Assumes that [`World::edits`] has offered it.
     pub fn edit(&mut self, edit: Edit) {
-        let (before, spec) = (self.books.spec, &mut self.books.spec);
+        let (before, spec) = (self.management.spec, &mut self.management.spec);
         match edit {
             Edit::Upgrade => spec.version += 1,
             Edit::Undo => spec.version -= 1,
@@ -269,11 +295,13 @@ impl World {
             Edit::DeleteControlPlane => spec.life = Life::Deleting,
             Edit::DeleteMachine(at) => self.machine(at).deleted = Age::Fresh,
             Edit::Remediate(at) => self.machine(at).mark = Mark::Annotated,
-            Edit::Hold(hold) => self.brakes().hold = Some(hold),
-            Edit::Hurry => self.brakes().hurried = true,
-            Edit::DropZone => self.books.lacks_zone = true,
+            Edit::Hold(hold) => self.gates().hold = Some(hold),
+            Edit::Hurry => self.gates().hurried = true,
+            Edit::DropZone => self.management.lacks_zone = true,
         }
         let is_of_spec = !matches!(edit, Edit::Pause | Edit::Hurry | Edit::Hold(Hold::Closed));
-        self.books.status.failed_zone.take_if(|_| is_of_spec && before != self.books.spec);
+        if is_of_spec && before != self.management.spec {
+            self.management.status.failed_zone = None;
+        }
     }
 }

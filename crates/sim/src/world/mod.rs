@@ -1,13 +1,14 @@
-//! One control plane and all that surrounds it, small enough to copy and to hash.
+//! The model's state: one control plane, its Machines and hosts, and the workload cluster. It is small enough to copy
+//! and to hash.
 //!
-//! Names and clocks are left out, so that two worlds that differ only in those are one state.
+//! It holds no names and no clock, so two worlds that differ only in those are the same state.
 
-mod brakes;
-mod course;
 mod disturbance;
-mod look;
+mod event;
+mod gates;
+mod normalize;
+mod observe;
 mod request;
-mod tidy;
 mod truth;
 
 use std::hash::{BuildHasher, Hash, Hasher};
@@ -17,49 +18,55 @@ use arrayvec::ArrayVec;
 use quorate_api::etcd::Alarm;
 use quorate_api::kubeadm::Form;
 
-pub use self::brakes::{Brakes, Hold};
-pub use self::course::Course;
 pub use self::disturbance::{Edit, Fault, Restore};
-pub use self::look::{Answer, HostLook, Look};
-pub use self::request::{Flight, Request};
+pub use self::event::Event;
+pub use self::gates::{Gates, Hold};
+pub use self::observe::{Answer, Observed, ObservedHost};
+pub use self::request::{InFlight, Request};
 
+/// The most Machine names that a world can hold at once.
 pub const SLOTS: usize = 14;
 pub const VERSIONS: [&str; 4] = ["v1.32.3", "v1.33.4", "v1.34.3", "v1.35.0"];
 pub const ZONES: [&str; 3] = ["a", "b", "c"];
 
 /// A position in [`World::slots`].
-pub type At = u8;
+pub type SlotIndex = u8;
 
+/// Everything that is true at one moment, whether or not the controller can observe it.
 #[derive(Clone, Debug, Hash)]
 pub struct World {
-    pub grain: Grain,
-    pub books: Books,
+    pub granularity: Granularity,
+    pub management: Management,
     /// Oldest first.
     pub slots: ArrayVec<Slot, SLOTS>,
     pub workload: Workload,
-    pub pass: Pass,
-    /// The last request of a controller that is gone.
-    pub late: Option<Flight>,
+    pub reconcile: Reconcile,
+    /// A request that is still on its way from a controller that has crashed or lost its Lease. It may land at any
+    /// later move, or never.
+    pub late: Option<InFlight>,
     pub streak: Streak,
     pub last_label: Label,
 }
 
+/// How small the model's steps are. Smaller steps cover more interleavings, and give many more states.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
-pub enum Grain {
+pub enum Granularity {
     /// Cluster API's status updates, the drain, a Node's registration and our own records follow their causes at
     /// once. No member is told apart as the leader, and a Machine that has joined counts as old.
     Coarse,
+    /// Each of those is a move of its own, and there are more kinds of faults and edits.
     Fine,
 }
 
-/// The management cluster, but for Machines and their parts.
+/// The objects in the management cluster, except Machines, InfraMachines and KubeadmConfigs, which are in [`Slot`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Books {
+pub struct Management {
     pub spec: Spec,
     pub status: Status,
+    /// False from a loss of status until Cluster API has written the Cluster's status again.
     pub cluster_has_status: bool,
-    /// One bit for each of the four.
+    /// Which CA Secrets exist, a bit for each: the cluster's, etcd's, the front proxy's and the service account key.
     pub authorities: u8,
     pub kubeconfig: bool,
     /// The bootstrap provider has been upgraded, and fills in one more field.
@@ -72,16 +79,18 @@ pub const ALL_AUTHORITIES: u8 = 0b1111;
 /// With external etcd the user supplies this one, and the API server's client certificate with it.
 pub const ETCD_AUTHORITY: u8 = 0b0010;
 
+/// The fields of the control plane's spec that the model varies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Spec {
     pub replicas: u8,
     pub surge: u8,
     /// A position in [`VERSIONS`].
     pub version: u8,
+    /// Which of two machine templates it names.
     pub template: u8,
     pub paused: bool,
     pub validation: bool,
-    pub brakes: Option<Brakes>,
+    pub gates: Option<Gates>,
     pub max_retry: Option<u8>,
     /// etcd runs elsewhere and never fails. No host has a member.
     pub external_etcd: bool,
@@ -97,32 +106,35 @@ pub enum Life {
     Gone,
 }
 
-/// What later plans read of the control plane's status.
+/// The fields of the control plane's status that later decisions read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Status {
+    /// False before the first status write, and after a loss of status.
     pub written: bool,
     pub initialized: bool,
     pub highest_served: Option<u8>,
     pub records: Vec<Record>,
-    /// The latest of the last hour, unless the spec has been edited since.
+    /// The failure domain that most recently failed to provide a host. It is forgotten after an hour, or when the spec
+    /// is edited.
     pub failed_zone: Option<u8>,
 }
 
-/// A remediation of the last hour.
+/// An entry of `status.remediations`. The model drops it after an hour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Record {
     /// `None` once that Machine is gone.
-    pub removed: Option<At>,
-    pub replacement: Option<At>,
+    pub removed: Option<SlotIndex>,
+    pub replacement: Option<SlotIndex>,
     pub retries: u8,
 }
 
-/// All that goes by one name. Any part can exist without the others.
+/// The Machine, InfraMachine, KubeadmConfig and host that share one name. Each can exist without the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Slot {
-    /// Its place in the chain of names that starts at the status's seed. `None` for a name that cannot come again.
+    /// The reconciler derives each Machine's name from a seed in the status, so that a repeated create collides. This
+    /// is the name's position in that chain, counted from the stored seed. `None` if the name cannot be derived again.
     pub link: Option<u8>,
-    /// The InfraMachine, as the template that it was made from.
+    /// If the InfraMachine exists, the template that it was made from.
     pub infra: Option<u8>,
     pub config: Option<Config>,
     pub machine: Option<Machine>,
@@ -130,24 +142,26 @@ pub struct Slot {
     pub label: Label,
 }
 
+/// A KubeadmConfig.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Config {
     pub form: Form,
     pub has_expiry: bool,
     pub has_new_default: bool,
-    /// What the bootstrap provider should have filled in is missing.
-    pub is_bare: bool,
+    /// Its `joinConfiguration`, which the bootstrap provider should have filled in, is missing.
+    pub lacks_join_section: bool,
 }
 
+/// A Machine object, as it is stored. What really runs is in [`Host`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Machine {
     pub version: u8,
     pub zone: u8,
     pub created: Age,
-    /// The control plane's status is older than it.
-    pub watched: bool,
+    /// The control plane's status already existed when this Machine was created, and has not been lost since.
+    pub is_newer_than_status: bool,
     /// Its owner reference has the UID that the control plane had before a restore.
-    pub disowned: bool,
+    pub has_stale_owner: bool,
     /// Since when it has had its bootstrap data.
     pub data: Age,
     pub has_provider_id: bool,
@@ -157,14 +171,17 @@ pub struct Machine {
     pub mark: Mark,
     pub deleted: Age,
     pub drained: bool,
+    /// Our pre-terminate hook has been removed, so Cluster API may switch the host off.
     pub released: bool,
-    /// Its provider was asked for its host over a minute ago.
+    /// Cluster API asked the provider to delete the host over a minute ago.
     pub hangs: bool,
     /// Its conditions have been True for the soak time.
     pub soaked: bool,
+    /// Its certificates are within `certificatesExpiryDays` of their end.
     pub expires: bool,
 }
 
+/// How long ago something happened. The model has no finer clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(u8)]
 pub enum Age {
@@ -175,11 +192,13 @@ pub enum Age {
     Old,
 }
 
+/// Whether the Machine is marked for remediation, and by whom.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(u8)]
 pub enum Mark {
     #[default]
     None,
+    /// By a MachineHealthCheck.
     Unhealthy,
     /// The health check passes again, and `OwnerRemediated` is left over.
     Recovered,
@@ -187,71 +206,82 @@ pub enum Mark {
     Annotated,
 }
 
+/// The server or VM behind a Machine, and what runs on it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Host {
     pub phase: Phase,
     pub zone: u8,
     /// It runs `kubeadm init`.
-    pub founds: bool,
+    pub runs_init: bool,
     /// Its provider reports it only once kubeadm has finished.
-    pub is_shy: bool,
-    /// It came up more than ten minutes after its Machine was deleted and had its bootstrap data.
-    pub came_late: bool,
+    pub is_reported_late: bool,
+    /// It booted more than ten minutes after its Machine had been deleted and had got its bootstrap data. By then the
+    /// controller assumes that no host will come.
+    pub booted_after_deadline: bool,
     pub member: Member,
+    /// Its member is etcd's leader.
     pub leads: bool,
     pub has_node: bool,
+    /// Its control-plane static pods have been created.
     pub has_pods: bool,
     /// kubeadm has started its API server as a client of external etcd. Never set with stacked etcd.
     pub uses_external_etcd: bool,
-    /// A set of [`Ailment`].
-    pub ailments: u8,
-    /// Its Node, its pods and its etcd peers show the ailments.
+    /// The faults that it has now, a bit for each [`HostFault`].
+    pub faults: u8,
+    /// Whether its faults show yet in its Node's and pods' status, and in its etcd peers' connections.
     pub noticed: bool,
-    /// Something failed after the last probe on which its release rested.
-    pub exposed: bool,
+    /// A member or an API server has failed since the last probe before this Machine's hook was released.
+    pub failed_since_release: bool,
     /// Its required static pod is not Ready.
     pub pod_down: bool,
     /// Its provider cannot switch it off.
     pub stuck: bool,
 }
 
+/// How far a host has got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(u8)]
 pub enum Phase {
     #[default]
-    Unborn,
+    NotBooted,
     /// kubeadm is running.
     Joining,
+    /// kubeadm has ended with an error. Whatever it had started keeps running.
     Failed,
     Joined,
-    /// For good.
+    /// Switched off by its provider. It never comes back.
     Off,
 }
 
+/// The host's etcd member, as the member list has it. A member stays listed after its host has gone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(u8)]
 pub enum Member {
     #[default]
     None,
-    /// A learner that has no name yet.
+    /// A learner that has been added and has not started, so the member list has no name for it.
     Unstarted,
     Learner,
     Voter,
 }
 
+/// What can be wrong with a host. Each may heal, or never.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
-pub enum Ailment {
+pub enum HostFault {
     Dead = 1,
-    /// From its etcd peers.
+    /// It cannot reach its etcd peers.
     CutOff = 2,
     EtcdDown = 4,
     ApiServerDown = 8,
     KubeletDown = 16,
+    /// Its member is far behind the leader.
     Lagging = 32,
+    /// The provider has no host to give.
     NoCapacity = 64,
 }
 
+/// The state of the workload cluster that belongs to no single host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Workload {
     /// The version in `kubeadm-config`, once that exists.
@@ -259,16 +289,23 @@ pub struct Workload {
     pub alarm: Option<Alarm>,
     /// Cluster API has been told that the cluster has started, so it may hold data.
     pub in_use: bool,
-    pub sick_addon: bool,
-    pub sick_worker: bool,
+    pub unhealthy_addon: bool,
+    pub unhealthy_worker: bool,
 }
 
-/// A pass is one move unless it is slow.
+/// How far the current reconcile has got. Most reconciles are a single move and leave this `Idle`. A slow one takes
+/// several moves, so that other things can happen in between.
 #[derive(Clone, Debug, Hash)]
-pub enum Pass {
+pub enum Reconcile {
     Idle,
-    Looked { look: Rc<Look>, struck: bool },
-    Writing(Flight),
+    /// It has observed the workload cluster, and has yet to read the objects and decide. `failed_since` says whether a
+    /// member or an API server has failed since the observation.
+    Observed {
+        observed: Rc<Observed>,
+        failed_since: bool,
+    },
+    /// It has decided, and is sending its requests one at a time.
+    Writing(InFlight),
 }
 
 /// The controller's memory of how long validation has passed.
@@ -281,7 +318,7 @@ pub enum Streak {
     Enough,
 }
 
-/// A number for people. It tells no state from another.
+/// The number in a name such as `m3`, for output only. All labels compare and hash as equal, so they add no states.
 #[derive(Clone, Copy, Debug, Default, Eq)]
 pub struct Label(pub u16);
 
@@ -303,43 +340,46 @@ impl std::fmt::Display for Label {
 
 impl World {
     /// A control plane that has just been applied.
-    pub fn new(spec: Spec, grain: Grain) -> World {
+    pub fn new(spec: Spec, granularity: Granularity) -> World {
         let authorities = if spec.external_etcd { ETCD_AUTHORITY } else { 0 };
         World {
-            grain,
-            books: Books { spec, authorities, cluster_has_status: true, ..Books::default() },
+            granularity,
+            management: Management { spec, authorities, cluster_has_status: true, ..Management::default() },
             slots: ArrayVec::new(),
             workload: Workload::default(),
-            pass: Pass::Idle,
+            reconcile: Reconcile::Idle,
             late: None,
             streak: Streak::None,
             last_label: Label(0),
         }
     }
 
-    pub fn slot(&self, at: At) -> &Slot {
+    pub fn slot(&self, at: SlotIndex) -> &Slot {
         &self.slots[usize::from(at)]
     }
 
-    pub fn slot_mut(&mut self, at: At) -> &mut Slot {
+    pub fn slot_mut(&mut self, at: SlotIndex) -> &mut Slot {
         &mut self.slots[usize::from(at)]
     }
 
-    pub fn places(&self) -> impl Iterator<Item = (At, &Slot)> + Clone {
+    pub fn indexed_slots(&self) -> impl Iterator<Item = (SlotIndex, &Slot)> + Clone {
         (0..).zip(self.slots.iter())
     }
 
-    pub fn open_slot(&mut self, link: Option<u8>) -> At {
+    /// Adds an empty slot for a new name. Panics if the world already has [`SLOTS`].
+    pub fn open_slot(&mut self, link: Option<u8>) -> SlotIndex {
         self.last_label.0 += 1;
         self.slots.push(Slot { link, label: self.last_label, ..Slot::default() });
         small(self.slots.len() - 1)
     }
 }
 
+/// A 64-bit hash that is the same in every run. The checker stores states by it.
 pub fn fingerprint(value: &impl Hash) -> u64 {
     foldhash::quality::FixedState::with_seed(0x51ed_270b_a9c4_13f7).hash_one(value)
 }
 
+/// A count or an index as a `u8`. Panics if it does not fit.
 pub fn small(count: usize) -> u8 {
     u8::try_from(count).expect("the model's counts are small")
 }

@@ -1,63 +1,64 @@
-//! What is so, whatever anyone has seen of it. None of this comes from the reconciler.
+//! What is true in a world, whatever the controller has observed. The rules judge by these functions, so none of them
+//! may use the reconciler's code.
 
 use quorate_api::etcd::Alarm;
 
-use super::{ALL_AUTHORITIES, Age, Ailment, Host, Machine, Mark, Member, Phase, Slot, World};
+use super::{ALL_AUTHORITIES, Age, Host, HostFault, Machine, Mark, Member, Phase, Slot, World};
 
 impl Host {
-    pub fn has(&self, ailment: Ailment) -> bool {
-        self.ailments & ailment as u8 != 0
+    pub fn has(&self, fault: HostFault) -> bool {
+        self.faults & fault as u8 != 0
     }
 
     pub fn exists(&self) -> bool {
-        !matches!(self.phase, Phase::Unborn | Phase::Off)
+        !matches!(self.phase, Phase::NotBooted | Phase::Off)
     }
 
     pub fn runs(&self) -> bool {
-        self.exists() && !self.has(Ailment::Dead)
+        self.exists() && !self.has(HostFault::Dead)
     }
 
-    pub fn votes(&self) -> bool {
+    pub fn is_voter(&self) -> bool {
         self.member == Member::Voter
     }
 
-    pub fn learns(&self) -> bool {
+    pub fn is_learner(&self) -> bool {
         matches!(self.member, Member::Unstarted | Member::Learner)
     }
 
     pub fn reaches_peers(&self) -> bool {
-        self.runs() && !self.has(Ailment::CutOff) && !self.has(Ailment::EtcdDown)
+        self.runs() && !self.has(HostFault::CutOff) && !self.has(HostFault::EtcdDown)
     }
 
     /// Whether its member helps to commit an entry.
     pub fn acknowledges(&self) -> bool {
-        self.votes() && self.reaches_peers()
+        self.is_voter() && self.reaches_peers()
     }
 
     /// Whether kubeadm has given its API server an etcd to use: the host's own voter, or external etcd.
     pub fn has_storage(&self) -> bool {
-        self.votes() || self.uses_external_etcd
+        self.is_voter() || self.uses_external_etcd
     }
 
     /// Whether its API server serves requests, given that etcd as a whole works.
     pub fn serves_api(&self) -> bool {
         let reaches_etcd = if self.uses_external_etcd { self.runs() } else { self.acknowledges() };
-        reaches_etcd && !self.has(Ailment::ApiServerDown)
+        reaches_etcd && !self.has(HostFault::ApiServerDown)
     }
 
     /// Whether the join is past the point at which its Machine could be withdrawn as one that never joined.
     pub fn has_joined(&self) -> bool {
-        self.votes() || (self.uses_external_etcd && self.phase == Phase::Joined)
+        self.is_voter() || (self.uses_external_etcd && self.phase == Phase::Joined)
     }
 
     /// Whether a port-forward gets as far as its host.
-    pub fn takes_tunnels(&self) -> bool {
-        self.runs() && self.has_node && self.has_pods && !self.has(Ailment::KubeletDown)
+    pub fn accepts_port_forward(&self) -> bool {
+        self.runs() && self.has_node && self.has_pods && !self.has(HostFault::KubeletDown)
     }
 
     /// Whether a probe can show that its member works.
-    pub fn can_vouch(&self) -> bool {
-        self.acknowledges() && self.takes_tunnels() && !self.has(Ailment::Lagging)
+    pub fn passes_probe(&self) -> bool {
+        self.acknowledges() && self.accepts_port_forward() && !self.has(HostFault::Lagging)
     }
 }
 
@@ -72,10 +73,12 @@ impl Machine {
 }
 
 impl Slot {
+    /// It has a Machine that is not being deleted.
     pub fn stays(&self) -> bool {
         self.machine.is_some_and(|machine| !machine.is_deleting())
     }
 
+    /// It has a Machine that is being deleted.
     pub fn leaves(&self) -> bool {
         self.machine.is_some_and(|machine| machine.is_deleting())
     }
@@ -84,20 +87,23 @@ impl Slot {
         self.machine.is_some_and(|machine| machine.is_marked())
     }
 
+    /// Its host has no fault, and runs a voter or, with external etcd, an API server.
     pub fn is_healthy(&self) -> bool {
         let host = &self.host;
-        let works = if host.uses_external_etcd { host.takes_tunnels() } else { host.can_vouch() };
-        works && host.ailments == 0
+        let works = if host.uses_external_etcd { host.accepts_port_forward() } else { host.passes_probe() };
+        works && host.faults == 0
     }
 
-    /// Whether its health conditions may be True, which is what rule 3 asks for. With stacked etcd a probe of the member
-    /// finds a failed host at once. With external etcd they rest on the Node and its pods, which show a failure later.
+    /// Whether its health conditions may be True, which is what rule 3 asks for. With stacked etcd a probe of the
+    /// member finds a failed host at once. With external etcd they come from the Node and its pods alone, which show a
+    /// failure only later.
     pub fn reports_healthy(&self) -> bool {
         let host = &self.host;
         self.is_healthy() || (host.uses_external_etcd && host.has_node && !host.noticed)
     }
 
-    pub fn has_leftovers(&self) -> bool {
+    /// It has an InfraMachine or a KubeadmConfig, but no Machine.
+    pub fn has_orphaned_objects(&self) -> bool {
         self.machine.is_none() && (self.infra.is_some() || self.config.is_some())
     }
 }
@@ -112,43 +118,44 @@ impl World {
     }
 
     pub fn voters(&self) -> usize {
-        self.hosts().filter(|host| host.votes()).count()
+        self.hosts().filter(|host| host.is_voter()).count()
     }
 
     /// More voters are up than down.
     pub fn has_quorum(&self) -> bool {
-        let voters = self.hosts().filter(|host| host.votes());
+        let voters = self.hosts().filter(|host| host.is_voter());
         voters.map(|host| if host.reaches_peers() { 1 } else { -1 }).sum::<i32>() > 0
     }
 
-    /// It would have quorum if every failure healed.
+    /// Whether etcd would have quorum if every fault healed. A host that has been switched off does not heal.
     pub fn can_regain_quorum(&self) -> bool {
-        self.hosts().filter(|host| host.votes() && host.exists()).count() * 2 > self.voters()
+        self.hosts().filter(|host| host.is_voter() && host.exists()).count() * 2 > self.voters()
     }
 
+    /// Whether at least one API server serves reads.
     pub fn api_works(&self) -> bool {
         self.hosts().any(Host::serves_api) && self.etcd_works() && self.workload.alarm != Some(Alarm::Corrupt)
     }
 
     pub fn etcd_works(&self) -> bool {
-        self.books.spec.external_etcd || self.has_quorum()
+        self.management.spec.external_etcd || self.has_quorum()
     }
 
     pub fn api_takes_writes(&self) -> bool {
         self.workload.alarm.is_none() && self.api_works()
     }
 
-    /// From the management cluster.
+    /// Whether the controller can reach the workload cluster's API.
     pub fn is_reachable(&self) -> bool {
-        self.books.kubeconfig && self.api_works()
+        self.management.kubeconfig && self.api_works()
     }
 
     pub fn has_all_secrets(&self) -> bool {
-        self.books.authorities == ALL_AUTHORITIES && self.books.kubeconfig
+        self.management.authorities == ALL_AUTHORITIES && self.management.kubeconfig
     }
 
     pub fn is_outdated(&self, slot: &Slot) -> bool {
-        let spec = &self.books.spec;
+        let spec = &self.management.spec;
         slot.machine.is_some_and(|machine| {
             machine.version != spec.version
                 || machine.expires
@@ -156,7 +163,7 @@ impl World {
         })
     }
 
-    pub fn most_machines(&self) -> u8 {
-        self.books.spec.replicas + self.books.spec.surge
+    pub fn max_machines(&self) -> u8 {
+        self.management.spec.replicas + self.management.spec.surge
     }
 }

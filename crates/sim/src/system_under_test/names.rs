@@ -1,11 +1,11 @@
-//! The names that a world's slots go by for the length of one pass.
+//! The names of a world's Machines, Nodes and members during one reconcile. They follow from the slots' indexes.
 
 use std::rc::Rc;
 
 use arrayvec::ArrayVec;
 use quorate_api::etcd::MemberId;
 
-use crate::world::{At, Label, SLOTS, World};
+use crate::world::{Label, SLOTS, SlotIndex, World};
 
 const FIRST_MEMBER: u64 = 0x00fe_ed00;
 
@@ -22,49 +22,49 @@ pub struct Names {
     pub unseeded: Option<String>,
 }
 
-pub fn machine(at: At) -> String {
+pub fn machine(at: SlotIndex) -> String {
     format!("machine-{at:x}")
 }
 
-pub fn node(at: At) -> String {
+pub fn node(at: SlotIndex) -> String {
     ["node-", digit(at)].concat()
 }
 
-pub fn address(at: At) -> String {
+pub fn address(at: SlotIndex) -> String {
     ["fd00::", digit(at)].concat()
 }
 
-fn digit(at: At) -> &'static str {
+fn digit(at: SlotIndex) -> &'static str {
     ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9", "a", "b", "c", "d", "e", "f"][usize::from(at)]
 }
 
-pub fn member(at: At) -> MemberId {
+pub fn member(at: SlotIndex) -> MemberId {
     MemberId(FIRST_MEMBER + u64::from(at))
 }
 
-pub fn slot_of_member(id: MemberId) -> At {
-    At::try_from(id.0 - FIRST_MEMBER).expect("a member that was listed")
+pub fn slot_of_member(id: MemberId) -> SlotIndex {
+    SlotIndex::try_from(id.0 - FIRST_MEMBER).expect("a member that was listed")
 }
 
-pub fn slot_of_node(name: &str) -> At {
-    At::from_str_radix(name.trim_start_matches("node-"), 16).expect("a Node that was seen")
+pub fn slot_of_node(name: &str) -> SlotIndex {
+    SlotIndex::from_str_radix(name.trim_start_matches("node-"), 16).expect("a Node that was seen")
 }
 
 impl Names {
-    pub fn slot_of(&self, name: &str) -> Option<At> {
+    pub fn slot_of(&self, name: &str) -> Option<SlotIndex> {
         (0..).zip(&self.machines).find_map(|(at, own)| (**own == *name).then_some(at))
     }
 
     pub fn link_of(&self, name: &str) -> Option<u8> {
         match &self.unseeded {
             Some(first) => (first == name).then_some(0),
-            None => (0..).zip(self.chain.iter()).find_map(|(place, link)| (link.name == name).then_some(place)),
+            None => (0..).zip(self.chain.iter()).find_map(|(position, link)| (link.name == name).then_some(position)),
         }
     }
 
     /// `text` with each slot's label in place of its names.
-    pub fn for_people(&self, text: &str, world: &World) -> String {
-        let known = world.places().fold(text.to_owned(), |text, (at, slot)| {
+    pub fn with_labels(&self, text: &str, world: &World) -> String {
+        let known = world.indexed_slots().fold(text.to_owned(), |text, (at, slot)| {
             let label = slot.label.to_string();
             let text = text.replace(&format!("{} ({})", node(at), member(at)), &label);
             [&*self.machines[usize::from(at)], &node(at), &member(at).to_string()]

@@ -1,38 +1,38 @@
-//! A history that is told as it is played.
+//! Plays moves one after another, and optionally writes each down as a line of a script.
 
 use std::fmt::Write;
 
-use crate::brain::Brain;
 use crate::rules::{Finding, Judgement};
 use crate::step::{FreeMoves, Move};
-use crate::world::{Life, Member, Pass, World, ZONES};
+use crate::system_under_test::SystemUnderTest;
+use crate::world::{Life, Member, Reconcile, World, ZONES};
 
-/// A longer history without a fault or an edit is going round in circles.
-pub const LONGEST_CALM: usize = 2000;
-pub const ENDLESS: Finding = Finding::Violation(7, "it goes on for ever");
+/// A history that makes this many moves without a fault or an edit is taken to be in a cycle.
+pub const MAX_FREE_MOVES: usize = 2000;
+pub const ENDLESS: Finding = Finding::Violation(7, "it never comes to rest");
 
-pub struct Story<'a> {
-    pub brain: &'a mut Brain,
+pub struct Transcript<'a> {
+    pub system: &'a mut SystemUnderTest,
     pub world: World,
     /// `None` where only the outcome matters.
     pub text: Option<String>,
 }
 
-impl Story<'_> {
+impl Transcript<'_> {
     pub fn say(&mut self, line: impl std::fmt::Display) {
         self.text.iter_mut().for_each(|text| writeln!(text, "{line}").expect("a string"));
     }
 
     pub fn free_moves(&mut self) -> Result<FreeMoves, Finding> {
         let mut moves = FreeMoves::default();
-        self.brain.free_moves(&self.world, &mut moves).map(|()| moves)
+        self.system.free_moves(&self.world, &mut moves).map(|()| moves)
     }
 
-    pub fn open_moves(&mut self) -> Result<Vec<Move>, Finding> {
-        let FreeMoves { bound: mut moves, optional } = self.free_moves()?;
+    pub fn possible_moves(&mut self) -> Result<Vec<Move>, Finding> {
+        let FreeMoves { inevitable: mut moves, optional } = self.free_moves()?;
         moves.extend(optional);
-        self.brain.fault_moves(&self.world, &mut moves);
-        self.world.edits(self.world.books.spec.allowed_replicas(), |edit| moves.push(Move::Edit(edit)));
+        self.system.fault_moves(&self.world, &mut moves);
+        self.world.edits(self.world.management.spec.allowed_replicas(), |edit| moves.push(Move::Edit(edit)));
         Ok(moves)
     }
 
@@ -41,30 +41,31 @@ impl Story<'_> {
             let (words, plan) = (chosen.words(&self.world), self.plan_behind(chosen));
             self.say(plan.map_or(words.clone(), |plan| format!("{words}: {plan}")));
         }
-        self.world = self.brain.after(&self.world, chosen)?;
+        self.world = self.system.after(&self.world, chosen)?;
         Ok(())
     }
 
     fn plan_behind(&mut self, chosen: Move) -> Option<String> {
-        match (&self.world.pass, chosen) {
-            (Pass::Idle, Move::Pass | Move::Cut(_) | Move::Late(_)) => Some(self.plan()),
-            (Pass::Looked { look, .. }, Move::Proceed) => Some(self.brain.explain(&self.world, look)),
-            (Pass::Writing(flight), Move::Proceed) => Some(flight.rest()[0].words(&self.world)),
+        match (&self.world.reconcile, chosen) {
+            (Reconcile::Idle, Move::Reconcile | Move::Cut(_) | Move::Late(_)) => Some(self.plan()),
+            (Reconcile::Observed { observed, .. }, Move::Proceed) => Some(self.system.explain(&self.world, observed)),
+            (Reconcile::Writing(in_flight), Move::Proceed) => Some(in_flight.rest()[0].words(&self.world)),
             _ => None,
         }
     }
 
     pub fn plan(&mut self) -> String {
-        if self.world.books.spec.life == Life::Gone {
+        if self.world.management.spec.life == Life::Gone {
             return "The control plane is gone".to_owned();
         }
-        self.brain.explain(&self.world, &self.world.look())
+        self.system.explain(&self.world, &self.world.observe())
     }
 
-    /// Plays the first move that is bound to come, over and over, until `is_there` or none is.
+    /// Plays the first inevitable move, again and again. Stops at rest, or just before the move for which `is_there` is
+    /// true.
     pub fn run(&mut self, mut is_there: impl FnMut(&World, Move) -> bool) -> Judgement {
-        for _ in 0..LONGEST_CALM {
-            match self.free_moves()?.bound.first() {
+        for _ in 0..MAX_FREE_MOVES {
+            match self.free_moves()?.inevitable.first() {
                 Some(next) if !is_there(&self.world, *next) => self.play(*next)?,
                 _ => return Ok(()),
             }
@@ -72,9 +73,9 @@ impl Story<'_> {
         Err(ENDLESS)
     }
 
-    /// The world in one line, and what the controller says of it.
-    pub fn sum_up(&mut self) {
-        let (mut slots, external_etcd) = (Vec::new(), self.world.books.spec.external_etcd);
+    /// Writes two lines: the Machines, and what the controller says of them.
+    pub fn summarize(&mut self) {
+        let (mut slots, external_etcd) = (Vec::new(), self.world.management.spec.external_etcd);
         for slot in &self.world.slots {
             let machine = slot.machine.map(|it| {
                 format!("{} in {}", crate::world::VERSIONS[usize::from(it.version)], ZONES[usize::from(it.zone)])
@@ -83,7 +84,7 @@ impl Story<'_> {
                 (slot.leaves(), "deleting"),
                 (!external_etcd && slot.host.member == Member::None, "no member"),
                 (external_etcd && !slot.host.has_storage(), "no API server"),
-                (slot.host.learns(), "learner"),
+                (slot.host.is_learner(), "learner"),
                 (slot.host.has_storage() && !slot.is_healthy(), "not healthy"),
             ];
             let notes = notes.into_iter().filter(|(holds, _)| *holds).flat_map(|(_, note)| [", ", note]);
@@ -94,10 +95,10 @@ impl Story<'_> {
         self.say(format!("= {}\n= {plan}", if slots.is_empty() { "nothing".to_owned() } else { slots.join(" ") }));
     }
 
-    /// The whole text, summed up.
+    /// The whole text, ending with a summary and the finding, if any.
     pub fn end(mut self, finding: Option<Finding>) -> String {
         if self.text.is_some() {
-            self.sum_up();
+            self.summarize();
         }
         if let Some(finding) = finding {
             self.say(format!("= {finding}"));

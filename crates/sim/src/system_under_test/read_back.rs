@@ -1,4 +1,5 @@
-//! A plan in the model's terms. A write that the model does not know stops the run, so none goes unchecked.
+//! Converts the shipped code's answer into the model's requests. A write that the model does not know stops the run, so
+//! that none goes unchecked.
 
 use quorate_api::control_plane::RemediationRecord;
 use quorate_api::etcd::{Membership, Role};
@@ -10,7 +11,7 @@ use serde_json::Value;
 use super::names::{Names, slot_of_member, slot_of_node};
 use super::objects::AUTHORITIES;
 use super::{Decision, NewName, Verdict};
-use crate::world::{At, Grain, Record, Request, Streak, VERSIONS, World, ZONES, small};
+use crate::world::{Granularity, Record, Request, SlotIndex, Streak, VERSIONS, World, ZONES, small};
 
 /// Rule 4: each of these is a contract with another controller.
 const SHARED_ANNOTATIONS: [&str; 3] =
@@ -19,19 +20,19 @@ const SHARED_ANNOTATIONS: [&str; 3] =
 struct Reader<'a> {
     names: &'a Names,
     world: &'a World,
-    opens: Option<NewName>,
+    new_slot: Option<NewName>,
 }
 
 pub fn decision(shipped: &quorate_reconciler::Decision, names: &Names, world: &World) -> Decision {
-    let mut reader = Reader { names, world, opens: None };
+    let mut reader = Reader { names, world, new_slot: None };
     let (verdict, mut requests) = match shipped.plan() {
         Plan::Step(step) => (Verdict::Step, step.writes.iter().filter_map(|write| reader.request(write)).collect()),
         Plan::Wait(wait) => (reader.wait(wait), Vec::new()),
         Plan::Settled => (Verdict::Settled, Vec::new()),
     };
-    // After a step the controller leaves the status to the next pass, unless it is the first status.
-    let is_first = !world.books.status.written && world.machines().next().is_none();
-    if (verdict != Verdict::Step || is_first) && !world.books.spec.paused {
+    // After a step the controller leaves the status to the next reconcile, unless it is the first status.
+    let is_first = !world.management.status.written && world.machines().next().is_none();
+    if (verdict != Verdict::Step || is_first) && !world.management.spec.paused {
         requests.extend(reader.publication(shipped));
     }
     let streak = match world.streak {
@@ -39,26 +40,26 @@ pub fn decision(shipped: &quorate_reconciler::Decision, names: &Names, world: &W
         Streak::None => Streak::Begun,
         kept => kept,
     };
-    Decision { verdict, requests: requests.into(), opens: reader.opens, streak }
+    Decision { verdict, requests: requests.into(), new_slot: reader.new_slot, streak }
 }
 
 fn position(among: &[&str], value: Option<&str>) -> u8 {
     small(among.iter().position(|it| Some(*it) == value).unwrap_or_else(|| panic!("{value:?} is none of {among:?}")))
 }
 
-fn set(slots: impl Iterator<Item = At>) -> u16 {
+fn set(slots: impl Iterator<Item = SlotIndex>) -> u16 {
     slots.fold(0, |set, at| set | 1 << at)
 }
 
 impl Reader<'_> {
-    fn slot(&mut self, name: &str) -> At {
+    fn slot(&mut self, name: &str) -> SlotIndex {
         self.names.slot_of(name).unwrap_or_else(|| {
-            self.opens = Some(NewName { link: self.names.link_of(name) });
+            self.new_slot = Some(NewName { link: self.names.link_of(name) });
             small(self.world.slots.len())
         })
     }
 
-    fn target(&self, target: &Target) -> At {
+    fn target(&self, target: &Target) -> SlotIndex {
         self.names.slot_of(&target.name).expect("an object that was read")
     }
 
@@ -72,8 +73,8 @@ impl Reader<'_> {
             Write::RecordRemediations(_, records) => {
                 Request::Record(records.iter().map(|it| self.record(it)).collect())
             }
-            // It is not vital, and would double the states.
-            Write::RecordFailedDomains(..) if self.world.grain == Grain::Coarse => return None,
+            // No rule depends on this write, and it would double the number of states.
+            Write::RecordFailedDomains(..) if self.world.granularity == Granularity::Coarse => return None,
             Write::RecordFailedDomains(_, domains) => {
                 Request::RecordZone(position(&ZONES, domains.last().map(|latest| latest.name.as_str())))
             }
@@ -130,7 +131,7 @@ impl Reader<'_> {
 
     fn record(&mut self, record: &RemediationRecord) -> Record {
         // Without a limit the count decides nothing, and would make every retry a new state.
-        let retries = record.removal.retry_count.min(self.world.books.spec.max_retry.unwrap_or(0).into());
+        let retries = record.removal.retry_count.min(self.world.management.spec.max_retry.unwrap_or(0).into());
         Record {
             removed: self.names.slot_of(&record.removal.machine),
             replacement: record.replacement.as_deref().map(|name| self.slot(name)),
@@ -159,14 +160,14 @@ impl Reader<'_> {
     }
 
     fn publication(&self, shipped: &quorate_reconciler::Decision) -> Option<Request> {
-        let (new, old) = (shipped.latched_status(), &self.world.books.status);
+        let (new, old) = (shipped.latched_status(), &self.world.management.status);
         let initialized = new.is_initialized();
         let highest_served = new.highest_served_version.as_deref().map(|it| position(&VERSIONS, Some(it)));
         let seed = self.names.chain.iter().position(|link| Some(&link.seed) == new.machine_name_seed.as_ref());
-        let passed = if old.written { small(seed.expect("a seed of the chain")) } else { 0 };
+        let names_used = if old.written { small(seed.expect("a seed of the chain")) } else { 0 };
         let is_news =
-            !old.written || passed > 0 || (initialized, highest_served) != (old.initialized, old.highest_served);
-        is_news.then_some(Request::Publish { initialized, highest_served, passed })
+            !old.written || names_used > 0 || (initialized, highest_served) != (old.initialized, old.highest_served);
+        is_news.then_some(Request::Publish { initialized, highest_served, names_used })
     }
 }
 

@@ -1,4 +1,4 @@
-//! A look in the form in which the shipped observer hands it on.
+//! Converts the model's observation into the type that the shipped observer produces.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,13 +15,13 @@ use serde_json::json;
 
 use super::names;
 use super::objects::{NOW, STATIC_POD, external_etcd};
-use crate::world::{Answer, At, HostLook, Look, Member, VERSIONS};
+use crate::world::{Answer, Member, Observed, ObservedHost, SlotIndex, VERSIONS};
 
 const NO_ANSWER: &str = "no answer";
 const COMPONENTS: [&str; 4] = ["kube-apiserver-", "kube-controller-manager-", "kube-scheduler-", "etcd-"];
 
 /// The name prefixes of the static pods that a host has.
-fn components(host: HostLook) -> &'static [&'static str] {
+fn components(host: ObservedHost) -> &'static [&'static str] {
     match host.answer {
         Answer::NoPod => &[],
         Answer::ExternalEtcd => &COMPONENTS[..3],
@@ -29,19 +29,19 @@ fn components(host: HostLook) -> &'static [&'static str] {
     }
 }
 
-fn hosts(look: &Look) -> impl Iterator<Item = (At, &HostLook)> {
-    (0..).zip(&look.hosts)
+fn hosts(observed: &Observed) -> impl Iterator<Item = (SlotIndex, &ObservedHost)> {
+    (0..).zip(&observed.hosts)
 }
 
-pub fn of(look: &Look) -> Observation {
-    if !look.answered {
+pub fn of(observed: &Observed) -> Observation {
+    if !observed.answered {
         return Observation::not_made(NO_ANSWER);
     }
     let (nodes, pods, probes) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-    let mut seen = Seen { nodes, pods, probes, kubeadm_config: kubeadm_config(look), extras: Extras::default() };
-    for (at, host) in hosts(look).filter(|(_, host)| host.has_node) {
+    let mut seen = Seen { nodes, pods, probes, kubeadm_config: kubeadm_config(observed), extras: Extras::default() };
+    for (at, host) in hosts(observed).filter(|(_, host)| host.has_node) {
         let name = names::node(at);
-        if let Some(probe) = probe(look, at, *host) {
+        if let Some(probe) = probe(observed, at, *host) {
             seen.probes.insert(name.clone(), probe);
         }
         if host.answer != Answer::NoPod {
@@ -74,68 +74,68 @@ pub fn of(look: &Look) -> Observation {
     Observation::Seen(seen)
 }
 
-fn kubeadm_config(look: &Look) -> KubeadmConfigMap {
-    let Some(version) = look.config_version else { return KubeadmConfigMap::Absent };
+fn kubeadm_config(observed: &Observed) -> KubeadmConfigMap {
+    let Some(version) = observed.config_version else { return KubeadmConfigMap::Absent };
     let fields = [
         ("apiVersion", json!("kubeadm.k8s.io/v1beta4")),
         ("kind", json!("ClusterConfiguration")),
         ("kubernetesVersion", json!(VERSIONS[usize::from(version)])),
         ("featureGates", json!({"ControlPlaneKubeletLocalMode": true})),
     ];
-    let etcd = look.external_etcd.then(|| ("etcd", external_etcd()));
+    let etcd = observed.external_etcd.then(|| ("etcd", external_etcd()));
     let cluster_configuration = fields.into_iter().chain(etcd).map(|(key, value)| (key.to_owned(), value)).collect();
     KubeadmConfigMap::Found { resource_version: String::new(), cluster_configuration }
 }
 
-fn probe(look: &Look, at: At, host: HostLook) -> Option<Probe> {
+fn probe(observed: &Observed, at: SlotIndex, host: ObservedHost) -> Option<Probe> {
     let standing = match host.answer {
         Answer::NoPod | Answer::ExternalEtcd => return None,
         Answer::Unreachable => return Some(Probe::Unreachable(NO_ANSWER.to_owned())),
         Answer::Silent => return Some(Probe::Silent("connection refused".to_owned())),
         Answer::Learner => Standing::Learner,
         Answer::NoQuorum => Standing::NoQuorum("it knows no leader".to_owned()),
-        Answer::Lagging | Answer::Quorate => Standing::Quorate(members(look)),
+        Answer::Lagging | Answer::Quorate => Standing::Quorate(members(observed)),
     };
     Some(Probe::Answered(Report {
         id: Some(names::member(at)),
-        leader: hosts(look).find(|(_, host)| host.leads).map(|(at, _)| names::member(at)),
+        leader: hosts(observed).find(|(_, host)| host.leads).map(|(at, _)| names::member(at)),
         committed_index: 100_000,
         applied_index: if host.answer == Answer::Lagging { 1 } else { 100_000 },
-        alarm: look.alarm,
+        alarm: observed.alarm,
         storage: Storage::default(),
         standing,
     }))
 }
 
-fn members(look: &Look) -> Vec<ListedMember> {
-    let listed = |(at, host): (At, &HostLook)| ListedMember {
+fn members(observed: &Observed) -> Vec<ListedMember> {
+    let listed = |(at, host): (SlotIndex, &ObservedHost)| ListedMember {
         id: names::member(at),
         name: (host.listed != Member::Unstarted).then(|| names::node(at)),
         role: if host.listed == Member::Voter { Role::Voter } else { Role::Learner },
         peer_hosts: vec![names::address(at)],
     };
-    hosts(look).filter(|(_, host)| host.listed != Member::None).map(listed).collect()
+    hosts(observed).filter(|(_, host)| host.listed != Member::None).map(listed).collect()
 }
 
 /// What the shipped validation finds, with one group of workers beside the control plane.
-pub fn failures(objects: &Objects, look: &Look) -> Vec<Failure> {
+pub fn failures(objects: &Objects, observed: &Observed) -> Vec<Failure> {
     let worker = "worker".to_owned();
     let groups = vec![
         Group { scope: Scope::ControlPlane, desired: objects.control_plane.spec.replicas(), nodes: Vec::new() },
         Group { scope: Scope::MachinePool("workers".to_owned()), desired: 1, nodes: vec![worker.clone()] },
     ];
     let mut seen = ClusterState::default();
-    for (at, host) in hosts(look).filter(|(_, host)| host.has_node) {
+    for (at, host) in hosts(observed).filter(|(_, host)| host.has_node) {
         let (name, pods) = (names::node(at), components(*host).iter());
         seen.static_pods.extend(pods.map(|component| format!("{component}{name}")));
         seen.nodes.insert(name, host.node_ready);
     }
-    seen.nodes.insert(worker, !look.sick_worker);
-    if look.sick_addon {
+    seen.nodes.insert(worker, !observed.unhealthy_worker);
+    if observed.unhealthy_addon {
         let pod =
             UnhealthyPod { is_cluster_critical: true, node: None, labels: BTreeMap::new(), trouble: "is pending" };
         seen.unhealthy_pods.insert(("kube-system".to_owned(), "coredns".to_owned()), pod);
     }
     let inventory = Inventory { groups, machines: objects.machines.iter().map(Arc::clone).collect() };
-    validate(&inventory, if look.answered { Ok(&seen) } else { Err(NO_ANSWER) }, &[])
+    validate(&inventory, if observed.answered { Ok(&seen) } else { Err(NO_ANSWER) }, &[])
 }

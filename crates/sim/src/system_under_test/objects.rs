@@ -1,4 +1,5 @@
-//! A world as the management cluster's objects. Machines and their parts start as the reconciler's own creates.
+//! Renders a world as the management cluster's objects. Each Machine, InfraMachine and KubeadmConfig starts as the
+//! object that the reconciler itself would create.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -23,7 +24,7 @@ use serde_json::{Value, json};
 
 use super::names::{self, Link, Names};
 use crate::world::{
-    Age, At, Books, Config, ETCD_AUTHORITY, Hold, Life, Machine, Mark, SLOTS, Spec, VERSIONS, World, ZONES,
+    Age, Config, ETCD_AUTHORITY, Hold, Life, Machine, Management, Mark, SLOTS, SlotIndex, Spec, VERSIONS, World, ZONES,
 };
 
 pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -34,12 +35,14 @@ pub const TEMPLATES: [&str; 2] = ["small", "large"];
 
 type Cache<K, V> = HashMap<K, V, FixedState>;
 
+/// Caches each object by the state that it depends on, since rendering costs more than deciding.
 pub struct Renderer {
     chain: Rc<[Link]>,
     plain_names: Vec<Rc<str>>,
-    /// By the books and whether every Machine is watched. They hold no Machine, part or record.
-    frames: Cache<(Books, bool), Objects>,
-    machines: Cache<(Rc<str>, At, Machine), Arc<cluster_api::Machine>>,
+    /// The objects without any Machine, InfraMachine, KubeadmConfig or remediation record. The key also says whether
+    /// every Machine is newer than the status.
+    frames: Cache<(Management, bool), Objects>,
+    machines: Cache<(Rc<str>, SlotIndex, Machine), Arc<cluster_api::Machine>>,
     configs: Cache<(Rc<str>, Config, bool), Arc<KubeadmConfig>>,
     infra: Cache<(Rc<str>, u8), InfraMachine>,
 }
@@ -59,24 +62,27 @@ impl Default for Renderer {
 
 impl Renderer {
     pub fn objects(&mut self, world: &World) -> (Names, Objects) {
-        let mut books = world.books.clone();
-        let records = std::mem::take(&mut books.status.records);
-        let (key, seed) = ((books, world.machines().all(|machine| machine.watched)), &self.chain[0].seed);
-        let mut objects = cached(&mut self.frames, key, |(books, watched)| frame(books, *watched, seed));
+        let mut management = world.management.clone();
+        let records = std::mem::take(&mut management.status.records);
+        let (key, seed) =
+            ((management, world.machines().all(|machine| machine.is_newer_than_status)), &self.chain[0].seed);
+        let mut objects = cached(&mut self.frames, key, |(management, is_newer_than_status)| {
+            frame(management, *is_newer_than_status, seed)
+        });
         let mut names = Names { machines: [].into_iter().collect(), chain: self.chain.clone(), unseeded: None };
-        for (at, slot) in world.places() {
-            let linked = slot.link.filter(|_| world.books.status.written);
+        for (at, slot) in world.indexed_slots() {
+            let linked = if world.management.status.written { slot.link } else { None };
             let plain = || self.plain_names[usize::from(at)].clone();
             let name = linked.map_or_else(plain, |link| self.chain[usize::from(link)].name.as_str().into());
             if let Some(own) = slot.machine {
-                let key = (name.clone(), at, Machine { watched: false, ..own });
+                let key = (name.clone(), at, Machine { is_newer_than_status: false, ..own });
                 objects.machines.push(cached(&mut self.machines, key, |(name, ..)| machine(name, at, own)));
             }
             names.machines.push(name);
         }
-        if !world.books.status.written {
+        if !world.management.status.written {
             let first = next_machine_name(&objects.control_plane, &objects.machines).expect("the default template");
-            for (at, _) in world.places().filter(|(_, slot)| slot.link.is_some()) {
+            for (at, _) in world.indexed_slots().filter(|(_, slot)| slot.link.is_some()) {
                 names.machines[usize::from(at)] = first.as_str().into();
             }
             names.unseeded = Some(first);
@@ -84,19 +90,19 @@ impl Renderer {
         for (slot, name) in world.slots.iter().zip(&names.machines) {
             let (configs, infra) = (&mut self.configs, &mut self.infra);
             if let Some(own) = slot.config {
-                let external_etcd = world.books.spec.external_etcd;
+                let external_etcd = world.management.spec.external_etcd;
                 let key = (name.clone(), own, external_etcd);
                 objects.configs.push(cached(configs, key, |_| config(name, own, external_etcd)));
             }
-            let part = slot.infra.map(|it| cached(infra, (name.clone(), it), |_| infra_machine(name, it)));
-            objects.infra_machines.extend(part.map(|mut part| {
+            let object = slot.infra.map(|it| cached(infra, (name.clone(), it), |_| infra_machine(name, it)));
+            objects.infra_machines.extend(object.map(|mut object| {
                 let asked = |it: Machine| if it.hangs { NOW - SignedDuration::from_secs(90) } else { NOW };
-                part.metadata.deletion_timestamp = slot.machine.filter(|it| it.released).map(asked);
-                part
+                object.metadata.deletion_timestamp = slot.machine.filter(|it| it.released).map(asked);
+                object
             }));
         }
         for record in records {
-            let name = |at: At| names.machines[usize::from(at)].to_string();
+            let name = |at: SlotIndex| names.machines[usize::from(at)].to_string();
             let machine = record.removed.map_or_else(|| "gone".to_owned(), name);
             let time = NOW - SignedDuration::from_mins(1);
             Arc::make_mut(&mut objects.control_plane).status.remediations.push(RemediationRecord {
@@ -118,9 +124,9 @@ fn parse<T: DeserializeOwned>(value: Value) -> T {
 
 /// The names that the shipped code gives to one Machine after another.
 fn chain() -> Rc<[Link]> {
-    let mut books = Books::default();
-    books.status.written = true;
-    let mut objects = frame(&books, true, "first");
+    let mut management = Management::default();
+    management.status.written = true;
+    let mut objects = frame(&management, true, "first");
     let mut next_link = |_| {
         let health = assess(&objects.expected(), &Observation::not_made(""));
         let seed = decide(&Input::live(&objects, &health, NOW))
@@ -155,16 +161,16 @@ fn control_plane(spec: &Spec) -> ControlPlane {
         annotations[annotation::PAUSED] = json!("");
     }
     let mut rollout = json!({});
-    if let Some(brakes) = spec.brakes {
-        // It is a Friday morning.
-        let day = if brakes.hold == Some(Hold::Closed) { "Sat" } else { "Fri" };
+    if let Some(gates) = spec.gates {
+        // `NOW` is a Friday morning.
+        let day = if gates.hold == Some(Hold::Closed) { "Sat" } else { "Fri" };
         rollout = json!({
-            "paused": brakes.hold == Some(Hold::Paused),
+            "paused": gates.hold == Some(Hold::Paused),
             "windows": [{"days": [day], "start": "00:00", "end": "24:00", "timeZone": "UTC"}],
             "soakSeconds": 60, "progressDeadlineSeconds": 600, "requiredStaticPods": [STATIC_POD], "rebalance": true,
             "before": {"certificatesExpiryDays": 7},
         });
-        annotations[annotation::HURRY] = json!(NOW + SignedDuration::from_hours(if brakes.hurried { 1 } else { -1 }));
+        annotations[annotation::HURRY] = json!(NOW + SignedDuration::from_hours(if gates.hurried { 1 } else { -1 }));
     }
     rollout["strategy"] = json!({"rollingUpdate": {"maxSurge": spec.surge}});
     rollout["validation"] = json!(spec.validation.then(|| json!({})));
@@ -190,10 +196,10 @@ fn control_plane(spec: &Spec) -> ControlPlane {
     }))
 }
 
-fn frame(books: &Books, all_watched: bool, seed: &str) -> Objects {
-    let (mut control_plane, status) = (control_plane(&books.spec), &books.status);
+fn frame(management: &Management, all_newer_than_status: bool, seed: &str) -> Objects {
+    let (mut control_plane, status) = (control_plane(&management.spec), &management.status);
     if status.written {
-        let since = if all_watched { NOW - SignedDuration::from_hours(24) } else { NOW };
+        let since = if all_newer_than_status { NOW - SignedDuration::from_hours(24) } else { NOW };
         let initialized = if status.initialized { "True" } else { "False" };
         control_plane.status = parse(json!({
             "conditions": [{"type": "Initialized", "status": initialized, "lastTransitionTime": since}],
@@ -205,17 +211,17 @@ fn frame(books: &Books, all_watched: bool, seed: &str) -> Objects {
     }
     let failed = |zone| FailedDomain { name: ZONES[usize::from(zone)].to_owned(), time: NOW, generation: 1 };
     control_plane.status.failed_domains.extend(status.failed_zone.map(failed));
-    let authorities = AUTHORITIES.into_iter().enumerate().filter(|(bit, _)| books.authorities >> bit & 1 == 1);
-    let kinds = authorities.map(|(_, kind)| kind).chain(books.kubeconfig.then_some(SecretKind::Kubeconfig));
+    let authorities = AUTHORITIES.into_iter().enumerate().filter(|(bit, _)| management.authorities >> bit & 1 == 1);
+    let kinds = authorities.map(|(_, kind)| kind).chain(management.kubeconfig.then_some(SecretKind::Kubeconfig));
     let secret = |kind: SecretKind| {
         let owner_references = vec![control_plane.as_owner().controlling()];
         let metadata = Meta { name: kind.name("c"), owner_references, ..Meta::default() };
         (kind, Secret { metadata, managed: true, has_key: true, ..Secret::default() })
     };
     let [init, join] = [Form::Init, Form::Join]
-        .map(|form| Arc::new(defaulted(desired::kubeadm_spec(&control_plane.spec, form), books.new_default)));
+        .map(|form| Arc::new(defaulted(desired::kubeadm_spec(&control_plane.spec, form), management.new_default)));
     let mut secrets: Vec<_> = kinds.map(secret).collect();
-    if books.spec.external_etcd && books.authorities & ETCD_AUTHORITY != 0 {
+    if management.spec.external_etcd && management.authorities & ETCD_AUTHORITY != 0 {
         // The user supplies these two, and keeps the key of etcd's CA.
         secrets.retain(|(kind, _)| *kind != SecretKind::EtcdCa);
         for (kind, has_key) in [(SecretKind::EtcdCa, false), (SecretKind::EtcdClient, true)] {
@@ -226,7 +232,7 @@ fn frame(books: &Books, all_watched: bool, seed: &str) -> Objects {
     Objects {
         secrets: secrets.into_iter().collect(),
         control_plane: Arc::new(control_plane),
-        cluster: Some(Arc::new(cluster(books))),
+        cluster: Some(Arc::new(cluster(management))),
         machines: Vec::new(),
         configs: Vec::new(),
         infra_machines: Vec::new(),
@@ -247,10 +253,10 @@ fn template() -> InfraTemplate {
     parse(json!({"metadata": {"ownerReferences": [cluster_owner()]}, "spec": {"template": {}}}))
 }
 
-fn cluster(books: &Books) -> Cluster {
-    let zones = ZONES[..ZONES.len() - usize::from(books.lacks_zone)].iter();
+fn cluster(management: &Management) -> Cluster {
+    let zones = ZONES[..ZONES.len() - usize::from(management.lacks_zone)].iter();
     let status = json!({
-        "initialization": {"infrastructureProvisioned": true, "controlPlaneInitialized": books.status.initialized},
+        "initialization": {"infrastructureProvisioned": true, "controlPlaneInitialized": management.status.initialized},
         "failureDomains": zones.map(|name| json!({"name": name, "controlPlane": true})).collect::<Vec<_>>(),
     });
     let (group, kind) = (api_names::CONTROL_PLANE_GROUP, api_names::CONTROL_PLANE_KIND);
@@ -260,12 +266,12 @@ fn cluster(books: &Books) -> Cluster {
             "controlPlaneEndpoint": {"host": "api.example", "port": 6443},
             "controlPlaneRef": {"apiGroup": group, "kind": kind, "name": "cp"},
         },
-        "status": if books.cluster_has_status { status } else { json!({}) },
+        "status": if management.cluster_has_status { status } else { json!({}) },
     }))
 }
 
-/// Later slots are younger.
-fn time(age: Age, at: At) -> Option<Timestamp> {
+/// A timestamp of that age. Later slots get later times, so that Machines sort as their slots do.
+fn time(age: Age, at: SlotIndex) -> Option<Timestamp> {
     let minutes = match age {
         Age::Never => return None,
         Age::Fresh => 2,
@@ -274,7 +280,7 @@ fn time(age: Age, at: At) -> Option<Timestamp> {
     Some(NOW - SignedDuration::from_mins(minutes) + SignedDuration::from_secs(at.into()))
 }
 
-fn machine(name: &str, at: At, own: Machine) -> Arc<cluster_api::Machine> {
+fn machine(name: &str, at: SlotIndex, own: Machine) -> Arc<cluster_api::Machine> {
     let version = VERSIONS[usize::from(own.version)].parse().expect("a version");
     let zone = ZONES[usize::from(own.zone)];
     let mut machine: cluster_api::Machine =
@@ -288,7 +294,7 @@ fn machine(name: &str, at: At, own: Machine) -> Arc<cluster_api::Machine> {
     if own.mark == Mark::Annotated {
         metadata.annotations.insert(annotation::REMEDIATE_MACHINE.to_owned(), String::new());
     }
-    if own.disowned {
+    if own.has_stale_owner {
         "before the restore".clone_into(&mut metadata.owner_references[0].uid);
     }
     machine.spec.bootstrap.data_secret_name = time(own.data, at).map(|_| name.to_owned());
@@ -306,13 +312,16 @@ fn machine(name: &str, at: At, own: Machine) -> Arc<cluster_api::Machine> {
         (own.mark == Mark::Recovered).then(|| is(HEALTH_CHECK_SUCCEEDED, "True")),
         matches!(own.mark, Mark::Unhealthy | Mark::Recovered).then(|| is(OWNER_REMEDIATED, "False")),
     ];
-    let soaked = MachineCondition::health(true).chain([MachineCondition::StaticPodsReady]).filter(|_| own.soaked);
-    let conditions = conditions.into_iter().chain(soaked.map(|kind| since(kind.as_str(), Age::Old)));
+    let mut conditions = Vec::from(conditions);
+    if own.soaked {
+        let health = MachineCondition::health(true).chain([MachineCondition::StaticPodsReady]);
+        conditions.extend(health.map(|kind| since(kind.as_str(), Age::Old)));
+    }
     machine.status = parse(json!({
         "certificatesExpiryDate": own.expires.then_some(NOW),
         "nodeRef": own.has_node_ref.then(|| json!({"name": names::node(at)})),
         "addresses": Vec::from_iter(time(own.reported, at).map(|_| json!({"address": names::address(at)}))),
-        "conditions": conditions.flatten().collect::<Vec<_>>(),
+        "conditions": conditions.into_iter().flatten().collect::<Vec<_>>(),
     }));
     Arc::new(machine)
 }
@@ -322,7 +331,7 @@ fn config(name: &str, own: Config, external_etcd: bool) -> Arc<KubeadmConfig> {
     let mut config: KubeadmConfig = parse(desired::config(&control_plane, name, own.form));
     config.spec = defaulted(config.spec, own.has_new_default);
     config.status = BootstrapStatus::NoComplaint;
-    if own.is_bare {
+    if own.lacks_join_section {
         config.spec.0.remove(Form::Join.section());
     }
     if own.has_expiry {

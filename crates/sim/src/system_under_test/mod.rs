@@ -1,4 +1,4 @@
-//! The shipped `assess`, `validate` and `decide`, put to a world. They are pure, so each answer is kept.
+//! Runs the shipped decision code on a world. That code is pure, so each answer is cached by its input.
 
 mod names;
 mod objects;
@@ -20,18 +20,19 @@ use quorate_workload_cluster::assess;
 
 use self::names::Names;
 use self::objects::{NOW, Renderer};
-use crate::world::{At, Grain, Look, Request, Streak, World, fingerprint};
+use crate::world::{Granularity, Observed, Request, SlotIndex, Streak, World, fingerprint};
 
 /// About 1 GiB of answers.
-const MOST_KEPT: usize = 50_000_000;
+const MAX_CACHED: usize = 50_000_000;
 
+/// What the shipped code decided, in the model's terms.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Decision {
     pub verdict: Verdict,
     /// The step's writes, then the status if the controller would write that.
     pub requests: Rc<[Request]>,
-    /// It uses a name that has no slot yet, with this place in the chain.
-    pub opens: Option<NewName>,
+    /// Set if the decision uses a name that has no slot yet.
+    pub new_slot: Option<NewName>,
     pub streak: Streak,
 }
 
@@ -47,7 +48,7 @@ pub enum Verdict {
     Wait {
         reason: WaitReason,
         cause: WaitReason,
-        about: Option<At>,
+        about: Option<SlotIndex>,
     },
     Settled,
 }
@@ -55,10 +56,11 @@ pub enum Verdict {
 /// Changes a decision after it is made, to show that the checks notice.
 pub type Sabotage = fn(&World, &mut Decision);
 
+/// The shipped decision code, with a cache of its answers.
 #[derive(Default)]
-pub struct Brain {
+pub struct SystemUnderTest {
     renderer: Renderer,
-    sights: HashMap<u64, u32, FixedState>,
+    by_input: HashMap<u64, u32, FixedState>,
     decisions: Vec<Rc<Decision>>,
     numbers: HashMap<Rc<Decision>, u32, FixedState>,
     quiet: HashMap<u64, bool, FixedState>,
@@ -67,24 +69,25 @@ pub struct Brain {
     pub plans: u64,
 }
 
-/// One run of the shipped code.
-struct Thought {
+/// The input for one run of the shipped code.
+struct Inputs {
     names: Names,
     objects: Objects,
     health: Health,
     findings: OnceCell<Findings>,
 }
 
-impl Brain {
-    pub fn sabotaged(sabotage: Sabotage) -> Brain {
-        Brain { sabotage: Some(sabotage), ..Brain::default() }
+impl SystemUnderTest {
+    pub fn sabotaged(sabotage: Sabotage) -> SystemUnderTest {
+        SystemUnderTest { sabotage: Some(sabotage), ..SystemUnderTest::default() }
     }
 
-    pub fn decide(&mut self, world: &World, look: &Look) -> Rc<Decision> {
-        let sight = sight(world, look);
-        let number = self.sights.get(&sight).copied().unwrap_or_else(|| {
-            let decision = self.decide_afresh(world, look);
-            self.keep(sight, decision)
+    /// The decision for the objects in `world` and this observation, which may be older than they are.
+    pub fn decide(&mut self, world: &World, observed: &Observed) -> Rc<Decision> {
+        let input_key = input_key(world, observed);
+        let number = self.by_input.get(&input_key).copied().unwrap_or_else(|| {
+            let decision = self.decide_uncached(world, observed);
+            self.keep(input_key, decision)
         });
         let mut decision = self.decisions[number as usize].clone();
         if let Some(sabotage) = self.sabotage {
@@ -94,55 +97,56 @@ impl Brain {
     }
 
     /// The plan in the controller's own words.
-    pub fn explain(&mut self, world: &World, look: &Look) -> String {
-        let thought = self.think(world, look);
-        thought.names.for_people(&thought.decision(world, look).plan().to_string(), world)
+    pub fn explain(&mut self, world: &World, observed: &Observed) -> String {
+        let inputs = self.inputs(world, observed);
+        inputs.names.with_labels(&inputs.decision(world, observed).plan().to_string(), world)
     }
 
-    /// Whether, once a pass has written its status and conditions, a later one writes nothing.
-    pub fn falls_quiet(&mut self, world: &World, look: &Look) -> bool {
-        let sight = sight(world, look);
-        if let Some(known) = self.quiet.get(&sight) {
+    /// Whether reconciles stop writing once the status and the conditions are up to date.
+    pub fn stops_writing(&mut self, world: &World, observed: &Observed) -> bool {
+        let input_key = input_key(world, observed);
+        if let Some(known) = self.quiet.get(&input_key) {
             return *known;
         }
-        let mut thought = self.think(world, look);
-        // The counters in the status follow the Machines' conditions by one pass.
-        let is_quiet = (0..3).any(|_| !thought.publish(world, look));
-        *self.quiet.entry(sight).or_insert(is_quiet)
+        let mut inputs = self.inputs(world, observed);
+        // The counters in the status are computed from the Machines' stored conditions, so they lag by one reconcile.
+        let is_quiet = (0..3).any(|_| !inputs.publish(world, observed));
+        *self.quiet.entry(input_key).or_insert(is_quiet)
     }
 
-    fn decide_afresh(&mut self, world: &World, look: &Look) -> Decision {
+    fn decide_uncached(&mut self, world: &World, observed: &Observed) -> Decision {
         self.plans += 1;
-        let thought = self.think(world, look);
-        read_back::decision(&thought.decision(world, look), &thought.names, world)
+        let inputs = self.inputs(world, observed);
+        read_back::decision(&inputs.decision(world, observed), &inputs.names, world)
     }
 
-    fn keep(&mut self, sight: u64, decision: Decision) -> u32 {
-        if self.sights.len() >= MOST_KEPT {
-            self.sights.clear();
+    fn keep(&mut self, input_key: u64, decision: Decision) -> u32 {
+        if self.by_input.len() >= MAX_CACHED {
+            self.by_input.clear();
         }
         let number = *self.numbers.entry(Rc::new(decision)).or_insert_with_key(|decision| {
             self.decisions.push(decision.clone());
             u32::try_from(self.decisions.len() - 1).expect("decisions are few")
         });
-        *self.sights.entry(sight).or_insert(number)
+        *self.by_input.entry(input_key).or_insert(number)
     }
 
-    fn think(&mut self, world: &World, look: &Look) -> Thought {
+    fn inputs(&mut self, world: &World, observed: &Observed) -> Inputs {
         let (names, objects) = self.renderer.objects(world);
-        let health = assess(&objects.expected(), &observation::of(look));
-        Thought { names, objects, health, findings: OnceCell::new() }
+        let health = assess(&objects.expected(), &observation::of(observed));
+        Inputs { names, objects, health, findings: OnceCell::new() }
     }
 }
 
-impl Thought {
+impl Inputs {
     /// Meets the needs of `decide` as the controller does, until it answers.
     ///
-    /// With fine steps it starts from a reused observation and cached objects, and so checks that no step rests on those.
+    /// With fine steps it starts from a reused observation and cached objects, and so checks that no step rests on
+    /// those.
     /// Coarse steps start from a live read, which saves the large runs two decisions for each step.
-    fn decision(&self, world: &World, look: &Look) -> quorate_reconciler::Decision<'_> {
+    fn decision(&self, world: &World, observed: &Observed) -> quorate_reconciler::Decision<'_> {
         let mut input = Input::live(&self.objects, &self.health, NOW);
-        if world.grain == Grain::Fine {
+        if world.granularity == Granularity::Fine {
             input.freshness = Freshness::ReusedObservation { age: Duration::ZERO, status_is_overdue: false };
         }
         loop {
@@ -159,25 +163,25 @@ impl Thought {
                 Err(Need::Observation) => input.freshness = Freshness::CachedObjects,
                 Err(Need::LiveRead { .. }) => input.freshness = Freshness::Live,
                 Err(Need::Validation) => {
-                    input.validation = Some(self.findings.get_or_init(|| self.validate(world, look)))
+                    input.validation = Some(self.findings.get_or_init(|| self.validate(world, observed)))
                 }
                 Err(need @ (Need::DryRun | Need::RolloutSlot)) => panic!("the model has met {need:?} already"),
             }
         }
     }
 
-    fn validate(&self, world: &World, look: &Look) -> Findings {
+    fn validate(&self, world: &World, observed: &Observed) -> Findings {
         let streak = match world.streak {
             Streak::None => validation::Streak::default(),
             Streak::Begun => validation::Streak::default().after(true, NOW),
             Streak::Enough => validation::Streak::default().after(true, NOW - SignedDuration::from_mins(1)),
         };
-        Findings { failures: observation::failures(&self.objects, look), streak }
+        Findings { failures: observation::failures(&self.objects, observed), streak }
     }
 
-    /// Stores what a pass publishes, and says whether that was anything.
-    fn publish(&mut self, world: &World, look: &Look) -> bool {
-        let publication = self.decision(world, look).publication().clone();
+    /// Stores the status and conditions that a reconcile would write, and returns whether there were any.
+    fn publish(&mut self, world: &World, observed: &Observed) -> bool {
+        let publication = self.decision(world, observed).publication().clone();
         self.findings.take();
         let has_news = !publication.is_empty();
         if let Some(status) = publication.status {
@@ -193,13 +197,14 @@ impl Thought {
     }
 }
 
-/// All that a pass can see. No host is part of it.
-fn sight(world: &World, look: &Look) -> u64 {
+/// A hash of everything that a reconcile can read. Hosts are left out, since it knows them only through the
+/// observation.
+fn input_key(world: &World, observed: &Observed) -> u64 {
     struct Stored<'a>(&'a World);
     impl std::hash::Hash for Stored<'_> {
         fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
             self.0.slots.iter().for_each(|slot| (slot.link, slot.infra, slot.config, slot.machine).hash(state));
         }
     }
-    fingerprint(&(&world.books, world.slots.len(), Stored(world), look, world.streak))
+    fingerprint(&(&world.management, world.slots.len(), Stored(world), observed, world.streak))
 }

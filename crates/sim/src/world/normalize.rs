@@ -1,28 +1,34 @@
-//! Brings a world into one form after each move, so that a state is met once.
+//! Brings a world into a canonical form after each move, so that the checker does not visit equivalent states twice.
 
 use quorate_api::kubeadm::Form;
 
-use super::{Age, At, Flight, Grain, Host, Life, Mark, Member, Phase, Request, SLOTS, Slot, World, small};
+use super::{Age, Granularity, Host, InFlight, Life, Mark, Member, Phase, Request, SLOTS, Slot, World, small};
 
 impl World {
-    /// What follows at once from the last move.
-    pub fn ripple(&mut self) {
-        if self.grain == Grain::Coarse {
-            self.take_small_steps();
-            self.keep_records();
+    /// Applies what the model takes to happen at once after a move: status updates in a coarse world, and an election
+    /// in a fine one.
+    pub fn apply_immediate_effects(&mut self) {
+        if self.granularity == Granularity::Coarse {
+            self.update_statuses();
+            self.do_housekeeping();
         } else if !self.hosts().any(|host| host.leads && host.acknowledges()) || !self.has_quorum() {
-            let first = self.places().find(|(_, slot)| slot.host.acknowledges()).filter(|_| self.has_quorum());
-            self.elect(first.map_or(At::MAX, |(at, _)| at));
+            let candidate = self.indexed_slots().find(|(_, slot)| slot.host.acknowledges());
+            match candidate {
+                Some((at, _)) if self.has_quorum() => self.elect(at),
+                _ => self.slots.iter_mut().for_each(|slot| slot.host.leads = false),
+            }
         }
     }
 
-    fn take_small_steps(&mut self) {
+    fn update_statuses(&mut self) {
         for at in 0..small(self.slots.len()) {
             let host = &self.slot(at).host;
-            if host.phase == Phase::Joining && !host.has_node && !host.is_shy && self.api_takes_writes() {
+            if host.phase == Phase::Joining && !host.has_node && !host.is_reported_late && self.api_takes_writes() {
                 self.host(at).has_node = true;
             }
-            if let Some(machine) = self.slot(at).machine.filter(|_| self.books.cluster_has_status) {
+            if self.management.cluster_has_status
+                && let Some(machine) = self.slot(at).machine
+            {
                 let mut machine = self.synced(self.slot(at), machine);
                 machine.drained = machine.is_deleting();
                 if machine.mark == Mark::Recovered {
@@ -36,10 +42,11 @@ impl World {
         }
     }
 
-    /// The seed moves on, and the first Machine's expiry is recorded, which makes it a Machine like the others.
-    fn keep_records(&mut self) {
+    /// Does the controller's housekeeping at once: advances the name seed, and records the first Machine's expiry.
+    /// After that the first Machine is like any other.
+    fn do_housekeeping(&mut self) {
         if self.slots.iter().any(|slot| slot.link == Some(0) && slot.machine.is_some()) {
-            self.pass_names(1);
+            self.advance_names(1);
         }
         if self.workload.in_use && self.machines().count() > 1 {
             let configs = self.slots.iter_mut().filter_map(|slot| slot.config.as_mut());
@@ -47,33 +54,35 @@ impl World {
         }
     }
 
-    /// Forgets what can no longer matter.
-    pub fn tidy(&mut self) {
-        if self.late.as_ref().is_some_and(|late| self.is_spent(late)) || self.slots.len() >= SLOTS - 2 {
+    /// Drops whatever can no longer affect a decision or a rule.
+    pub fn normalize(&mut self) {
+        if self.late.as_ref().is_some_and(|late| self.has_no_effect_left(late)) || self.slots.len() >= SLOTS - 2 {
             self.late = None;
         }
-        if self.books.spec.life == Life::Gone && self.late.is_none() {
+        if self.management.spec.life == Life::Gone && self.late.is_none() {
             // The garbage collector takes what the control plane owned.
             self.slots.clear();
-            self.books.status.records.clear();
+            self.management.status.records.clear();
         }
-        let (initialized, counts_retries) = (self.books.status.initialized, self.books.spec.max_retry.is_some());
+        let (initialized, counts_retries) =
+            (self.management.status.initialized, self.management.spec.max_retry.is_some());
         for machine in self.slots.iter_mut().filter_map(|slot| slot.machine.as_mut()) {
-            machine.watched &= !initialized;
+            machine.is_newer_than_status &= !initialized;
         }
         let slots = &self.slots;
-        self.books.status.records.retain(|record| {
+        self.management.status.records.retain(|record| {
             let made = record.replacement.map(|at| &slots[usize::from(at)]);
             made.is_none_or(|slot| if slot.machine.is_some() { counts_retries } else { slot.link.is_some() })
         });
-        // Requests and looks go by position.
+        // Requests and observations refer to slots by index, so no slot may move while one is in flight.
         if !self.is_in_flight() {
             self.drop_empty_slots();
         }
     }
 
-    /// A late request is taken not to outlive an object that has been made since.
-    fn is_spent(&self, late: &Flight) -> bool {
+    /// Whether a late request would now fail or change nothing. The model then drops it, and so assumes that it does
+    /// not stay in flight until an object of the same name has been created again.
+    fn has_no_effect_left(&self, late: &InFlight) -> bool {
         late.next_is_stale()
             || match late.rest()[0] {
                 Request::RemoveMember { at, .. } => self.slot(at).host.member == Member::None,
@@ -91,13 +100,13 @@ impl World {
             (infra, config, machine) == (&None, &None, &None) && !host.exists() && member == Member::None && !has_node
         };
         for at in (0..small(self.slots.len())).rev() {
-            let records = &mut self.books.status.records;
+            let records = &mut self.management.status.records;
             if is_empty(&self.slots[usize::from(at)]) && records.iter().all(|record| record.replacement != Some(at)) {
                 self.slots.remove(usize::from(at));
                 for record in records {
                     record.removed = record.removed.filter(|removed| *removed != at);
-                    let places = record.removed.iter_mut().chain(&mut record.replacement);
-                    places.filter(|place| **place > at).for_each(|place| *place -= 1);
+                    let indexes = record.removed.iter_mut().chain(&mut record.replacement);
+                    indexes.filter(|index| **index > at).for_each(|index| *index -= 1);
                 }
             }
         }
