@@ -232,7 +232,7 @@ fn send(world: &mut World, in_flight: &mut InFlight) -> Result<bool, Finding> {
     let before = rules::effect::can_violate(request).then(|| world.clone());
     world.commit(request);
     match *request {
-        Request::Confirm { .. } => in_flight.failed_since_probe = false,
+        Request::Confirm { .. } | Request::ConfirmApiServer { .. } => in_flight.failed_since_probe = false,
         Request::Release { at, .. } => world.slot_mut(at).host.failed_since_release = in_flight.failed_since_probe,
         _ => {}
     }

@@ -127,6 +127,7 @@ impl Request {
             Request::RemoveMember { at, .. } => (at, "remove the member of _"),
             Request::ConfirmGone { at, .. } => (at, "confirm that the member of _ is gone"),
             Request::Confirm { .. } => return "probe the voters that stay".to_owned(),
+            Request::ConfirmApiServer { .. } => return "probe the API servers that stay".to_owned(),
             Request::CreateAuthority(_) | Request::CreateKubeconfig => return "create a Secret".to_owned(),
             Request::Record(_) | Request::RecordZone(_) | Request::Publish { .. } => {
                 return "write the status".to_owned();

@@ -76,6 +76,19 @@ fn with_external_etcd_releasing_the_last_api_server_is_caught() {
 }
 
 #[test]
+fn with_external_etcd_a_release_needs_its_probe() {
+    let script = "given 1 replica, external etcd, coarse\nthe user deletes m1\nrun until m2 starts its API server\n\
+                  m2 starts its API server\nm2 dies\nrun";
+    let skips_probe: Sabotage = |_, decision| without(decision, |it| matches!(it, Request::ConfirmApiServer { .. }));
+    let finding = |mut system| scenario::play(&mut system, script).unwrap().finding;
+    assert_eq!(finding(SystemUnderTest::default()), None);
+    assert_eq!(
+        finding(SystemUnderTest::sabotaged(skips_probe)),
+        Some(Finding::Violation(1, "the last working API server is lost"))
+    );
+}
+
+#[test]
 fn with_external_etcd_the_rules_on_rollouts_can_fail() {
     let finding = |moves: &str, sabotage: Sabotage| {
         let script = format!("given 2 replicas, external etcd, coarse\nthe user upgrades to v1.33.4\n{moves}\nrun");

@@ -65,7 +65,10 @@ impl Reader<'_> {
 
     fn request(&mut self, write: &Write) -> Option<Request> {
         Some(match write {
-            Write::EnsureRoleBinding(_) | Write::ConfirmApiServer { .. } => return None,
+            Write::EnsureRoleBinding(_) => return None,
+            Write::ConfirmApiServer { servers } => {
+                Request::ConfirmApiServer { asked: set(servers.iter().map(|(node, _)| slot_of_node(node))) }
+            }
             Write::SetFinalizers(_, rest) if rest.is_empty() => Request::DropFinalizer,
             Write::SetOwners(target, _) if target.kind == Kind::Machine => Request::Adopt(self.target(target)),
             Write::ReleaseHook(target) => Request::Release { at: self.target(target), if_unchanged: false },

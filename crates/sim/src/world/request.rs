@@ -58,6 +58,10 @@ pub enum Request {
         learners: u16,
         asked: u16,
     },
+    /// The probe before a release with external etcd. It succeeds if the API server of any slot in `asked` answers.
+    ConfirmApiServer {
+        asked: u16,
+    },
     RemoveMember {
         at: SlotIndex,
         via: SlotIndex,
@@ -85,7 +89,7 @@ pub struct InFlight {
     pub cluster_was_in_use: bool,
     /// A member or an API server has failed since that observation.
     pub failed_since_observation: bool,
-    /// A member or an API server has failed since the latest [`Request::Confirm`], or since the observation if there
+    /// A member or an API server has failed since the latest probe, or since the observation if there
     /// was none.
     pub failed_since_probe: bool,
 }
@@ -102,7 +106,7 @@ impl InFlight {
 
 impl Request {
     pub fn writes(&self) -> bool {
-        !matches!(self, Request::Confirm { .. } | Request::ConfirmGone { .. })
+        !matches!(self, Request::Confirm { .. } | Request::ConfirmApiServer { .. } | Request::ConfirmGone { .. })
     }
 
     /// Whether the step goes on if it fails.
@@ -199,6 +203,10 @@ impl World {
                     && (self.member_set(Host::is_voter), self.member_set(Host::is_learner)) == (voters, learners)
                     && self.indexed_slots().all(|(at, _)| asked >> at & 1 == 0 || answers(at))
             }
+            Request::ConfirmApiServer { asked } => {
+                let answering = self.member_set(|host| host.serves_api() && host.accepts_port_forward());
+                self.is_reachable() && asked & answering != 0
+            }
             Request::RemoveMember { at, via } => {
                 self.slot(via).host.acknowledges() && self.has_quorum() && self.etcd_allows_removal(at)
             }
@@ -254,7 +262,10 @@ impl World {
                     host.fail_kubeadm();
                 }
             }
-            Request::DeleteMachine(_) | Request::Confirm { .. } | Request::ConfirmGone { .. } => {}
+            Request::DeleteMachine(_)
+            | Request::Confirm { .. }
+            | Request::ConfirmApiServer { .. }
+            | Request::ConfirmGone { .. } => {}
         }
     }
 
