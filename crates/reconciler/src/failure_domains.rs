@@ -18,6 +18,13 @@ pub(crate) struct FailureDomains<'a> {
     now: Timestamp,
 }
 
+/// An up-to-date Machine that an even spread has to find room for.
+#[derive(Clone, Copy)]
+pub(crate) struct Placed<'m> {
+    pub(crate) machine: &'m Machine,
+    pub(crate) may_have_joined: bool,
+}
+
 pub(crate) fn domain_of(machine: &Machine) -> Option<&str> {
     machine.spec.failure_domain.as_deref()
 }
@@ -64,11 +71,11 @@ impl<'a> FailureDomains<'a> {
     }
 
     /// Under `spec.rollout.rebalance`, the Machines that an even spread has no room for, by name. In each domain those
-    /// are the oldest.
+    /// are the ones that have not joined, and then the oldest.
     ///
     /// `up_to_date` are the Machines that would otherwise stay for good, oldest first. `staying` counts those and the
     /// outdated ones.
-    pub(crate) fn misplaced(self, up_to_date: &[&Machine], staying: usize) -> BTreeMap<String, Difference> {
+    pub(crate) fn misplaced(self, up_to_date: &[Placed], staying: usize) -> BTreeMap<String, Difference> {
         let spec = &self.objects.control_plane.spec;
         // A scale-down takes from the fullest domain anyway.
         if !spec.rollout.rebalance || staying > spec.replicas() + 1 {
@@ -76,8 +83,10 @@ impl<'a> FailureDomains<'a> {
         }
         let mut misplaced = BTreeMap::new();
         for (domain, share) in self.even_spread(up_to_date) {
-            let newest_first = up_to_date.iter().rev().filter(|machine| domain_of(machine) == domain);
-            for machine in newest_first.skip(share) {
+            let mut newest_first: Vec<_> =
+                up_to_date.iter().rev().filter(|it| domain_of(it.machine) == domain).collect();
+            newest_first.sort_by_key(|it| !it.may_have_joined);
+            for Placed { machine, .. } in newest_first.into_iter().skip(share) {
                 let difference = Difference::Misplaced { domain: domain.map(str::to_owned), share };
                 misplaced.insert(machine.name().to_owned(), difference);
             }
@@ -86,20 +95,24 @@ impl<'a> FailureDomains<'a> {
     }
 
     /// How many of `spec.replicas` each domain should have. They are dealt out one by one, each to the domain that has
-    /// the fewest so far. Among equals, a domain of the Cluster's wins, and then one that has a Machine already.
-    fn even_spread<'m>(self, machines: &[&'m Machine]) -> BTreeMap<Option<&'m str>, usize>
+    /// the fewest so far. Among equals, a domain of the Cluster's wins, then one that has a Machine that has joined,
+    /// and then one that has any Machine. If a Machine that never joins were kept, the working one that it displaced would
+    /// wait for it for ever.
+    fn even_spread<'m>(self, machines: &[Placed<'m>]) -> BTreeMap<Option<&'m str>, usize>
     where
         'a: 'm,
     {
         let (listed, open) = (self.listed(), self.open_to_rebalance());
-        let domains = open.iter().copied().map(Some).chain(machines.iter().map(|machine| domain_of(machine)));
+        let domains = open.iter().copied().map(Some).chain(machines.iter().map(|it| domain_of(it.machine)));
         let mut shares: BTreeMap<Option<&str>, usize> = domains.map(|domain| (domain, 0)).collect();
         // After this many, every domain has room for all Machines, so dealing on would change nothing.
         for _ in 0..self.objects.control_plane.spec.replicas().min(machines.len() * shares.len()) {
             let next = shares.iter_mut().min_by_key(|(domain, share)| {
-                let has_machine = **share < count_in(**domain, machines.iter().copied());
+                let joined = machines.iter().filter(|it| it.may_have_joined).map(|it| it.machine);
+                let has_joined_machine = **share < count_in(**domain, joined);
+                let has_machine = **share < count_in(**domain, machines.iter().map(|it| it.machine));
                 let is_usable = has_machine || domain.is_some_and(|it| open.contains(&it));
-                (!is_usable, **share, !domain.is_some_and(|it| listed.contains(&it)), !has_machine)
+                (!is_usable, **share, !domain.is_some_and(|it| listed.contains(&it)), !has_joined_machine, !has_machine)
             });
             if let Some((_, share)) = next {
                 *share += 1;

@@ -12,7 +12,7 @@ use quorate_api::etcd::{Etcd, Member};
 use quorate_api::health::{Health, NodeState};
 use quorate_api::names::annotation;
 
-use crate::failure_domains::FailureDomains;
+use crate::failure_domains::{FailureDomains, Placed};
 use crate::objects::Objects;
 use crate::outdated::{ConfigState, Difference, Standard};
 use crate::wait::WaitReason;
@@ -42,7 +42,7 @@ pub(crate) struct Replica<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
-    /// The newest Machine, while it is expected to be still starting up. This changes only how a wait for it is worded.
+    /// A new Machine, while it is expected to be still starting up. This changes only how a wait for it is worded.
     Starting,
     /// Any other Machine that is not being deleted, healthy or not.
     Running,
@@ -232,23 +232,35 @@ pub(crate) fn is_marked_by_health_check(machine: &Machine) -> bool {
 /// Under `spec.rollout.rebalance`, a Machine that an even spread has no room for is outdated like any other.
 fn mark_misplaced(replicas: &mut [Replica], domains: FailureDomains) {
     let staying = replicas.iter().filter(|replica| !replica.is_deleting());
-    let up_to_date: Vec<&Machine> = staying.clone().filter(|it| !it.is_outdated()).map(|it| it.machine).collect();
-    let mut misplaced = domains.misplaced(&up_to_date, staying.count());
+    let up_to_date = staying.clone().filter(|replica| !replica.is_outdated());
+    let machines: Vec<_> =
+        up_to_date.map(|it| Placed { machine: it.machine, may_have_joined: it.join != Join::NotJoined }).collect();
+    let mut misplaced = domains.misplaced(&machines, staying.count());
     for replica in replicas {
         replica.differences.extend(misplaced.remove(replica.name()));
     }
 }
 
-/// The newest Machine is starting until it has been seen healthy. After that, a failed check of it is a fault.
+/// A new Machine fails its checks until it has booted, and that must raise no Warning. Once the stored status shows that
+/// every join had ended, a failed check is a fault.
 fn mark_starting(replicas: &mut [Replica], objects: &Objects) {
     let status = &objects.control_plane.status;
     let settled = status.conditions.get(ControlPlaneCondition::Settled.as_str());
-    let last_join_had_ended =
+    let joins_had_ended =
         settled.is_some_and(|it| it.status == Status::True || it.reason == WaitReason::MachineNotHealthy.as_str());
     let none_added_since = status.replicas.and_then(|count| usize::try_from(count).ok()) == Some(replicas.len());
-    let Some(newest) = replicas.iter_mut().rfind(|replica| replica.phase != Phase::StuckDeleting) else { return };
-    let has_started_before = newest.machine.node_name().is_some() && last_join_had_ended && none_added_since;
-    if newest.phase == Phase::Running && !newest.is_outdated() && newest.is_in_join_window && !has_started_before {
-        newest.phase = Phase::Starting;
+    let a_join_may_go_on = !(joins_had_ended && none_added_since);
+    let newest = replicas.iter().rfind(|replica| replica.phase != Phase::StuckDeleting).map(Replica::name);
+
+    for replica in replicas.iter_mut().filter(|it| it.phase == Phase::Running && it.is_in_join_window) {
+        // The newest Machine may fail any check while it joins. An older one, or one that an edit has overtaken, is given
+        // the benefit of the doubt only for the checks that a boot fails: a pod that has crashed is a fault.
+        let is_latest_join = Some(replica.name()) == newest && !replica.is_outdated();
+        let looks_new = replica.failed_check.as_ref().is_some_and(|(_, verdict)| {
+            [Reason::Provisioning, Reason::DoesNotExist, Reason::NotSet].iter().any(|it| verdict.reason == it.as_str())
+        });
+        if replica.machine.node_name().is_none() || (a_join_may_go_on && (is_latest_join || looks_new)) {
+            replica.phase = Phase::Starting;
+        }
     }
 }

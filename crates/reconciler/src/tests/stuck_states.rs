@@ -190,3 +190,30 @@ fn a_node_that_outlives_its_machine_is_deleted_only_if_it_was_ours_and_has_no_et
     ours(World::settled("a1").member(Some("n"), Role::Voter, Claim::Orphaned)).expect("MemberWithoutMachine", "");
     ours(World::settled("a1")).change(|world| world.etcd().alarm = Some(Alarm::NoSpace)).expect("Settled", "");
 }
+
+#[test]
+fn a_booting_machine_is_not_called_unhealthy_for_being_outdated_or_not_the_newest() {
+    let with_pod = |world: World, reason| {
+        world.change(|world| {
+            let verdicts = world.health.machines.get_mut("b1").unwrap();
+            verdicts.insert(MachineCondition::APIServerPodHealthy, Verdict::no(reason, ""));
+        })
+    };
+    let growing = || World::settled("a1").edit(json!({"replicas": 3})).with("b1");
+    for world in [growing().upgrade(), growing().booting("c1", Some("c"))] {
+        with_pod(world.clone(), Reason::DoesNotExist).expect("MachineJoining", "b1");
+        with_pod(world.clone(), Reason::Failed).expect("MachineNotHealthy", "b1");
+        with_pod(world.later(10), Reason::DoesNotExist).expect("MachineNotHealthy", "b1");
+    }
+    with_pod(growing().with("c1").published(), Reason::DoesNotExist).expect("MachineNotHealthy", "b1");
+    let two_boot = World::settled("a1").edit(json!({"replicas": 3})).booting("b1", Some("b")).booting("c1", Some("c"));
+    two_boot.expect("MachineJoining", "b1");
+}
+
+#[test]
+fn an_even_spread_does_not_keep_a_machine_that_never_joined_in_place_of_one_that_works() {
+    for zone in ["a", "b"] {
+        let world = World::settled("b1").edit(json!({"rollout": {"rebalance": true}})).booting("x", Some(zone));
+        world.expect("DeleteMachine", "Machine x");
+    }
+}
