@@ -1,7 +1,7 @@
 //! A control plane's life when nothing goes wrong.
 
 use anyhow::Result;
-use quorate_lab::{Kind, Options};
+use quorate_lab::{Fault, Kind, NEXT_MACHINE, Object, Options};
 use quorate_test::{DEADLINE, strictest_crds};
 use serde_json::{Value, json};
 
@@ -33,6 +33,25 @@ async fn create_scale_upgrade_and_delete() -> Result<()> {
     let refused: Vec<_> =
         bench.lab.controller_requests()?.into_iter().filter(|it| matches!(it.code, 400 | 403 | 422)).collect();
     assert!(refused.is_empty(), "{refused:#?}");
+    bench.finish().await
+}
+
+/// The edit makes the new Machine outdated, but it is still only booting.
+#[tokio::test]
+async fn an_edit_does_not_make_a_booting_machine_unhealthy() -> Result<()> {
+    let bench = Bench::start(1, Options::default()).await?;
+    let first = bench.machines().await?;
+    // The API server never starts, and so never crashes. To the controller that is a slow start.
+    bench.lab.inject(NEXT_MACHINE, Fault::ApiserverDown).await?;
+    bench.demo().edit(json!({"replicas": 3})).await?;
+    let booting = bench.machine_beyond(&first).await?;
+    bench.machine_has(&booting, "EtcdMemberHealthy", "True").await?;
+
+    bench.demo().edit(json!({"kubeadmConfigSpec": {"verbosity": 2}})).await?;
+    let is_observed = |it: &Value| it.condition("Settled")["observedGeneration"] == it["metadata"]["generation"];
+    let edited = bench.lab.objects(Kind::CONTROL_PLANE).wait_for_one("demo", "a status", DEADLINE, is_observed).await?;
+    assert_eq!(edited.condition("Settled")["reason"], "MachineJoining", "{}", edited.condition("Settled"));
+    bench.raised_no_warning().await?;
     bench.finish().await
 }
 

@@ -14,6 +14,7 @@ mod idle_cost;
 mod lifecycle;
 mod links;
 mod neighbours;
+mod orphaned_nodes;
 mod plan;
 mod probes;
 mod remediation;

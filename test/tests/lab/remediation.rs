@@ -15,6 +15,8 @@ async fn unhealthy_machines_are_replaced_within_the_limits_of_retries_and_quorum
 
     a_dead_leader_is_replaced_until_the_retries_are_spent(&bench).await?;
     a_machine_is_replaced_on_request(&bench).await?;
+    a_machine_is_replaced_on_request_after_its_health_check_is_deleted(&bench).await?;
+    bench.replace_silent_nodes().await?;
     nothing_is_deleted_while_two_of_three_are_off(&bench).await?;
     bench.finish().await
 }
@@ -49,6 +51,22 @@ async fn a_dead_leader_is_replaced_until_the_retries_are_spent(bench: &Bench) ->
 
 async fn a_machine_is_replaced_on_request(bench: &Bench) -> Result<()> {
     let known = bench.machines().await?;
+    bench.annotate(Kind::MACHINE, &known[0], REMEDIATE, Some("")).await?;
+    bench.machine_beyond(&known).await?;
+    let history = bench.settles().await?;
+    assert_eq!((history.deleted(), history.created().len()), (vec![&*known[0]], 1));
+    assert_eq!(bench.last_remediation().await?, (known[0].clone(), 0));
+    Ok(())
+}
+
+/// Cluster API leaves `HealthCheckSucceeded` on a Machine when its MachineHealthCheck is deleted, so that condition
+/// does not show that a health check will act on the annotation.
+async fn a_machine_is_replaced_on_request_after_its_health_check_is_deleted(bench: &Bench) -> Result<()> {
+    let (known, checks) = (bench.machines().await?, bench.lab.objects(Kind::MACHINE_HEALTH_CHECK));
+    bench.machine_has(&known[0], "HealthCheckSucceeded", "True").await?;
+    for check in checks.list().await? {
+        checks.delete(check.name()).await?;
+    }
     bench.annotate(Kind::MACHINE, &known[0], REMEDIATE, Some("")).await?;
     bench.machine_beyond(&known).await?;
     let history = bench.settles().await?;
