@@ -195,7 +195,10 @@ impl Edit<'_> {
     }
 
     fn objects(&self) -> Objects {
-        Objects::namespaced(&self.cache.client, self.kind, self.object.namespace())
+        match self.object.namespace() {
+            "" => Objects::all(&self.cache.client, self.kind),
+            namespace => Objects::namespaced(&self.cache.client, self.kind, namespace),
+        }
     }
 
     fn guarded(&self, mut patch: Value) -> Value {
