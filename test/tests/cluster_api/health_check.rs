@@ -74,7 +74,7 @@ async fn with_two_of_three_off_nothing_is_deleted() -> Result<()> {
     site.lab.objects(Kind::MACHINE).wait_for("the health check to mark both", DEADLINE, both).await?;
     set_faults(&site, &machines[..2], Fault::PowerOff, true).await?;
     pause(&site, Kind::CONTROL_PLANE, false).await?;
-    site.note(&site.demo().says("Settled", "RemediationBlocked", "quorum").await?);
+    site.note(&site.demo().says("Settled", "RemediationBlocked", "etcd's members are not known").await?);
 
     site.watcher.check().await?;
     assert_eq!((site.watcher.history().deleted(), site.machines().await?), (vec![], machines));

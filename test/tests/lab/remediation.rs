@@ -92,8 +92,9 @@ async fn nothing_is_deleted_while_two_of_three_are_off(bench: &Bench) -> Result<
     }
     bench.annotate(Kind::CONTROL_PLANE, "demo", "cluster.x-k8s.io/paused", None).await?;
 
-    bench.demo().says("Settled", "RemediationBlocked", "quorum").await?;
-    let is_held = |it: &Value| it.condition("OwnerRemediated")["message"].text().contains("quorum");
+    let cause = "etcd's members are not known";
+    bench.demo().says("Settled", "RemediationBlocked", cause).await?;
+    let is_held = |it: &Value| it.condition("OwnerRemediated")["message"].text().contains(cause);
     for victim in victims {
         bench.lab.objects(Kind::MACHINE).wait_for_one(victim, "a reason to stay", DEADLINE, is_held).await?;
     }
