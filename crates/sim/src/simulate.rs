@@ -12,6 +12,9 @@ use crate::system_under_test::SystemUnderTest;
 use crate::transcript::{ENDLESS, MAX_FREE_MOVES, Transcript};
 use crate::world::{Edit, Gates, Granularity, Life, Reconcile, SLOTS, Spec, World};
 
+/// One history in so many has external etcd. The seed itself decides, so the others draw no random number for it.
+const EXTERNAL_ETCD_EVERY: u64 = 8;
+
 #[derive(Default)]
 pub struct Simulator {
     pub system: SystemUnderTest,
@@ -34,7 +37,10 @@ impl Simulator {
     /// The same seed gives the same history.
     pub fn history(&mut self, seed: u64) -> History {
         let mut rng = Rng::with_seed(seed);
-        let setting = draw_setting(&mut rng);
+        let mut setting = draw_setting(&mut rng);
+        if seed % EXTERNAL_ETCD_EVERY == EXTERNAL_ETCD_EVERY - 1 {
+            make_etcd_external(&mut setting.spec, &mut rng);
+        }
         let world = match self.start(setting) {
             Ok(world) => world,
             Err(finding) => return History { setting, moves: Vec::new(), finding: Some(finding) },
@@ -90,6 +96,17 @@ fn draw_setting(rng: &mut Rng) -> Setting {
     Setting { spec, granularity: Granularity::Fine, is_new: rng.u8(..8) == 0 }
 }
 
+/// Half of these control planes get an even replica count, which only external etcd allows.
+fn make_etcd_external(spec: &mut Spec, rng: &mut Rng) {
+    spec.external_etcd = true;
+    if rng.bool() {
+        spec.replicas = spec.replicas.max(3) - 1;
+    }
+    if spec.replicas < 3 {
+        spec.surge = 1;
+    }
+}
+
 impl Run<'_> {
     fn play(&mut self) -> Judgement {
         let most = if self.rng.u8(..16) == 0 { 40 } else { 8 };
@@ -115,7 +132,8 @@ impl Run<'_> {
         }
         if self.rng.u8(..10) < if is_first { 7 } else { 3 } {
             let (replicas, may_end) = (world.management.spec.replicas, self.rng.u8(..8) == 0);
-            let sizes = [replicas.max(3) - 2, replicas.min(5) + 2];
+            let step = if world.management.spec.external_etcd { 1 } else { 2 };
+            let sizes = [replicas.saturating_sub(step).max(1), (replicas + step).min(7)];
             world.edits(&sizes, |edit| {
                 possible.extend((may_end || edit != Edit::DeleteControlPlane).then_some(Move::Edit(edit)))
             });

@@ -65,6 +65,18 @@ fn external_etcd(replicas: u8) -> Spec {
 }
 
 #[test]
+fn one_replica_with_external_etcd_a_fault_and_an_edit() {
+    let unpreventable = [Unpreventable::FailureAfterLastProbe, Unpreventable::NoSignLeft, Unpreventable::LateCreate];
+    holds_for(external_etcd(1), Granularity::Coarse, (1, 1), &unpreventable);
+}
+
+#[test]
+fn three_replicas_with_external_etcd_a_fault_and_an_edit() {
+    let unpreventable = [Unpreventable::FailureAfterLastProbe, Unpreventable::NoSignLeft, Unpreventable::LateCreate];
+    holds_for(external_etcd(3), Granularity::Coarse, (1, 1), &unpreventable);
+}
+
+#[test]
 fn two_replicas_with_external_etcd_and_an_edit() {
     holds_for(external_etcd(2), Granularity::Coarse, (0, 1), &[]);
 }
