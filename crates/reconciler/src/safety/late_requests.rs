@@ -78,6 +78,7 @@ pub(crate) fn power_off_keeps_quorum(
 /// A former leader may have sent the release of a Machine that was deleted earlier, counting on this one. If we now
 /// released this one, counting on that, both would go. So a deleted Machine is counted on only if it was deleted later.
 /// Deletion times are in whole seconds, and among equals the newer Machine is taken to be the later.
+/// No release counts on a Machine that does not serve, so such a Machine may go in any order.
 /// Test: `with_external_etcd_a_release_does_not_count_on_a_machine_that_was_deleted_earlier`.
 pub(crate) fn api_servers_that_outlast<'s, 'a>(
     situation: &'s Situation<'a>,
@@ -87,7 +88,8 @@ pub(crate) fn api_servers_that_outlast<'s, 'a>(
         let metadata = &it.machine.metadata;
         (metadata.deletion_timestamp, metadata.creation_timestamp, metadata.name.clone())
     };
-    removal::api_servers(situation).filter(|other| !other.is_deleting() || order(other) > order(replica)).collect()
+    let outlasts = |other: &&Replica| !replica.is_serving || !other.is_deleting() || order(other) > order(replica);
+    removal::api_servers(situation).filter(outlasts).collect()
 }
 
 /// The release of a Machine that has no etcd member.

@@ -208,6 +208,8 @@ fn with_external_etcd_a_release_does_not_count_on_a_machine_that_was_deleted_ear
     two().deleted("b1").later(1).deleted("a1").expect("ReleaseMachine", "Machine b1");
     two().deleted("a1").later(1).deleted("b1").expect("ReleaseMachine", "Machine a1");
     two().deleted("b1").deleted("a1").expect("ReleaseMachine", "Machine a1");
+    let later_one_failed = two().condition("b1", APIServerPodHealthy, Status::False);
+    later_one_failed.deleted("a1").later(1).deleted("b1").expect("ReleaseMachine", "Machine b1");
 }
 
 #[test]
