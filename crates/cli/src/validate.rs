@@ -64,7 +64,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
 async fn judge(validator: &mut Validator, wait: Option<Duration>) -> Outcome {
     let (started, mut streak) = (Instant::now(), Streak::default());
     loop {
-        let failures = validator.pass().await.into_iter();
+        let failures = validator.check().await.into_iter();
         let (blocking, ignored): (Vec<_>, _) = failures.partition(|failure| failure.blocks(&validator.group, None));
         streak = streak.after(blocking.is_empty(), Timestamp::now());
         let passed =

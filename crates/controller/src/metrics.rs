@@ -80,12 +80,12 @@ impl Metrics {
         self.leader.set(1);
     }
 
-    pub(crate) fn pass_ended(&self, took: Duration) {
+    pub(crate) fn reconcile_ended(&self, took: Duration) {
         self.passes.inc();
         self.durations.observe(took.as_secs_f64());
     }
 
-    pub(crate) fn pass_failed(&self) {
+    pub(crate) fn reconcile_failed(&self) {
         self.errors.inc();
     }
 

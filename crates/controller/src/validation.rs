@@ -149,7 +149,7 @@ impl Validator {
     }
 
     /// Every failure now, and those that have come and gone since the last call.
-    pub async fn pass(&mut self) -> Vec<Failure> {
+    pub async fn check(&mut self) -> Vec<Failure> {
         failures(&mut self.watch, inventory(&self.client, &self.cluster, self.replicas).await.as_ref(), &self.settings)
             .await
     }

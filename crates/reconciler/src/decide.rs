@@ -38,15 +38,15 @@ fn priorities(situation: &Situation, gates: &Gates) -> Stage {
         deletions.follow_released_machine()?;
         if deletions.are_short_of_replicas() {
             // Several working Machines were deleted at once. Replace one before the next loses its etcd member.
-            step_only(remediation::delete_marked_machine(situation))?;
-            step_only(replace_deleted_machine(situation))?;
+            take_step_or_go_on(remediation::delete_marked_machine(situation))?;
+            take_step_or_go_on(replace_deleted_machine(situation))?;
         }
         let obstacle = deletions.release_next_machine()?;
         // No Machine is safe to release. The cause may be a failed Machine, an etcd member without a Machine, or a
         // Machine that will never join, so these may go although a deletion is under way.
-        step_only(remediation::delete_marked_machine(situation))?;
-        step_only(orphans::remove_member(situation))?;
-        step_only(scale_down::withdraw_unjoined_machine(situation))?;
+        take_step_or_go_on(remediation::delete_marked_machine(situation))?;
+        take_step_or_go_on(orphans::remove_member(situation))?;
+        take_step_or_go_on(scale_down::withdraw_unjoined_machine(situation))?;
         return match obstacle {
             Wait::LastMachine { .. } if deletions.may_be_replaced() => replace_deleted_machine(situation),
             obstacle => wait(deletions.root_cause(obstacle)),
@@ -55,30 +55,30 @@ fn priorities(situation: &Situation, gates: &Gates) -> Stage {
 
     // 3. Remediation. If it is blocked, a later step may be what unblocks it, so later steps are still taken. A later
     // wait matters less than the blocked remediation, which is reported instead.
-    let blocked = step_only(remediation::delete_marked_machine(situation))?;
-    let then = |stage: Stage| match (stage, &blocked) {
+    let blocked = take_step_or_go_on(remediation::delete_marked_machine(situation))?;
+    let prefer_blocked = |stage: Stage| match (stage, &blocked) {
         (Stage::Break(Plan::Wait(_)), Some(blocked)) => wait(blocked.clone()),
         (stage, _) => stage,
     };
 
     // 4. Whatever would keep a new Machine from being created, or from joining.
     ownership::own_secrets_and_template(situation, cluster)?;
-    then(orphans::remove_member(situation))?;
-    then(orphans::delete_objects(situation))?;
-    then(scale_down::withdraw_unjoined_machine(situation))?;
+    prefer_blocked(orphans::remove_member(situation))?;
+    prefer_blocked(orphans::delete_objects(situation))?;
+    prefer_blocked(scale_down::withdraw_unjoined_machine(situation))?;
 
     // 5. Scaling and rollouts. These alone are subject to the rollout gates.
-    then(scale_up::start_cluster(situation))?;
-    then(scale_up::add_machine(situation, gates))?;
-    then(scale_down::delete_victim(situation, gates))?;
+    prefer_blocked(scale_up::start_cluster(situation))?;
+    prefer_blocked(scale_up::add_machine(situation, gates))?;
+    prefer_blocked(scale_down::delete_victim(situation, gates))?;
 
     // 6. No Machine has to come or go, but one may still be unhealthy.
-    then(settled::check(situation))?;
+    prefer_blocked(settled::check(situation))?;
     blocked.map_or(NOTHING_TO_DO, wait)
 }
 
-/// Priority 4's clean-up and then a create, for a Machine that is held at the hook until it has been replaced. Such a
-/// create is owed, so no rollout gate holds it.
+/// Priority 4's clean-up and then a create, for a Machine that is held at the hook until it has been replaced. That
+/// create restores `spec.replicas`, so no rollout gate holds it.
 fn replace_deleted_machine(situation: &Situation) -> Stage {
     orphans::remove_member(situation)?;
     orphans::delete_objects(situation)?;
@@ -86,7 +86,7 @@ fn replace_deleted_machine(situation: &Situation) -> Stage {
 }
 
 /// Takes a priority's step. If it has to wait instead, the next priority is tried, and that wait is handed on.
-fn step_only(stage: Stage) -> Stage<Option<Wait>> {
+fn take_step_or_go_on(stage: Stage) -> Stage<Option<Wait>> {
     match stage {
         Stage::Break(Plan::Step(step)) => act(step),
         Stage::Break(Plan::Wait(wait)) => Stage::Continue(Some(wait)),

@@ -140,7 +140,7 @@ impl Objects {
     pub fn needs_health_checks(&self) -> bool {
         self.machines.iter().any(|machine| {
             let was_checked = machine.status.conditions.get(HEALTH_CHECK_SUCCEEDED).is_some();
-            was_checked && machine.is_remediation_requested() && !machine.is_deleting()
+            was_checked && machine.is_remediation_requested()
         })
     }
 

@@ -50,6 +50,10 @@ fn member_removal(situation: &Situation, membership: &Membership, member: &Membe
 /// too, or if the workload cluster does not answer in time.
 pub(crate) fn delete_nodes(situation: &Situation) -> Vec<Step> {
     let Ok(membership) = removal::changeable_membership(situation) else { return Vec::new() };
+    // With no Machine at all, they have more likely been lost in a restore than deleted.
+    if situation.replicas.is_empty() {
+        return Vec::new();
+    }
     let members = membership.map_or(&[][..], |membership| &membership.members);
     let was_ours = |node: &&OrphanedNode| {
         node.origin.owner_kind == situation.objects.provider.kind()

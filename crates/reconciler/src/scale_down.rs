@@ -1,5 +1,7 @@
 //! Deletes Machines that are outdated or surplus, and says which goes and why.
 //!
+//! A Machine is outdated if it has any `Difference` from the spec, as `outdated/mod.rs` lists and finds them.
+//!
 //! A step here only asks for the deletion. The hook then holds the Machine, and checks quorum again before its member goes.
 
 use std::cmp::Reverse;
@@ -9,7 +11,7 @@ use quorate_api::names::annotation;
 
 use crate::failure_domains::{count_in, domain_of};
 use crate::gates::{Gates, static_pods};
-use crate::machine::{Join, Replica};
+use crate::machine::Replica;
 use crate::plan::{NOTHING_TO_DO, Stage, act, act_or_wait};
 use crate::safety::removal;
 use crate::situation::Situation;
@@ -40,6 +42,17 @@ enum Precedence {
     UpToDate,
 }
 
+/// Which of several Machines with the same [`Precedence`] goes first: the least in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Crowding {
+    OutsideListedDomains,
+    /// How many candidates, and how many Machines of any kind, its failure domain has.
+    InListedDomain {
+        candidates: Reverse<usize>,
+        machines: Reverse<usize>,
+    },
+}
+
 /// Deletes one Machine, if any is outdated or there are more than `replicas`.
 ///
 /// Scaling up has the higher priority. So in a rollout this is reached once the surge Machine exists, or at once with
@@ -63,12 +76,14 @@ pub(crate) fn choose_victim<'s, 'a>(situation: &'s Situation<'a>) -> Option<Vict
     let candidates = ranked.iter().filter(|(precedence, _)| *precedence == first).map(|(_, replica)| *replica);
 
     let listed = situation.failure_domains().listed();
-    let crowding = |replica: &Replica| {
-        let domain = Some(domain_of(replica.machine).filter(|domain| listed.contains(domain))?);
-        let candidates_there = count_in(domain, candidates.clone().map(|it| it.machine));
-        Some(Reverse((candidates_there, count_in(domain, situation.staying().map(|it| it.machine)))))
+    let crowding = |replica: &Replica| match domain_of(replica.machine) {
+        domain @ Some(name) if listed.contains(&name) => Crowding::InListedDomain {
+            candidates: Reverse(count_in(domain, candidates.clone().map(|it| it.machine))),
+            machines: Reverse(count_in(domain, situation.staying().map(|it| it.machine))),
+        },
+        _ => Crowding::OutsideListedDomains,
     };
-    // `None` sorts first. Replicas are in order of age, and `min_by_key` returns the first of equals.
+    // Replicas are in order of age, and `min_by_key` returns the first of equals.
     let replica = candidates.clone().min_by_key(|replica| crowding(replica))?;
     Some(Victim { replica, cause: cause(replica) })
 }
@@ -127,7 +142,7 @@ pub(crate) fn withdraw_unjoined_machine(situation: &Situation) -> Stage {
     let is_beyond_surge = situation.staying().count() > spec.replicas() + spec.max_surge();
     let is_unwanted =
         |replica: &Replica| has_surplus || replica.is_outdated() || (is_beyond_surge && !replica.machine.has_host());
-    match situation.staying().find(|replica| replica.join == Join::NotJoined && is_unwanted(replica)) {
+    match situation.staying().find(|replica| replica.is_outside_the_cluster() && is_unwanted(replica)) {
         Some(replica) => act_or_wait(checked_deletion(situation, Victim { replica, cause: cause(replica) })),
         None => NOTHING_TO_DO,
     }

@@ -1,7 +1,11 @@
 //! Two replicas, with an etcd that is not theirs.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use quorate_lab::{Fault, Kind, Lab, NEXT_MACHINE, Object, Options};
+use quorate_lab::{Fault, Kind, Lab, NEXT_MACHINE, Object, Objects, Options};
+use quorate_transport::Gate;
+use quorate_workload_cluster::Connection;
 use serde_json::{Value, json};
 
 use crate::{Bench, NEW, REMEDIATE, manifest};
@@ -48,5 +52,35 @@ async fn a_control_plane_with_external_etcd_is_created_upgraded_and_repaired() -
     for secret in given {
         assert!(secrets.get(secret.name()).await? == secret, "{} changed", secret.name());
     }
+    only_a_live_host_is_confirmed(&bench).await?;
     bench.finish().await
+}
+
+/// The probe before a release. No port-forward reaches the Nodes `beating` and `dead`, but the first renews its Lease.
+async fn only_a_live_host_is_confirmed(bench: &Bench) -> Result<()> {
+    let kubeconfig = bench.lab.objects(Kind::SECRET).get("demo-kubeconfig").await?.secret("value").unwrap();
+    let connection = Connection::open(std::str::from_utf8(kubeconfig.as_ref())?, None, &Gate::open(), || {})?;
+    let leases = Objects::namespaced(&bench.lab.workload_client("demo").await?, Kind::LEASE, "kube-node-lease");
+    let renewed = || json!({"renewTime": format!("{:.6}", jiff::Timestamp::now())});
+    for node in ["beating", "dead"] {
+        leases.create(json!({"metadata": {"name": node}, "spec": renewed()})).await?;
+    }
+    let confirm = async |nodes: &[&str]| {
+        let servers: Vec<_> = nodes.iter().map(|node| ((*node).to_owned(), 6443)).collect();
+        connection.confirm_api_server(&servers).await
+    };
+    let kubelet = async {
+        let mut heartbeats = tokio::time::interval(Duration::from_secs(1));
+        loop {
+            heartbeats.tick().await;
+            leases.patch("beating", json!({"spec": renewed()})).await?;
+        }
+    };
+    let (one_alive, none_alive) = tokio::select! {
+        outcomes = async { tokio::join!(confirm(&["dead", "beating"]), confirm(&["dead"])) } => outcomes,
+        failure = kubelet => return failure,
+    };
+    assert_eq!(one_alive, Ok(()));
+    assert!(none_alive.as_ref().is_err_and(|cause| cause.ends_with("Lease is not renewed")), "{none_alive:?}");
+    Ok(())
 }

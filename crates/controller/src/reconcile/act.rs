@@ -10,17 +10,18 @@ use super::execute::{Executor, StepError};
 use super::{Reconcile, publish};
 
 impl Reconcile<'_> {
-    /// Returns the time until the next reconcile.
+    /// Returns the time until the next reconcile. `reused_age` is zero unless an earlier reconcile made the observation.
     pub(super) async fn act(
         &mut self,
         objects: &Objects,
         decision: &Decision<'_>,
         observed: TimedObservation,
+        reused_age: Duration,
     ) -> Duration {
         if let Some(validating) = &mut self.memory.validating {
             validating.streak = decision.validation_streak();
         }
-        let Plan::Step(step) = decision.plan() else { return self.wait(objects, decision, observed).await };
+        let Plan::Step(step) = decision.plan() else { return self.wait(objects, decision, observed, reused_age).await };
         let (again, failure) = match self.execute(objects, step).await {
             Ok(()) => {
                 if !step.writes.iter().any(Write::goes_to_workload_cluster) {
@@ -54,7 +55,8 @@ impl Reconcile<'_> {
     /// A step has just made this reconcile's objects out of date, so the next reconcile normally writes the status. There
     /// are three exceptions:
     ///
-    /// - A new control plane's first status must be older than its first Machine. That shows later that no status was lost.
+    /// - The control plane has no status yet. Its cluster's silence is later trusted only if the status is older than the
+    ///   first Machine, so the first status is written at once.
     /// - The next reconcile is not due at once, because steps keep coming. They must not keep the status from being written.
     /// - This reconcile has validated the cluster, and the next will not know what it found.
     fn may_leave_status_to_next_reconcile(&self, objects: &Objects, next_in: Duration) -> bool {
@@ -63,8 +65,13 @@ impl Reconcile<'_> {
     }
 
     /// Ends a reconcile that takes no step.
-    async fn wait(&mut self, objects: &Objects, decision: &Decision<'_>, observed: TimedObservation) -> Duration {
-        let observation_age = observed.began.elapsed();
+    async fn wait(
+        &mut self,
+        objects: &Objects,
+        decision: &Decision<'_>,
+        observed: TimedObservation,
+        reused_age: Duration,
+    ) -> Duration {
         if decision.plan().is_routine_wait() {
             self.keep_for_reuse(observed);
         }
@@ -75,7 +82,7 @@ impl Reconcile<'_> {
         } else if !self.publish(objects, decision, None).await {
             return self.memory.requeue.after_failure();
         }
-        let timer = self.memory.requeue.without_step(decision, observation_age, self.key);
+        let timer = self.memory.requeue.without_step(decision, reused_age, self.key);
         deferred_for.map_or(timer, |deferred_for| deferred_for.min(timer))
     }
 
@@ -101,7 +108,7 @@ impl Reconcile<'_> {
         // A conflict only means that the object has changed, and the next reconcile will see that.
         let refusal = written.as_ref().err().filter(|error| error.code() != Some(409));
         if failure.is_some() || refusal.is_some() {
-            self.metrics.pass_failed();
+            self.metrics.reconcile_failed();
         }
         if let Some(error) = refusal {
             tracing::warn!("The status cannot be written: {error}");

@@ -91,7 +91,7 @@ pub(crate) async fn run(context: &Context, key: &Key, memory: &mut Memory) -> Du
         // Nothing new is known of the cluster, and a status would be one more request to a server that wants fewer.
         Err(error) if error.is_throttled() => {
             tracing::warn!("The management cluster throttles us: {error}");
-            metrics.pass_failed();
+            metrics.reconcile_failed();
             reconcile.memory.validating = None;
             reconcile.memory.requeue.after_throttling()
         }
@@ -102,13 +102,13 @@ pub(crate) async fn run(context: &Context, key: &Key, memory: &mut Memory) -> Du
             reconcile.memory.requeue.after_failure()
         }
     };
-    metrics.pass_ended(started.elapsed());
+    metrics.reconcile_ended(started.elapsed());
     again
 }
 
 /// Counts a reconcile that did not get as far as a decision, and puts the cause in the control plane's conditions.
 pub(crate) async fn report_failure(Context { management, metrics, .. }: &Context, key: &Key, cause: &str) {
-    metrics.pass_failed();
+    metrics.reconcile_failed();
     match publish::failed_read(management, metrics, key, cause).await {
         Err(error) if error.code() != Some(409) => tracing::warn!("The status cannot be written: {error}"),
         // After a conflict, the next reconcile writes it.
@@ -146,11 +146,17 @@ impl Reconcile<'_> {
         // Validation's watch and streak are dropped here unless this reconcile needs them again.
         let mut validating = self.memory.validating.take();
         loop {
+            let mut reused_age = Duration::ZERO;
+            if let Freshness::ReusedObservation { age, .. } = &mut freshness {
+                // It grows older while a need is met.
+                *age = observed.began.elapsed();
+                reused_age = *age;
+            }
             let health = assess(&objects.expected(), &observed.observation);
             let (now, validation) = (Timestamp::now(), findings.as_ref());
             let need =
                 match decide(&Input { objects: &objects, health: &health, now, freshness, rollout_slot, validation }) {
-                    Ok(decision) => return Ok(Box::pin(self.act(&objects, &decision, observed)).await),
+                    Ok(decision) => return Ok(Box::pin(self.act(&objects, &decision, observed, reused_age)).await),
                     Err(need) => need,
                 };
             match need {

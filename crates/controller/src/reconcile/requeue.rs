@@ -55,8 +55,8 @@ impl Requeue {
         Duration::from_secs(1) + self.after_failure()
     }
 
-    /// After a decision to wait, or that all is settled. `observation_age` is that of the observation that it rests on.
-    pub(super) fn without_step(&mut self, decision: &Decision, observation_age: Duration, key: &Key) -> Duration {
+    /// After a decision to wait, or that all is settled. If it reused an observation, the next is due that much sooner.
+    pub(super) fn without_step(&mut self, decision: &Decision, reused_age: Duration, key: &Key) -> Duration {
         let (now, earlier) = (Timestamp::now(), std::mem::take(self).polling);
         let timer = match decision.plan() {
             Plan::Wait(wait) if decision.needs_polling() => {
@@ -65,7 +65,7 @@ impl Requeue {
                 // The delay stays a small share of the time waited so far.
                 (since.elapsed() / 8).clamp(QUICKEST_POLL, WAITING)
             }
-            Plan::Wait(_) => WAITING.saturating_sub(observation_age),
+            Plan::Wait(_) => WAITING.saturating_sub(reused_age),
             Plan::Settled | Plan::Step(_) => idle(key, now),
         };
         let left = |deadline| Duration::try_from(now.duration_until(deadline)).unwrap_or_default();

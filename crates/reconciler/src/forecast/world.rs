@@ -57,7 +57,8 @@ impl World {
         self.situation().outdated()
     }
 
-    /// Asks `decide`, and meets each of its needs with the best outcome.
+    /// Asks `decide`. A forecast assumes that all goes well, so whatever `decide` needs and the caller has not found out is
+    /// taken to have the best outcome.
     pub(super) fn plan(&mut self) -> Plan {
         // A reconcile sees only the add-ons that its observation covers.
         let (mut health, observed) = (self.health.clone(), addons::to_observe(&self.objects));

@@ -1,6 +1,6 @@
 //! Rollout gates: the operator's policy on when a rollout may go on.
 //!
-//! They are asked last, about a create or a delete that is otherwise safe. Remediation, a create that is owed and a
+//! They are asked last, about a create or a delete that is otherwise safe. Remediation, a create that restores `spec.replicas` and a
 //! deletion under way never come here.
 
 pub mod budget;
@@ -89,7 +89,7 @@ impl Gates<'_, '_> {
         let situation = self.situation;
         let (count, wanted) = (situation.replicas.len(), situation.spec().replicas());
         let is_urgent = self.is_hurried() || situation.replicas.iter().any(Replica::has_expiring_certificates);
-        // With too few Machines, the create is owed.
+        // With too few Machines, the create restores `spec.replicas`.
         if is_urgent || count < wanted {
             return Ok(());
         }

@@ -42,7 +42,8 @@ pub(crate) struct Replica<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
-    /// A new Machine, while it is expected to be still starting up. This changes only how a wait for it is worded.
+    /// A new Machine, while it is expected to be still starting up. It blocks what an unhealthy Machine would block,
+    /// but the wait for it is routine, and raises no Warning.
     Starting,
     /// Any other Machine that is not being deleted, healthy or not.
     Running,
@@ -62,6 +63,9 @@ pub(crate) enum Join {
     Joined,
     /// It has certainly not joined so far, so the cluster would lose nothing with it.
     NotJoined,
+    /// It had joined, and a person has removed its etcd member and deleted its Node. It will not join again, and the cluster
+    /// would lose nothing with it.
+    Removed,
     /// It has not been seen to join, but it may have. etcd was not observed, say, or has a voter that may be its own.
     Unconfirmed,
 }
@@ -95,8 +99,14 @@ impl<'a> Replica<'a> {
         self.marked_by.is_some()
     }
 
+    /// Whether its `kubeadm join` is known to be past etcd, even if its member has been removed since.
     pub(crate) fn has_joined(&self) -> bool {
-        self.join == Join::Joined
+        matches!(self.join, Join::Joined | Join::Removed)
+    }
+
+    /// Whether it is certain to have no etcd voter and no API server.
+    pub(crate) fn is_outside_the_cluster(&self) -> bool {
+        matches!(self.join, Join::NotJoined | Join::Removed)
     }
 
     /// Whether its `kubeadm join` may add an etcd member, or win it a vote, at any moment.
@@ -177,12 +187,8 @@ fn phase(machine: &Machine) -> Phase {
 
 fn join(machine: &Machine, member: Option<&Member>, objects: &Objects, health: &Health) -> Join {
     let node = health.nodes.get(machine.name()).copied();
-    // A person may have removed its member and deleted its Node, as in a manual restore of etcd. We read a certificate's
-    // expiry only from an API server that runs, and that needs the local etcd member. So if the expiry is on record,
-    // kubeadm has added this Machine's member already, and it never adds a second.
-    let has_left = node == Some(NodeState::Deleted) && member.is_none() && objects.has_recorded_expiry(machine);
     // kubeadm labels the Node after the member has its vote.
-    if member.is_some_and(Member::is_voter) || node == Some(NodeState::Labelled) || has_left {
+    if member.is_some_and(Member::is_voter) || node == Some(NodeState::Labelled) {
         return Join::Joined;
     }
     let may_have_joined = match &health.etcd {
@@ -190,7 +196,16 @@ fn join(machine: &Machine, member: Option<&Member>, objects: &Objects, health: &
         Etcd::External => node != Some(NodeState::NeverLabelled) || health.serving.contains(machine.name()),
         Etcd::Unknown(_) => true,
     };
-    if may_have_joined { Join::Unconfirmed } else { Join::NotJoined }
+    // A person may have removed its member and deleted its Node, as in a manual restore of etcd. We read a certificate's
+    // expiry only from an API server that runs, and that needs the local etcd member. So if the expiry is on record,
+    // kubeadm has added this Machine's member already, and it never adds a second.
+    let was_removed = node == Some(NodeState::Deleted) && member.is_none() && objects.has_recorded_expiry(machine);
+    match (was_removed, may_have_joined) {
+        (true, true) => Join::Joined,
+        (true, false) => Join::Removed,
+        (false, true) => Join::Unconfirmed,
+        (false, false) => Join::NotJoined,
+    }
 }
 
 fn failed_check(
@@ -234,15 +249,16 @@ fn mark_misplaced(replicas: &mut [Replica], domains: FailureDomains) {
     let staying = replicas.iter().filter(|replica| !replica.is_deleting());
     let up_to_date = staying.clone().filter(|replica| !replica.is_outdated());
     let machines: Vec<_> =
-        up_to_date.map(|it| Placed { machine: it.machine, may_have_joined: it.join != Join::NotJoined }).collect();
+        up_to_date.map(|it| Placed { machine: it.machine, may_have_joined: !it.is_outside_the_cluster() }).collect();
     let mut misplaced = domains.misplaced(&machines, staying.count());
     for replica in replicas {
         replica.differences.extend(misplaced.remove(replica.name()));
     }
 }
 
-/// A new Machine fails its checks until it has booted, and that must raise no Warning. Once the stored status shows that
-/// every join had ended, a failed check is a fault.
+/// A new Machine fails its checks until it has booted, and that must raise no Warning. The stored status is our only memory
+/// that a Machine was once healthy: if it says `Settled` or `MachineNotHealthy`, and no Machine has been added since, a failed
+/// check is a fault.
 fn mark_starting(replicas: &mut [Replica], objects: &Objects) {
     let status = &objects.control_plane.status;
     let settled = status.conditions.get(ControlPlaneCondition::Settled.as_str());

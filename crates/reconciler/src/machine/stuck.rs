@@ -36,7 +36,8 @@ pub(super) fn mark(replicas: &mut [Replica], objects: &Objects, health: &Health,
     if objects.control_plane.metadata.is_deleting() || staying.is_empty() {
         return;
     }
-    // If etcd was not observed, no Machine seems to have a member. That is harmless, since no step is taken then.
+    // If etcd was not observed, no Machine seems to have a member. That is harmless, since every create and removal
+    // needs the membership.
     let members = health.etcd.membership().map_or(&[][..], |membership| &membership.members);
     let is_dispensable = |replica: &&mut Replica| {
         let has_member = members.iter().any(|member| needs_hook_of(member, replica.name(), &staying));

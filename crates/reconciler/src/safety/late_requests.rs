@@ -42,8 +42,9 @@ pub(crate) fn no_machine_may_still_join(situation: &Situation) -> Result<(), Wai
 
 /// Checks that removing a working `member` keeps quorum even if another deleted Machine's member is removed first.
 ///
-/// A former leader may have sent that other removal. If it would leave one voter, there are two now, and it was sent to
-/// `member` itself. Once our removal has taken `member` out, it cannot commit the other, so that case is skipped.
+/// A former leader may have sent that other removal. With only two voters, the two removals cannot both land, so that case is
+/// skipped. The former leader had to send its removal to `member`, the only other voter, and we send ours to the voter that it
+/// removes. Whichever lands first takes out the voter that would have to commit the second.
 /// Test: `a_removal_does_not_count_on_the_vote_of_another_machine_that_is_leaving`.
 pub(crate) fn removal_keeps_quorum(
     situation: &Situation,
@@ -78,7 +79,9 @@ pub(crate) fn power_off_keeps_quorum(
 /// A former leader may have sent the release of a Machine that was deleted earlier, counting on this one. If we now
 /// released this one, counting on that, both would go. So a deleted Machine is counted on only if it was deleted later.
 /// Deletion times are in whole seconds, and among equals the newer Machine is taken to be the later.
-/// No release counts on a Machine that does not serve, so such a Machine may go in any order.
+///
+/// A Machine that does not serve may go in any order, or it and the last one that serves would hold each other for ever. If an
+/// earlier release counted on it, it has failed since that release's probe, which no guard can undo.
 /// Test: `with_external_etcd_a_release_does_not_count_on_a_machine_that_was_deleted_earlier`.
 pub(crate) fn api_servers_that_outlast<'s, 'a>(
     situation: &'s Situation<'a>,

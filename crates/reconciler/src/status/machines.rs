@@ -1,6 +1,6 @@
 //! Our conditions on each Machine.
 
-use quorate_api::condition::{Condition, MachineCondition, OWNER_REMEDIATED, Verdict};
+use quorate_api::condition::{Condition, HEALTH_CHECK_SUCCEEDED, MachineCondition, OWNER_REMEDIATED, Status, Verdict};
 
 use crate::gates::static_pods;
 use crate::machine::Replica;
@@ -24,7 +24,8 @@ pub(super) fn conditions(situation: &Situation, replica: &Replica) -> Option<(Ta
 
     // A health check created this condition, and we may own some of its fields by now. To leave it out would strip it of
     // those, and the API server would refuse the write.
-    let remediated = remediation::verdict(situation, replica).map(|verdict| record(OWNER_REMEDIATED, &verdict));
+    let remediated = if would_forge_mark(replica) { None } else { remediation::verdict(situation, replica) };
+    let remediated = remediated.map(|verdict| record(OWNER_REMEDIATED, &verdict));
     conditions.extend(remediated.or_else(|| stored.get(OWNER_REMEDIATED).cloned()));
 
     // Cluster API bumps a Machine's generation as it fills in the spec. A new `observedGeneration` alone is not worth a write.
@@ -33,4 +34,11 @@ pub(super) fn conditions(situation: &Situation, replica: &Replica) -> Option<(Ta
         old.is_none_or(|old| (old.status, &old.reason, &old.message) != (new.status, &new.reason, &new.message))
     };
     (must_remove_pods || conditions.iter().any(has_changed)).then(|| (Kind::Machine.target(metadata), conditions))
+}
+
+/// A health check that was deleted may have left `HealthCheckSucceeded=False` behind. If we added `OwnerRemediated=False`
+/// for a person's request, the two would read as a health check's mark, and would outlast the withdrawal of that request.
+fn would_forge_mark(replica: &Replica) -> bool {
+    let stored = &replica.machine.status.conditions;
+    stored.status(HEALTH_CHECK_SUCCEEDED) == Status::False && stored.status(OWNER_REMEDIATED) != Status::False
 }

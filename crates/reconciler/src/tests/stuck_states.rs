@@ -139,7 +139,6 @@ fn a_person_can_ask_for_remediation_once_the_health_check_is_gone() {
     let checked = serde_json::from_value(json!({"type": "HealthCheckSucceeded", "status": "True"})).unwrap();
     world.machine("b1").status.conditions.0.push(checked);
     assert!(world.objects.needs_health_checks());
-    assert!(!world.clone().deleted("b1").objects.needs_health_checks());
     world.expect("Settled", "");
 
     let check = |cluster: &str, label: &str| {
@@ -168,6 +167,9 @@ fn a_machine_whose_member_and_node_were_removed_by_hand_is_not_about_to_join() {
     world.expect("JoinMayBeRunning", "b1");
     world.config("b1").metadata.annotations.insert(annotation::CERTIFICATES_EXPIRY.to_owned(), String::new());
     world.expect("ReleaseMachine", "b1, which has no etcd member");
+    let mut not_deleted = world.clone().edit(json!({"replicas": 1}));
+    not_deleted.machine("b1").metadata.deletion_timestamp = None;
+    not_deleted.upgrade().expect("DeleteMachine", "Machine b1");
     // The annotation alone may come from the machine template.
     world.health.nodes.insert("b1".to_owned(), NodeState::NeverLabelled);
     world.expect("JoinMayBeRunning", "b1");
@@ -186,6 +188,7 @@ fn a_node_that_outlives_its_machine_is_deleted_only_if_it_was_ours_and_has_no_et
         assert_eq!(world.last_write(), crate::Write::DeleteNode { name: "n".to_owned(), uid: "uid".to_owned() });
     }
     with_orphan(World::settled("a1"), CONTROL_PLANE_KIND, "another").expect("Settled", "");
+    ours(World::external("a1").published().gone("a1")).expect("MachinesLost", "");
     with_orphan(World::settled("a1"), "MachineSet", "cp").expect("Settled", "");
     ours(World::settled("a1").member(Some("n"), Role::Voter, Claim::Orphaned)).expect("MemberWithoutMachine", "");
     ours(World::settled("a1")).change(|world| world.etcd().alarm = Some(Alarm::NoSpace)).expect("Settled", "");
@@ -216,4 +219,16 @@ fn an_even_spread_does_not_keep_a_machine_that_never_joined_in_place_of_one_that
         let world = World::settled("b1").edit(json!({"rollout": {"rebalance": true}})).booting("x", Some(zone));
         world.expect("DeleteMachine", "Machine x");
     }
+}
+
+#[test]
+fn a_request_for_remediation_that_is_withdrawn_deletes_nothing() {
+    let mut world = World::settled("a1 b1 c1").etcd_down("a1").annotated("b1", annotation::REMEDIATE_MACHINE);
+    let left_behind = serde_json::from_value(json!({"type": "HealthCheckSucceeded", "status": "False"})).unwrap();
+    world.machine("b1").status.conditions.0.push(left_behind);
+    world.objects.health_checks = Some(Vec::new());
+    let mut world = world.published();
+    world.reports("Remediating", "True");
+    world.machine("b1").metadata.annotations.remove(annotation::REMEDIATE_MACHINE);
+    world.reports("Remediating", "False");
 }

@@ -98,8 +98,8 @@ impl Connection {
         kubernetes::delete_node(&self.api, name, uid).await
     }
 
-    /// Succeeds as soon as the API server on one of these Nodes completes a TLS handshake at its port, through a
-    /// port-forward. That shows that its host is up, which its pod's status does not. The error says why the last one failed.
+    /// Succeeds as soon as one of these API servers, each a Node and a port, shows that its host is up now: by a TLS handshake
+    /// through a port-forward, or else by a new heartbeat of its kubelet. The error says why the last one failed.
     pub async fn confirm_api_server(&self, servers: &[(String, u16)]) -> Result<(), String> {
         self.observer.any_api_server_answers(servers).await
     }

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
-use futures::StreamExt;
 use futures::future::join_all;
-use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use quorate_pki::Validity;
@@ -61,25 +59,8 @@ impl Expiries {
     }
 }
 
-/// Asks all `servers` at once, and succeeds with the first that presents a certificate.
-pub(super) async fn any_answers(tunnels: &Tunnels, servers: &[(String, u16)]) -> Result<(), String> {
-    let deadline = LATER_DEADLINE + ROUND_TRIPS * tunnels.server.round_trip();
-    let mut asking = FuturesUnordered::new();
-    for (node, port) in servers {
-        asking.push(timeout(deadline, ask(tunnels, node, *port)));
-    }
-    let mut failure = "no other Machine has a Node".to_owned();
-    while let Some(outcome) = asking.next().await {
-        match outcome {
-            Ok(Ok(_)) => return Ok(()),
-            Ok(Err(cause)) => failure = cause.to_string(),
-            Err(_) => "the port-forward to it timed out".clone_into(&mut failure),
-        }
-    }
-    Err(failure)
-}
-
-async fn ask(tunnels: &Tunnels, node: &str, port: u16) -> Result<Timestamp, BoxError> {
+/// The expiry of the certificate that the API server on this Node presents.
+pub(super) async fn ask(tunnels: &Tunnels, node: &str, port: u16) -> Result<Timestamp, BoxError> {
     let tunnel = tunnels.open(&format!("kube-apiserver-{node}"), port).await?;
     // Connecting by IP address sends no SNI, so the server presents its default certificate, which kubeadm issued.
     let stream = tls::inspector()?.connect(ServerName::from(Ipv4Addr::LOCALHOST), tunnel).await?;

@@ -4,6 +4,7 @@ mod addons;
 pub(crate) mod etcd;
 mod expiry;
 mod kubeadm_config;
+mod liveness;
 mod object;
 mod validation_watch;
 mod watch;
@@ -87,7 +88,7 @@ impl Observer {
     }
 
     pub(crate) async fn any_api_server_answers(&self, servers: &[(String, u16)]) -> Result<(), String> {
-        expiry::any_answers(&self.tunnels, servers).await
+        liveness::any_is_alive(&self.api, &self.tunnels, servers).await
     }
 
     pub(crate) async fn observe(&self, scope: &ObservationScope) -> Observation {

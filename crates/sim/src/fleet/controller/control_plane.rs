@@ -35,7 +35,12 @@ pub(super) struct Memory {
 }
 
 impl World {
-    pub(super) fn pass_control_plane(&mut self, index: usize, memory: &mut Memory, granted: &mut BTreeSet<String>) {
+    pub(super) fn reconcile_control_plane(
+        &mut self,
+        index: usize,
+        memory: &mut Memory,
+        granted: &mut BTreeSet<String>,
+    ) {
         let (Some(site), Some(cached)) = (&self.sites[index], self.cached_control_plane(index)) else { return };
         // Only one that queues reads the others.
         let others = if budget::queue_position(&cached).is_some() { self.fingerprint(granted) } else { 0 };

@@ -45,7 +45,7 @@ impl World {
         let first = usize::try_from(self.now).unwrap_or_default();
         if actors.control_planes {
             for index in (0..MAX_CLUSTERS).map(|step| (first + step) % MAX_CLUSTERS) {
-                self.pass_control_plane(index, &mut process.control_planes[index], &mut process.granted);
+                self.reconcile_control_plane(index, &mut process.control_planes[index], &mut process.granted);
             }
         }
         if actors.upgrade && self.process.is_some() {
