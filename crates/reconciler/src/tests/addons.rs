@@ -89,7 +89,7 @@ fn what_no_rule_covers_stops_that_update_alone() {
 }
 
 #[test]
-fn add_ons_are_looked_at_and_updated_only_once_the_machines_are_as_wanted() {
+fn add_ons_are_read_and_updated_only_once_the_machines_are_as_wanted() {
     let due = || dns("v1.11.1", "v1.12.1", COREFILE);
     assert_eq!(crate::observation_scope(&due().objects).addons, [Addon::KubeProxy, Addon::CoreDns, Addon::Corefile]);
     assert_eq!(crate::observation_scope(&World::settled("a1").objects).addons, [Addon::KubeProxy]);

@@ -1,4 +1,4 @@
-//! What the controller asks beside the plan: what to read, what to try on the server, and when to look again.
+//! What the controller asks beside the plan: what to read, what to try on the server, and when to reconcile again.
 
 use quorate_api::kubeadm::Form;
 use serde_json::json;

@@ -21,7 +21,7 @@ impl World {
 }
 
 #[test]
-fn a_host_that_does_not_go_is_written_off_after_a_minute() {
+fn a_host_that_does_not_go_counts_as_stuck_after_a_minute() {
     let stuck = World::settled("a1 b1 c1").surge(0).stuck("a1");
     stuck.expect("MachineLeaving", "a1");
     assert_eq!(stuck.decision().next_deadline(), Some(stuck.clone().later(1).now));
@@ -73,7 +73,7 @@ fn other_stages_get_ten_minutes_and_the_hook_is_still_served() {
 }
 
 #[test]
-fn no_more_than_replicas_are_written_off() {
+fn no_more_than_replicas_count_as_stuck() {
     let one = World::settled("a1 b1").edit(json!({"replicas": 1})).stuck("a1").later(1).upgrade();
     one.expect("CreateMachine", "");
     one.with("c1")
@@ -88,7 +88,7 @@ fn no_surge_withdraws_a_surge_machine_that_has_no_host() {
     let waiting = World::settled("a1 b1 c1").upgrade().booting("a2", Some("a"));
     waiting.expect("MachineJoining", "a2");
     waiting.clone().surge(0).expect("DeleteMachine", "a2: there are more Machines than replicas");
-    assert_eq!(waiting.clone().surge(0).later(10).deleted("a2").writes().len(), 2, "its zone is not blamed");
+    assert_eq!(waiting.clone().surge(0).later(10).deleted("a2").writes().len(), 2, "its zone is not marked as failed");
     waiting
         .clone()
         .surge(0)

@@ -54,11 +54,11 @@ fn it_starts_from_where_a_rollout_stands() {
     let learning = upgrading().booting("b2", Some("b")).member(None, Role::Learner, Claim::Possibly(vec!["b2".into()]));
     assert_eq!(story(&learning), "Delete a1 a 2/2, Release a1 a 1/1");
     assert_eq!(story(&upgrading().with("b2").deleted("a1")), "Release a1 a 1/1");
-    assert_eq!(story(&World::settled("a1").parts("x", Form::Join)), "DeleteLeftovers 1/1");
+    assert_eq!(story(&World::settled("a1").config_and_infra("x", Form::Join)), "DeleteLeftovers 1/1");
 }
 
 #[test]
-fn what_blocks_is_named_and_then_taken_to_be_mended() {
+fn what_blocks_is_named_and_then_taken_to_be_fixed() {
     let upgrading = || World::settled("a1").upgrade();
     let cases = [
         (upgrading().condition("a1", MachineCondition::SchedulerPodHealthy, Status::False), "MachineNotHealthy"),
@@ -156,8 +156,8 @@ fn each_obstacle_is_named_and_passed() {
 
 #[test]
 fn time_alone_heals_only_a_machine_that_is_joining() {
-    let sick = |world: World| world.condition("b1", MachineCondition::SchedulerPodHealthy, Status::False);
-    let three = || sick(World::settled("a1 b1 c1").upgrade());
+    let unhealthy = |world: World| world.condition("b1", MachineCondition::SchedulerPodHealthy, Status::False);
+    let three = || unhealthy(World::settled("a1 b1 c1").upgrade());
     let leaving = three().with("a2").deleted("a1").member_removed("a1").released("a1");
     let repaired = three().annotated("c1", annotation::REMEDIATE_MACHINE);
     for world in [leaving, repaired] {
@@ -184,7 +184,7 @@ fn a_change_in_place_is_not_disruptive_and_each_step_of_a_replacement_is() {
 }
 
 #[test]
-fn it_looks_at_add_ons_before_they_are_due_and_at_no_certificate() {
+fn it_reads_add_ons_before_they_are_due_and_at_no_certificate() {
     let mut world = World::settled("a1").upgrade().published();
     world.config("a1").metadata.annotations.clear();
     let (now, ahead) = (crate::observation_scope(&world.objects), crate::scope_for_forecast(&world.objects));

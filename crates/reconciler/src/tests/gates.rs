@@ -45,15 +45,15 @@ impl World {
 
 #[test]
 fn a_failure_or_a_restart_starts_the_count_again() {
-    let (sick, first) = ([failure(Scope::Cluster, "x")], validated().validated_after(0, &[]));
+    let (unhealthy, first) = ([failure(Scope::Cluster, "x")], validated().validated_after(0, &[]));
     first.clone().validated_after(9, &[]).expect("WaitingForValidation", "2 checks, 10 s apart");
     first.clone().validated_after(10, &[]).expect("CreateMachine", "");
-    let failing = first.clone().validated_after(9, &sick);
+    let failing = first.clone().validated_after(9, &unhealthy);
     failing.expect("WaitingForValidation", "Node x is not ready (the cluster). If this needs a new worker");
     failing.clone().validated_after(1, &[]).validated_after(9, &[]).expect("WaitingForValidation", "");
     first.published().later(1).change(|world| world.validation = None).expect("WaitingForValidation", "");
 
-    let timed_out = failing.validated_after(900, &sick);
+    let timed_out = failing.validated_after(900, &unhealthy);
     timed_out.expect("ValidationTimedOut", "after 900 s on: Node x");
     timed_out.validated_after(10, &[]).validated_after(10, &[]).expect("CreateMachine", "");
 }
@@ -73,8 +73,8 @@ fn workers_and_the_next_to_go_are_reported_and_hold_nothing_up() {
 
     twice(validated(), failure(Scope::ControlPlane, "c1")).expect("WaitingForValidation", "Node c1");
     let not_ready = Condition { kind: "NodeReady".to_owned(), status: Status::False, ..Condition::default() };
-    let sick = validated().surge(0).change(|world| world.machine("c1").status.conditions.0.push(not_ready));
-    twice(sick, failure(Scope::ControlPlane, "c1")).expect("DeleteMachine", "c1");
+    let unhealthy = validated().surge(0).change(|world| world.machine("c1").status.conditions.0.push(not_ready));
+    twice(unhealthy, failure(Scope::ControlPlane, "c1")).expect("DeleteMachine", "c1");
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn gates_hold_nothing_but_the_start_of_a_replacement() {
 }
 
 #[test]
-fn a_place_is_stored_before_it_is_used_and_kept_until_the_last_machine_is_healthy() {
+fn a_slot_is_stored_before_it_is_used_and_kept_until_the_last_machine_is_healthy() {
     let queued = RolloutSlot::Refused { limit: 1 };
     assert_eq!(World::settled("a1").admission(queued).admitted(), None);
     let granted = World::settled("a1").upgrade().admission(RolloutSlot::Granted);
@@ -147,11 +147,11 @@ fn a_rollout_lasts_until_every_machine_is_known_to_be_current_and_stays() {
 }
 
 #[test]
-fn validation_wakes_a_pass_when_it_would_pass_or_time_out() {
+fn validation_wakes_a_reconcile_when_it_would_pass_or_time_out() {
     let wake = |world: World| world.decision().next_deadline().map(|time| time.duration_since(world.now).as_secs());
-    let sick = [failure(Scope::Cluster, "x")];
+    let unhealthy = [failure(Scope::Cluster, "x")];
     assert_eq!(wake(validated().validated_after(0, &[])), Some(10));
-    assert_eq!(wake(validated().validated_after(0, &sick).validated_after(100, &sick)), Some(800));
+    assert_eq!(wake(validated().validated_after(0, &unhealthy).validated_after(100, &unhealthy)), Some(800));
 }
 
 #[test]
@@ -173,7 +173,7 @@ fn workers_are_warned_of_only_for_the_clusters_failure_in_an_upgrade() {
 }
 
 #[test]
-fn a_place_in_the_queue_is_kept_through_another_wait_but_not_taken_in_one() {
+fn a_queue_position_is_kept_through_another_wait_but_not_taken_in_one() {
     let queued = World::settled("a1 b1 c1").upgrade().admission(RolloutSlot::Refused { limit: 1 });
     assert_eq!(queued.clone().etcd_down("a1").admitted(), None);
     assert_eq!(queued.clone().published().etcd_down("a1").admitted(), Some(Status::False));

@@ -87,8 +87,8 @@ fn the_status_says_when_the_window_opens_and_what_that_costs() {
     );
     assert!(world.control_plane().status.conditions.get("Settled").unwrap().message.ends_with(WORKER_NOTICE));
     assert!(story(&world).starts_with("!OutsideWindow, Create new-1"));
-    let mut sick = upgrading(&json!({})).etcd_down("b1").published();
-    assert!(!sick.control_plane().status.conditions.get("Settled").unwrap().message.contains(WORKER_NOTICE));
+    let mut unhealthy = upgrading(&json!({})).etcd_down("b1").published();
+    assert!(!unhealthy.control_plane().status.conditions.get("Settled").unwrap().message.contains(WORKER_NOTICE));
     world.now = opens;
     world.expect("CreateMachine", "");
 
@@ -99,7 +99,7 @@ fn the_status_says_when_the_window_opens_and_what_that_costs() {
 }
 
 #[test]
-fn a_paused_rollout_takes_no_place_in_the_budget_and_keeps_one_that_it_has() {
+fn a_paused_rollout_takes_no_rollout_slot_and_keeps_one_that_it_has() {
     let pause = |world: World| world.edit(json!({"rollout": {"paused": true}})).published();
     let with = |admission| upgrading(&json!({})).change(|world| world.rollout_slot = admission);
     let queued = pause(with(RolloutSlot::Refused { limit: 1 }));
@@ -179,9 +179,9 @@ fn not_even_a_hurry_takes_the_last_holder_of_a_static_pod() {
 fn a_static_pods_condition_restarts_the_soak_and_goes_with_the_field() {
     let failed =
         with_pods(World::settled("a1").upgrade().with("b1"), "+-").edit(json!({"rollout": {"soakSeconds": 9}}));
-    let mended = with_pods(failed.published().later(5), "++");
-    mended.expect("Soaking", "b1");
-    let unasked = mended.published().edit(json!({"rollout": {"requiredStaticPods": []}})).publication();
+    let fixed = with_pods(failed.published().later(5), "++");
+    fixed.expect("Soaking", "b1");
+    let unasked = fixed.published().edit(json!({"rollout": {"requiredStaticPods": []}})).publication();
     assert!(unasked.machines.len() == 2 && unasked.machines[0].1.iter().all(|it| it.kind != "StaticPodsReady"));
 }
 

@@ -118,7 +118,7 @@ fn a_first_machine_is_let_go_only_if_it_never_started_the_cluster() {
     assert_eq!(world.writes(), ["release the hook of Machine a1"]);
     let had_a_node =
         |world: &mut World| world.machine("a1").status.node_ref = serde_json::from_value(json!({"name": "n"})).unwrap();
-    world.clone().parts("a2", quorate_api::kubeadm::Form::Join).expect("EtcdUnknown", "");
+    world.clone().config_and_infra("a2", quorate_api::kubeadm::Form::Join).expect("EtcdUnknown", "");
     world.change(had_a_node).expect("EtcdUnknown", "");
 }
 
@@ -141,7 +141,7 @@ fn a_slow_host_gets_the_whole_join_window_from_its_deletion() {
 }
 
 #[test]
-fn a_replacement_that_never_joins_is_named_and_goes_once_the_spec_is_mended() {
+fn a_replacement_that_never_joins_is_named_and_goes_once_the_spec_is_fixed() {
     let stuck = World::settled("a1").deleted("a1").booting("a2", None).later(11);
     stuck.expect("MachineNotHealthy", "a2");
     stuck.edit(json!({"kubeadmConfigSpec": {"verbosity": 1}})).expect("DeleteMachine", "a2");

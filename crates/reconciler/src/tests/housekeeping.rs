@@ -135,7 +135,7 @@ fn a_rollout_waits_for_its_topologys_version_or_the_step_towards_it() {
 }
 
 #[test]
-fn upkeep_that_fails_does_not_hide_what_the_machines_wait_for() {
+fn housekeeping_that_fails_does_not_hide_what_the_machines_wait_for() {
     let world = World::settled("a1 b1 c1")
         .etcd_down("b1")
         .edit(json!({"machineTemplate": {"metadata": {"labels": {"new": "1"}}}}));

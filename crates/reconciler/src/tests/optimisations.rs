@@ -1,4 +1,4 @@
-//! What may be left undone for a while: polls, wakes, looks and status writes.
+//! What may be left undone for a while: polls, wakes, observations and status writes.
 
 use quorate_api::cluster_api::Machine;
 use quorate_api::condition::{HEALTH_CHECK_SUCCEEDED, MachineCondition, OWNER_REMEDIATED, Reason, Status, Verdict};
@@ -47,8 +47,8 @@ fn only_a_wait_that_no_watch_would_end_is_polled() {
     let possibly = Claim::Possibly(vec!["b1".to_owned(), "c1".to_owned()]);
     let torn_down = |it: &mut World| it.control_plane().metadata.deletion_timestamp = Some(it.now);
     for (case, world, is_polled) in [
-        ("a sick member", settled().etcd_down("a1"), true),
-        ("a sick pod", settled().condition("a1", MachineCondition::EtcdPodHealthy, Status::False), false),
+        ("an unhealthy member", settled().etcd_down("a1"), true),
+        ("an unhealthy pod", settled().condition("a1", MachineCondition::EtcdPodHealthy, Status::False), false),
         ("no Node yet", joining(), false),
         ("a Node, and no member yet", with_node(joining()), true),
         ("a drain", unknown(draining()), false),
@@ -144,7 +144,7 @@ fn a_machine_on_its_way_wakes_us_only_for_what_we_act_on() {
 }
 
 #[test]
-fn a_look_heeds_every_node_unless_a_machine_comes_or_goes() {
+fn an_observation_heeds_every_node_unless_a_machine_comes_or_goes() {
     let heeded = |world: World| crate::observation_scope(&world.objects).heeded.map(|nodes| nodes.join(" "));
     let first = World::empty(1).booting("a1", None);
     assert_eq!([World::settled("a1").published(), first, draining()].map(heeded), [None, None, None]);
@@ -167,7 +167,7 @@ fn a_certificate_is_asked_of_a_server_that_has_served_and_after_a_release_of_any
 }
 
 #[test]
-fn a_first_look_may_wait_only_if_nothing_has_happened_since_the_status_said_settled() {
+fn a_first_reconcile_may_wait_only_if_nothing_has_happened_since_the_status_said_settled() {
     let settled = || World::settled("a1 b1 c1").published();
     let rests = |world: World| may_start_later(&world.objects.control_plane, &world.objects.machines);
     let edited = settled().change(|world| world.control_plane().metadata.generation += 1);

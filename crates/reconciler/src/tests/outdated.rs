@@ -133,7 +133,7 @@ fn a_join_config_that_lost_its_control_plane_field_is_still_a_join_config() {
 }
 
 #[test]
-fn a_template_differs_by_name_and_a_missing_part_does_not_differ() {
+fn a_template_differs_by_name_and_a_missing_infra_machine_does_not_differ() {
     let world =
         World::settled("a1").edit(json!({"machineTemplate": {"spec": {"infrastructureRef": {"name": "large"}}}}));
     assert_eq!(differences(&world, "a1"), ["spec.machineTemplate.spec.infrastructureRef.name: small -> large"]);

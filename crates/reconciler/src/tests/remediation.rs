@@ -61,9 +61,9 @@ fn the_most_broken_goes_first_unless_a_person_has_chosen() {
 #[test]
 fn no_remediation_costs_quorum_or_the_last_api_server() {
     let three = || World::settled("a1 b1 c1");
-    let sound = three().etcd_down("b1").marked("a1");
-    sound.expect("MachineNotHealthy", "b1");
-    sound.marked("b1").annotated("a1", annotation::REMEDIATE_MACHINE).expect("RemediateMachine", "b1");
+    let working = three().etcd_down("b1").marked("a1");
+    working.expect("MachineNotHealthy", "b1");
+    working.marked("b1").annotated("a1", annotation::REMEDIATE_MACHINE).expect("RemediateMachine", "b1");
     let no_manager =
         |world: World, name| world.condition(name, MachineCondition::ControllerManagerPodHealthy, Status::False);
     let last_whole = ["b1", "c1"].into_iter().fold(three(), no_manager).marked("a1");
@@ -88,9 +88,10 @@ fn failed_members_all_go_before_a_join_and_working_ones_after_it() {
 
 #[test]
 fn a_repair_needs_only_quorum_and_a_scale_up_needs_health() {
-    let sick = |world: World| world.condition("b1", MachineCondition::SchedulerPodHealthy, Status::False);
-    sick(World::settled("a1 b1 c1").dead("a1").recorded().member_removed("a1").gone("a1")).expect("CreateMachine", "");
-    sick(World::settled("a1 b1 c1").edit(json!({"replicas": 5}))).expect("MachineNotHealthy", "b1");
+    let unhealthy = |world: World| world.condition("b1", MachineCondition::SchedulerPodHealthy, Status::False);
+    unhealthy(World::settled("a1 b1 c1").dead("a1").recorded().member_removed("a1").gone("a1"))
+        .expect("CreateMachine", "");
+    unhealthy(World::settled("a1 b1 c1").edit(json!({"replicas": 5}))).expect("MachineNotHealthy", "b1");
 }
 
 #[test]
@@ -252,8 +253,8 @@ fn a_new_machine_answers_only_a_removal_whose_machine_has_gone() {
 #[test]
 fn a_surge_is_no_repair_and_needs_health() {
     let world = World::settled("a1 b1 c1").dead("a1").recorded().member_removed("a1").gone("a1").with("a2");
-    let sick = world.later(20).condition("b1", MachineCondition::SchedulerPodHealthy, Status::False);
-    sick.upgrade().expect("MachineNotHealthy", "b1");
+    let unhealthy = world.later(20).condition("b1", MachineCondition::SchedulerPodHealthy, Status::False);
+    unhealthy.upgrade().expect("MachineNotHealthy", "b1");
 }
 
 #[test]

@@ -70,8 +70,8 @@ fn any_pod_or_member_condition_that_is_not_true_blocks_and_is_named() {
 #[test]
 fn preflight_leaves_out_the_victim_and_no_one_else() {
     three().upgrade().surge(0).etcd_down("b1").expect("DeleteMachine", "b1");
-    let two_sick = three().upgrade().surge(0).etcd_down("b1").condition("c1", SchedulerPodHealthy, Status::False);
-    two_sick.expect("MachineNotHealthy", "c1");
+    let two_unhealthy = three().upgrade().surge(0).etcd_down("b1").condition("c1", SchedulerPodHealthy, Status::False);
+    two_unhealthy.expect("MachineNotHealthy", "c1");
     three().upgrade().booting("a2", Some("a")).expect("MachineJoining", "a2");
 }
 
@@ -146,10 +146,10 @@ fn a_repeated_create_asks_for_the_same_name_and_a_later_one_for_another() {
 }
 
 #[test]
-fn the_parts_of_an_interrupted_create_are_used_or_deleted() {
+fn the_objects_of_an_interrupted_create_are_used_or_deleted() {
     let world = replicas(three(), 5);
     let name = world.next_name();
-    let cut_short = world.parts(&name, Form::Join);
+    let cut_short = world.config_and_infra(&name, Form::Join);
     assert_eq!(cut_short.writes(), [format!("create Machine {name}")]);
     assert_eq!(
         replicas(cut_short.clone(), 3).writes(),
@@ -173,15 +173,15 @@ fn a_machine_without_its_config_is_deleted_only_if_it_never_booted() {
 }
 
 #[test]
-fn a_stray_member_goes_before_any_create_unless_it_shows_life() {
-    let stray = |name, role| replicas(three(), 5).member(name, role, Claim::Orphaned);
-    stray(None, Role::Learner).expect("RemoveStrayMember", "4 (never started)");
-    stray(Some("x"), Role::Voter).expect("MemberWithoutMachine", "x (4)");
-    stray(Some("x"), Role::Voter)
+fn an_orphaned_member_goes_before_any_create_unless_it_shows_life() {
+    let orphan = |name, role| replicas(three(), 5).member(name, role, Claim::Orphaned);
+    orphan(None, Role::Learner).expect("RemoveStrayMember", "4 (never started)");
+    orphan(Some("x"), Role::Voter).expect("MemberWithoutMachine", "x (4)");
+    orphan(Some("x"), Role::Voter)
         .change(|world| world.etcd().members[3].working = false)
         .expect("MemberWithoutMachine", "x");
-    stray(None, Role::Voter).expect("RemoveStrayMember", "");
-    stray(None, Role::Voter).etcd_down("a1").expect("QuorumAtRisk", "2 of 4 etcd voters working");
+    orphan(None, Role::Voter).expect("RemoveStrayMember", "");
+    orphan(None, Role::Voter).etcd_down("a1").expect("QuorumAtRisk", "2 of 4 etcd voters working");
 }
 
 #[test]
@@ -196,16 +196,16 @@ fn a_machine_that_may_own_a_voter_is_not_withdrawn_as_one_that_never_joined() {
 }
 
 #[test]
-fn a_stray_voter_stays_while_no_machine_serves_the_api() {
+fn an_orphaned_voter_stays_while_no_machine_serves_the_api() {
     let api_down = |world: World, name| world.condition(name, APIServerPodHealthy, Status::False);
-    let stray = |role| ["a1", "b1"].into_iter().fold(three().member(None, role, Claim::Orphaned), api_down);
-    stray(Role::Voter).expect("RemoveStrayMember", "");
-    api_down(stray(Role::Voter), "c1").expect("MachineNotHealthy", "a1");
-    api_down(stray(Role::Learner), "c1").expect("RemoveStrayMember", "");
+    let orphan = |role| ["a1", "b1"].into_iter().fold(three().member(None, role, Claim::Orphaned), api_down);
+    orphan(Role::Voter).expect("RemoveStrayMember", "");
+    api_down(orphan(Role::Voter), "c1").expect("MachineNotHealthy", "a1");
+    api_down(orphan(Role::Learner), "c1").expect("RemoveStrayMember", "");
 }
 
 #[test]
-fn a_stray_shows_life_by_a_vote_with_an_answer_or_a_ready_node() {
+fn an_orphaned_member_shows_life_by_a_vote_with_an_answer_or_a_ready_node() {
     for (role, working, node_ready, reason) in
         [(Role::Voter, true, false, "MemberWithoutMachine"), (Role::Learner, false, true, "RemoveStrayMember")]
     {
@@ -218,17 +218,17 @@ fn a_stray_shows_life_by_a_vote_with_an_answer_or_a_ready_node() {
 
 #[test]
 fn only_the_newest_machine_is_joining_and_only_while_it_is_young_current_and_new() {
-    let sick = |world: World, name| world.condition(name, SchedulerPodHealthy, Status::False);
+    let unhealthy = |world: World, name| world.condition(name, SchedulerPodHealthy, Status::False);
     let fresh = || World::empty(3).with("a1").with("b1").with("c1");
-    sick(fresh(), "c1").expect("MachineJoining", "c1");
-    sick(fresh(), "b1").expect("MachineNotHealthy", "b1");
-    sick(fresh(), "c1").later(10).expect("MachineNotHealthy", "c1");
-    sick(fresh(), "c1").upgrade().expect("MachineNotHealthy", "c1");
-    let after_settling = sick(fresh().published(), "c1");
+    unhealthy(fresh(), "c1").expect("MachineJoining", "c1");
+    unhealthy(fresh(), "b1").expect("MachineNotHealthy", "b1");
+    unhealthy(fresh(), "c1").later(10).expect("MachineNotHealthy", "c1");
+    unhealthy(fresh(), "c1").upgrade().expect("MachineNotHealthy", "c1");
+    let after_settling = unhealthy(fresh().published(), "c1");
     after_settling.expect("MachineNotHealthy", "c1");
     after_settling.published().expect("MachineNotHealthy", "c1");
-    sick(fresh(), "c1").published().expect("MachineJoining", "c1");
-    sick(replicas(fresh().published(), 5).with("a2"), "a2").expect("MachineJoining", "a2");
+    unhealthy(fresh(), "c1").published().expect("MachineJoining", "c1");
+    unhealthy(replicas(fresh().published(), 5).with("a2"), "a2").expect("MachineJoining", "a2");
 }
 
 #[test]
@@ -244,7 +244,7 @@ fn a_node_that_is_not_ready_goes_first_only_under_validation() {
 }
 
 #[test]
-fn a_sick_machine_that_is_up_to_date_is_not_the_victim_of_a_rollout() {
+fn an_unhealthy_machine_that_is_up_to_date_is_not_the_victim_of_a_rollout() {
     three().upgrade().with("a2").later(20).etcd_down("a2").expect("MachineNotHealthy", "a2");
 }
 
@@ -258,28 +258,28 @@ fn kubeadms_role_bindings_are_left_to_it_from_1_38() {
 }
 
 #[test]
-fn a_part_is_no_leftover_while_anything_controls_it_or_a_machine_names_it() {
+fn an_object_is_not_orphaned_while_anything_controls_it_or_a_machine_names_it() {
     let controlled = |world: &mut World| world.config("x").metadata.owner_references[0].controller = true;
-    assert_eq!(three().parts("x", Form::Join).change(controlled).writes(), ["delete Host x"]);
+    assert_eq!(three().config_and_infra("x", Form::Join).change(controlled).writes(), ["delete Host x"]);
     let named = |world: &mut World| world.machine("a1").spec.infrastructure_ref.name = "x".to_owned();
-    three().parts("x", Form::Join).change(named).expect("Settled", "");
+    three().config_and_infra("x", Form::Join).change(named).expect("Settled", "");
 }
 
 #[test]
-fn a_leftover_of_another_name_or_template_is_not_used() {
+fn an_orphaned_object_of_another_name_or_template_is_not_used() {
     let world = replicas(three(), 5);
-    assert_eq!(world.clone().parts("x", Form::Join).writes(), ["delete KubeadmConfig x", "delete Host x"]);
+    assert_eq!(world.clone().config_and_infra("x", Form::Join).writes(), ["delete KubeadmConfig x", "delete Host x"]);
     let name = world.next_name();
     let larger = json!({"machineTemplate": {"spec": {"infrastructureRef": {"name": "large"}}}});
-    assert_eq!(world.parts(&name, Form::Join).edit(larger).writes(), [format!("delete Host {name}")]);
+    assert_eq!(world.config_and_infra(&name, Form::Join).edit(larger).writes(), [format!("delete Host {name}")]);
 }
 
 #[test]
-fn a_leftover_that_is_being_deleted_is_waited_for_and_not_used() {
+fn an_orphaned_object_that_is_being_deleted_is_waited_for_and_not_used() {
     let world = replicas(three(), 5);
     let name = world.next_name();
     let going = |world: &mut World| world.config(&name).metadata.deletion_timestamp = Some(world.now);
-    world.parts(&name, Form::Join).change(going).expect("LeftoverDeleting", &name);
+    world.config_and_infra(&name, Form::Join).change(going).expect("LeftoverDeleting", &name);
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn without(kinds: &[SecretKind]) -> impl Fn(&mut World) {
 
 const SIGNS_OF_A_START: [fn(&mut World); 6] = [
     |world| {
-        *world = world.clone().parts("old", Form::Init);
+        *world = world.clone().config_and_infra("old", Form::Init);
         world.objects.infra_machines[0].metadata.owner_references.clear();
     },
     |world| {
@@ -27,7 +27,7 @@ const SIGNS_OF_A_START: [fn(&mut World); 6] = [
     },
     |world| world.health.outage = None,
     |world| world.objects.workers.any_booted = true,
-    |world| *world = world.clone().parts("old", Form::Join),
+    |world| *world = world.clone().config_and_infra("old", Form::Join),
 ];
 
 #[test]
@@ -211,9 +211,9 @@ fn a_missing_secret_is_a_fault_only_if_it_is_needed_and_cannot_be_made() {
 }
 
 #[test]
-fn a_first_create_that_was_cut_short_is_finished_with_its_parts() {
+fn a_first_create_that_was_cut_short_is_finished_with_the_objects_that_it_left() {
     let name = World::empty(1).next_name();
-    assert_eq!(World::empty(1).parts(&name, Form::Init).writes(), [format!("create Machine {name}")]);
+    assert_eq!(World::empty(1).config_and_infra(&name, Form::Init).writes(), [format!("create Machine {name}")]);
 }
 
 #[test]

@@ -213,7 +213,7 @@ fn available_is_false_only_if_no_machine_may_be_healthy() {
 }
 
 #[test]
-fn a_failed_read_makes_unknown_what_rests_on_a_look_and_keeps_the_rest() {
+fn a_failed_read_makes_unknown_what_rests_on_an_observation_and_keeps_the_rest() {
     let mut world = three().published();
     let theirs = quorate_api::condition::Condition { kind: "Theirs".to_owned(), ..Default::default() };
     world.control_plane().status.conditions.0.push(theirs.clone());

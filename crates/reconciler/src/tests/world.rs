@@ -155,7 +155,7 @@ impl World {
         self.now += SignedDuration::from_secs(1);
         self.born += 1;
         let form = if self.objects.machines.is_empty() { Form::Init } else { Form::Join };
-        self = self.parts(name, form);
+        self = self.config_and_infra(name, form);
         let control_plane = &self.objects.control_plane;
         let mut machine: Machine =
             object!(desired::machine(control_plane, name, &control_plane.spec.version.parse().unwrap(), zone));
@@ -167,7 +167,7 @@ impl World {
     }
 
     /// Adds an InfraMachine and a KubeadmConfig as we create them.
-    pub fn parts(mut self, name: &str, form: Form) -> World {
+    pub fn config_and_infra(mut self, name: &str, form: Form) -> World {
         let (control_plane, Template::Found(template)) = (&self.objects.control_plane, &self.objects.template) else {
             panic!()
         };
