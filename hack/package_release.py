@@ -28,7 +28,7 @@ RESOLVERS = ("libnss_dns.so.2", "libnss_files.so.2")
 
 
 class PackageError(Exception):
-    """Names a cause and its mend."""
+    """Names a cause and its fix."""
 
 
 @dataclass(frozen=True)

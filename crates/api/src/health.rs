@@ -121,6 +121,8 @@ pub struct OrphanedNode {
 pub struct NodeOrigin {
     /// The Node's own UID, so that a later Node of the same name is not taken for it.
     pub node_uid: String,
+    /// The namespace of the Machine and its owner.
+    pub namespace: String,
     pub machine: String,
     /// The kind of the object that controlled the Machine.
     pub owner_kind: String,

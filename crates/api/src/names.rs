@@ -53,7 +53,8 @@ pub mod annotation {
     pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
     pub const REMEDIATE_MACHINE: &str = "cluster.x-k8s.io/remediate-machine";
     pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
-    /// Cluster API puts this and the next two on a Machine's Node. They name the Machine and its controlling owner.
+    /// Cluster API puts this and the next three on a Machine's Node. They name the Machine and its controlling owner.
+    pub const CLUSTER_NAMESPACE: &str = "cluster.x-k8s.io/cluster-namespace";
     pub const MACHINE: &str = "cluster.x-k8s.io/machine";
     pub const OWNER_KIND: &str = "cluster.x-k8s.io/owner-kind";
     pub const OWNER_NAME: &str = "cluster.x-k8s.io/owner-name";

@@ -55,9 +55,11 @@ pub(crate) fn delete_nodes(situation: &Situation) -> Vec<Step> {
         return Vec::new();
     }
     let members = membership.map_or(&[][..], |membership| &membership.members);
-    let was_ours = |node: &&OrphanedNode| {
-        node.origin.owner_kind == situation.objects.provider.kind()
-            && node.origin.owner_name == situation.objects.control_plane.metadata.name
+    let own = &situation.objects.control_plane.metadata;
+    let was_ours = |OrphanedNode { origin, .. }: &&OrphanedNode| {
+        origin.owner_kind == situation.objects.provider.kind()
+            && origin.namespace == own.namespace
+            && origin.owner_name == own.name
     };
     // A member is probed through its Node. Without the Node, a member that works would look dead, and be removed.
     let has_no_member = |node: &&OrphanedNode| members.iter().all(|member| member.name.as_ref() != Some(&node.name));

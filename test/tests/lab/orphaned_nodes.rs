@@ -43,6 +43,7 @@ async fn create_foreign_nodes(nodes: &Objects) -> Result<Vec<String>> {
     };
     let mut names = Vec::new();
     for (name, annotations) in [
+        ("another-namespace", ours_except("cluster-namespace", "other")),
         ("another-owner-kind", ours_except("owner-kind", Kind::KCP.name)),
         ("another-owner-name", ours_except("owner-name", "other")),
         ("bare", Value::Null),

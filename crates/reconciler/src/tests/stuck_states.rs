@@ -179,7 +179,7 @@ fn a_machine_whose_member_and_node_were_removed_by_hand_is_not_about_to_join() {
 fn a_node_that_outlives_its_machine_is_deleted_only_if_it_was_ours_and_has_no_etcd_member() {
     let with_orphan = |world: World, kind: &str, owner: &str| {
         let [node_uid, machine, owner_kind, owner_name] = ["uid", "old", kind, owner].map(str::to_owned);
-        let origin = NodeOrigin { node_uid, machine, owner_kind, owner_name };
+        let origin = NodeOrigin { node_uid, namespace: String::new(), machine, owner_kind, owner_name };
         world.change(|world| world.health.orphaned_nodes.push(OrphanedNode { name: "n".to_owned(), origin }))
     };
     let ours = |world| with_orphan(world, CONTROL_PLANE_KIND, "cp");
@@ -188,6 +188,9 @@ fn a_node_that_outlives_its_machine_is_deleted_only_if_it_was_ours_and_has_no_et
         assert_eq!(world.last_write(), crate::Write::DeleteNode { name: "n".to_owned(), uid: "uid".to_owned() });
     }
     with_orphan(World::settled("a1"), CONTROL_PLANE_KIND, "another").expect("Settled", "");
+    ours(World::settled("a1"))
+        .change(|it| it.health.orphaned_nodes[0].origin.namespace.push('x'))
+        .expect("Settled", "");
     ours(World::external("a1").published().gone("a1")).expect("MachinesLost", "");
     with_orphan(World::settled("a1"), "MachineSet", "cp").expect("Settled", "");
     ours(World::settled("a1").member(Some("n"), Role::Voter, Claim::Orphaned)).expect("MemberWithoutMachine", "");

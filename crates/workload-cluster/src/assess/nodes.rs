@@ -63,15 +63,19 @@ pub(super) fn labels_and_taints(machine: &Machine, tainted: bool, seen: &Seen) -
     }
 }
 
-/// What the Nodes show of kubeadm's progress on this Machine. `None` if the Machine has no `nodeRef`, and a Node with
-/// the control-plane label could be its own.
+/// What the Nodes show of kubeadm's progress on this Machine. `None` if they show nothing for certain, as when the Machine
+/// has no `nodeRef`, and a Node with the control-plane label could be its own.
 pub(super) fn state(machine: &Machine, expected: &Expected, seen: &Seen) -> Option<NodeState> {
     if let Some(own) = machine.node_name() {
-        return Some(match seen.nodes.get(own) {
-            Some(node) if node.has_role_label => NodeState::Labelled,
-            Some(_) => NodeState::NeverLabelled,
-            None => NodeState::Deleted,
-        });
+        // The Machine may have been read after the observation, so its Node may be too new to be in it. The Node counts as
+        // deleted only if Cluster API, which has seen it exist, says so too.
+        let is_reported_deleted =
+            machine.status.conditions.get("NodeReady").is_some_and(|it| it.reason == "NodeDeleted");
+        return match seen.nodes.get(own) {
+            Some(node) if node.has_role_label => Some(NodeState::Labelled),
+            Some(_) => Some(NodeState::NeverLabelled),
+            None => is_reported_deleted.then_some(NodeState::Deleted),
+        };
     }
     let is_anothers = |name: &str| expected.machines().any(|other| other.node_name() == Some(name));
     let mut labelled = seen.nodes.iter().filter(|(_, node)| node.has_role_label);

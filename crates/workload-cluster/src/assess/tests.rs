@@ -378,6 +378,9 @@ fn the_nodes_show_how_far_kubeadm_has_come_only_where_they_are_certain() {
     assert_eq!(state(Fixture::healthy(), "m2"), Some(NodeState::Labelled));
     assert_eq!(state(booting(), "m4"), Some(NodeState::NeverLabelled));
     assert_eq!(state(unlabelled, "m2"), Some(NodeState::NeverLabelled));
+    assert_eq!(state(deleted.clone(), "m2"), None, "it may have registered after the observation");
+    let reported = json!([{"type": "NodeReady", "status": "False", "reason": "NodeDeleted"}]);
+    let deleted = deleted.change(|it| it.machines[1].status.conditions = serde_json::from_value(reported).unwrap());
     assert_eq!(state(deleted, "m2"), Some(NodeState::Deleted));
     assert_eq!(state(Fixture::healthy().change(|fixture| fixture.machines[1].status.node_ref = None), "m2"), None);
     assert_eq!(
@@ -391,7 +394,8 @@ fn a_node_is_orphaned_only_if_it_is_silent_names_a_machine_that_is_gone_and_coul
     let orphans = |change: fn(&mut Fixture)| {
         let mut fixture = Fixture::healthy();
         let [node_uid, machine, owner_kind, owner_name] = ["uid", "m2", "Kind", "owner"].map(str::to_owned);
-        fixture.node().origin = Some(NodeOrigin { node_uid, machine, owner_kind, owner_name });
+        fixture.node().origin =
+            Some(NodeOrigin { node_uid, namespace: String::new(), machine, owner_kind, owner_name });
         fixture.node().ready = Status::Unknown;
         fixture.machines.remove(1);
         change(&mut fixture);

@@ -11,7 +11,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 /// Kubernetes allows no longer name.
 const LONGEST_NAME: usize = 253;
-const ORIGIN: [&str; 3] = [annotation::MACHINE, annotation::OWNER_KIND, annotation::OWNER_NAME];
+const ORIGIN: [&str; 4] =
+    [annotation::CLUSTER_NAMESPACE, annotation::MACHINE, annotation::OWNER_KIND, annotation::OWNER_NAME];
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) struct Object<Spec: Default, Status: Default> {
@@ -54,9 +55,15 @@ impl<Spec: Default, Status: Default> Object<Spec, Status> {
     /// For a Node: the Machine that Cluster API has tied it to, and that Machine's owner.
     pub(super) fn origin(&self) -> Option<NodeOrigin> {
         let annotations = self.metadata.annotations.as_ref()?;
-        let [machine, owner_kind, owner_name] = ORIGIN.map(|key| annotations.get(key).cloned());
+        let [namespace, machine, owner_kind, owner_name] = ORIGIN.map(|key| annotations.get(key).cloned());
         let node_uid = self.metadata.uid.clone()?;
-        Some(NodeOrigin { node_uid, machine: machine?, owner_kind: owner_kind?, owner_name: owner_name? })
+        Some(NodeOrigin {
+            node_uid,
+            namespace: namespace?,
+            machine: machine?,
+            owner_kind: owner_kind?,
+            owner_name: owner_name?,
+        })
     }
 
     pub(super) fn label(&self, key: &str) -> Option<&str> {

@@ -29,12 +29,12 @@ fn healthy() -> (Inventory, ClusterState) {
             machine("a2", label::DEPLOYMENT_NAME, "a"),
         ],
     };
-    let sighting = ClusterState {
+    let state = ClusterState {
         nodes: ["c1", "a1", "a2", "b1"].map(|name| (name.to_owned(), true)).into(),
         static_pods: ["apiserver", "controller-manager", "scheduler"].map(|name| format!("kube-{name}-c1")).into(),
         unhealthy_pods: BTreeMap::new(),
     };
-    (inventory, sighting)
+    (inventory, state)
 }
 
 fn rolls() -> [Scope; 3] {
