@@ -100,12 +100,9 @@ fn release(situation: &Situation, replica: &Replica) -> Result<Step, Wait> {
     }
     let Some(membership) = removal::changeable_membership(situation)? else {
         // etcd is external, so only the API server is at stake.
-        removal::safe_to_remove(situation, replica)?;
-        let servers = late_requests::api_servers_that_outlast(situation, replica);
-        if servers.is_empty() {
-            return Err(Wait::LastMachine { machine: name });
-        }
-        return Ok(without_member(vec![removal::confirm_api_server(situation, &servers), take_hook_off]));
+        let confirm = another_api_server_stays(situation, replica)?;
+        let release = if replica.is_serving { take_hook_off } else { late_requests::release_without_member(replica) };
+        return Ok(without_member(vec![confirm, release]));
     };
     let Some(member) = member_to_remove(situation, membership, replica) else {
         safe_to_power_off(situation, membership, replica)?;
@@ -126,6 +123,19 @@ fn release(situation: &Situation, replica: &Replica) -> Result<Step, Wait> {
         return Ok(Action::RemoveStrayMember { member: member.to_string() }.by(writes));
     }
     Ok(Action::ReleaseMachine { machine: name, member: Some(member.id) }.by(writes.into_iter().chain([take_hook_off])))
+}
+
+/// With external etcd: checks that an API server outlasts this Machine, and returns the probe that confirms it.
+fn another_api_server_stays(situation: &Situation, replica: &Replica) -> Result<Write, Wait> {
+    removal::safe_to_remove(situation, replica)?;
+    let (machine, servers) = (replica.name().to_owned(), late_requests::api_servers_that_outlast(situation, replica));
+    if !servers.is_empty() {
+        Ok(removal::confirm_api_server(situation, &servers))
+    } else if replica.is_serving {
+        Err(Wait::LastMachine { machine })
+    } else {
+        Err(Wait::JoinMayBeRunning { machine, until: replica.machine.join_deadline() })
+    }
 }
 
 /// The member that has to go with a deleted Machine. It is the first of these that exists:
@@ -159,7 +169,7 @@ fn safe_to_power_off(situation: &Situation, membership: &Membership, replica: &R
     }
     let ids: Vec<_> = possible.iter().map(|member| member.id).collect();
     let may_have_learner = possible.iter().any(|member| !member.is_voter());
-    let may_join = may_have_learner || (replica.machine.may_have_booted() && replica.may_still_join());
+    let may_join = may_have_learner || replica.may_be_joining();
     let outcome = quorum::allows_power_off(membership, &ids, may_join)
         .and_then(|()| late_requests::power_off_keeps_quorum(situation, membership, &ids, may_join));
     outcome.map_err(|tally| {

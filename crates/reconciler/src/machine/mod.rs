@@ -114,6 +114,11 @@ impl<'a> Replica<'a> {
         !self.has_joined() && self.is_in_join_window
     }
 
+    /// As [`Self::may_still_join`], but only if it has its bootstrap data, so that kubeadm may be running now.
+    pub(crate) fn may_be_joining(&self) -> bool {
+        self.machine.may_have_booted() && self.may_still_join()
+    }
+
     /// Whether it has yet to join, however long that has taken, and nobody has given up on it.
     pub(crate) fn is_awaited(&self) -> bool {
         !self.has_joined() && !self.is_marked()

@@ -80,8 +80,8 @@ pub(crate) fn power_off_keeps_quorum(
 /// released this one, counting on that, both would go. So a deleted Machine is counted on only if it was deleted later.
 /// Deletion times are in whole seconds, and among equals the newer Machine is taken to be the later.
 ///
-/// A Machine that does not serve may go in any order, or it and the last one that serves would hold each other for ever. If an
-/// earlier release counted on it, it has failed since that release's probe, which no guard can undo.
+/// That goes for a Machine that may still join too, since it may serve by the time that its own release lands. A Machine that
+/// has failed may go in any order, or it and the last one that serves would hold each other for ever.
 /// Test: `with_external_etcd_a_release_does_not_count_on_a_machine_that_was_deleted_earlier`.
 pub(crate) fn api_servers_that_outlast<'s, 'a>(
     situation: &'s Situation<'a>,
@@ -91,13 +91,14 @@ pub(crate) fn api_servers_that_outlast<'s, 'a>(
         let metadata = &it.machine.metadata;
         (metadata.deletion_timestamp, metadata.creation_timestamp, metadata.name.clone())
     };
-    let outlasts = |other: &&Replica| !replica.is_serving || !other.is_deleting() || order(other) > order(replica);
+    let may_be_counted_on = replica.is_serving || replica.may_be_joining();
+    let outlasts = |other: &&Replica| !may_be_counted_on || !other.is_deleting() || order(other) > order(replica);
     removal::api_servers(situation).filter(outlasts).collect()
 }
 
-/// The release of a Machine that has no etcd member.
+/// The release of a Machine that has no etcd member or, with external etcd, no API server.
 ///
-/// Our own request may land late too, after the Machine has booted and won a vote. Cluster API changes the Machine as it
+/// Our own request may land late too, after the Machine has booted and joined. Cluster API changes the Machine as it
 /// boots, so this write is made to fail if the Machine has changed since it was read.
 /// Test: `a_machine_with_no_member_is_released_only_as_it_was_read`.
 pub(crate) fn release_without_member(replica: &Replica) -> Write {

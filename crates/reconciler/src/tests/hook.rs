@@ -210,6 +210,13 @@ fn with_external_etcd_a_release_does_not_count_on_a_machine_that_was_deleted_ear
     two().deleted("b1").deleted("a1").expect("ReleaseMachine", "Machine a1");
     let later_one_failed = two().condition("b1", APIServerPodHealthy, Status::False);
     later_one_failed.deleted("a1").later(1).deleted("b1").expect("ReleaseMachine", "Machine b1");
+
+    let later_one_boots = World::external("a1").deleted("a1").later(1).booting("b1", None).deleted("b1");
+    later_one_boots.expect("JoinMayBeRunning", "b1");
+    let never_joined = later_one_boots.later(10);
+    never_joined.expect("ReleaseMachine", "Machine b1");
+    assert!(matches!(never_joined.last_write(), Write::ReleaseHookIfUnchanged(_)));
+    assert!(matches!(two().deleted("a1").last_write(), Write::ReleaseHook(_)));
 }
 
 #[test]
