@@ -1,6 +1,5 @@
 //! The one list of priorities, and the function that every caller drives.
 
-use std::fmt;
 use std::sync::OnceLock;
 
 use jiff::Timestamp;
@@ -229,10 +228,4 @@ impl<'a> Decision<'a> {
 fn gates<'s, 'a>(input: &Input<'a>, situation: &'s Situation<'a>) -> Gates<'s, 'a> {
     let victim = scale_down::choose_victim(situation).map(|victim| victim.replica);
     Gates { situation, victim, rollout_slot: input.rollout_slot, findings: input.validation }
-}
-
-impl fmt::Debug for Decision<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Decision").field("plan", &self.plan).finish_non_exhaustive()
-    }
 }

@@ -96,3 +96,10 @@ fn no_surge_withdraws_a_surge_machine_that_has_no_host() {
         .expect("MachineJoining", "a2");
     waiting.member_removed("a1").gone("a1").surge(0).expect("MachineJoining", "a2");
 }
+
+#[test]
+fn a_machine_that_waits_for_our_hook_does_not_hang_because_someone_deleted_its_infra_machine() {
+    let mut world = World::settled("a1 b1 c1").deleted("a1").member_removed("a1");
+    world.objects.infra_machines[0].metadata.deletion_timestamp = Some(world.now);
+    world.later(5).expect("ReleaseMachine", "a1");
+}

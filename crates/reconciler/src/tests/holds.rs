@@ -214,3 +214,10 @@ fn a_pause_of_either_kind_stops_the_clock() {
     let paused = started.change(|world| world.cluster().spec.paused = true).published().later(9);
     paused.change(|world| world.cluster().spec.paused = false).reports("Progressing", "True/Progressing");
 }
+
+#[test]
+fn the_notice_about_workers_is_given_only_while_a_gate_holds_a_version() {
+    let paused = || World::settled("a1").edit(json!({"rollout": {"paused": true}}));
+    assert_eq!(paused().upgrade().decision().worker_notice(), Some(WORKER_NOTICE));
+    assert_eq!(paused().edit(json!({"kubeadmConfigSpec": {"verbosity": 1}})).decision().worker_notice(), None);
+}

@@ -81,6 +81,7 @@ fn a_status_is_put_off_only_while_nobody_waits_for_it() {
         ("a pod starts", verdict(joining(), "b2", pod, Verdict::no(Reason::Provisioning, "")), true),
         ("one pod of several is ready", verdict(joining(), "b2", pod, Verdict::yes(Reason::Running)), true),
         ("Cluster API's count of ready Machines", unready(joining()), true),
+        ("Cluster API's count of available Machines", stored(joining(), "c1", "Available", "True"), true),
         ("the old Machine leaves", draining(), true),
         ("the old Machine is released", released(), true),
         ("a Machine is new", joining().gone("b2").published().booting("b3", Some("b")), false),

@@ -290,3 +290,44 @@ fn no_machine_is_deleted_while_too_few_voters_work_to_remove_its_member() {
     let world = World::settled("a1 b1 c1").dead("a1").etcd_down("b1");
     world.expect("RemediationBlocked", "Removing Machine a1 could leave 1 of 3");
 }
+
+fn record(world: &World, machine: &str, minutes_ago: i64) -> RemediationRecord {
+    let time = world.now - jiff::SignedDuration::from_mins(minutes_ago);
+    RemediationRecord {
+        removal: LastRemediation { machine: machine.to_owned(), time, retry_count: 0 },
+        replacement: None,
+    }
+}
+
+#[test]
+fn a_replacement_is_named_in_a_recent_record_before_an_old_one() {
+    for (minutes_ago, named) in [([90, 5], [false, true]), ([5, 90], [true, false])] {
+        let mut world = World::settled("a1").edit(json!({"replicas": 3}));
+        let records = vec![record(&world, "x", minutes_ago[0]), record(&world, "y", minutes_ago[1])];
+        world.control_plane().status.remediations = records;
+        let stored = world.recorded().control_plane().status.remediations.clone();
+        assert_eq!(stored.iter().map(|record| record.replacement.is_some()).collect::<Vec<_>>(), named);
+    }
+}
+
+#[test]
+fn a_record_without_a_replacement_is_forgotten_only_when_it_is_old_and_the_control_plane_is_complete() {
+    let three = || World::settled("a1 b1 c1");
+    for (case, mut world, minutes_ago, is_forgotten) in [
+        ("at the end of the period", three(), 60, true),
+        ("before it", three(), 59, false),
+        ("a Machine short", three().member_removed("c1").gone("c1"), 90, false),
+        ("one is being deleted", three().deleted("c1"), 90, false),
+        ("one is marked", three().marked("c1"), 90, false),
+    ] {
+        world.control_plane().status.remediations = vec![record(&world, "x", minutes_ago)];
+        let step = crate::remediation::records::forget_unneeded_replacements(&world.situation());
+        assert_eq!(step.is_some(), is_forgotten, "{case}");
+    }
+}
+
+#[test]
+fn a_working_machine_that_waits_for_others_is_called_deferred_although_it_could_not_go_now() {
+    let mut world = World::settled("a1 b1 c1").etcd_down("b1").marked("a1").published();
+    assert_eq!(world.machine("a1").status.conditions.get("OwnerRemediated").unwrap().reason, "RemediationDeferred");
+}
