@@ -78,14 +78,13 @@ pub fn render(rows: &[Row], namespace: Option<&str>) -> String {
         return page.finish();
     }
     let line = |row: &Row| {
-        let is_down = row.state.level == super::state::Level::Down;
         vec![
             cell(Some(if namespace.is_some() { row.name.clone() } else { format!("{}/{}", row.namespace, row.name) })),
             cell(Some(if row.kind == Provider::Quorate.kind() { "Quorate" } else { "KCP" })),
             cell(row.version.as_ref()),
             cell(Some(format!("{}/{}", row.ready_replicas, row.replicas))),
             cell(Some(format!("{}/{}", row.up_to_date_replicas, row.replicas))),
-            row.state.level.tone().cell(format!("{}{}", if is_down { "Down," } else { "" }, row.state.reason)),
+            row.state.level.tone().cell(row.state.summary()),
         ]
     };
     page.table(&["NAME", "KIND", "VERSION", "READY", "UPDATED", "STATE"], rows.iter().map(line).collect(), &[0]);

@@ -87,11 +87,9 @@ impl Picture {
         let control_plane = &objects.control_plane;
         let is_joining =
             |machine: &Machine| machine.node_name().is_none() || (is_seen && situation.is_starting(machine.name()));
-        // A Machine that is not outdated may still not be up to date, as when its config cannot be compared. The
-        // controller does not count such a one, so neither do we.
+        // This is the controller's own count, so that `status -A` and `rollout status` show the same number.
         let is_up_to_date =
             |machine: &Machine| if is_judged { situation.is_up_to_date(machine.name()) } else { !is_outdated(machine) };
-        let is_current = |machine: &Machine| !is_joining(machine) && !machine.is_deleting() && is_up_to_date(machine);
         let membership = inspection.health.etcd.membership();
         let others = membership.into_iter().flat_map(|it| &it.members).filter(|member| member.machine().is_none());
         let stalled = control_plane.status.conditions.get(ControlPlaneCondition::Progressing.as_str());
@@ -113,7 +111,7 @@ impl Picture {
             name: control_plane.metadata.name.clone(),
             version: control_plane.spec.version.clone(),
             replicas: control_plane.spec.replicas(),
-            up_to_date_replicas: objects.machines.iter().filter(|it| is_current(it)).count(),
+            up_to_date_replicas: objects.machines.iter().filter(|it| is_up_to_date(it)).count(),
             zones: zones(&objects, |machine| {
                 Host::new(machine, &objects, &inspection, is_joining(machine), is_outdated(machine))
             }),

@@ -131,6 +131,16 @@ impl State {
         if is_only_unobserved { self } else { State { level: Level::Down, ..self } }
     }
 
+    /// The reason, with a word in front where the reason alone would look like part of any rollout.
+    pub fn summary(&self) -> String {
+        let has_missed_deadline = self.advice.as_ref().is_some_and(|advice| advice.starts_with(MISSED_DEADLINE));
+        match self.level {
+            Level::Down => format!("Down,{}", self.reason),
+            _ if has_missed_deadline => format!("Stalled,{}", self.reason),
+            _ => self.reason.clone(),
+        }
+    }
+
     /// A faulty spec that has nothing to roll yet is trouble all the same.
     pub fn or_spec_fault(self, key: &Key, fault: Option<&str>) -> State {
         match fault {
@@ -222,6 +232,9 @@ mod tests {
         let advice =
             |reason| stored(Provider::Quorate, &format!("Settled=False/{reason} Progressing=False")).advice.unwrap();
         assert!(advice("MachineJoining").starts_with(&format!("{MISSED_DEADLINE}, so read kubeadm's output")));
+        let summary = |conditions| stored(Provider::Quorate, conditions).summary();
+        assert_eq!(summary("Settled=False/MachineJoining"), "MachineJoining");
+        assert_eq!(summary("Settled=False/MachineJoining Progressing=False"), "Stalled,MachineJoining");
         assert!(advice("LastMachine").ends_with("Do not remove the hook."));
     }
 

@@ -72,14 +72,16 @@ impl Forecast {
                     continue;
                 }
                 Plan::Wait(wait) if ends_by_itself(&wait) && world.let_time_pass() => continue,
-                // Nothing is left to do for either.
-                Plan::Settled | Plan::Wait(Wait::MachineNotReady { .. }) => match world.skip_to_rollout_time() {
-                    Some(time) => {
-                        (forecast.not_before, forecast.outdated) = (Some(time), world.outdated());
-                        continue;
+                // These two waits hold up no step, so nothing is left to do.
+                Plan::Settled | Plan::Wait(Wait::MachineNotReady { .. } | Wait::MachineConfigMissing { .. }) => {
+                    match world.skip_to_rollout_time() {
+                        Some(time) => {
+                            (forecast.not_before, forecast.outdated) = (Some(time), world.outdated());
+                            continue;
+                        }
+                        None => break,
                     }
-                    None => break,
-                },
+                }
                 Plan::Wait(wait) => wait,
             };
             if !world.fix(&wait) {

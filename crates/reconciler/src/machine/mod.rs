@@ -262,13 +262,14 @@ fn mark_misplaced(replicas: &mut [Replica], domains: FailureDomains) {
 }
 
 /// A new Machine fails its checks until it has booted, and that must raise no Warning. The stored status is our only memory
-/// that a Machine was once healthy: if it says `Settled` or `MachineNotHealthy`, and no Machine has been added since, a failed
+/// that a Machine was once healthy: if it says `Settled` or reports a fault, and no Machine has been added since, a failed
 /// check is a fault.
 fn mark_starting(replicas: &mut [Replica], objects: &Objects) {
     let status = &objects.control_plane.status;
     let settled = status.conditions.get(ControlPlaneCondition::Settled.as_str());
+    let faults = [WaitReason::MachineNotHealthy, WaitReason::ClusterUnreachable];
     let joins_had_ended =
-        settled.is_some_and(|it| it.status == Status::True || it.reason == WaitReason::MachineNotHealthy.as_str());
+        settled.is_some_and(|it| it.status == Status::True || faults.iter().any(|fault| it.reason == fault.as_str()));
     let none_added_since = status.replicas.and_then(|count| usize::try_from(count).ok()) == Some(replicas.len());
     let a_join_may_go_on = !(joins_had_ended && none_added_since);
     let newest = replicas.iter().rfind(|replica| replica.phase != Phase::StuckDeleting).map(Replica::name);

@@ -112,6 +112,7 @@ fn a_machine_without_its_kubeadm_config_is_not_called_up_to_date_and_is_not_repl
     let world = World::settled("a1 b1 c1").change(|world| world.objects.configs.retain(|it| it.metadata.name != "b1"));
     world.expect("MachineConfigMissing", "b1");
     world.reports("MachinesUpToDate", "Unknown/UpToDateUnknown: b1: its KubeadmConfig does not exist");
+    assert_eq!(crate::Forecast::of(&world.input()), crate::Forecast::default());
     world.upgrade().expect("CreateMachine", "");
 }
 
@@ -212,6 +213,10 @@ fn a_booting_machine_is_not_called_unhealthy_for_being_outdated_or_not_the_newes
         with_pod(world.later(10), Reason::DoesNotExist).expect("MachineNotHealthy", "b1");
     }
     with_pod(growing().with("c1").published(), Reason::DoesNotExist).expect("MachineNotHealthy", "b1");
+    let mut after_outage = growing().with("c1").published();
+    let settled = after_outage.control_plane().status.conditions.0.iter_mut().find(|it| it.kind == "Settled").unwrap();
+    (settled.status, settled.reason) = (Status::False, "ClusterUnreachable".to_owned());
+    with_pod(after_outage, Reason::Provisioning).expect("MachineNotHealthy", "b1");
     let two_boot = World::settled("a1").edit(json!({"replicas": 3})).booting("b1", Some("b")).booting("c1", Some("c"));
     two_boot.expect("MachineJoining", "b1");
 }

@@ -216,8 +216,9 @@ waits! {
         polling: Always,
         waits_for: "The workload cluster's `kube-system/kubeadm-config` to exist, be readable and be valid YAML. No \
             Machine can join without it, and Quorate never makes it anew",
-        advice: "Fix or restore that ConfigMap.",
-        message: format!("The workload cluster's kube-system/kubeadm-config cannot be updated: {fault}"),
+        advice: "Fix that ConfigMap, or restore it from a backup. A kubeadm of the cluster's version can also write it anew: \
+            run kubeadm init phase upload-config kubeadm on a control-plane host, with the cluster's kubeadm config file.",
+        message: format!("No Machine can join without the workload cluster's kube-system/kubeadm-config: {fault}"),
     }
     /// `hosts_down` are the Machines whose infrastructure Cluster API calls not ready.
     ClusterUnreachable { outage: Outage, cause: String, hosts_down: Vec<String> } => {
@@ -225,8 +226,9 @@ waits! {
         polling: Always,
         waits_for: "The workload cluster's API to be readable. The message says whether the cluster is silent or \
             failing, the way to it is broken, or it refuses Quorate's credentials",
-        advice: "If the message names a proxy, a certificate or credentials, fix that: the cluster may be well. If \
-            nothing answers, check the load balancer, then the hosts. Delete no Machine.",
+        advice: "If the message names a proxy, a certificate or credentials, fix that: the cluster may be well. Refused \
+            credentials are issued anew if you delete the cluster's kubeconfig Secret, provided that its CA's Secret has \
+            the key. If nothing answers, check the load balancer, then the hosts. Delete no Machine.",
         message: unreachable_message(*outage, cause, hosts_down),
     }
     EtcdUnknown { cause: String } => {
