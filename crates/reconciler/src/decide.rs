@@ -154,11 +154,6 @@ impl<'a> Decision<'a> {
         &self.plan
     }
 
-    /// The classification of the Machines that the plan rests on.
-    pub fn situation(&self) -> &Situation<'a> {
-        &self.situation
-    }
-
     /// What is to be written to the status and to the Machines' conditions.
     pub fn publication(&self) -> &Publication {
         self.publication.get_or_init(|| status::publication(&self.status_input(&self.gates()), None))

@@ -6,6 +6,7 @@ use quorate_api::condition::{Condition, ControlPlaneCondition, MachineCondition,
 use quorate_api::control_plane::QuorateControlPlaneSpec;
 use quorate_api::etcd::{Alarm, Membership, Storage};
 use quorate_api::health::{Health, KubeadmConfigMap, Outage};
+use quorate_api::kubeadm::KubeadmConfigSpec;
 use quorate_api::text;
 use quorate_api::version::Version;
 
@@ -73,9 +74,14 @@ impl<'a> Situation<'a> {
     /// taken from the Machine's kubeadm config.
     pub fn etcd_quota(&self, node: &str, storage: &Storage) -> u64 {
         let replica = self.replicas.iter().find(|replica| replica.machine.node_name() == Some(node));
+        storage.quota.unwrap_or_else(|| self.kubeadm_config_of(replica).etcd_quota())
+    }
+
+    /// The kubeadm config that a Machine was built from. If there is no such Machine, or its KubeadmConfig is missing, this is
+    /// the spec's config.
+    pub(crate) fn kubeadm_config_of(&self, replica: Option<&Replica>) -> &'a KubeadmConfigSpec {
         let config = replica.and_then(|replica| self.objects.config_of(replica.machine));
-        let config = config.map_or(&self.spec().kubeadm_config_spec, |config| &config.spec);
-        storage.quota.unwrap_or_else(|| config.etcd_quota())
+        config.map_or(&self.spec().kubeadm_config_spec, |config| &config.spec)
     }
 
     pub(crate) fn spec(&self) -> &'a QuorateControlPlaneSpec {

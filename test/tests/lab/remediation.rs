@@ -67,12 +67,7 @@ async fn a_machine_is_replaced_on_request_after_its_health_check_is_deleted(benc
     for check in checks.list().await? {
         checks.delete(check.name()).await?;
     }
-    bench.annotate(Kind::MACHINE, &known[0], REMEDIATE, Some("")).await?;
-    bench.machine_beyond(&known).await?;
-    let history = bench.settles().await?;
-    assert_eq!((history.deleted(), history.created().len()), (vec![&*known[0]], 1));
-    assert_eq!(bench.last_remediation().await?, (known[0].clone(), 0));
-    Ok(())
+    a_machine_is_replaced_on_request(bench).await
 }
 
 /// Nothing can mark a Node once quorum is gone, so they are marked first, while the control plane is paused.

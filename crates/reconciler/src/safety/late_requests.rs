@@ -76,12 +76,12 @@ pub(crate) fn power_off_keeps_quorum(
 
 /// With external etcd, the Machines whose API server can be counted on to outlast this deleted Machine's.
 ///
-/// A former leader may have sent the release of a Machine that was deleted earlier, counting on this one. If we now
-/// released this one, counting on that, both would go. So a deleted Machine is counted on only if it was deleted later.
-/// Deletion times are in whole seconds, and among equals the newer Machine is taken to be the later.
+/// Say Machine A was deleted before Machine B. A former leader may have sent A's release, because B's API server stays. If we
+/// now released B because A's stays, both would go. So a deleted Machine's API server counts only if that Machine was deleted
+/// after `replica`. Deletion times are in whole seconds, and within one second the newer Machine counts as deleted later.
 ///
-/// That goes for a Machine that may still join too, since it may serve by the time that its own release lands. A Machine that
-/// has failed may go in any order, or it and the last one that serves would hold each other for ever.
+/// This order applies if `replica` serves, or may be joining and so may serve by the time that its release lands. It does not
+/// apply if `replica` has failed, since `replica` and the last Machine that serves would then wait for each other for ever.
 /// Test: `with_external_etcd_a_release_does_not_count_on_a_machine_that_was_deleted_earlier`.
 pub(crate) fn api_servers_that_outlast<'s, 'a>(
     situation: &'s Situation<'a>,

@@ -131,9 +131,7 @@ fn next_leader(situation: &Situation, voters: &[(&Member, &String)]) -> Option<M
 /// stacked etcd, the probe of its member shows the death at once. With external etcd, nothing else would contact the host.
 pub(crate) fn confirm_api_server(situation: &Situation, servers: &[&Replica]) -> Write {
     let address = |server: &&Replica| {
-        let config = situation.objects.config_of(server.machine);
-        let config = config.map_or(&situation.spec().kubeadm_config_spec, |config| &config.spec);
-        Some((server.machine.node_name()?.to_owned(), config.api_server_port()))
+        Some((server.machine.node_name()?.to_owned(), situation.kubeadm_config_of(Some(server)).api_server_port()))
     };
     Write::ConfirmApiServer { servers: servers.iter().filter_map(address).collect() }
 }
