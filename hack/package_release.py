@@ -235,6 +235,7 @@ def release(binary: Path, version: str, image: str, epoch: int) -> dict[str, byt
         f"{name}.oci.tar": image_archive(binary, version, image, architecture, epoch),
         f"{provider}/metadata.yaml": (ROOT / "config/clusterctl/metadata.yaml").read_bytes(),
         f"{provider}/control-plane-components.yaml": components(image),
+        "argocd/health-checks.yaml": (ROOT / "config/argocd/health-checks.yaml").read_bytes(),
         "monitoring/alerts.yaml": alerts.encode(),
         "monitoring/prometheus-operator.yaml": (operator + textwrap.indent(alerts, "  ")).encode(),
     }

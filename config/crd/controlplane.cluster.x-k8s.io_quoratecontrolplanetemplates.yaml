@@ -45,47 +45,1423 @@ spec:
                     description: "Its spec, without the replicas, version, infrastructureRef and readinessGates that the topology sets. Immutable: to change it, make another template and name that in the ClusterClass."
                     properties:
                       kubeadmConfigSpec:
-                        description: How kubeadm sets up each Machine. It takes every field of `kubectl explain kubeadmconfig.spec`.
+                        description: How kubeadm sets up each Machine. A misspelt field is refused.
                         properties:
+                          bootCommands:
+                            description: Commands to run early in every boot. Ignition has no such stage.
+                            items:
+                              type: string
+                              x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-preserve-unknown-fields: true
                           clusterConfiguration:
-                            description: kubeadm's ClusterConfiguration. Its other fields are in `kubectl explain kubeadmconfig.spec.clusterConfiguration`.
+                            description: "kubeadm's ClusterConfiguration: the settings of the control plane's components."
                             properties:
+                              apiServer:
+                                description: Settings for kube-apiserver.
+                                properties:
+                                  certSANs:
+                                    description: Further names and addresses for the API server's certificate.
+                                    items:
+                                      type: string
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  extraArgs:
+                                    description: Flags to add, or to use in place of kubeadm's.
+                                    items:
+                                      properties:
+                                        name:
+                                          description: The flag, without its dashes.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        value:
+                                          description: Its value, as a string.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  extraEnvs:
+                                    description: Environment variables for the static pod.
+                                    items:
+                                      properties:
+                                        name:
+                                          description: The variable's name.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        value:
+                                          description: Its value.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        valueFrom:
+                                          description: Where the value comes from, if it is not given.
+                                          properties:
+                                            configMapKeyRef:
+                                              description: A key of a ConfigMap.
+                                              properties:
+                                                key:
+                                                  description: The key that holds the value.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                name:
+                                                  description: The object's name.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                optional:
+                                                  description: Whether the source may be missing.
+                                                  type: boolean
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            fieldRef:
+                                              description: A field of the pod.
+                                              properties:
+                                                apiVersion:
+                                                  description: The API version that the path is written for.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                fieldPath:
+                                                  description: The field, such as status.podIP.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            fileKeyRef:
+                                              description: A key in a file of variables.
+                                              properties:
+                                                key:
+                                                  description: The key that holds the value.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                optional:
+                                                  description: Whether the source may be missing.
+                                                  type: boolean
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                path:
+                                                  description: The file's path in that volume.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                volumeName:
+                                                  description: The volume that has the file.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            resourceFieldRef:
+                                              description: A request or a limit of a container.
+                                              properties:
+                                                containerName:
+                                                  description: The container.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                divisor:
+                                                  description: The unit of the result.
+                                                  x-kubernetes-int-or-string: true
+                                                resource:
+                                                  description: The request or limit, such as limits.memory.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            secretKeyRef:
+                                              description: A key of a Secret.
+                                              properties:
+                                                key:
+                                                  description: The key that holds the value.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                name:
+                                                  description: The object's name.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                optional:
+                                                  description: Whether the source may be missing.
+                                                  type: boolean
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  extraVolumes:
+                                    description: Paths of the host to mount in the static pod.
+                                    items:
+                                      properties:
+                                        hostPath:
+                                          description: The path on the host.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        mountPath:
+                                          description: The path in the container.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        name:
+                                          description: The volume's name in the pod.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        pathType:
+                                          description: The type of the hostPath volume, such as File or DirectoryOrCreate.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        readOnly:
+                                          description: Whether the container is kept from writing to it.
+                                          type: boolean
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               caCertificateValidityPeriodDays:
                                 description: "How long generated certificate authorities last: 3650 days unless set. Immutable."
                                 format: int32
                                 maximum: 36500.0
                                 minimum: 1.0
                                 type: integer
+                                x-kubernetes-preserve-unknown-fields: true
                               certificateValidityPeriodDays:
                                 description: "How long the certificates that kubeadm issues last: 365 days unless set."
                                 format: int32
                                 maximum: 1095.0
                                 minimum: 1.0
                                 type: integer
+                                x-kubernetes-preserve-unknown-fields: true
                               certificatesDir:
                                 description: Where a Machine keeps its certificates. Immutable.
                                 maxLength: 512
                                 minLength: 1
                                 type: string
+                                x-kubernetes-preserve-unknown-fields: true
                               controlPlaneEndpoint:
                                 description: The address of the API servers, if not the Cluster's. Immutable.
                                 maxLength: 512
                                 minLength: 1
                                 type: string
+                                x-kubernetes-preserve-unknown-fields: true
+                              controllerManager:
+                                description: Settings for kube-controller-manager.
+                                properties:
+                                  extraArgs:
+                                    description: Flags to add, or to use in place of kubeadm's.
+                                    items:
+                                      properties:
+                                        name:
+                                          description: The flag, without its dashes.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        value:
+                                          description: Its value, as a string.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  extraEnvs:
+                                    description: Environment variables for the static pod.
+                                    items:
+                                      properties:
+                                        name:
+                                          description: The variable's name.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        value:
+                                          description: Its value.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        valueFrom:
+                                          description: Where the value comes from, if it is not given.
+                                          properties:
+                                            configMapKeyRef:
+                                              description: A key of a ConfigMap.
+                                              properties:
+                                                key:
+                                                  description: The key that holds the value.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                name:
+                                                  description: The object's name.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                optional:
+                                                  description: Whether the source may be missing.
+                                                  type: boolean
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            fieldRef:
+                                              description: A field of the pod.
+                                              properties:
+                                                apiVersion:
+                                                  description: The API version that the path is written for.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                fieldPath:
+                                                  description: The field, such as status.podIP.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            fileKeyRef:
+                                              description: A key in a file of variables.
+                                              properties:
+                                                key:
+                                                  description: The key that holds the value.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                optional:
+                                                  description: Whether the source may be missing.
+                                                  type: boolean
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                path:
+                                                  description: The file's path in that volume.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                volumeName:
+                                                  description: The volume that has the file.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            resourceFieldRef:
+                                              description: A request or a limit of a container.
+                                              properties:
+                                                containerName:
+                                                  description: The container.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                divisor:
+                                                  description: The unit of the result.
+                                                  x-kubernetes-int-or-string: true
+                                                resource:
+                                                  description: The request or limit, such as limits.memory.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            secretKeyRef:
+                                              description: A key of a Secret.
+                                              properties:
+                                                key:
+                                                  description: The key that holds the value.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                name:
+                                                  description: The object's name.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                optional:
+                                                  description: Whether the source may be missing.
+                                                  type: boolean
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  extraVolumes:
+                                    description: Paths of the host to mount in the static pod.
+                                    items:
+                                      properties:
+                                        hostPath:
+                                          description: The path on the host.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        mountPath:
+                                          description: The path in the container.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        name:
+                                          description: The volume's name in the pod.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        pathType:
+                                          description: The type of the hostPath volume, such as File or DirectoryOrCreate.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        readOnly:
+                                          description: Whether the container is kept from writing to it.
+                                          type: boolean
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              dns:
+                                description: CoreDNS's image. A change replaces no Machine.
+                                properties:
+                                  imageRepository:
+                                    description: The registry of this image, if not the general one.
+                                    type: string
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  imageTag:
+                                    description: The tag of this image. Unless it is set, kubeadm chooses one.
+                                    type: string
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              encryptionAlgorithm:
+                                description: "The type of new keys. The default is RSA-2048. One of: ECDSA-P256, ECDSA-P384, RSA-2048, RSA-3072, RSA-4096."
+                                type: string
+                                x-kubernetes-preserve-unknown-fields: true
                               etcd:
                                 description: Where etcd runs. The choice between local and external cannot be changed.
                                 properties:
                                   external:
                                     description: An etcd cluster that someone else runs. Quorate then leaves etcd alone.
+                                    properties:
+                                      caFile:
+                                        description: The host's path of the CA certificate that verifies the members.
+                                        type: string
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      certFile:
+                                        description: The host's path of the API server's client certificate.
+                                        type: string
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      endpoints:
+                                        description: The client URLs of its members.
+                                        items:
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      keyFile:
+                                        description: The host's path of that certificate's key.
+                                        type: string
+                                        x-kubernetes-preserve-unknown-fields: true
                                     type: object
                                     x-kubernetes-preserve-unknown-fields: true
                                   local:
                                     description: Settings for etcd stacked on the control-plane Machines, which is the default.
+                                    properties:
+                                      dataDir:
+                                        description: The host's directory for etcd's data. The default is /var/lib/etcd.
+                                        type: string
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      extraArgs:
+                                        description: Flags to add, or to use in place of kubeadm's.
+                                        items:
+                                          properties:
+                                            name:
+                                              description: The flag, without its dashes.
+                                              type: string
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            value:
+                                              description: Its value, as a string.
+                                              type: string
+                                              x-kubernetes-preserve-unknown-fields: true
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      extraEnvs:
+                                        description: Environment variables for the static pod.
+                                        items:
+                                          properties:
+                                            name:
+                                              description: The variable's name.
+                                              type: string
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            value:
+                                              description: Its value.
+                                              type: string
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            valueFrom:
+                                              description: Where the value comes from, if it is not given.
+                                              properties:
+                                                configMapKeyRef:
+                                                  description: A key of a ConfigMap.
+                                                  properties:
+                                                    key:
+                                                      description: The key that holds the value.
+                                                      type: string
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    name:
+                                                      description: The object's name.
+                                                      type: string
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    optional:
+                                                      description: Whether the source may be missing.
+                                                      type: boolean
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                  type: object
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                fieldRef:
+                                                  description: A field of the pod.
+                                                  properties:
+                                                    apiVersion:
+                                                      description: The API version that the path is written for.
+                                                      type: string
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    fieldPath:
+                                                      description: The field, such as status.podIP.
+                                                      type: string
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                  type: object
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                fileKeyRef:
+                                                  description: A key in a file of variables.
+                                                  properties:
+                                                    key:
+                                                      description: The key that holds the value.
+                                                      type: string
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    optional:
+                                                      description: Whether the source may be missing.
+                                                      type: boolean
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    path:
+                                                      description: The file's path in that volume.
+                                                      type: string
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    volumeName:
+                                                      description: The volume that has the file.
+                                                      type: string
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                  type: object
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                resourceFieldRef:
+                                                  description: A request or a limit of a container.
+                                                  properties:
+                                                    containerName:
+                                                      description: The container.
+                                                      type: string
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    divisor:
+                                                      description: The unit of the result.
+                                                      x-kubernetes-int-or-string: true
+                                                    resource:
+                                                      description: The request or limit, such as limits.memory.
+                                                      type: string
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                  type: object
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                secretKeyRef:
+                                                  description: A key of a Secret.
+                                                  properties:
+                                                    key:
+                                                      description: The key that holds the value.
+                                                      type: string
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    name:
+                                                      description: The object's name.
+                                                      type: string
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    optional:
+                                                      description: Whether the source may be missing.
+                                                      type: boolean
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                  type: object
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      imageRepository:
+                                        description: The registry of this image, if not the general one.
+                                        type: string
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      imageTag:
+                                        description: The tag of this image. Unless it is set, kubeadm chooses one.
+                                        type: string
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      peerCertSANs:
+                                        description: Further names and addresses for the certificate that etcd shows its peers.
+                                        items:
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      serverCertSANs:
+                                        description: Further names and addresses for the certificate that etcd shows its clients.
+                                        items:
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        x-kubernetes-preserve-unknown-fields: true
                                     type: object
                                     x-kubernetes-preserve-unknown-fields: true
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                              featureGates:
+                                additionalProperties:
+                                  type: boolean
+                                  x-kubernetes-preserve-unknown-fields: true
+                                description: kubeadm's own feature gates, by name.
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              imageRepository:
+                                description: The registry that all of the control plane's images are pulled from.
+                                type: string
+                                x-kubernetes-preserve-unknown-fields: true
+                              scheduler:
+                                description: Settings for kube-scheduler.
+                                properties:
+                                  extraArgs:
+                                    description: Flags to add, or to use in place of kubeadm's.
+                                    items:
+                                      properties:
+                                        name:
+                                          description: The flag, without its dashes.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        value:
+                                          description: Its value, as a string.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  extraEnvs:
+                                    description: Environment variables for the static pod.
+                                    items:
+                                      properties:
+                                        name:
+                                          description: The variable's name.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        value:
+                                          description: Its value.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        valueFrom:
+                                          description: Where the value comes from, if it is not given.
+                                          properties:
+                                            configMapKeyRef:
+                                              description: A key of a ConfigMap.
+                                              properties:
+                                                key:
+                                                  description: The key that holds the value.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                name:
+                                                  description: The object's name.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                optional:
+                                                  description: Whether the source may be missing.
+                                                  type: boolean
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            fieldRef:
+                                              description: A field of the pod.
+                                              properties:
+                                                apiVersion:
+                                                  description: The API version that the path is written for.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                fieldPath:
+                                                  description: The field, such as status.podIP.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            fileKeyRef:
+                                              description: A key in a file of variables.
+                                              properties:
+                                                key:
+                                                  description: The key that holds the value.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                optional:
+                                                  description: Whether the source may be missing.
+                                                  type: boolean
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                path:
+                                                  description: The file's path in that volume.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                volumeName:
+                                                  description: The volume that has the file.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            resourceFieldRef:
+                                              description: A request or a limit of a container.
+                                              properties:
+                                                containerName:
+                                                  description: The container.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                divisor:
+                                                  description: The unit of the result.
+                                                  x-kubernetes-int-or-string: true
+                                                resource:
+                                                  description: The request or limit, such as limits.memory.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                            secretKeyRef:
+                                              description: A key of a Secret.
+                                              properties:
+                                                key:
+                                                  description: The key that holds the value.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                name:
+                                                  description: The object's name.
+                                                  type: string
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                                optional:
+                                                  description: Whether the source may be missing.
+                                                  type: boolean
+                                                  x-kubernetes-preserve-unknown-fields: true
+                                              type: object
+                                              x-kubernetes-preserve-unknown-fields: true
+                                          type: object
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  extraVolumes:
+                                    description: Paths of the host to mount in the static pod.
+                                    items:
+                                      properties:
+                                        hostPath:
+                                          description: The path on the host.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        mountPath:
+                                          description: The path in the container.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        name:
+                                          description: The volume's name in the pod.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        pathType:
+                                          description: The type of the hostPath volume, such as File or DirectoryOrCreate.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        readOnly:
+                                          description: Whether the container is kept from writing to it.
+                                          type: boolean
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          diskSetup:
+                            description: Partitions and file systems to create.
+                            properties:
+                              filesystems:
+                                description: File systems to create.
+                                items:
+                                  properties:
+                                    device:
+                                      description: The disk.
+                                      type: string
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    extraOpts:
+                                      description: Further arguments for mkfs.
+                                      items:
+                                        type: string
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    filesystem:
+                                      description: The type, such as ext4.
+                                      type: string
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    label:
+                                      description: The file system's label.
+                                      type: string
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    overwrite:
+                                      description: Whether to replace an existing file system, and lose its data.
+                                      type: boolean
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    partition:
+                                      description: "The partition: a number, auto, any or none."
+                                      type: string
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    replaceFS:
+                                      description: A type of existing file system that may be replaced.
+                                      type: string
+                                      x-kubernetes-preserve-unknown-fields: true
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              partitions:
+                                description: Disks to partition.
+                                items:
+                                  properties:
+                                    device:
+                                      description: The disk.
+                                      type: string
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    diskLayout:
+                                      description: The partitions, if there are to be several.
+                                      items:
+                                        properties:
+                                          partitionType:
+                                            description: Its type.
+                                            type: string
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          percentage:
+                                            description: Its share of the disk.
+                                            format: int32
+                                            type: integer
+                                            x-kubernetes-preserve-unknown-fields: true
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    layout:
+                                      description: Whether to give the whole disk one partition.
+                                      type: boolean
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    overwrite:
+                                      description: Whether to replace an existing partition table, and lose its data.
+                                      type: boolean
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    tableType:
+                                      description: "The type of the partition table. One of: mbr, gpt."
+                                      type: string
+                                      x-kubernetes-preserve-unknown-fields: true
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          files:
+                            description: Files to write on each host before kubeadm runs.
+                            items:
+                              properties:
+                                append:
+                                  description: Adds to the file instead of replacing it.
+                                  type: boolean
+                                  x-kubernetes-preserve-unknown-fields: true
+                                content:
+                                  description: What to write.
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                contentFormat:
+                                  description: "Whether the bootstrap provider renders the content as a Go template. The default is Raw. One of: Raw, Template."
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                contentFrom:
+                                  description: Where the content comes from, if it is not given.
+                                  properties:
+                                    secret:
+                                      description: A Secret in the control plane's namespace.
+                                      properties:
+                                        key:
+                                          description: The key that holds the value.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        name:
+                                          description: The object's name.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                encoding:
+                                  description: "How the content is encoded, if it is. One of: base64, gzip, gzip+base64."
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                owner:
+                                  description: Its owner, such as root:root.
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                path:
+                                  description: Where to write it.
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                permissions:
+                                  description: Its mode, as a quoted string such as "0640".
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          format:
+                            description: "The format of the bootstrap data. The default is cloud-config. One of: cloud-config, ignition."
+                            type: string
+                            x-kubernetes-preserve-unknown-fields: true
+                          ignition:
+                            description: Settings that apply when the format is ignition.
+                            properties:
+                              containerLinuxConfig:
+                                description: Settings in the Container Linux Config format.
+                                properties:
+                                  additionalConfig:
+                                    description: A Container Linux Config to merge into the generated one.
+                                    type: string
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  strict:
+                                    description: Whether a warning about it counts as an error.
+                                    type: boolean
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          initConfiguration:
+                            description: kubeadm's InitConfiguration, for the first Machine alone.
+                            properties:
+                              bootstrapTokens:
+                                description: Bootstrap tokens for kubeadm init to create.
+                                items:
+                                  properties:
+                                    description:
+                                      description: What the token is for.
+                                      type: string
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    expires:
+                                      description: When it expires, in RFC 3339. Set this or ttlSeconds.
+                                      type: string
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    groups:
+                                      description: The groups of whoever authenticates with it.
+                                      items:
+                                        type: string
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    token:
+                                      description: The token, as ID.SECRET.
+                                      type: string
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    ttlSeconds:
+                                      description: How long it lasts.
+                                      format: int32
+                                      type: integer
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    usages:
+                                      description: "What it may be used for: signing, authentication or both."
+                                      items:
+                                        type: string
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type: array
+                                      x-kubernetes-preserve-unknown-fields: true
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              localAPIEndpoint:
+                                description: Where this host's own API server listens.
+                                properties:
+                                  advertiseAddress:
+                                    description: The address that it advertises.
+                                    type: string
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  bindPort:
+                                    description: Its port. The default is 6443.
+                                    format: int32
+                                    type: integer
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              nodeRegistration:
+                                description: How the host registers as a Node.
+                                properties:
+                                  criSocket:
+                                    description: The container runtime's socket.
+                                    type: string
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  ignorePreflightErrors:
+                                    description: The preflight checks of kubeadm that may fail.
+                                    items:
+                                      type: string
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  imagePullPolicy:
+                                    description: "When kubeadm pulls images. The default is IfNotPresent. One of: Always, IfNotPresent, Never."
+                                    type: string
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  imagePullSerial:
+                                    description: Whether kubeadm pulls one image at a time.
+                                    type: boolean
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  kubeletExtraArgs:
+                                    description: Flags for the kubelet.
+                                    items:
+                                      properties:
+                                        name:
+                                          description: The flag, without its dashes.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        value:
+                                          description: Its value, as a string.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  name:
+                                    description: The name of the Node, and of its etcd member. The default is the host's name.
+                                    type: string
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  taints:
+                                    description: The Node's taints. Unset means the control-plane taint, and an empty list means none.
+                                    items:
+                                      properties:
+                                        effect:
+                                          description: NoSchedule, PreferNoSchedule or NoExecute.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        key:
+                                          description: The taint's key.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        timeAdded:
+                                          description: When the taint was added, in RFC 3339.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        value:
+                                          description: The taint's value.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              patches:
+                                description: Patches that kubeadm applies to the static pods and to the kubelet's configuration.
+                                properties:
+                                  directory:
+                                    description: The host's directory that holds the patch files.
+                                    type: string
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              skipPhases:
+                                description: The phases of kubeadm to leave out, such as addon/kube-proxy.
+                                items:
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              timeouts:
+                                description: How long kubeadm waits.
+                                properties:
+                                  controlPlaneComponentHealthCheckSeconds:
+                                    description: For a component to turn healthy. It must be the same for init and join.
+                                    format: int32
+                                    type: integer
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  discoverySeconds:
+                                    description: For the cluster to be found and verified.
+                                    format: int32
+                                    type: integer
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  etcdAPICallSeconds:
+                                    description: For one request to etcd.
+                                    format: int32
+                                    type: integer
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  kubeletHealthCheckSeconds:
+                                    description: For the kubelet to turn healthy.
+                                    format: int32
+                                    type: integer
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  kubernetesAPICallSeconds:
+                                    description: For one request to the API server.
+                                    format: int32
+                                    type: integer
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  tlsBootstrapSeconds:
+                                    description: For the kubelet to get its client certificate.
+                                    format: int32
+                                    type: integer
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          joinConfiguration:
+                            description: kubeadm's JoinConfiguration, for every Machine after the first.
+                            properties:
+                              caCertPath:
+                                description: The host's path of the cluster's CA certificate.
+                                type: string
+                                x-kubernetes-preserve-unknown-fields: true
+                              controlPlane:
+                                description: Settings for the control plane on the joining host.
+                                properties:
+                                  localAPIEndpoint:
+                                    description: Where this host's own API server listens.
+                                    properties:
+                                      advertiseAddress:
+                                        description: The address that it advertises.
+                                        type: string
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      bindPort:
+                                        description: Its port. The default is 6443.
+                                        format: int32
+                                        type: integer
+                                        x-kubernetes-preserve-unknown-fields: true
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              discovery:
+                                description: How the host finds and trusts the cluster. The bootstrap provider fills in a token unless it is set.
+                                properties:
+                                  bootstrapToken:
+                                    description: Discovery with a bootstrap token.
+                                    properties:
+                                      apiServerEndpoint:
+                                        description: The API server to ask.
+                                        type: string
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      caCertHashes:
+                                        description: The hashes of the CA public keys to accept, each as sha256:HEX.
+                                        items:
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      token:
+                                        description: The token, as ID.SECRET.
+                                        type: string
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      unsafeSkipCAVerification:
+                                        description: Accepts any CA, which lets another host pose as the cluster.
+                                        type: boolean
+                                        x-kubernetes-preserve-unknown-fields: true
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  file:
+                                    description: Discovery with a kubeconfig file.
+                                    properties:
+                                      kubeConfig:
+                                        description: If set, the bootstrap provider writes a kubeconfig with this content to that path.
+                                        properties:
+                                          cluster:
+                                            description: The kubeconfig's cluster.
+                                            properties:
+                                              certificateAuthorityData:
+                                                description: The CA certificates in PEM, as base64. The default is the cluster's CA.
+                                                type: string
+                                                x-kubernetes-preserve-unknown-fields: true
+                                              insecureSkipTLSVerify:
+                                                description: Accepts any certificate from the server.
+                                                type: boolean
+                                                x-kubernetes-preserve-unknown-fields: true
+                                              proxyURL:
+                                                description: The proxy through which to reach the server.
+                                                type: string
+                                                x-kubernetes-preserve-unknown-fields: true
+                                              server:
+                                                description: The API server's URL. The default is the Cluster's endpoint.
+                                                type: string
+                                                x-kubernetes-preserve-unknown-fields: true
+                                              tlsServerName:
+                                                description: The name to expect in the server's certificate.
+                                                type: string
+                                                x-kubernetes-preserve-unknown-fields: true
+                                            type: object
+                                            x-kubernetes-preserve-unknown-fields: true
+                                          user:
+                                            description: The kubeconfig's user.
+                                            properties:
+                                              authProvider:
+                                                description: An authentication plugin.
+                                                properties:
+                                                  config:
+                                                    additionalProperties:
+                                                      type: string
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    description: The plugin's settings.
+                                                    type: object
+                                                    x-kubernetes-preserve-unknown-fields: true
+                                                  name:
+                                                    description: The plugin's name.
+                                                    type: string
+                                                    x-kubernetes-preserve-unknown-fields: true
+                                                type: object
+                                                x-kubernetes-preserve-unknown-fields: true
+                                              exec:
+                                                description: A program that prints credentials.
+                                                properties:
+                                                  apiVersion:
+                                                    description: The version of ExecCredential that it speaks.
+                                                    type: string
+                                                    x-kubernetes-preserve-unknown-fields: true
+                                                  args:
+                                                    description: Its arguments.
+                                                    items:
+                                                      type: string
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    x-kubernetes-preserve-unknown-fields: true
+                                                  command:
+                                                    description: The program.
+                                                    type: string
+                                                    x-kubernetes-preserve-unknown-fields: true
+                                                  env:
+                                                    description: Its environment variables.
+                                                    items:
+                                                      properties:
+                                                        name:
+                                                          description: The variable's name.
+                                                          type: string
+                                                          x-kubernetes-preserve-unknown-fields: true
+                                                        value:
+                                                          description: Its value.
+                                                          type: string
+                                                          x-kubernetes-preserve-unknown-fields: true
+                                                      type: object
+                                                      x-kubernetes-preserve-unknown-fields: true
+                                                    x-kubernetes-preserve-unknown-fields: true
+                                                  provideClusterInfo:
+                                                    description: Whether it is told about the cluster.
+                                                    type: boolean
+                                                    x-kubernetes-preserve-unknown-fields: true
+                                                type: object
+                                                x-kubernetes-preserve-unknown-fields: true
+                                            type: object
+                                            x-kubernetes-preserve-unknown-fields: true
+                                        type: object
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      kubeConfigPath:
+                                        description: The kubeconfig's path on the host, or its URL.
+                                        type: string
+                                        x-kubernetes-preserve-unknown-fields: true
+                                    type: object
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  tlsBootstrapToken:
+                                    description: The token with which the kubelet asks for its client certificate.
+                                    type: string
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              nodeRegistration:
+                                description: How the host registers as a Node.
+                                properties:
+                                  criSocket:
+                                    description: The container runtime's socket.
+                                    type: string
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  ignorePreflightErrors:
+                                    description: The preflight checks of kubeadm that may fail.
+                                    items:
+                                      type: string
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  imagePullPolicy:
+                                    description: "When kubeadm pulls images. The default is IfNotPresent. One of: Always, IfNotPresent, Never."
+                                    type: string
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  imagePullSerial:
+                                    description: Whether kubeadm pulls one image at a time.
+                                    type: boolean
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  kubeletExtraArgs:
+                                    description: Flags for the kubelet.
+                                    items:
+                                      properties:
+                                        name:
+                                          description: The flag, without its dashes.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        value:
+                                          description: Its value, as a string.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  name:
+                                    description: The name of the Node, and of its etcd member. The default is the host's name.
+                                    type: string
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  taints:
+                                    description: The Node's taints. Unset means the control-plane taint, and an empty list means none.
+                                    items:
+                                      properties:
+                                        effect:
+                                          description: NoSchedule, PreferNoSchedule or NoExecute.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        key:
+                                          description: The taint's key.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        timeAdded:
+                                          description: When the taint was added, in RFC 3339.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        value:
+                                          description: The taint's value.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              patches:
+                                description: Patches that kubeadm applies to the static pods and to the kubelet's configuration.
+                                properties:
+                                  directory:
+                                    description: The host's directory that holds the patch files.
+                                    type: string
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                              skipPhases:
+                                description: The phases of kubeadm to leave out, such as addon/kube-proxy.
+                                items:
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                x-kubernetes-preserve-unknown-fields: true
+                              timeouts:
+                                description: How long kubeadm waits.
+                                properties:
+                                  controlPlaneComponentHealthCheckSeconds:
+                                    description: For a component to turn healthy. It must be the same for init and join.
+                                    format: int32
+                                    type: integer
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  discoverySeconds:
+                                    description: For the cluster to be found and verified.
+                                    format: int32
+                                    type: integer
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  etcdAPICallSeconds:
+                                    description: For one request to etcd.
+                                    format: int32
+                                    type: integer
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  kubeletHealthCheckSeconds:
+                                    description: For the kubelet to turn healthy.
+                                    format: int32
+                                    type: integer
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  kubernetesAPICallSeconds:
+                                    description: For one request to the API server.
+                                    format: int32
+                                    type: integer
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  tlsBootstrapSeconds:
+                                    description: For the kubelet to get its client certificate.
+                                    format: int32
+                                    type: integer
+                                    x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                                x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          mounts:
+                            description: File systems to mount, each written as the words of an fstab line.
+                            items:
+                              items:
+                                type: string
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: array
+                              x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          ntp:
+                            description: How each host keeps its clock right.
+                            properties:
+                              enabled:
+                                description: Whether to synchronise the clock.
+                                type: boolean
+                                x-kubernetes-preserve-unknown-fields: true
+                              servers:
+                                description: The time servers.
+                                items:
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                x-kubernetes-preserve-unknown-fields: true
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          postKubeadmCommands:
+                            description: Commands to run after kubeadm.
+                            items:
+                              type: string
+                              x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          preKubeadmCommands:
+                            description: Commands to run before kubeadm.
+                            items:
+                              type: string
+                              x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          users:
+                            description: Accounts to create on each host.
+                            items:
+                              properties:
+                                gecos:
+                                  description: The comment in /etc/passwd.
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                groups:
+                                  description: Further groups, separated by commas.
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                homeDir:
+                                  description: The home directory.
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                inactive:
+                                  description: Whether the account is disabled.
+                                  type: boolean
+                                  x-kubernetes-preserve-unknown-fields: true
+                                lockPassword:
+                                  description: Whether logging in with a password is forbidden.
+                                  type: boolean
+                                  x-kubernetes-preserve-unknown-fields: true
+                                name:
+                                  description: The login name.
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                passwd:
+                                  description: The password's hash.
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                passwdFrom:
+                                  description: Where the password's hash comes from, if it is not given.
+                                  properties:
+                                    secret:
+                                      description: A Secret in the control plane's namespace.
+                                      properties:
+                                        key:
+                                          description: The key that holds the value.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        name:
+                                          description: The object's name.
+                                          type: string
+                                          x-kubernetes-preserve-unknown-fields: true
+                                      type: object
+                                      x-kubernetes-preserve-unknown-fields: true
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                primaryGroup:
+                                  description: The primary group.
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                shell:
+                                  description: The login shell.
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                                sshAuthorizedKeys:
+                                  description: The public keys that may log in.
+                                  items:
+                                    type: string
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  type: array
+                                  x-kubernetes-preserve-unknown-fields: true
+                                sudo:
+                                  description: The account's sudo rule.
+                                  type: string
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            x-kubernetes-preserve-unknown-fields: true
+                          verbosity:
+                            description: kubeadm's log level.
+                            format: int32
+                            type: integer
                             x-kubernetes-preserve-unknown-fields: true
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
@@ -217,7 +1593,7 @@ spec:
                                 type: integer
                             type: object
                           paused:
-                            description: Finishes the replacement under way and starts no other. Unlike the Cluster's spec.paused, it does not stop remediation.
+                            description: Finishes the replacement under way and starts no other. Unlike the Cluster's spec.paused, it does not stop remediation. `quorate rollout pause` also sets an annotation with the same effect.
                             type: boolean
                           progressDeadlineSeconds:
                             description: After this long without progress, the condition Progressing turns False. The rollout still goes on if it can.

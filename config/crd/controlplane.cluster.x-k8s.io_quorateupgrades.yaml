@@ -275,6 +275,8 @@ spec:
             - path
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: Progress is read from the clusters. If this is lost, timeouts and soaks start again.
             properties:
               clusters:
@@ -329,7 +331,7 @@ spec:
                 type: array
               conditions:
                 default: []
-                description: Complete says how far it is and what the clusters that have not started wait for. SpecValid says whether it can be carried out.
+                description: Complete says how far it is and what the clusters that have not started wait for. SpecValid says whether it can be carried out. Ready, Reconciling and Stalled sum those up for GitOps tools.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -388,6 +390,10 @@ spec:
                 default: 0
                 description: How many are under way and have not failed.
                 format: int32
+                type: integer
+              observedGeneration:
+                description: The metadata.generation that this status was computed for, or -1 until Quorate has seen the object.
+                format: int64
                 type: integer
               target:
                 default: ""

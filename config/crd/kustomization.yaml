@@ -4,3 +4,4 @@ resources:
   - controlplane.cluster.x-k8s.io_quoratecontrolplanes.yaml
   - controlplane.cluster.x-k8s.io_quoratecontrolplanetemplates.yaml
   - controlplane.cluster.x-k8s.io_quorateupgrades.yaml
+  - admission-policy.yaml

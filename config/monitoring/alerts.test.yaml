@@ -179,3 +179,33 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "Quorate has panicked in the last 15 minutes, and a cluster may not be reconciled"}
       - {alertname: QuorateReconcilePanicked, eval_time: 40m, exp_alerts: []}
+
+  - name: a spec that stays invalid fires; one that is fixed at once does not
+    interval: 1m
+    input_series:
+      - series: quorate_control_plane_spec_valid{cluster_namespace="ns", cluster_name="typo", control_plane="cp"}
+        values: 1x4 0x20
+      - series: quorate_control_plane_spec_valid{cluster_namespace="ns", cluster_name="fixed", control_plane="cp"}
+        values: 1x4 0x2 1x20
+    alert_rule_test:
+      - {alertname: QuorateSpecInvalid, eval_time: 8m, exp_alerts: []}
+      - alertname: QuorateSpecInvalid
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_namespace: ns, cluster_name: typo, control_plane: cp}
+            exp_annotations: {summary: The control plane of ns/typo has a spec that is not valid}
+
+  - name: a remediation that stays blocked fires; one that goes on does not
+    interval: 1m
+    input_series:
+      - series: quorate_control_plane_remediation_blocked{cluster_namespace="ns", cluster_name="stuck", control_plane="cp"}
+        values: 0x4 1x20
+      - series: quorate_control_plane_remediation_blocked{cluster_namespace="ns", cluster_name="slow", control_plane="cp"}
+        values: 0x4 1x6 0x20
+    alert_rule_test:
+      - {alertname: QuorateRemediationBlocked, eval_time: 13m, exp_alerts: []}
+      - alertname: QuorateRemediationBlocked
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster_namespace: ns, cluster_name: stuck, control_plane: cp}
+            exp_annotations: {summary: An unhealthy Machine of ns/stuck cannot be replaced}

@@ -37,6 +37,20 @@ groups:
         annotations:
           summary: etcd of {{ $labels.cluster_namespace }}/{{ $labels.cluster_name }} cannot tolerate another member failure
 
+      - alert: QuorateRemediationBlocked
+        expr: max by (cluster_namespace, cluster_name, control_plane) (quorate_control_plane_remediation_blocked) == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: An unhealthy Machine of {{ $labels.cluster_namespace }}/{{ $labels.cluster_name }} cannot be replaced
+
+      - alert: QuorateSpecInvalid
+        expr: min by (cluster_namespace, cluster_name, control_plane) (quorate_control_plane_spec_valid) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The control plane of {{ $labels.cluster_namespace }}/{{ $labels.cluster_name }} has a spec that is not valid
+
       - alert: QuorateRolloutStuck
         # Fires after an hour without progress. Machines that keep failing and being replaced look like progress,
         # so it also fires once the rollout has lasted 12 hours.

@@ -38,12 +38,12 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
-  # Quorate never deletes a Secret. It needs delete to set a Secret's owner
+  # The only Secrets that Quorate deletes are its own old revisions. It also needs delete to set a Secret's owner
   # under the OwnerReferencesPermissionEnforcement admission plugin.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [events.k8s.io]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
   # To authenticate and authorize requests for the metrics.

@@ -4,6 +4,7 @@
 #![allow(clippy::indexing_slicing, reason = "reading a missing JSON field gives null; it does not panic")]
 #![allow(clippy::missing_panics_doc, reason = "a test may panic")]
 
+pub mod bad_edit;
 pub mod handover;
 pub mod parity;
 pub mod whole_upgrade;

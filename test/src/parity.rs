@@ -67,6 +67,7 @@ pub async fn check(management: &Management, theirs: &[Value]) -> Result<usize> {
         workers: Workers::default(),
         provider: quorate_api::provider::Provider::Quorate,
         health_checks: None,
+        history: None,
     };
     let count = objects.machines.len();
     ensure!([objects.configs.len(), objects.infra_machines.len()] == [count; 2], "a Machine lacks a part");

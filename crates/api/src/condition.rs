@@ -55,6 +55,7 @@ named_enum! {
         Available, Settled, SpecValid, CertificatesAvailable, Initialized, EtcdClusterHealthy,
         ControlPlaneComponentsHealthy, RollingOut, Progressing, RolloutAdmitted, ClusterValidated, Remediating,
         ScalingDown, ScalingUp, MachinesReady, MachinesUpToDate, AddonsUpToDate, Paused, Deleting,
+        Ready, Reconciling, Stalled,
     }
 }
 
@@ -149,6 +150,31 @@ impl Verdict {
             Some((Status::False, _)) => Verdict::no(bad, message),
             Some(_) => Verdict::unknown(unknown, message),
         }
+    }
+}
+
+/// How far an object is from its spec, in the terms of kstatus, the library with which Flux and others judge health.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readiness {
+    Current,
+    InProgress,
+    /// It is unlikely to reach its spec without a person.
+    Failed,
+}
+
+impl Readiness {
+    /// The conditions `Ready`, `Reconciling` and `Stalled`, each with the reason of `summary`. Its message is repeated only
+    /// where a tool would show it.
+    pub fn verdicts(self, summary: &Verdict) -> [(ControlPlaneCondition, Verdict); 3] {
+        let true_if = |state: Readiness| {
+            let message = if self == state { summary.message.clone() } else { String::new() };
+            Verdict { status: (self == state).into(), reason: summary.reason, message }
+        };
+        [
+            (ControlPlaneCondition::Ready, Verdict { status: (self == Readiness::Current).into(), ..summary.clone() }),
+            (ControlPlaneCondition::Reconciling, true_if(Readiness::InProgress)),
+            (ControlPlaneCondition::Stalled, true_if(Readiness::Failed)),
+        ]
     }
 }
 

@@ -10,6 +10,7 @@ use crate::addons::{Addon, AddonState};
 use crate::cluster_api::Machine;
 use crate::condition::{ControlPlaneVerdicts, MachineCondition, MachineVerdicts, Verdict};
 use crate::etcd::{Alarm, Etcd, Storage};
+use crate::version::Version;
 
 /// What the workload cluster should contain, according to the management cluster's objects.
 pub struct Expected<'a> {
@@ -66,8 +67,22 @@ pub struct Extras {
     pub addons: BTreeMap<Addon, AddonState>,
     /// When the API server's certificate expires, by Node.
     pub expiries: BTreeMap<String, Timestamp>,
-    /// Whether each further static pod is Ready.
+    /// Whether each of `spec.rollout.requiredStaticPods` is Ready.
     pub pods: BTreeMap<String, Verdict>,
+    pub static_pods: StaticPods,
+}
+
+/// The static pods that the control plane's hosts run beside kubeadm's own four, such as kube-vip.
+///
+/// They share no label, so finding them takes a list of all pods on each Node. That is done only when a decision asks for it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum StaticPods {
+    #[default]
+    NotListed,
+    /// A list failed; the text says why.
+    Unknown(String),
+    /// Whether each is Ready, by the name of its Node and then by the name in its manifest.
+    Listed(BTreeMap<String, BTreeMap<String, Verdict>>),
 }
 
 /// The assessed health of a control plane, computed from one observation.
@@ -83,6 +98,8 @@ pub struct Health {
     pub etcd_alarm: Option<Alarm>,
     /// The database size of each member that answered, by Node name.
     pub etcd_storage: BTreeMap<String, Storage>,
+    /// The version of each member that answered with one, by Node name.
+    pub etcd_versions: BTreeMap<String, Version>,
     pub kubeadm_config: KubeadmConfigMap,
     /// Why the cluster was not observed. `None` if it was.
     pub outage: Option<Outage>,

@@ -40,6 +40,8 @@ pub mod label {
     pub const POOL_NAME: &str = "cluster.x-k8s.io/pool-name";
     /// On a worker Machine that has our pre-drain hook: the QuorateUpgrade that put it there.
     pub const UPGRADE: &str = "controlplane.cluster.x-k8s.io/quorate-upgrade";
+    /// On an object that a Cluster's topology creates and keeps applying.
+    pub const TOPOLOGY_OWNED: &str = "topology.cluster.x-k8s.io/owned";
     pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
     /// On the leader's Pod, with [`LEASE`] to tell shards apart.
     pub const LEADER: &str = "controlplane.cluster.x-k8s.io/quorate-leader";
@@ -63,6 +65,12 @@ pub mod annotation {
     pub const SKIP_KUBE_PROXY: &str = "controlplane.cluster.x-k8s.io/skip-kube-proxy";
     /// On a control plane: the time until which its rollout gates are lifted.
     pub const HURRY: &str = "controlplane.cluster.x-k8s.io/quorate-hurry-until";
+    /// On a control plane: holds its rollouts as `spec.rollout.paused` does, but no topology or GitOps tool reverts it.
+    pub const ROLLOUT_PAUSED: &str = "controlplane.cluster.x-k8s.io/quorate-rollout-paused";
+    /// On a control plane or its template: the unknown fields of `kubeadmConfigSpec` that the API server is to accept.
+    pub const ALLOW_FIELDS: &str = "controlplane.cluster.x-k8s.io/quorate-allow-fields";
+    /// On a control plane: an etcd minor, such as `3.6`, that it may move to although that is not known to be safe.
+    pub const ALLOW_ETCD: &str = "controlplane.cluster.x-k8s.io/quorate-allow-etcd";
     /// On a Cluster: the version that its topology's upgrade has reached.
     pub const UPGRADE_STEP: &str = "topology.internal.cluster.x-k8s.io/upgrade-step";
     /// kubectl's copy of a whole object, which is never cached.

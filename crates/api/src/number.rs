@@ -44,3 +44,8 @@ pub(crate) fn replicas<'de, D: Deserializer<'de>>(field: D) -> Result<Option<u32
 pub(crate) fn port<'de, D: Deserializer<'de>>(field: D) -> Result<u16, D::Error> {
     Ok(u16::try_from(required::<D, i64>(field)?).unwrap_or(0))
 }
+
+/// `None` for the -1 that our CRDs put into a status that has never been written.
+pub(crate) fn observed_generation<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i64>, D::Error> {
+    Ok(optional::<_, i64>(deserializer)?.filter(|generation| *generation >= 0))
+}

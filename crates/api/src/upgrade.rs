@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::condition::Conditions;
-use crate::control_plane::{LabelSelector, VERSION, Validation, finished};
+use crate::control_plane::{LabelSelector, VERSION, Validation, finished, unobserved_status};
 use crate::meta::Object;
 
 /// A QuorateUpgrade as an [`Object`], like the other objects that Quorate reads.
@@ -105,9 +105,12 @@ pub struct Canary {
 #[serde(default, rename_all = "camelCase")]
 pub struct QuorateUpgradeStatus {
     /// Complete says how far it is and what the clusters that have not started wait for. SpecValid says whether it
-    /// can be carried out.
+    /// can be carried out. Ready, Reconciling and Stalled sum those up for GitOps tools.
     #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Conditions,
+    /// The metadata.generation that this status was computed for, or -1 until Quorate has seen the object.
+    #[serde(deserialize_with = "crate::number::observed_generation", skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
     /// The last version of the path.
     pub target: String,
     /// How many clusters are at the target.
@@ -189,6 +192,7 @@ pub fn crd() -> Value {
     ]);
     let additions = [
         ("/spec/versions/0", "additionalPrinterColumns", columns),
+        unobserved_status(),
         // No Cluster owns it, so clusterctl move must be told to take it along.
         ("/metadata/labels", "clusterctl.cluster.x-k8s.io/move", json!("")),
     ];

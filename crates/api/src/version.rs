@@ -1,4 +1,4 @@
-//! Kubernetes versions.
+//! Versions of Kubernetes and of etcd.
 
 use std::fmt;
 use std::str::FromStr;
@@ -16,6 +16,15 @@ pub struct Minor(pub u64, pub u64);
 pub struct NotAVersion(String);
 
 impl Version {
+    /// The release at the start of an image tag, such as 3.5.21 in `3.5.21-0` or in `v3.5.21_vendor.1`.
+    pub fn of_image_tag(tag: &str) -> Option<Version> {
+        tag.split(['-', '_', '+']).next()?.parse().ok()
+    }
+
+    pub fn patch(&self) -> u64 {
+        self.0.patch
+    }
+
     pub fn minor(&self) -> Minor {
         Minor(self.0.major, self.0.minor)
     }

@@ -10,6 +10,7 @@ use quorate_api::provider::Provider;
 use quorate_api::text;
 use quorate_controller::inspect::{Document, Malformed, Stored};
 use quorate_controller::{Key, Resource};
+use quorate_handover::Syncer;
 use quorate_transport::List;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -17,6 +18,7 @@ use serde_json::Value;
 use crate::flags::Site;
 
 /// A control plane as it is stored.
+#[derive(Clone)]
 pub struct Found {
     pub provider: Provider,
     pub json: Value,
@@ -25,6 +27,29 @@ pub struct Found {
 impl Found {
     pub fn view(&self) -> Result<ControlPlane> {
         Stored::from(self.json.clone()).view(self.provider.kind()).map_err(|malformed| unreadable(&malformed))
+    }
+
+    /// The tool that applies this object again and again, and so would revert an edit of a field that it sets.
+    pub fn reverter(&self) -> Option<Reverter> {
+        let stored = quorate_handover::Stored::new(self.provider.kind(), self.json.clone()).ok()?;
+        if stored.metadata.labels.contains_key(label::TOPOLOGY_OWNED) {
+            return Some(Reverter::Topology);
+        }
+        Syncer::of(&stored).map(Reverter::GitOps)
+    }
+}
+
+pub enum Reverter {
+    Topology,
+    GitOps(Syncer),
+}
+
+impl std::fmt::Display for Reverter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Reverter::Topology => f.write_str("The Cluster's topology"),
+            Reverter::GitOps(syncer) => syncer.fmt(f),
+        }
     }
 }
 

@@ -51,7 +51,7 @@ enum Command {
     Status(status::Options),
     /// Show what an edit would do, and exit with 2 if Machines would come or go
     Plan(plan::Options),
-    /// Pause, resume, restart, hurry or follow a rollout
+    /// Pause, resume, restart, hurry, follow or undo a rollout, or show its history
     Rollout(rollout::Options),
     /// Inspect, snapshot or defragment a cluster's etcd, or clear its NOSPACE alarm, without SSH
     Etcd(etcd::Options),
@@ -65,7 +65,7 @@ enum Command {
     Controller(Box<controller::Options>),
     /// Validate a whole cluster as a rollout would, and exit with 0 if it passes or 2 if it does not
     Validate(validate::Options),
-    /// Print the CustomResourceDefinitions
+    /// Print the CustomResourceDefinitions, and the admission policy that refuses misspelt fields
     Crds,
     /// Print a shell's completion script
     Completion { shell: clap_complete::Shell },
@@ -131,7 +131,8 @@ fn in_one_line(mistake: &clap::Error) -> String {
 }
 
 fn print_crds() -> anyhow::Result<ExitCode> {
-    let documents: Result<Vec<_>, _> = quorate_api::crds().iter().map(text::yaml).collect();
+    let objects = quorate_api::crds().into_iter().chain(quorate_api::kubeadm::admission_policy());
+    let documents: Result<Vec<_>, _> = objects.map(|object| text::yaml(&object)).collect();
     output::print(documents.map_err(anyhow::Error::msg)?.join("---\n").as_bytes())?;
     Ok(ExitCode::SUCCESS)
 }

@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use quorate_api::cluster_api::GroupKind;
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::health::Health;
 use quorate_api::provider::Provider;
 use quorate_api::validation::Streak;
-use quorate_reconciler::{Findings, Objects, scope_for_forecast};
+use quorate_reconciler::history::Revision;
+use quorate_reconciler::{Findings, Objects, Situation, revision_to_load, scope_for_forecast};
 use quorate_transport::{CallError, Gate};
 use quorate_workload_cluster::{EtcdError, EtcdMaintenance, Observation, assess};
 
 pub use crate::management::{Document, Malformed, Stored};
 use crate::management::{Key, Management, ReadError, Resource, Source};
 pub use crate::reconcile::refusal;
-use crate::reconcile::{Access, DryRuns, gather};
+use crate::reconcile::{Access, DryRuns, HistoryReader, gather};
 use crate::validation;
 
 /// For one control plane. It keeps its connection from one observation to the next.
@@ -22,6 +24,7 @@ pub struct Inspector {
     management: Arc<Management>,
     access: Access,
     dry_runs: DryRuns,
+    history: Box<HistoryReader>,
 }
 
 /// One observation of a workload cluster, and its assessment.
@@ -32,15 +35,26 @@ pub struct Inspection {
 
 impl Inspector {
     pub fn new(client: kube::Client) -> Inspector {
-        Inspector { management: Management::unwatched(client), access: Access::default(), dry_runs: DryRuns::default() }
+        let (access, dry_runs, history) = Default::default();
+        Inspector { management: Management::unwatched(client), access, dry_runs, history }
     }
 
     /// What a reconcile would read if `control_plane` were stored so, with its dry run. `provider` is the kind that the
     /// Cluster knows it as. The Secrets come with [`Self::observe`].
     pub async fn read(&mut self, control_plane: ControlPlane, provider: Provider) -> Result<Objects, ReadError> {
-        let objects = gather(&self.management, Arc::new(control_plane), Source::Live).await?;
-        let dry_run = self.dry_runs.verdict(&self.management, &objects.control_plane).await;
-        Ok(Objects { provider, dry_run, ..objects })
+        let mut objects = self.read_objects(control_plane, provider).await?;
+        self.try_spec(&mut objects).await;
+        Ok(objects)
+    }
+
+    /// As [`Self::read`], without the dry run, and so without any right to create.
+    pub async fn read_objects(&self, control_plane: ControlPlane, provider: Provider) -> Result<Objects, ReadError> {
+        Ok(Objects { provider, ..gather(&self.management, Arc::new(control_plane), Source::Live).await? })
+    }
+
+    /// Adds the dry run.
+    pub async fn try_spec(&mut self, objects: &mut Objects) {
+        objects.dry_run = self.dry_runs.verdict(&self.management, &objects.control_plane).await;
     }
 
     /// Adds the Secrets, and observes the workload cluster. An error is about the Secrets.
@@ -53,6 +67,40 @@ impl Inspector {
             Some(connection) => Inspection::of(objects, connection.observe(&scope_for_forecast(objects)).await),
             None => Inspection::none(objects, "there is no usable kubeconfig"),
         })
+    }
+
+    /// Adds the history. An error is about its Secrets.
+    pub async fn read_history(&mut self, objects: &mut Objects) -> Result<(), ReadError> {
+        if let Some(cluster) = objects.cluster.as_ref().map(|cluster| Key::of(&cluster.metadata)) {
+            objects.history =
+                Some(Box::pin(self.history.read(&self.management, objects, &cluster, Source::Live)).await?.into());
+        }
+        Ok(())
+    }
+
+    /// The content of a revision that the history in `objects` lists. The error is for people.
+    pub async fn revision(&mut self, objects: &Objects, number: u32) -> Result<Arc<Revision>, String> {
+        self.history.revision(&self.management, objects, number).await
+    }
+
+    /// As [`Self::observe`], and adds what else a decision may ask for: the static pods, the history, and the revision that a
+    /// needed Machine would be built from.
+    pub async fn observe_for_decision(&mut self, objects: &mut Objects) -> Result<Inspection, ReadError> {
+        let mut inspection = self.observe(objects).await?;
+        if inspection.failure().is_none() {
+            inspection.health.extras.static_pods = self.access.static_pods(objects).await;
+        }
+        if objects.provider == Provider::Quorate {
+            match self.read_history(objects).await {
+                // A role may allow getting the cluster's Secrets by name, and not listing them.
+                Err(ReadError::Call { cause, .. }) if cause.code() == Some(403) => {}
+                outcome => outcome?,
+            }
+        }
+        if let Some(number) = revision_to_load(&Situation::new(objects, &inspection.health, Timestamp::now())) {
+            self.history.load_fallback(&self.management, objects, number).await;
+        }
+        Ok(inspection)
     }
 
     /// What validation finds now. `None` if the spec asks for none, or `inspection` did not reach the cluster.

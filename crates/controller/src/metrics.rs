@@ -121,11 +121,15 @@ fn plain<T: TryInto<i64>>(value: Option<T>) -> Samples {
     value.and_then(|value| value.try_into().ok()).map(|value| (None, value)).into_iter().collect()
 }
 
-const SERIES: [Series; 9] = [
+const SERIES: [Series; 11] = [
     ("control_plane_replicas", "Machines by state", |it| {
         it.replicas.iter().map(|&(state, count)| (Some(("state", state)), count)).collect()
     }),
     ("control_plane_available", "Whether the condition Available is True", |it| plain(it.available)),
+    ("control_plane_spec_valid", "Whether the condition SpecValid is True", |it| plain(it.is_spec_valid)),
+    ("control_plane_remediation_blocked", "Whether an unhealthy Machine cannot be removed", |it| {
+        plain(it.is_remediation_blocked)
+    }),
     ("control_plane_rollout_age_seconds", "How long the rollout has lasted, or 0", |it| {
         plain(Some(it.rolling_since.map_or(0, |since| Timestamp::now().duration_since(since).as_secs().max(0))))
     }),

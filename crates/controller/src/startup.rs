@@ -114,7 +114,7 @@ fn needs<'a>(shard: &'a Shard, election: Option<&'a Rules>) -> impl Iterator<Ite
         (names::CLUSTER_GROUP, "machinepools", &["list"], fleet),
         (names::BOOTSTRAP_GROUP, "kubeadmconfigs", ALL, fleet),
         ("", "secrets", &["get", "list", "watch", "create", "patch"], fleet),
-        ("events.k8s.io", "events", &["create"], fleet),
+        ("", "events", &["create"], fleet),
         ("apiextensions.k8s.io", "customresourcedefinitions", &["get"], None),
     ];
     if let Some(rules) = election {

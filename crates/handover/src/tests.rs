@@ -127,6 +127,7 @@ fn findings(migration: &MigrationState) -> Findings {
         workers: Workers::default(),
         provider: quorate_api::provider::Provider::Quorate,
         health_checks: None,
+        history: None,
     };
     let health = Health {
         machines: [].into(),
@@ -134,6 +135,7 @@ fn findings(migration: &MigrationState) -> Findings {
         etcd: Etcd::Unknown(String::new()),
         etcd_alarm: None,
         etcd_storage: [].into(),
+        etcd_versions: [].into(),
         kubeadm_config: KubeadmConfigMap::Unread(String::new()),
         outage: Some(quorate_api::health::Outage::Silent),
         nodes: std::collections::BTreeMap::new(),

@@ -51,7 +51,7 @@ impl Kind {
         ApiResource::from_gvk(&GroupVersionKind::gvk(self.group, self.version, self.name))
     }
 
-    pub(crate) fn api_version(self) -> String {
+    pub fn api_version(self) -> String {
         self.resource().api_version
     }
 }

@@ -1,5 +1,6 @@
 //! How to start a lab.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -13,6 +14,9 @@ pub struct Options {
     pub dir: Option<PathBuf>,
     /// An etcd program to run in place of the pinned one.
     pub etcd: Option<PathBuf>,
+    /// The etcd programs of process nodes, in place of `etcd`. A node looks one up by its `etcd.local.imageTag`, or without a
+    /// tag by its Kubernetes version.
+    pub etcd_images: BTreeMap<String, PathBuf>,
     /// Has no effect with `cluster_api`, which brings its own.
     pub crds: ClusterApiCrds,
     /// A folder of Cluster API's programs, to run in place of the stand-in. Needs a [private network](crate::network).

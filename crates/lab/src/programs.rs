@@ -1,5 +1,6 @@
 //! Finds the programs that `hack/tools.sh` installs.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -27,6 +28,8 @@ pub(crate) fn parse_version(version: &str) -> Option<[u32; 3]> {
 pub(crate) struct Programs {
     pub cache: PathBuf,
     pub etcd: PathBuf,
+    /// See [`Options::etcd_images`](crate::Options::etcd_images).
+    pub etcd_images: BTreeMap<String, PathBuf>,
     pub etcdctl: PathBuf,
     pub kubectl: PathBuf,
     /// The folder of the management cluster's servers.
@@ -60,6 +63,7 @@ impl Programs {
             kubectl: installed("kubernetes-client", KUBERNETES)?.join("kubectl"),
             kubernetes: installed("kubernetes-server", KUBERNETES)?,
             etcd,
+            etcd_images: BTreeMap::new(),
             cache,
         })
     }

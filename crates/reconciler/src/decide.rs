@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use jiff::Timestamp;
 use quorate_api::control_plane::QuorateControlPlaneStatus;
+use quorate_api::health::StaticPods;
 use quorate_api::validation::Streak;
 
 use crate::deletion_hook::Deletions;
@@ -14,10 +15,11 @@ use crate::optimisations::{deferred_status, reused_observation, skipped_dry_run}
 use crate::plan::{NOTHING_TO_DO, Plan, Stage, act, act_or_wait, wait};
 use crate::situation::Situation;
 use crate::status::{self, Figures, Publication};
-use crate::step::Step;
+use crate::step::{Action, Step};
 use crate::wait::Wait;
 use crate::{
-    housekeeping, lifecycle, orphans, ownership, remediation, requeue, scale_down, scale_up, secrets, settled,
+    blueprint, gates, housekeeping, lifecycle, orphans, ownership, recording, remediation, requeue, scale_down,
+    scale_up, secrets, settled,
 };
 
 /// The order of priorities. The first that gives a step or a wait is the plan, and with none the control plane is settled.
@@ -135,11 +137,17 @@ impl<'a> Decision<'a> {
         if lacks_dry_run && !skipped_dry_run::is_allowed(&self.situation, &self.plan) {
             return Some(Need::DryRun);
         }
+        if let Some(number) = blueprint::revision_to_load(&self.situation) {
+            return Some(Need::Revision(number));
+        }
         if let Freshness::ReusedObservation { age, status_is_overdue } = freshness {
             let writes_status = || !self.publication().is_empty() && (status_is_overdue || !self.may_defer_status());
             if !reused_observation::suffices(&self.situation, &self.plan, age, writes_status) {
                 return Some(Need::Observation);
             }
+        }
+        if self.lacks_static_pods() {
+            return Some(Need::StaticPods);
         }
         if let Some(need) = self.machines_wait.as_ref().and_then(|wait| self.gates().need(wait)) {
             return Some(need);
@@ -148,6 +156,20 @@ impl<'a> Decision<'a> {
             return Some(Need::LiveRead { repeat_dry_run: self.situation.has_outdated_kubeadm_config() });
         }
         None
+    }
+
+    /// Until the static pods have been listed, the plan assumes that all is well with them. It may not stand if it deletes a
+    /// Machine, or if it judges a change of the spec: by building a needed Machine from it, or by recording it as healthy.
+    fn lacks_static_pods(&self) -> bool {
+        let (situation, health) = (&self.situation, self.input.health);
+        let Plan::Step(step) = &self.plan else { return false };
+        if health.outage.is_some() || health.extras.static_pods != StaticPods::NotListed {
+            return false;
+        }
+        let creates_needed_machine =
+            matches!(step.action, Action::CreateMachine { .. }) && gates::needs_a_machine(situation);
+        let judges_change = creates_needed_machine || recording::vouches_for_revision(situation, step);
+        matches!(step.action, Action::DeleteMachine { .. }) || (situation.any_from_another_spec() && judges_change)
     }
 
     pub fn plan(&self) -> &Plan {
@@ -176,7 +198,7 @@ impl<'a> Decision<'a> {
 
     /// The numbers for the metrics.
     pub fn figures(&self) -> Figures {
-        status::figures(&self.situation, &self.plan, self.publication())
+        status::figures(&self.situation, &self.plan, self.machines_wait.as_ref(), self.publication())
     }
 
     /// Whether the plan is a wait that can end without any watched object changing.

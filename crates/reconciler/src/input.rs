@@ -81,6 +81,11 @@ pub struct Findings {
 pub enum Need {
     /// Try the spec on the API server, and set `objects.dry_run`.
     DryRun,
+    /// A Machine is needed, and must not be built from the spec. Load the revision of this number, try it on the API server,
+    /// and set `fallback` in `objects.history`.
+    Revision(u32),
+    /// The step depends on which static pods are Ready. List them, and set `static_pods` in the observation's extras.
+    StaticPods,
     /// Observe the workload cluster again, since the earlier observation does not suffice.
     Observation,
     /// A rollout is ready to start. Ask for a slot, and set `rollout_slot` to `Granted` or `Refused`.

@@ -13,6 +13,8 @@ use crate::spec_check::ValidSpec;
 use crate::step::Write;
 use crate::wait::Wait;
 
+const IMAGE_REPOSITORY: &str = "imageRepository";
+
 /// The sections that follow the spec, and the keys that are removed when the spec has none. Other keys stay.
 const SECTIONS: [(&[&str], &[&str]); 5] = [
     (&["apiServer"], &["extraArgs", "extraVolumes", "extraEnvs", "certSANs"]),
@@ -37,7 +39,10 @@ const KUBEADM_DEFAULTS: [(&str, &str); 4] = [
 pub(crate) fn sync(situation: &Situation, spec: &ValidSpec) -> Result<Option<Write>, Wait> {
     match &situation.health.kubeadm_config {
         KubeadmConfigMap::Found { resource_version, cluster_configuration } => {
-            let content = updated(cluster_configuration, situation.spec(), &spec.version);
+            let mut content = updated(cluster_configuration, &spec.candidate.control_plane.spec, &spec.version);
+            if has_undone_repository(situation, spec, &content) {
+                content.remove(IMAGE_REPOSITORY);
+            }
             let resource_version = resource_version.clone();
             Ok((content != *cluster_configuration)
                 .then_some(Write::SetClusterConfiguration { resource_version, content }))
@@ -47,6 +52,18 @@ pub(crate) fn sync(situation: &Situation, spec: &ValidSpec) -> Result<Option<Wri
             Err(Wait::KubeadmConfigUnusable { fault: fault.clone() })
         }
     }
+}
+
+/// A spec without an `imageRepository` normally leaves the stored one alone, as KubeadmControlPlane does. But if an edit put it
+/// there, and Machines from before that edit still run without it, then going back must take it out again.
+fn has_undone_repository(situation: &Situation, spec: &ValidSpec, stored: &Map<String, Value>) -> bool {
+    let configs = situation.replicas.iter().map(|replica| situation.kubeadm_config_of(Some(replica)));
+    let mut repositories = configs.map(|config| config.cluster_setting(IMAGE_REPOSITORY));
+    let mut of_edits =
+        repositories.clone().chain([situation.spec().kubeadm_config_spec.cluster_setting(IMAGE_REPOSITORY)]);
+    spec.candidate.control_plane.spec.kubeadm_config_spec.cluster_setting(IMAGE_REPOSITORY).is_none()
+        && of_edits.any(|repository| repository.is_some() && repository == stored.get(IMAGE_REPOSITORY))
+        && repositories.any(|repository| repository.is_none())
 }
 
 /// The `stored` configuration with the spec's settings put in, in the form that kubeadm of this `version` reads.
@@ -64,8 +81,8 @@ pub(crate) fn updated(
     );
     config.insert("kind".to_owned(), json!("ClusterConfiguration"));
     config.insert("kubernetesVersion".to_owned(), json!(version.to_string()));
-    if let Some(repository) = wanted.cluster_setting("imageRepository") {
-        config.insert("imageRepository".to_owned(), repository.clone());
+    if let Some(repository) = wanted.cluster_setting(IMAGE_REPOSITORY) {
+        config.insert(IMAGE_REPOSITORY.to_owned(), repository.clone());
     }
     put(&mut config, "featureGates", wanted.cluster_setting("featureGates").cloned());
 

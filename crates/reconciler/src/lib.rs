@@ -12,6 +12,7 @@ mod naming;
 pub mod schedule;
 
 pub mod desired;
+pub mod history;
 
 mod objects;
 
@@ -42,6 +43,10 @@ mod preflight;
 
 mod gates;
 
+// What the next Machine is built from, and the record of what each was built from.
+mod blueprint;
+mod recording;
+
 // One kind of step each.
 mod addons;
 mod lifecycle;
@@ -67,22 +72,24 @@ mod observation_scope;
 // The order of priorities.
 mod decide;
 
-// Callers: `quorate plan`, `quorate etcd` and QuorateUpgrade.
+// Callers: `quorate plan`, `quorate etcd`, `quorate rollout undo` and QuorateUpgrade.
 mod forecast;
 pub mod maintenance;
+pub mod undo;
 pub mod upgrade;
 
 #[cfg(test)]
 mod tests;
 
+pub use blueprint::revision_to_load;
 pub use decide::{Decision, decide};
 pub use forecast::{Forecast, Foreseen, Obstacle};
 pub use gates::{WORKER_NOTICE, budget, may_start};
 pub use input::{Findings, Freshness, Input, Need, RolloutSlot};
 pub use naming::next_machine_name;
-pub use objects::{DryRun, Objects, Refusal, Secret, SecretKind, Template, Workers};
+pub use objects::{DryRun, Fallback, History, Objects, Refusal, Secret, SecretKind, Template, Workers};
 pub use observation_scope::{observation_scope, scope_for_forecast};
-pub use outdated::Difference;
+pub use outdated::{Difference, config_id};
 pub use plan::Plan;
 pub use safety::quorum;
 pub use situation::Situation;

@@ -83,6 +83,11 @@ fn random_part(seed: &str) -> String {
     digits.filter_map(|rest| ALPHABET.get(usize::try_from(rest % base).ok()?)).map(|&byte| char::from(byte)).collect()
 }
 
+/// Whether a Machine of this name was named from this seed, under any template.
+pub(crate) fn is_from_seed(name: &str, seed: &str) -> bool {
+    name.contains(&random_part(seed))
+}
+
 /// The seed of the next Machine's name. With none recorded, it follows from the Machines that exist.
 pub(crate) fn next_seed<'a>(
     control_plane: &ControlPlane,

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use quorate_api::cluster_api::{Cluster, InfraMachine, InfraTemplate, KubeadmConfig, Machine, MachineHealthCheck};
+use quorate_api::cluster_api::{
+    Cluster, InfraMachine, InfraTemplate, KubeadmConfig, Machine, MachineHealthCheck, Reference,
+};
 use quorate_api::condition::HEALTH_CHECK_SUCCEEDED;
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::health::Expected;
@@ -12,6 +14,8 @@ use quorate_api::kubeadm::KubeadmConfigSpec;
 use quorate_api::meta::Meta;
 use quorate_api::names::annotation;
 use quorate_api::provider::Provider;
+
+use crate::history::{self, Journal, Revision, RevisionEntry};
 
 /// A control plane, and the objects around it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -33,6 +37,62 @@ pub struct Objects {
     pub workers: Workers,
     /// Every MachineHealthCheck of the namespace. Read only when [`Objects::needs_health_checks`].
     pub health_checks: Option<Vec<MachineHealthCheck>>,
+    /// `None` for a caller that does not read Secrets. Nothing is recorded then, and every Machine is built from the spec.
+    pub history: Option<Box<History>>,
+}
+
+/// What is stored of a control plane's past, and what is needed to add to it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct History {
+    pub journal: Arc<Journal>,
+    /// `None` until the journal has first been stored.
+    pub journal_secret: Option<Meta>,
+    pub revision_secrets: Vec<Meta>,
+    /// The API version at which [`Objects::template`] was read.
+    pub template_version: Option<String>,
+    /// Those of [`Objects::former_templates`] that exist, each with the API version at which it was read.
+    pub former_templates: Vec<(Reference, Arc<InfraTemplate>, String)>,
+    /// `None` until [`Need::Revision`](crate::Need::Revision) has asked for it.
+    pub fallback: Option<Fallback>,
+}
+
+/// A revision that has been loaded, to build a Machine from in place of the spec.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Fallback {
+    pub number: u32,
+    /// The outcome of [`Objects::with_revision`].
+    pub control_plane: Arc<ControlPlane>,
+    /// `Unreadable` if the revision itself could not be read.
+    pub template: Template,
+    pub template_version: Option<String>,
+    /// The dry run of `control_plane`.
+    pub dry_run: DryRun,
+}
+
+/// A spec that Machines might be built from, with what was read for it.
+#[derive(Clone, Copy)]
+pub(crate) struct Candidate<'a> {
+    pub(crate) control_plane: &'a ControlPlane,
+    pub(crate) template: &'a Template,
+    pub(crate) dry_run: &'a DryRun,
+}
+
+impl Fallback {
+    /// `control_plane` is the outcome of [`Objects::with_revision`], and `dry_run` its dry run.
+    pub fn new(number: u32, revision: &Revision, control_plane: ControlPlane, dry_run: DryRun) -> Fallback {
+        let template = Template::Found(Arc::new(revision.template.to_template()));
+        let template_version = revision.template.version.clone();
+        Fallback { number, control_plane: Arc::new(control_plane), template, template_version, dry_run }
+    }
+
+    pub fn unreadable(number: u32, cause: String) -> Fallback {
+        let (template, dry_run) = (Template::Unreadable(cause), DryRun::NotTried);
+        Fallback { number, control_plane: Arc::default(), template, template_version: None, dry_run }
+    }
+
+    pub(crate) fn candidate(&self) -> Candidate<'_> {
+        Candidate { control_plane: &self.control_plane, template: &self.template, dry_run: &self.dry_run }
+    }
 }
 
 /// The machine template that the spec names.
@@ -142,6 +202,47 @@ impl Objects {
             let was_checked = machine.status.conditions.get(HEALTH_CHECK_SUCCEEDED).is_some();
             was_checked && machine.is_remediation_requested()
         })
+    }
+
+    /// The machine templates, other than the spec's, that Machines of no known revision were built from. Such Machines were
+    /// adopted, or made by an earlier release, and their revision is worked out from their objects and these templates.
+    pub fn former_templates(&self, journal: &Journal) -> Vec<Reference> {
+        let unknown = self.machines.iter().filter(|machine| journal.revision_of(machine.name()).is_none());
+        let mut templates: Vec<_> = unknown.filter_map(|machine| self.template_of(machine)).collect();
+        templates.retain(|template| template != self.control_plane.spec.infrastructure_ref());
+        templates.dedup();
+        templates
+    }
+
+    /// The control plane as it would be with this revision for its spec.
+    pub fn with_revision(&self, revision: &Revision) -> ControlPlane {
+        let newest = self.machines.iter().max_by_key(|it| (!it.is_deleting(), it.metadata.creation_timestamp));
+        revision.applied_to(&self.control_plane, newest.map(AsRef::as_ref))
+    }
+
+    /// The control plane's own spec.
+    pub(crate) fn candidate(&self) -> Candidate<'_> {
+        Candidate { control_plane: &self.control_plane, template: &self.template, dry_run: &self.dry_run }
+    }
+
+    /// The machine template that a Machine's InfraMachine was cloned from, if it says so.
+    pub(crate) fn template_of(&self, machine: &Machine) -> Option<Reference> {
+        let annotations = &self.infra_of(machine)?.metadata.annotations;
+        let (kind, group) = annotations.get(annotation::CLONED_FROM_GROUP_KIND)?.split_once('.')?;
+        let name = annotations.get(annotation::CLONED_FROM_NAME)?.clone();
+        Some(Reference { api_group: group.to_owned(), kind: kind.to_owned(), name })
+    }
+
+    /// The journal's entry for the revision that a Machine was built from, if that is known.
+    pub(crate) fn revision_of(&self, machine: &str) -> Option<&RevisionEntry> {
+        self.history.as_ref()?.journal.revision_of(machine)
+    }
+
+    /// Whether the Secret of the revision with this id exists.
+    pub(crate) fn has_revision(&self, id: &str) -> bool {
+        let cluster = self.control_plane.cluster_name().unwrap_or_default();
+        let mut secrets = self.history.iter().flat_map(|history| &history.revision_secrets);
+        secrets.any(|secret| history::revision_id(cluster, &secret.name) == Some(id))
     }
 
     /// Whether Cluster API's pause is on, for the Cluster or for the control plane.

@@ -7,11 +7,12 @@ use quorate_api::meta::Meta;
 
 use crate::outdated::{ConfigStandard, template_difference};
 use crate::plan::{NOTHING_TO_DO, Stage, act, act_or_wait, wait};
-use crate::preflight;
 use crate::safety::{first_start, removal};
 use crate::situation::Situation;
+use crate::spec_check::ValidSpec;
 use crate::step::{Action, Kind, Step, Write};
 use crate::wait::Wait;
+use crate::{blueprint, preflight};
 
 /// Removes an etcd member that no Machine could own, since such a member blocks every join.
 ///
@@ -76,14 +77,13 @@ pub(crate) fn delete_objects(situation: &Situation) -> Stage {
     if situation.replicas.is_empty() && first_start::sign_of_earlier_start(situation).is_some() {
         return NOTHING_TO_DO;
     }
-    let next_name = match &situation.valid_spec {
-        Ok(spec) if situation.wants_another_machine() => Some(situation.next_machine_name(spec)),
-        _ => None,
-    };
-    let has_next_name = |object: &Meta| next_name.as_ref() == Some(&object.name);
-    let will_be_used = |kind: &Kind, object: &Meta| match kind {
-        Kind::KubeadmConfig => has_next_name(object) && has_reusable_config(situation, &object.name),
-        _ => has_next_name(object) && has_reusable_infra_machine(situation, &object.name),
+    let spec = blueprint::of_next_machine(situation).ok().or(situation.valid_spec.as_ref().ok());
+    let next = spec.filter(|_| situation.wants_another_machine()).map(|spec| (spec, situation.next_machine_name(spec)));
+    let has_next_name = |object: &Meta| next.as_ref().is_some_and(|(_, name)| *name == object.name);
+    let will_be_used = |kind: &Kind, object: &Meta| match (&next, kind) {
+        (Some((spec, name)), Kind::KubeadmConfig) if *name == object.name => has_reusable_config(situation, spec, name),
+        (Some((spec, name)), _) if *name == object.name => has_reusable_infra_machine(situation, spec, name),
+        _ => false,
     };
 
     let objects = situation.objects;
@@ -106,19 +106,19 @@ fn is_available(situation: &Situation, object: &Meta, name: &str) -> bool {
     object.name == name && !object.is_deleting() && situation.objects.is_orphaned(object)
 }
 
-/// Whether an orphaned InfraMachine of this name was made from the current machine template.
-pub(crate) fn has_reusable_infra_machine(situation: &Situation, name: &str) -> bool {
-    let wanted = situation.spec().infrastructure_ref();
+/// Whether an orphaned InfraMachine of this name was made from the machine template of `spec`.
+pub(crate) fn has_reusable_infra_machine(situation: &Situation, spec: &ValidSpec, name: &str) -> bool {
+    let wanted = spec.candidate.control_plane.spec.infrastructure_ref();
     let mut all = situation.objects.infra_machines.iter();
     all.any(|infra| is_available(situation, &infra.metadata, name) && template_difference(infra, wanted).is_none())
 }
 
-/// Whether an orphaned KubeadmConfig of this name is what the next Machine would be given.
-pub(crate) fn has_reusable_config(situation: &Situation, name: &str) -> bool {
+/// Whether an orphaned KubeadmConfig of this name is what the next Machine would be given from `spec`.
+pub(crate) fn has_reusable_config(situation: &Situation, spec: &ValidSpec, name: &str) -> bool {
     let form = if situation.replicas.is_empty() { Form::Init } else { Form::Join };
     situation.objects.configs.iter().any(|config| {
         is_available(situation, &config.metadata, name)
             && config.spec.form() == form
-            && ConfigStandard::new(situation.objects).differences(&config.spec).is_empty()
+            && ConfigStandard::new(spec.candidate).differences(&config.spec).is_empty()
     })
 }

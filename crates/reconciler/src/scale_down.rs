@@ -17,7 +17,7 @@ use crate::safety::removal;
 use crate::situation::Situation;
 use crate::step::{Action, Kind, RemovalCause, Step, Write};
 use crate::wait::Wait;
-use crate::{kubeadm_config, preflight};
+use crate::{blueprint, kubeadm_config, preflight, recording, safety};
 
 /// A Machine to delete, and the reason that its Event will give.
 pub(crate) struct Victim<'s, 'a> {
@@ -70,6 +70,7 @@ pub(crate) fn delete_victim(situation: &Situation, gates: &Gates) -> Stage {
 ///
 /// The candidates are the Machines with the first [`Precedence`] that any has. Of those, one outside the Cluster's failure
 /// domains goes first. Then it is the oldest in the domain that has the most candidates, or failing that the most Machines.
+/// One with the last working copy of a static pod goes only after the others.
 pub(crate) fn choose_victim<'s, 'a>(situation: &'s Situation<'a>) -> Option<Victim<'s, 'a>> {
     let ranked: Vec<_> = situation.staying().map(|replica| (precedence(situation, replica), replica)).collect();
     let first = ranked.iter().map(|(precedence, _)| *precedence).min()?;
@@ -84,7 +85,8 @@ pub(crate) fn choose_victim<'s, 'a>(situation: &'s Situation<'a>) -> Option<Vict
         _ => Crowding::OutsideListedDomains,
     };
     // Replicas are in order of age, and `min_by_key` returns the first of equals.
-    let replica = candidates.clone().min_by_key(|replica| crowding(replica))?;
+    let has_last_pod = |replica: &Replica| safety::static_pods::keeps_every_pod(situation, replica).is_err();
+    let replica = candidates.clone().min_by_key(|replica| (has_last_pod(replica), crowding(replica)))?;
     Some(Victim { replica, cause: cause(replica) })
 }
 
@@ -131,7 +133,7 @@ fn cause(replica: &Replica) -> RemovalCause {
 /// it would otherwise block every other step. The cluster loses nothing with it, so no rollout gate holds this.
 pub(crate) fn withdraw_unjoined_machine(situation: &Situation) -> Stage {
     if let Some(replica) = situation.staying().find(|replica| can_never_boot(situation, replica)) {
-        return act(deletion(Victim { replica, cause: RemovalCause::Incomplete }));
+        return act(deletion(situation, Victim { replica, cause: RemovalCause::Incomplete }));
     }
     if !situation.is_initialized {
         return NOTHING_TO_DO;
@@ -140,8 +142,10 @@ pub(crate) fn withdraw_unjoined_machine(situation: &Situation) -> Stage {
     let has_surplus = situation.count_to_keep() > spec.replicas();
     // This happens when an operator switches to `maxSurge: 0` because the surge Machine gets no host.
     let is_beyond_surge = situation.staying().count() > spec.replicas() + spec.max_surge();
-    let is_unwanted =
-        |replica: &Replica| has_surplus || replica.is_outdated() || (is_beyond_surge && !replica.machine.has_host());
+    let is_unwanted = |replica: &Replica| {
+        let is_overtaken = replica.is_outdated() && !blueprint::is_stand_in(situation, replica);
+        has_surplus || is_overtaken || (is_beyond_surge && !replica.machine.has_host())
+    };
     match situation.staying().find(|replica| replica.is_outside_the_cluster() && is_unwanted(replica)) {
         Some(replica) => act_or_wait(checked_deletion(situation, Victim { replica, cause: cause(replica) })),
         None => NOTHING_TO_DO,
@@ -157,7 +161,11 @@ fn can_never_boot(situation: &Situation, replica: &Replica) -> bool {
 
 /// The deletion, if every other Machine is healthy, and the cluster keeps quorum and an API server without the victim.
 fn checked_deletion(situation: &Situation, victim: Victim) -> Result<Step, Wait> {
-    let spec = preflight::preconditions(situation)?;
+    let spec = if victim.replica.has_expiring_certificates() {
+        blueprint::of_needed_machine(situation)?
+    } else {
+        preflight::preconditions(situation)?
+    };
     preflight::topology_is_current(situation)?;
     preflight::all_healthy(situation, Some(victim.replica))?;
     removal::changeable_membership(situation)?;
@@ -165,11 +173,12 @@ fn checked_deletion(situation: &Situation, victim: Victim) -> Result<Step, Wait>
     // kubeadm-config is normally updated before a join. When an edit is undone, the Machine that it made becomes outdated
     // and goes with no join to follow, and kubeadm-config would keep the undone settings. So it is updated here too.
     let update = if victim.replica.is_outdated() { kubeadm_config::sync(situation, spec)? } else { None };
-    let Step { action, writes } = deletion(victim);
+    let Step { action, writes } = deletion(situation, victim);
     Ok(action.by(update.into_iter().chain(writes)))
 }
 
-fn deletion(Victim { replica, cause }: Victim) -> Step {
-    Action::DeleteMachine { machine: replica.name().to_owned(), cause }
-        .by([Write::Delete(Kind::Machine.target(&replica.machine.metadata))])
+fn deletion(situation: &Situation, Victim { replica, cause }: Victim) -> Step {
+    let history = recording::deletion(situation, replica, &cause.to_string());
+    let delete = Write::Delete(Kind::Machine.target(&replica.machine.metadata));
+    Action::DeleteMachine { machine: replica.name().to_owned(), cause }.by(history.into_iter().chain([delete]))
 }

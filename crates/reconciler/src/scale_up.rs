@@ -11,7 +11,7 @@ use crate::situation::Situation;
 use crate::spec_check::ValidSpec;
 use crate::step::{Action, Kind, Step, Write};
 use crate::wait::Wait;
-use crate::{desired, kubeadm_config, orphans, placement, preflight, remediation};
+use crate::{blueprint, desired, kubeadm_config, orphans, placement, preflight, recording, remediation};
 
 /// Creates the first Machine, and waits for its `kubeadm init`. Has nothing to do once the cluster has started and has a
 /// Machine.
@@ -40,7 +40,7 @@ pub(crate) fn add_machine(situation: &Situation, gates: &Gates) -> Stage {
 
 /// The step that creates a Machine to join the cluster, if that is safe. It asks no rollout gate.
 pub(crate) fn create_joining_machine(situation: &Situation) -> Result<Step, Wait> {
-    let spec = preflight::preconditions(situation)?;
+    let spec = blueprint::of_next_machine(situation)?;
     if remediation::is_replacement(situation, &situation.next_machine_name(spec)) {
         preflight::can_take_a_replacement(situation)?;
     } else {
@@ -72,17 +72,39 @@ fn role_bindings(situation: &Situation, spec: &ValidSpec) -> Vec<Write> {
 /// The Machine is written last, so that it never lacks its InfraMachine or KubeadmConfig. If an earlier try was cut short
 /// and left either of those, it is used again.
 fn create(situation: &Situation, spec: &ValidSpec, form: Form) -> Step {
-    let (control_plane, name) = (&situation.objects.control_plane, situation.next_machine_name(spec));
+    let (control_plane, name) = (spec.candidate.control_plane, situation.next_machine_name(spec));
     let domain = placement::domain_for_new_machine(situation);
     let mut writes = Vec::from_iter(remediation::records::name_replacement(situation, &name));
-    if !orphans::has_reusable_infra_machine(situation, &name) {
+    writes.extend(recording::creation(situation, spec, &name, &reason(situation, spec, &name)));
+    if !orphans::has_reusable_infra_machine(situation, spec, &name) {
         let kind = Kind::Infrastructure(control_plane.spec.infrastructure_ref().group_kind().instance());
-        writes.push(Write::Create(kind, desired::infra_machine(control_plane, &name, spec.template)));
+        let api_version = spec.fallback.and_then(|fallback| fallback.template_version.as_deref());
+        writes.push(Write::Create(kind, desired::infra_machine(control_plane, &name, spec.template, api_version)));
     }
-    if !orphans::has_reusable_config(situation, &name) {
+    if !orphans::has_reusable_config(situation, spec, &name) {
         writes.push(Write::Create(Kind::KubeadmConfig, desired::config(control_plane, &name, form)));
     }
     writes.push(Write::Create(Kind::Machine, desired::machine(control_plane, &name, &spec.version, domain)));
-    Action::CreateMachine { machine: name, version: spec.version.clone(), domain: domain.map(str::to_owned), form }
-        .by(writes)
+    let (domain, fallback) = (domain.map(str::to_owned), spec.fallback.map(|fallback| fallback.number));
+    Action::CreateMachine { machine: name, version: spec.version.clone(), domain, form, fallback }.by(writes)
+}
+
+/// Why the Machine of this name is created, for the history.
+fn reason(situation: &Situation, spec: &ValidSpec, name: &str) -> String {
+    let purpose = if situation.replicas.is_empty() {
+        "it starts the cluster".to_owned()
+    } else if let Some(unhealthy) = remediation::records::replaced_by(situation, name) {
+        format!("it replaces unhealthy Machine {unhealthy}")
+    } else if situation.staying().count() < situation.spec().replicas() {
+        "there were fewer Machines than replicas".to_owned()
+    } else {
+        "it replaces an outdated Machine".to_owned()
+    };
+    match (spec.fallback, &situation.valid_spec) {
+        (None, _) => purpose,
+        (Some(_), Ok(_)) => format!("{purpose}. It is not built from the spec, whose rollout was held"),
+        (Some(_), Err(fault)) => {
+            format!("{purpose}. It is not built from the spec, which was not valid: {}", fault.message)
+        }
+    }
 }

@@ -34,6 +34,9 @@ pub struct Situation<'a> {
     pub(crate) highest_served: Option<Version>,
     /// The error is the condition `SpecValid`.
     pub(crate) valid_spec: Result<ValidSpec<'a>, Verdict>,
+    /// The number of the revision that the caller has loaded, if any, and whether Machines can be built from it.
+    pub(crate) fallback: Option<(u32, Result<ValidSpec<'a>, String>)>,
+    subject_to_skew: Vec<&'a Machine>,
 }
 
 impl<'a> Situation<'a> {
@@ -44,8 +47,32 @@ impl<'a> Situation<'a> {
         let stuck_deleting: Vec<_> = replicas.extract_if(.., |replica| replica.phase == Phase::StuckDeleting).collect();
         let highest_served = highest_served(objects, health, is_initialized);
         let subject_to_skew = subject_to_version_skew(objects, health, &stuck_deleting);
-        let valid_spec = spec_check::check(objects, &subject_to_skew, highest_served.as_ref());
-        Situation { objects, health, now, replicas, stuck_deleting, is_initialized, highest_served, valid_spec }
+        let valid_spec = spec_check::check(objects.candidate(), &subject_to_skew, highest_served.as_ref());
+        let fallback = objects.history.as_ref().and_then(|history| history.fallback.as_ref());
+        let fallback =
+            fallback.map(|it| (it.number, spec_check::check_fallback(it, &subject_to_skew, highest_served.as_ref())));
+        Situation {
+            objects,
+            health,
+            now,
+            replicas,
+            stuck_deleting,
+            is_initialized,
+            highest_served,
+            valid_spec,
+            fallback,
+            subject_to_skew,
+        }
+    }
+
+    /// Checks that a Machine of this version may join: it skips no minor, and goes back from none that has served.
+    pub(crate) fn allows_version(&self, version: &Version) -> Result<(), Verdict> {
+        spec_check::check_version(version, &self.subject_to_skew, self.highest_served.as_ref())
+    }
+
+    /// The time without its fraction of a second, as it is stored.
+    pub(crate) fn this_second(&self) -> Timestamp {
+        Timestamp::from_second(self.now.as_second()).unwrap_or(self.now)
     }
 
     /// The Machines that are not being deleted and differ from the spec, oldest first.
@@ -104,6 +131,10 @@ impl<'a> Situation<'a> {
 
     pub(crate) fn any_outdated(&self) -> bool {
         self.replicas.iter().any(Replica::is_outdated)
+    }
+
+    pub(crate) fn any_from_another_spec(&self) -> bool {
+        self.replicas.iter().any(Replica::is_from_another_spec)
     }
 
     /// Whether a difference rests on the reply to the dry run.

@@ -7,7 +7,7 @@ use quorate_api::text;
 use quorate_api::version::Version;
 
 use crate::naming::NameTemplate;
-use crate::objects::{DryRun, Objects, Refusal, Template};
+use crate::objects::{Candidate, DryRun, Fallback, Refusal, Template};
 
 const HEALTH_CHECK: &str = "controlPlaneComponentHealthCheckSeconds";
 
@@ -16,23 +16,26 @@ pub(crate) struct ValidSpec<'a> {
     pub(crate) version: Version,
     pub(crate) template: &'a InfraTemplate,
     pub(crate) naming: NameTemplate,
+    pub(crate) candidate: Candidate<'a>,
+    /// `None` for the control plane's own spec.
+    pub(crate) fallback: Option<&'a Fallback>,
 }
 
 /// `running` are the Machines that run an API server, or may come to. The version must be within one minor of each.
 ///
 /// A dry run that was not tried passes here. `decide` asks for one before it acts on the result.
 pub(crate) fn check<'a>(
-    objects: &'a Objects,
+    candidate: Candidate<'a>,
     running: &[&Machine],
     highest_served: Option<&Version>,
 ) -> Result<ValidSpec<'a>, Verdict> {
-    let spec = &objects.control_plane.spec;
+    let spec = &candidate.control_plane.spec;
     let version =
         spec.version.parse().map_err(|error| Verdict::no(Reason::InvalidVersion, format!("spec.version: {error}")))?;
     check_version(&version, running, highest_served)?;
-    let naming = NameTemplate::of(&objects.control_plane)
+    let naming = NameTemplate::of(candidate.control_plane)
         .map_err(|fault| Verdict::no(Reason::InvalidMachineNaming, format!("spec.machineNaming.template: {fault}")))?;
-    if let DryRun::Refused(refusal) = &objects.dry_run {
+    if let DryRun::Refused(refusal) = candidate.dry_run {
         let message = explain(refusal);
         let reason = if message.starts_with("spec.machineTemplate.") {
             Reason::InvalidMachineTemplate
@@ -43,12 +46,25 @@ pub(crate) fn check<'a>(
     }
     check_kubeadm_config(&spec.kubeadm_config_spec)
         .map_err(|fault| Verdict::no(Reason::InvalidKubeadmConfig, fault))?;
-    let template = template(objects)?;
-    if let DryRun::Failed(cause) = &objects.dry_run {
+    let template = template(candidate)?;
+    if let DryRun::Failed(cause) = candidate.dry_run {
         let message = format!("spec.kubeadmConfigSpec could not be tried on the bootstrap provider: {cause}");
         return Err(Verdict::unknown(Reason::NotValidated, message));
     }
-    Ok(ValidSpec { version, template, naming })
+    Ok(ValidSpec { version, template, naming, candidate, fallback: None })
+}
+
+/// As [`check`], for a revision that is to stand in for the spec. The error says why it cannot.
+pub(crate) fn check_fallback<'a>(
+    fallback: &'a Fallback,
+    running: &[&Machine],
+    highest_served: Option<&Version>,
+) -> Result<ValidSpec<'a>, String> {
+    if let Template::Unreadable(cause) = &fallback.template {
+        return Err(cause.clone());
+    }
+    let valid = check(fallback.candidate(), running, highest_served).map_err(|verdict| verdict.message)?;
+    Ok(ValidSpec { fallback: Some(fallback), ..valid })
 }
 
 /// Faults that the bootstrap provider's dry run misses, since it sees one Machine at a time and runs no image.
@@ -73,7 +89,11 @@ fn check_kubeadm_config(config: &KubeadmConfigSpec) -> Result<(), String> {
     Ok(())
 }
 
-fn check_version(version: &Version, running: &[&Machine], highest_served: Option<&Version>) -> Result<(), Verdict> {
+pub(crate) fn check_version(
+    version: &Version,
+    running: &[&Machine],
+    highest_served: Option<&Version>,
+) -> Result<(), Verdict> {
     if let Some(served) = highest_served.filter(|served| version.minor() < served.minor()) {
         let message = format!(
             "spec.version: {version} goes back a minor, and an API server of {served} has served: set a {} version",
@@ -95,12 +115,12 @@ fn check_version(version: &Version, running: &[&Machine], highest_served: Option
     }
 }
 
-fn template(objects: &Objects) -> Result<&InfraTemplate, Verdict> {
+fn template(candidate: Candidate<'_>) -> Result<&InfraTemplate, Verdict> {
     let field = "spec.machineTemplate.spec.infrastructureRef";
-    let wanted = objects.control_plane.spec.infrastructure_ref();
+    let wanted = candidate.control_plane.spec.infrastructure_ref();
     let (kind, name) = (&wanted.kind, &wanted.name);
     let missing = |fault| Err(Verdict::no(Reason::MachineTemplateMissing, format!("{field}: {fault}")));
-    match &objects.template {
+    match candidate.template {
         _ if !kind.ends_with("Template") => missing(format!("{kind} is not a template: name a {kind}Template")),
         Template::Found(template) => Ok(template),
         Template::Missing => {

@@ -69,6 +69,9 @@ struct Check {
     /// Sets the other rollout gates and rebalance, and adds their faults and edits
     #[arg(long)]
     gates: bool,
+    /// Keeps revisions, and adds typos, a missing template, a broken static pod and a move of etcd that is held
+    #[arg(long)]
+    bad_edits: bool,
     /// Prints the shortest history of each class of failure that no controller can prevent
     #[arg(long)]
     examples: bool,
@@ -104,12 +107,14 @@ fn say(text: impl Display) {
 }
 
 fn check(options: &Check) -> Result<()> {
-    let Check { replicas, surge, faults, edits, fine, external_etcd, validation, gates, examples } = *options;
+    let Check { replicas, surge, faults, edits, fine, external_etcd, validation, gates, bad_edits, examples } =
+        *options;
     let gates = gates.then(Gates::default);
     let (spec, granularity) = (
         Spec { replicas, surge, external_etcd, validation, gates, ..Spec::default() },
         if fine { Granularity::Fine } else { Granularity::Coarse },
     );
+    let spec = if bad_edits { spec.with_bad_edits() } else { spec };
     spec.check()?;
     let scope = Scope { spec, granularity, budget: Spent { faults, edits } };
     let (mut system, started) = (SystemUnderTest::default(), Instant::now());

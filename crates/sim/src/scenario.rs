@@ -31,13 +31,14 @@ impl Setting {
 
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Spec { replicas, surge, validation, gates, max_retry, external_etcd, .. } = self.spec;
+        let Spec { replicas, surge, validation, gates, bad_edits, max_retry, external_etcd, .. } = self.spec;
         write!(f, "given {replicas} {}, maxSurge {surge}", if replicas == 1 { "replica" } else { "replicas" })?;
         max_retry.map_or(Ok(()), |most| write!(f, ", maxRetry {most}"))?;
         let flags = [
             (external_etcd, "external etcd"),
             (validation, "validation"),
             (gates.is_some(), "gates"),
+            (bad_edits.is_some(), "bad edits"),
             (self.granularity == Granularity::Coarse, "coarse"),
             (self.is_new, "new"),
         ];
@@ -61,11 +62,12 @@ impl FromStr for Setting {
                 ["external", "etcd"] => setting.spec.external_etcd = true,
                 ["validation"] => setting.spec.validation = true,
                 ["gates"] => setting.spec.gates = Some(Gates::default()),
+                ["bad", "edits"] => setting.spec = setting.spec.with_bad_edits(),
                 ["coarse"] => setting.granularity = Granularity::Coarse,
                 ["new"] => setting.is_new = true,
                 _ => bail!(
                     "`{part}` is not known: use N replicas, maxSurge N, maxRetry N, external etcd, validation, gates, \
-                     coarse or new"
+                     bad edits, coarse or new"
                 ),
             }
         }
@@ -82,6 +84,11 @@ impl Spec {
 
     /// Fails on a spec that the CRD refuses, or that the model has no room for.
     pub fn check(&self) -> Result<()> {
+        let is_plain = self.gates.is_none() && !self.validation && !self.external_etcd;
+        ensure!(
+            self.bad_edits.is_none() || is_plain,
+            "bad edits cannot be combined with gates, validation or external etcd"
+        );
         ensure!(
             self.allowed_replicas().contains(&self.replicas),
             "replicas: use 1, 3, 5 or 7, or 1 to 7 with external etcd"

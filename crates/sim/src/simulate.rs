@@ -14,6 +14,8 @@ use crate::world::{Edit, Gates, Granularity, Life, Reconcile, SLOTS, Spec, World
 
 /// One history in so many has external etcd. The seed itself decides, so the others draw no random number for it.
 const EXTERNAL_ETCD_EVERY: u64 = 8;
+/// Likewise, another has bad edits.
+const BAD_EDITS_AT: u64 = 3;
 
 #[derive(Default)]
 pub struct Simulator {
@@ -40,6 +42,9 @@ impl Simulator {
         let mut setting = draw_setting(&mut rng);
         if seed % EXTERNAL_ETCD_EVERY == EXTERNAL_ETCD_EVERY - 1 {
             make_etcd_external(&mut setting.spec, &mut rng);
+        }
+        if seed % EXTERNAL_ETCD_EVERY == BAD_EDITS_AT {
+            setting.spec = Spec { gates: None, validation: false, ..setting.spec }.with_bad_edits();
         }
         let world = match self.start(setting) {
             Ok(world) => world,

@@ -1,7 +1,7 @@
 //! The text of each move. Counterexamples are printed in it, and scripts are written in it.
 
 use crate::step::Move;
-use crate::world::{Edit, Event, Fault, Hold, HostFault, Request, Restore, SlotIndex, VERSIONS, World, ZONES};
+use crate::world::{Edit, Event, Fault, Hold, HostFault, Mistake, Request, Restore, SlotIndex, VERSIONS, World, ZONES};
 
 impl Move {
     /// The text of this move. No two moves that are possible in `world` have the same text.
@@ -49,6 +49,9 @@ fn of_event(event: Event, world: &World) -> String {
         Event::Soak => return "the soak time passes".to_owned(),
         Event::OpenGate => return "the rollout may go on".to_owned(),
         Event::AddZone => return "zone c is listed again".to_owned(),
+        Event::FixSpec => return "the spec is fixed".to_owned(),
+        Event::ResumeRollout => return "the rollout is resumed".to_owned(),
+        Event::AllowEtcd => return "the move to etcd 3.6 is allowed".to_owned(),
         Event::SyncCluster => return "Cluster API updates the Cluster".to_owned(),
         Event::HealCluster => return "the cluster is fixed".to_owned(),
         Event::Resume => return "the user resumes".to_owned(),
@@ -101,6 +104,9 @@ fn of_edit(edit: Edit, world: &World) -> String {
         Edit::Pause => "pauses".to_owned(),
         Edit::Hold(Hold::Paused) => "pauses the rollout".to_owned(),
         Edit::Hold(Hold::Closed) => return "the window closes".to_owned(),
+        Edit::Mistake(Mistake::Typo) => "misspells a field".to_owned(),
+        Edit::Mistake(Mistake::MissingTemplate) => "deletes the template".to_owned(),
+        Edit::StopRollout => "stops the rollout".to_owned(),
         Edit::Hurry => "hurries".to_owned(),
         Edit::DropZone => "takes zone c off the list".to_owned(),
         Edit::DeleteMachine(at) => about(at, world, "deletes _"),
@@ -132,6 +138,7 @@ impl Request {
             Request::Record(_) | Request::RecordZone(_) | Request::Publish { .. } => {
                 return "write the status".to_owned();
             }
+            Request::RecordRevisions(_) => return "record the revisions".to_owned(),
             Request::DropFinalizer => return "drop the finalizer".to_owned(),
             Request::SetConfigVersion(_) => return "update kubeadm-config".to_owned(),
         };

@@ -51,6 +51,11 @@ fn three_replicas_without_surge_and_with_two_edits() {
 }
 
 #[test]
+fn three_replicas_with_two_bad_edits() {
+    holds_for(Spec { replicas: 3, surge: 1, ..Spec::default() }.with_bad_edits(), Granularity::Coarse, (0, 2), &[]);
+}
+
+#[test]
 fn one_replica_with_rollout_gates_and_two_edits() {
     holds_for(
         Spec { replicas: 1, surge: 1, gates: Some(Gates::default()), ..Spec::default() },

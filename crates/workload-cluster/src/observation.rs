@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use quorate_api::condition::Status;
 use quorate_api::etcd::{Alarm, MemberId, Role, Storage};
 use quorate_api::health::{Extras, KubeadmConfigMap, NodeOrigin, Outage};
+use quorate_api::version::Version;
 
 /// The result of one attempt to read a workload cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -79,6 +80,7 @@ pub struct Report {
     pub applied_index: u64,
     pub alarm: Option<Alarm>,
     pub storage: Storage,
+    pub version: Option<Version>,
     pub standing: Standing,
 }
 

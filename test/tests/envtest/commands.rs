@@ -46,10 +46,9 @@ async fn plan_and_status_change_nothing_and_name_what_is_wrong() -> Result<()> {
         .await?
         .assert_fails_with("unknown field");
     plan(manifest("demo", &spec(&json!({"version": "${V}"})))).await?.assert_fails_with("is not filled in");
-    let of_class = json!({"kind": "Cluster", "metadata": {"name": "b"}, "spec": {"topology": {"version": "v1.34.3"}}});
-    plan(json!({"kind": "List", "items": [manifest("demo", &spec(&files)), of_class]}))
-        .await?
-        .assert_fails_with("ClusterClass");
+    let of_class = json!({"apiVersion": Kind::CLUSTER.api_version(), "kind": "Cluster", "metadata": {"name": "b"}, "spec": {"topology": {"version": "v1.34.3"}}});
+    let beside = plan(json!({"kind": "List", "items": [manifest("demo", &spec(&files)), of_class]})).await?.with(2)?;
+    assert!(beside.contains("Cluster b: it is new"), "{beside}");
     let large =
         manifest("demo", &spec(&json!({"machineTemplate": {"spec": {"infrastructureRef": template_ref("large")}}})));
     plan(large.clone()).await?.assert_fails_with("large does not exist");

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use quorate_lab::{ControllerOptions, Kind, Management, Object};
+use quorate_test::bad_edit::allow_fields;
 use quorate_test::{Barrier, DEADLINE, strictest_crds, until};
 use serde_json::json;
 
@@ -11,12 +12,14 @@ use crate::{create_cluster, create_template, dead_endpoint, spec, template_ref};
 async fn the_first_machine_is_made_only_from_a_valid_spec_and_as_the_contract_asks() -> Result<()> {
     let management = Management::start(strictest_crds()).await?;
     let _controller = management.start_controller(ControllerOptions::default()).await?;
-    let misspelt = json!({"joinConfiguration": {"nodeRegistration": {"kubeletArgs": []}}});
     let machine_template =
         json!({"metadata": {"labels": {"team": "blue"}}, "spec": {"infrastructureRef": template_ref("small")}});
-    let fields = json!({"version": "1.33.4", "kubeadmConfigSpec": misspelt, "machineTemplate": machine_template});
+    let fields = json!({"version": "1.33.4", "machineTemplate": machine_template});
     let demo = create_cluster(&management, "demo", spec(&fields), dead_endpoint().await?).await?;
 
+    // What the admission policy is told to allow, the bootstrap provider still has to accept.
+    allow_fields(&management, "demo", "joinConfiguration.nodeRegistration.kubeletArgs,files[].encoding=rot13").await?;
+    demo.edit(json!({"kubeadmConfigSpec": {"joinConfiguration": {"nodeRegistration": {"kubeletArgs": []}}}})).await?;
     let message = demo.reaches("SpecValid", "InvalidKubeadmConfig").await?;
     assert!(
         message.starts_with("spec.kubeadmConfigSpec.joinConfiguration.nodeRegistration.kubeletArgs: unknown field"),

@@ -1,9 +1,11 @@
 //! The CRD as a file.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use quorate_api::control_plane;
 use quorate_test::{project, read_yaml, reference_input};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Every field below `schema`, with its path.
 fn fields<'a>(schema: &'a Value, path: &str, found: &mut Vec<(String, &'a Value)>) {
@@ -31,6 +33,9 @@ fn the_checked_in_crds_are_current() -> Result<()> {
         );
         assert!(read_yaml(&project().join(&file))? == crd, "{file} is stale: run hack/generate");
     }
+    let policy = std::fs::read_to_string(project().join("config/crd/admission-policy.yaml"))?;
+    let policy: Vec<Value> = serde_saphyr::from_multiple(&policy)?;
+    assert!(policy == quorate_api::kubeadm::admission_policy(), "the admission policy is stale: run hack/generate");
     Ok(())
 }
 
@@ -59,6 +64,44 @@ fn every_field_of_kubeadm_control_plane_and_its_template_is_there_with_its_type(
         {
             let own = ours.iter().find(|(own, _)| own == path).map(|(_, own)| (&own["type"], &own["enum"]));
             assert_eq!(own, Some((&field["type"], &field["enum"])), "{kind}{path}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_fields_of_a_kubeadm_config_are_exactly_those_of_cluster_api() -> Result<()> {
+    let Some(folder) = reference_input("cluster-api-crds") else { return Ok(()) };
+    let shape = |field: &Value| {
+        json!([
+            field["type"],
+            field["items"]["type"],
+            field["items"]["items"]["type"],
+            field["additionalProperties"]["type"]
+        ])
+    };
+    let below = |crd: &Value, version: &str, root: &str| -> BTreeMap<String, (Value, Value)> {
+        let all = fields_of(crd, version).into_iter();
+        all.filter_map(|(path, field)| Some((path.strip_prefix(root)?.to_owned(), (shape(field), field.clone()))))
+            .collect()
+    };
+    let ours = below(&control_plane::crd(), "v1alpha1", ".spec.kubeadmConfigSpec.");
+    for (file, root) in [
+        ("bootstrap.cluster.x-k8s.io_kubeadmconfigs.yaml", ".spec."),
+        ("controlplane.cluster.x-k8s.io_kubeadmcontrolplanes.yaml", ".spec.kubeadmConfigSpec."),
+    ] {
+        let theirs = below(&read_yaml(&folder.join(file))?, "v1beta2", root);
+        assert_eq!(
+            ours.keys().collect::<Vec<_>>(),
+            theirs.keys().collect::<Vec<_>>(),
+            "{file}: update kubeadm/fields.rs"
+        );
+        for (path, (shape, field)) in &theirs {
+            let (own_shape, own) = &ours[path];
+            assert_eq!(own_shape, shape, "{path}");
+            let words: Vec<_> = field["enum"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+            let listed = own["description"].as_str().unwrap().split_once("One of: ").map_or(".", |(_, list)| list);
+            assert_eq!(listed, format!("{}.", words.join(", ")), "{path}");
         }
     }
     Ok(())

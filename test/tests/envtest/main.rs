@@ -13,9 +13,11 @@ mod handover;
 mod install;
 mod manifests;
 mod metrics;
+mod plan_inputs;
 mod process;
 mod redaction;
 mod staleness;
+mod typos;
 mod unreadable;
 mod upgrade;
 

@@ -80,7 +80,7 @@ async fn a_shard_reconciles_and_reports_its_own_control_planes_alone() -> Result
     let ours = create_cluster(&management, "ours", spec(&json!({})), port).await?;
     control_planes.patch("ours", filter("blue")).await?;
     ours.reaches("Settled", "Initializing").await?;
-    assert_eq!(control_planes.get("theirs").await?["status"], Value::Null);
+    assert_eq!(control_planes.get("theirs").await?["status"], json!({"observedGeneration": -1}));
     assert!(elsewhere.metrics().await?["quorate_passes_total"] < 1.0);
 
     let labels = r#"cluster_namespace="default",cluster_name="ours",control_plane="ours""#;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use quorate_lab::{ControllerOptions, Kind, Management, Object, Options};
+use quorate_test::bad_edit::allow_fields;
 use quorate_test::{DEADLINE, Subject, quorate, until};
 use serde_json::{Value, json};
 
@@ -90,6 +91,7 @@ async fn an_unreadable_object_is_named_and_stops_only_its_own_cluster() -> Resul
     an_upgrade_skips_no_unreadable_cluster(&management, &broken).await?;
 
     // From here on only kubectl can list the control planes.
+    allow_fields(&management, "broken", "a").await?;
     patch_spec(&management, Kind::CONTROL_PLANE, "broken", json!({"kubeadmConfigSpec": nested(125)})).await?;
     let cause = "QuorateControlPlane broken cannot be read: spec.kubeadmConfigSpec is nested too deeply";
     for round in 2..4 {

@@ -5,6 +5,7 @@
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test may panic")]
 
 mod authority;
+mod bad_edits;
 mod deployment;
 mod handover;
 mod machines;

@@ -3,11 +3,14 @@
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test may panic")]
 
 mod authorities;
+mod bad_edits;
 mod connections;
 mod dead_hardware;
 mod etcd_maintenance;
+mod etcd_version;
 mod external_etcd;
 mod faults;
+mod gitops;
 mod handoff;
 mod housekeeping;
 mod idle_cost;

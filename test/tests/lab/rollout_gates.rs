@@ -22,7 +22,7 @@ fn tomorrow() -> Timestamp {
 
 impl Bench {
     /// The lab's kubelet runs only the four control-plane pods, so this reports kube-vip's mirror pod for it.
-    async fn report_kube_vip(&self, machine: &str, status: &str) -> Result<()> {
+    pub async fn report_kube_vip(&self, machine: &str, status: &str) -> Result<()> {
         let (pods, node) = (self.workload(Kind::POD).await?, format!("ip-{machine}"));
         let name = format!("kube-vip-{node}");
         if pods.find(&name).await?.is_none() {

@@ -20,6 +20,7 @@ pub fn crd() -> Value {
     let additions = [
         (VERSION, "subresources", json!({"status": {}, "scale": scale})),
         (VERSION, "additionalPrinterColumns", columns()),
+        unobserved_status(),
         (SCHEMA, RULES, json!([one_minor_at_a_time()])),
         (&format!("{SCHEMA}/properties/spec"), RULES, spec_rules()),
     ];
@@ -33,6 +34,12 @@ pub fn template_crd() -> Value {
         rule(".spec", unchanged, "cannot be changed: make another template, and name it in the ClusterClass");
     let template = format!("{SCHEMA}/properties/spec/properties/template");
     finished(json!(QuorateControlPlaneTemplate::crd()), [(template.as_str(), RULES, json!([immutable]))])
+}
+
+/// kstatus, which Flux uses, calls an object without a status Current. This default makes it InProgress until the controller has
+/// seen the object.
+pub(crate) fn unobserved_status() -> (&'static str, &'static str, Value) {
+    ("/spec/versions/0/schema/openAPIV3Schema/properties/status", "default", json!({"observedGeneration": -1}))
 }
 
 /// Adds our labels and `additions` to a generated CRD. Each addition is a parent's JSON pointer, a key and its value.

@@ -10,8 +10,8 @@ mod template;
 mod validation;
 mod window;
 
-pub(crate) use crd::finished;
 pub use crd::{crd, template_crd};
+pub(crate) use crd::{finished, unobserved_status};
 pub use rollout::*;
 pub(crate) use spec::VERSION;
 pub use spec::*;
@@ -38,6 +38,11 @@ impl ControlPlane {
     /// time, or has expired at `now`.
     pub fn hurried_until(&self, now: Timestamp) -> Option<Timestamp> {
         time::parse(self.metadata.annotations.get(names::annotation::HURRY)?).filter(|until| now < *until)
+    }
+
+    /// Whether `spec.rollout.paused` is set, or the annotation that `quorate rollout pause` adds to it.
+    pub fn is_rollout_paused(&self) -> bool {
+        self.spec.rollout.paused || self.metadata.has_annotation(names::annotation::ROLLOUT_PAUSED)
     }
 
     /// Whether the stored status has this condition True for the present spec.

@@ -29,7 +29,7 @@ pub struct Rollout {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub validation: Option<Validation>,
     /// Finishes the replacement under way and starts no other. Unlike the Cluster's spec.paused, it does not stop
-    /// remediation.
+    /// remediation. `quorate rollout pause` also sets an annotation with the same effect.
     #[serde(default, skip_serializing_if = "is_default")]
     pub paused: bool,
     /// If set, a replacement starts only within one of these weekly maintenance windows. Remediation never waits for a

@@ -14,6 +14,9 @@ pub(crate) const VERSION: &str = concat!(
 );
 const QUALIFIED_NAME: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?([A-Za-z0-9][-A-Za-z0-9_.]{0,61})?[A-Za-z0-9]$";
 
+/// A rollout adds one Machine to these, and at most 32 control-plane Nodes are observed.
+pub const MAX_REPLICAS: u32 = 31;
+
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -33,9 +36,9 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 )]
 #[serde(rename_all = "camelCase")]
 pub struct QuorateControlPlaneSpec {
-    /// How many Machines to run. At least 1, and odd unless etcd is external.
+    /// How many Machines to run. From 1 to 31, and odd unless etcd is external.
     #[serde(default, deserialize_with = "crate::number::replicas", skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<i32>", extend("default" = 1))]
+    #[schemars(with = "Option<i32>", extend("default" = 1, "maximum" = MAX_REPLICAS))]
     pub replicas: Option<u32>,
     /// The Kubernetes version, such as v1.34.3; the v is optional. A change replaces every Machine. Go up one
     /// minor at a time. Going back a minor works only until an API server of the newer one has served.
@@ -46,9 +49,9 @@ pub struct QuorateControlPlaneSpec {
     pub version: String,
     /// What each Machine is made from.
     pub machine_template: MachineTemplate,
-    /// How kubeadm sets up each Machine. It takes every field of `kubectl explain kubeadmconfig.spec`. If the bootstrap
-    /// provider rejects a field, the condition SpecValid names it and rollouts are blocked. A change replaces the
-    /// Machines whose own config differs.
+    /// How kubeadm sets up each Machine. A change replaces the Machines whose own config differs. A misspelt
+    /// field is refused. If the bootstrap provider rejects a value, the condition SpecValid names it and rollouts are
+    /// blocked.
     #[serde(default, skip_serializing_if = "KubeadmConfigSpec::is_empty")]
     pub kubeadm_config_spec: KubeadmConfigSpec,
     /// When and how Machines are replaced.

@@ -48,8 +48,12 @@ pub struct QuorateControlPlaneStatus {
     /// adding a second Machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub machine_name_seed: Option<String>,
-    /// The metadata.generation that this status was computed for.
-    #[serde(default, deserialize_with = "crate::number::optional", skip_serializing_if = "Option::is_none")]
+    /// The lowest version among etcd's members, when they last answered. Unset with external etcd.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub etcd_version: Option<String>,
+    /// The metadata.generation that this status was computed for, or -1 until Quorate has seen the object.
+    #[serde(default, deserialize_with = "crate::number::observed_generation", skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// The latest replacement of an unhealthy Machine.
     #[serde(skip_serializing_if = "Option::is_none")]

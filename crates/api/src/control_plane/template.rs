@@ -40,7 +40,7 @@ pub struct TemplateSpec {
     /// What each Machine is made from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub machine_template: TemplateMachine,
-    /// How kubeadm sets up each Machine. It takes every field of `kubectl explain kubeadmconfig.spec`.
+    /// How kubeadm sets up each Machine. A misspelt field is refused.
     #[serde(default, skip_serializing_if = "KubeadmConfigSpec::is_empty")]
     pub kubeadm_config_spec: KubeadmConfigSpec,
     /// When and how Machines are replaced.

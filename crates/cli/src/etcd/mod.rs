@@ -101,7 +101,7 @@ pub async fn run(Options { command, flags }: Options) -> Result<ExitCode> {
         Command::Status(Named { name }) => status::run(&Target::find(&site, &name).await?, format)?,
         Command::Snapshot { named, file } => Box::pin(snapshot::run(&site, &named.name, file, format)).await?,
         Command::Defrag { named, options } => {
-            defrag::run(Target::find(&site, &named.name).await?, &options, format).await?
+            Box::pin(defrag::run(Target::find(&site, &named.name).await?, &options, format)).await?
         }
         Command::Disarm(Named { name }) => disarm(Target::find(&site, &name).await?, format).await?,
     }

@@ -61,13 +61,6 @@ pub async fn gather(options: &Options, site: &Site, files: &[File]) -> Result<(V
     }
     for file in files {
         for object in file.manifest.objects() {
-            let is_chosen = options.name.as_deref().is_none_or(|name| object.text("metadata.name") == Some(name));
-            ensure!(
-                !is_chosen || object.text("kind") != Some("Cluster") || object.text("spec.topology.version").is_none(),
-                "{}:{}: a ClusterClass's patches are not worked out: use `plan NAME --version V`, or name another control plane",
-                file.name(),
-                object.line()
-            );
             let Some(provider) = object.text("kind").and_then(Provider::of_kind) else { continue };
             let key = key_of(&object, options, site).map_err(|fault| file.error(&fault))?;
             let location = format!("{}:{}", file.name(), object.line());
@@ -86,8 +79,7 @@ pub async fn gather(options: &Options, site: &Site, files: &[File]) -> Result<(V
         }
     }
     let names = text::list(files.iter().map(File::name), ", ");
-    ensure!(!edits.is_empty(), "{names} has no QuorateControlPlane or KubeadmControlPlane: name a file that has one");
-    if let Some(name) = &options.name {
+    if let Some(name) = options.name.as_ref().filter(|_| !edits.is_empty()) {
         let known = text::list(edits.iter().map(|edit| &edit.key.name), ", ");
         let cluster = |edit: &Edit| Some(edit.stored.as_ref()?.view().ok()?.cluster_name()?.to_owned());
         edits.retain(|edit| edit.key.name == *name || cluster(edit).as_ref() == Some(name));
@@ -136,6 +128,16 @@ pub fn template(files: &[File], objects: &Objects) -> Result<Option<InfraTemplat
 }
 
 impl Edit {
+    /// For a caller that works out the edited control plane itself.
+    pub fn none(stored: &Found) -> Result<Edit> {
+        Ok(Edit {
+            key: Key::of(&stored.view()?.metadata),
+            stored: Some(stored.clone()),
+            written: None,
+            overrides: Map::new(),
+        })
+    }
+
     pub fn stored_kind(&self) -> Provider {
         self.stored.as_ref().or(self.written_object()).map_or(Provider::Quorate, |it| it.provider)
     }
@@ -184,12 +186,17 @@ impl Edit {
         if self.changes_kind() {
             object = quorate_handover::recast(object, stored.provider);
         }
-        if let Some(manager) = applier(&stored.json) {
-            return Some(resource.object(&self.key).apply(manager, &object));
-        }
-        let before = last_applied(&stored.json).unwrap_or_else(|| json!({"spec": stored.json.get("spec")}));
-        Some(resource.object(&self.key).merge(&with_removals(object, &before)))
+        Some(apply(resource.object(&self.key), object, &stored.json))
     }
+}
+
+/// Turns the request for a `stored` object into the one that would apply `object` to it, as the tool that manages it does.
+pub(super) fn apply(call: Call, object: Value, stored: &Value) -> Call {
+    if let Some(manager) = applier(stored) {
+        return call.apply(manager, &object);
+    }
+    let before = last_applied(stored).unwrap_or_else(|| json!({"spec": stored.get("spec")}));
+    call.merge(&with_removals(object, &before))
 }
 
 fn last_applied(stored: &Value) -> Option<Value> {
@@ -202,10 +209,14 @@ fn last_applied(stored: &Value) -> Option<Value> {
 /// `kubectl apply` came later.
 fn applier(stored: &Value) -> Option<&str> {
     let entries = stored.pointer("/metadata/managedFields")?.as_array()?.iter();
-    let is_server_side = |entry: &Value| {
-        entry.get("operation").is_some_and(|it| it == "Apply")
-            && entry.pointer("/fieldsV1/f:spec/f:machineTemplate").is_some()
+    // Another tool may apply single fields of a control plane, such as its replicas. The one that manages it has the template.
+    let main_field = if stored.pointer("/spec/machineTemplate").is_some() {
+        "/fieldsV1/f:spec/f:machineTemplate"
+    } else {
+        "/fieldsV1/f:spec"
     };
+    let is_server_side =
+        |entry: &Value| entry.get("operation").is_some_and(|it| it == "Apply") && entry.pointer(main_field).is_some();
     let applies = entries
         .filter(|it| is_server_side(it) || it.get("manager").is_some_and(|it| it == "kubectl-client-side-apply"));
     let latest = applies.max_by_key(|entry| (entry.get("time").and_then(Value::as_str), is_server_side(entry)))?;

@@ -1,32 +1,35 @@
 //! `quorate plan`
 
 mod edit;
+mod other_inputs;
 mod report;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, bail};
-use futures::{StreamExt, TryStreamExt};
+use anyhow::{Result, anyhow, bail, ensure};
+use futures::StreamExt;
 use jiff::Timestamp;
 use quorate_api::condition::Status;
+use quorate_api::control_plane::MAX_REPLICAS;
 use quorate_api::provider::Provider;
+use quorate_api::text;
 use quorate_api::version::Version;
 use quorate_controller::Key;
 use quorate_controller::inspect::{Inspection, Inspector};
-use quorate_reconciler::{Forecast, Input, Situation, Template};
+use quorate_reconciler::{Forecast, Input, Objects, Situation, Template};
 use serde_json::json;
 
-use self::edit::Edit;
+pub use self::edit::Edit;
 use self::report::Report;
 use crate::file::File;
 use crate::flags::{Flags, Site};
-use crate::page::Page;
+use crate::page::{Page, Tone};
 use crate::values::object_name;
 
 const EXAMPLES: &str = "\
-It changes nothing. Exit status: 0 if no Machine would be created or deleted, 2 if some would, 1 on an error.
+It changes nothing. Exit status: 0 if no Machine would be created or deleted, 2 if some would or might, 1 on an error.
 
 Examples:
   quorate plan demo                      what is still to come?
@@ -48,7 +51,7 @@ pub struct Options {
     #[arg(long, value_name = "VERSION")]
     version: Option<Version>,
     /// As if spec.replicas were this
-    #[arg(long, value_name = "COUNT", allow_negative_numbers = true)]
+    #[arg(long, value_name = "COUNT", allow_negative_numbers = true, value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_REPLICAS)))]
     replicas: Option<u32>,
     #[command(flatten)]
     flags: Flags,
@@ -57,18 +60,44 @@ pub struct Options {
 pub async fn run(options: Options) -> Result<ExitCode> {
     let files: Vec<File> = options.files.iter().map(|path| File::read(path)).collect::<Result<_>>()?;
     let site = options.flags.connect()?;
-    let (edits, unreadable) = edit::gather(&options, &site, &files).await?;
+    let (edits, mut failures) = edit::gather(&options, &site, &files).await?;
+    let (examined, unevaluated) = other_inputs::examine(&site, &files).await;
+    let names = text::list(files.iter().map(File::name), ", ");
+    ensure!(
+        files.is_empty() || !edits.is_empty() || examined > 0,
+        "{names} has no QuorateControlPlane or KubeadmControlPlane: name a file that has one"
+    );
+    // One cluster's fault must not hide the plans of the others.
     let plans = futures::stream::iter(&edits).map(|edit| plan(&site, edit, &files)).buffered(AT_A_TIME);
-    let reports: Vec<Report> = plans.try_collect().await?;
-
-    let changes_machines = reports.iter().any(|report| report.changes_machines);
-    options.flags.output.print(&json!({"changesMachines": changes_machines, "plans": reports}), || {
-        let pages = reports.iter().map(|report| report.render(Page::new()));
-        pages.collect::<Vec<_>>().join("\n")
-    })?;
-    if !unreadable.is_empty() {
-        bail!("this is not the plan of the whole fleet: {}", quorate_api::text::list(unreadable, "; "));
+    let mut reports = Vec::new();
+    for outcome in plans.collect::<Vec<_>>().await {
+        match outcome {
+            Ok(report) => reports.push(report),
+            Err(error) if edits.len() == 1 && failures.is_empty() && unevaluated.is_empty() => return Err(error),
+            Err(error) => failures.push(error),
+        }
     }
+    let failures: Vec<String> = failures.iter().map(|error| format!("{error:#}")).collect();
+
+    let changes_machines = reports.iter().any(|report| report.changes_machines) || !unevaluated.is_empty();
+    let data =
+        json!({"changesMachines": changes_machines, "plans": reports, "notEvaluated": unevaluated, "errors": failures});
+    options.flags.output.print(&data, || {
+        let mut pages: Vec<String> = reports.iter().map(|report| report.render(Page::new())).collect();
+        let mut rest = Page::new();
+        for input in &unevaluated {
+            rest.item("Not evaluated: ", Tone::Busy, input);
+        }
+        for failure in &failures {
+            rest.item("No plan: ", Tone::Bad, failure);
+        }
+        if edits.is_empty() && examined > 0 && unevaluated.is_empty() {
+            rest.line(Tone::Good, format!("Nothing in {names} would create or delete a Machine"));
+        }
+        pages.extend(Some(rest.finish()).filter(|page| !page.is_empty()));
+        pages.join("\n")
+    })?;
+    ensure!(failures.is_empty(), "this is not the plan of the whole fleet: {}", text::list(failures, "; "));
     if let Some((report, wait)) = reports.iter().find_map(|it| Some((it, it.dead_end.as_ref()?))) {
         bail!("the plan for {}/{} cannot be finished: {}", report.namespace, report.name, wait.message);
     }
@@ -86,12 +115,21 @@ pub async fn run(options: Options) -> Result<ExitCode> {
 
 async fn plan(site: &Site, edit: &Edit, files: &[File]) -> Result<Report> {
     let control_plane = edit.outcome(&site.client).await?;
-    let key = Key::of(&control_plane.metadata);
     let mut inspector = Inspector::new(site.client.clone());
     let mut objects = inspector.read(control_plane, edit.stored_kind()).await?;
     if let Some(template) = edit::template(files, &objects)? {
         objects.template = Template::Found(Arc::new(template));
     }
+    of_objects(&mut inspector, edit, objects).await
+}
+
+/// The plan for `objects`, which are as they would be read after `edit`.
+pub async fn of_objects(inspector: &mut Inspector, edit: &Edit, mut objects: Objects) -> Result<Report> {
+    let key = Key::of(&objects.control_plane.metadata);
+    ensure!(
+        objects.control_plane.spec.replicas.is_none_or(|replicas| replicas <= MAX_REPLICAS),
+        "the spec of {key} is not valid: spec.replicas: set at most {MAX_REPLICAS}"
+    );
     // Under a ClusterClass, the user edits the version in the Cluster's topology, which hands it down. So that is part of the
     // edit too.
     if let Some(topology) = objects.cluster.as_mut().and_then(|it| Arc::make_mut(it).spec.topology.as_mut())
@@ -100,7 +138,7 @@ async fn plan(site: &Site, edit: &Edit, files: &[File]) -> Result<Report> {
         topology.version.clone_from(&objects.control_plane.spec.version);
     }
     // A check on pull requests should need no right to the cluster's keys. Without them it plans from the objects alone.
-    let observed = inspector.observe(&mut objects).await;
+    let observed = inspector.observe_for_decision(&mut objects).await;
     let has_secrets = observed.is_ok();
     let inspection = observed.unwrap_or_else(|error| Inspection::none(&objects, &error.to_string()));
     let now = Timestamp::now();

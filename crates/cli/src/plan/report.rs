@@ -70,6 +70,7 @@ impl Step {
     fn new(foreseen: &Foreseen) -> Step {
         let Foreseen { action, machine, zone, version, etcd } = foreseen.clone();
         let verb = match &action {
+            Action::CreateMachine { fallback: Some(number), .. } => &format!("create from revision {number}"),
             Action::CreateMachine { .. } => "create",
             Action::DeleteMachine { .. } => "delete",
             Action::RemediateMachine { .. } => "delete unhealthy",
@@ -77,6 +78,7 @@ impl Step {
             Action::ReleaseMachine { .. } => "let go",
             Action::UpdateMachine { .. } => "update in place",
             Action::AdoptMachine { .. } => "adopt",
+            Action::AcceptAlteredMachine { .. } => "keep altered",
             Action::RemoveStrayMember { .. } => "remove orphaned member",
             Action::DeleteAllMachines { .. } => "delete all",
             Action::DeleteLeftovers { .. } => "delete orphaned objects",

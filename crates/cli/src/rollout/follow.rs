@@ -103,7 +103,7 @@ impl Report {
             replicas: view.spec.replicas(),
             up_to_date_replicas: view.status.up_to_date_replicas.unwrap_or_default(),
             state: State::stored(&Key::of(&view.metadata), found.provider, conditions, view.metadata.generation),
-            paused: rollout.paused,
+            paused: view.is_rollout_paused(),
             hurried_until: view.hurried_until(now),
             next_window: Schedule::of(&rollout.windows).ok().and_then(|it| it.closed_until(now)).map(|it| it.time()),
             stalled: stalled.filter(|it| is_current && it.status == Status::False).map(|it| it.message.clone()),

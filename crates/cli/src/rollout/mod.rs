@@ -1,7 +1,9 @@
 //! `quorate rollout`
 
 mod follow;
+mod history;
 mod order;
+mod undo;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -25,6 +27,8 @@ const EXAMPLES: &str = "\
 Examples:
   quorate rollout pause demo          start no replacement, but keep remediating
   quorate rollout status demo         follow it to its end
+  quorate rollout history demo        what changed, and which Machines came and went?
+  quorate rollout undo demo           go back to the last spec that was fully rolled out
   quorate rollout hurry -A --for 2h   lift every rollout gate, for an urgent fix";
 /// Our field manager. Flux reverts fields that a manager named kubectl has set, but leaves other managers' alone.
 const MANAGER: &str = "quorate-rollout";
@@ -64,6 +68,14 @@ enum Command {
     },
     /// Follow a rollout, and exit with 0 once it has ended or 2 if it is paused or stalled
     Status(follow::Options),
+    /// Show the revisions of the spec, and each Machine that came or went, with the reason
+    History {
+        /// A Cluster, or its control plane
+        #[arg(value_parser = object_name)]
+        name: String,
+    },
+    /// Put the spec back to an earlier revision
+    Undo(undo::Options),
 }
 
 #[derive(clap::Args)]
@@ -77,6 +89,8 @@ pub async fn run(Options { command, flags }: Options) -> Result<ExitCode> {
     let now = Timestamp::from_second(Timestamp::now().as_second())?;
     let (name, order) = match command {
         Command::Status(options) => return follow::run(&options, &flags).await,
+        Command::History { name } => return history::run(&name, &flags).await,
+        Command::Undo(options) => return Box::pin(undo::run(&options, &flags)).await,
         Command::Pause(choice) => (choice.name, Order::Pause),
         Command::Resume(choice) => (choice.name, Order::Resume),
         Command::Restart { name } => (Some(name), Order::Restart),

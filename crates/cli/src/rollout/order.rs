@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::names::annotation;
 use quorate_api::version::Version;
-use quorate_handover::{Stored, Syncer};
 use quorate_reconciler::{WORKER_NOTICE, may_start};
 use serde_json::{Value, json};
 
@@ -24,10 +23,17 @@ pub(super) enum Order {
 impl Order {
     pub(super) fn patch(self, now: Timestamp) -> Value {
         let hurry = |until: Option<Timestamp>| json!({"annotations": {annotation::HURRY: until}});
+        let paused = annotation::ROLLOUT_PAUSED;
         match self {
-            // An active hurry overrides a pause, so end it.
-            Order::Pause => json!({"metadata": hurry(None), "spec": {"rollout": {"paused": true}}}),
-            Order::Resume => json!({"spec": {"rollout": {"paused": null}}}),
+            // A topology or a GitOps tool may revert the field, so the annotation is what makes the pause hold. An active hurry
+            // would override both, so it is ended.
+            Order::Pause => json!({
+                "metadata": {"annotations": {annotation::HURRY: null, paused: now}},
+                "spec": {"rollout": {"paused": true}},
+            }),
+            Order::Resume => {
+                json!({"metadata": {"annotations": {paused: null}}, "spec": {"rollout": {"paused": null}}})
+            }
             Order::Restart => json!({"spec": {"rollout": {"after": now}}}),
             Order::Hurry(until) => json!({"metadata": hurry(Some(until))}),
             Order::EndHurry => json!({"metadata": hurry(None)}),
@@ -35,24 +41,24 @@ impl Order {
     }
 
     pub(super) fn notes(self, found: &Found, before: &ControlPlane, now: Timestamp) -> Vec<String> {
-        let (mut unpaused, is_paused) = (before.clone(), before.spec.rollout.paused);
-        unpaused.spec.rollout.paused &= self != Order::Resume;
+        let (mut unpaused, is_paused) = (before.clone(), before.is_rollout_paused());
+        if self == Order::Resume {
+            unpaused.spec.rollout.paused = false;
+            unpaused.metadata.annotations.remove(annotation::ROLLOUT_PAUSED);
+        }
         let starts_rollout = matches!(self, Order::Resume | Order::Restart);
         let hold = if starts_rollout { may_start(&unpaused, now).err() } else { None };
         let wanted = before.spec.version.parse::<Version>().ok();
         let is_upgrading = before.status.versions.iter().any(|it| it.version.parse().ok() != wanted);
-        let edits_spec = matches!(self, Order::Pause | Order::Resume | Order::Restart);
-        let syncer = if edits_spec {
-            Stored::new(found.provider.kind(), found.json.clone()).ok().and_then(|it| Syncer::of(&it))
-        } else {
-            None
-        };
+        let reverter = if matches!(self, Order::Resume | Order::Restart) { found.reverter() } else { None };
         let notes = [
             hold.map(|wait| format!("{wait}.")),
             (self == Order::Resume && !is_paused).then(|| "It was not paused.".to_owned()),
             (matches!(self, Order::Hurry(_)) && is_paused).then(|| "Its pause is lifted too, until then.".to_owned()),
             (self == Order::Pause && is_upgrading).then(|| format!("{WORKER_NOTICE}.")),
-            syncer.map(|syncer| format!("{syncer} manages this object, and will undo this if it sets the same field.")),
+            reverter.map(|reverter| {
+                format!("{reverter} manages this object, and will undo this if it sets the same field.")
+            }),
         ];
         notes.into_iter().flatten().collect()
     }

@@ -11,6 +11,9 @@ pub fn gates_in_force(control_plane: &ControlPlane, now: Timestamp) -> Vec<Strin
     }
     let rollout = &control_plane.spec.rollout;
     let opens = Schedule::of(&rollout.windows).ok().and_then(|schedule| schedule.closed_until(now));
-    let waits = [rollout.paused.then_some(Wait::RolloutPaused), opens.map(|opens| Wait::OutsideWindow { opens })];
+    let waits = [
+        control_plane.is_rollout_paused().then_some(Wait::RolloutPaused),
+        opens.map(|opens| Wait::OutsideWindow { opens }),
+    ];
     waits.iter().flatten().map(Wait::to_string).collect()
 }

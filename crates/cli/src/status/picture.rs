@@ -68,7 +68,7 @@ impl Picture {
         let stored = State::stored(&key, provider, &view.status.conditions, view.metadata.generation);
         let mut objects = inspector.read(view, provider).await?;
         let inspection = inspector
-            .observe(&mut objects)
+            .observe_for_decision(&mut objects)
             .await
             .unwrap_or_else(|error| Inspection::none(&objects, &error.to_string()));
         let now = Timestamp::now();

@@ -15,8 +15,8 @@ use quorate_api::control_plane::ControlPlane;
 use quorate_api::meta::{Meta, MetaOnly};
 use quorate_api::names::{self, label};
 use quorate_api::upgrade::Upgrade;
-use quorate_reconciler::SecretKind;
 use quorate_reconciler::optimisations::ignored_events::is_intermediate_stage;
+use quorate_reconciler::{SecretKind, history};
 use quorate_transport::CallError;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
@@ -49,7 +49,9 @@ impl Shard {
         Scope {
             selector: Some(label::CLUSTER_NAME.to_owned()),
             metadata_only: true,
-            names: Some(|name| SecretKind::ALL.iter().any(|kind| name.ends_with(kind.suffix()))),
+            names: Some(|name| {
+                history::is_secret_name(name) || SecretKind::ALL.iter().any(|it| name.ends_with(it.suffix()))
+            }),
             ..self.everything()
         }
     }
@@ -178,6 +180,11 @@ impl Management {
                 Watched::new(&self.client, resource, self.shard.everything(), on_change)
             })
             .await
+    }
+
+    /// The API version at which templates of this kind are read, once the kind has been looked up.
+    pub(crate) fn template_version(&self, kind: &GroupKind) -> Option<String> {
+        Some(self.templates.known(kind)?.resource.0.version.clone())
     }
 
     pub(crate) async fn worker_kind(&self, kind: &str) -> Result<Option<Arc<Watched<WorkerGroup>>>, CallError> {

@@ -91,7 +91,7 @@ impl Resource {
     }
 
     pub fn events() -> Resource {
-        Resource::new("events.k8s.io/v1", "Event", "events")
+        Resource::new("v1", "Event", "events")
     }
 
     pub fn within(&self, namespace: &str) -> Call {

@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use quorate_api::control_plane::ControlPlane;
+use quorate_api::health::StaticPods;
 use quorate_api::kubeadm::KeyAlgorithm;
 use quorate_pki::{Authority, KeyMaterial, Subject};
-use quorate_reconciler::{Secret, SecretKind};
+use quorate_reconciler::{Objects, Secret, SecretKind};
 use quorate_transport::Gate;
 use quorate_workload_cluster::{Connection, EtcdAccess, EtcdCredentials, EtcdCredentialsError, EtcdTimeouts};
 
@@ -50,6 +51,15 @@ impl Access {
 
     pub(crate) fn connection(&self) -> Option<&Connection> {
         self.connection.as_ref().map(|(connection, _)| connection)
+    }
+
+    /// Lists the static pods on the Machines' Nodes. The result is never `NotListed`.
+    pub(crate) async fn static_pods(&self, objects: &Objects) -> StaticPods {
+        let nodes: Vec<&str> = objects.machines.iter().filter_map(|machine| machine.node_name()).collect();
+        match self.connection() {
+            Some(connection) => connection.static_pods(&nodes).await,
+            None => StaticPods::Unknown("there is no usable kubeconfig".to_owned()),
+        }
     }
 
     pub(super) fn disconnect(&mut self) {

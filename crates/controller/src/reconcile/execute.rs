@@ -10,6 +10,7 @@ use quorate_api::kubeadm::KeyAlgorithm;
 use quorate_api::names::{self, annotation};
 use quorate_pki::KeyMaterial;
 use quorate_pki::kubeconfig::{self, Renewal};
+use quorate_reconciler::history::{self, Journal};
 use quorate_reconciler::{Kind, SecretKind, Step, Target, Write};
 use quorate_transport::{Call, CallError};
 use quorate_workload_cluster::{Connection, EtcdError};
@@ -73,7 +74,7 @@ impl Executor<'_> {
         for write in &step.writes {
             tracing::debug!("About to {write}");
             match self.make(write).await.map_err(|cause| StepError { write: write.to_string(), cause }) {
-                Err(error) if write.may_fail() => tracing::warn!("Going on, but {error}"),
+                Err(error) if step.survives_failure_of(write) => tracing::warn!("Going on, but {error}"),
                 outcome => outcome?,
             }
         }
@@ -151,6 +152,12 @@ impl Executor<'_> {
                 self.create_secret(metadata, json!({"value": bytes(self.new_kubeconfig(server, *algorithm).await?)}))
                     .await
             }
+            Write::CreateRevision { metadata, content } => {
+                self.create_secret(metadata, json!({history::REVISION_KEY: bytes(content.clone())})).await
+            }
+            Write::StoreJournal { stored, metadata, journal } => {
+                self.store_journal(stored.as_ref(), metadata, journal).await
+            }
             Write::SetClusterConfiguration { resource_version, content } => {
                 Ok(workload()?.write_kubeadm_config(resource_version, content).await?)
             }
@@ -194,8 +201,10 @@ impl Executor<'_> {
     }
 
     async fn create(&self, kind: &Kind, mut object: Value) -> Result<(), Cause> {
-        let resource = self.resource(kind)?;
-        if let Some(fields) = object.as_object_mut() {
+        let mut resource = self.resource(kind)?;
+        if let Some(api_version) = object.get("apiVersion").and_then(Value::as_str) {
+            resource = Resource::new(api_version, &resource.0.kind, &resource.0.plural);
+        } else if let Some(fields) = object.as_object_mut() {
             fields.insert("apiVersion".to_owned(), json!(resource.0.api_version));
         }
         // A provider's template may have fields that its machine lacks.
@@ -223,6 +232,13 @@ impl Executor<'_> {
             json!({"kind": "Secret", "type": names::SECRET_TYPE, "metadata": metadata, "data": data}),
         )
         .await
+    }
+
+    async fn store_journal(&self, stored: Option<&Target>, metadata: &Value, journal: &Journal) -> Result<(), Cause> {
+        let data = json!({history::JOURNAL_KEY: bytes(json!(journal).to_string())});
+        let Some(target) = stored else { return self.create_secret(metadata, data).await };
+        let patch = json!({"metadata": unchanged(target, metadata.clone()), "data": data});
+        self.send(&target.kind, self.object(target)?.merge(&patch)).await
     }
 
     fn cluster(&self) -> Key {

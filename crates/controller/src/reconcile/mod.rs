@@ -4,6 +4,7 @@ mod access;
 mod act;
 mod dry_run;
 mod execute;
+mod history;
 mod publish;
 mod read;
 mod requeue;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use quorate_api::health::StaticPods;
 use quorate_reconciler::optimisations::startup_stagger;
 use quorate_reconciler::{Freshness, Input, Need, Objects, decide, observation_scope};
 use quorate_transport::Gate;
@@ -23,6 +25,7 @@ use tokio::time::Instant;
 pub(crate) use self::access::Access;
 pub(crate) use self::dry_run::DryRuns;
 pub use self::dry_run::refusal;
+pub(crate) use self::history::HistoryReader;
 pub(crate) use self::read::gather;
 use self::requeue::{DeferredStatus, Requeue};
 use self::validation::Validating;
@@ -50,6 +53,7 @@ pub(crate) struct Memory {
     start: Option<Instant>,
     access: Access,
     dry_runs: DryRuns,
+    history: HistoryReader,
     requeue: Requeue,
     deferred_status: DeferredStatus,
     validating: Option<Validating>,
@@ -143,6 +147,8 @@ impl Reconcile<'_> {
             None => (self.observe(&objects).await, Freshness::CachedObjects),
         };
         let (mut rollout_slot, mut findings) = (self.budget.not_requested(), None);
+        // Kept apart from the observation, which a later reconcile may reuse. No watch follows these pods.
+        let mut static_pods = StaticPods::NotListed;
         // Validation's watch and streak are dropped here unless this reconcile needs them again.
         let mut validating = self.memory.validating.take();
         loop {
@@ -152,7 +158,8 @@ impl Reconcile<'_> {
                 *age = observed.began.elapsed();
                 reused_age = *age;
             }
-            let health = assess(&objects.expected(), &observed.observation);
+            let mut health = assess(&objects.expected(), &observed.observation);
+            health.extras.static_pods.clone_from(&static_pods);
             let (now, validation) = (Timestamp::now(), findings.as_ref());
             let need =
                 match decide(&Input { objects: &objects, health: &health, now, freshness, rollout_slot, validation }) {
@@ -162,6 +169,14 @@ impl Reconcile<'_> {
             match need {
                 Need::DryRun => {
                     objects.dry_run = self.memory.dry_runs.verdict(self.management, &objects.control_plane).await
+                }
+                Need::Revision(number) => {
+                    Box::pin(self.memory.history.load_fallback(self.management, &mut objects, number)).await
+                }
+                Need::StaticPods => {
+                    static_pods = self.permit.yield_if_slow(Box::pin(self.memory.access.static_pods(&objects))).await;
+                    // As with validation, an earlier live read has aged meanwhile.
+                    freshness = Freshness::CachedObjects;
                 }
                 Need::Observation => (observed, freshness) = (self.observe(&objects).await, Freshness::CachedObjects),
                 Need::RolloutSlot => rollout_slot = self.budget.request(self.management, &objects.control_plane),

@@ -118,7 +118,8 @@ pub(super) async fn step_taken(management: &Management, control_plane: &ControlP
         return tracing::debug!("{action}");
     }
     tracing::info!(step = action.reason(), "{action}");
-    event(management, control_plane, "Normal", action.reason(), &action.to_string()).await;
+    let kind = if matches!(action, Action::AcceptAlteredMachine { .. }) { "Warning" } else { "Normal" };
+    event(management, control_plane, kind, action.reason(), &action.to_string()).await;
 }
 
 /// Tells of a wait or a failed step when it begins, and not again while it lasts.
@@ -164,15 +165,21 @@ async fn event(management: &Management, control_plane: &ControlPlane, kind: &str
     let own = &control_plane.metadata;
     // The limit is 1024 bytes.
     let note = text::printable(note, if note.is_ascii() { 1000 } else { 250 });
+    // `kubectl describe` sorts by `lastTimestamp`, which only the core API lets a client set. It has whole seconds, and Events of
+    // the same second stay in order of name.
+    let now = Timestamp::now();
+    let name =
+        format!("{}.{:x}", own.name.get(..200).unwrap_or(&own.name).trim_end_matches(['.', '-']), now.as_nanosecond());
+    let second = format!("{now:.0}");
     let event = json!({
-        "metadata": {"generateName": format!("{}-", own.name)},
-        "eventTime": format!("{:.6}", Timestamp::now()),
-        "regarding": {
+        "metadata": {"name": name},
+        "eventTime": format!("{now:.6}"), "firstTimestamp": second, "lastTimestamp": second, "count": 1,
+        "involvedObject": {
             "apiVersion": names::CONTROL_PLANE_API_VERSION, "kind": names::CONTROL_PLANE_KIND,
             "namespace": own.namespace, "name": own.name, "uid": own.uid,
         },
-        "reportingController": "quorate", "reportingInstance": "quorate",
-        "type": kind, "action": reason, "reason": reason, "note": note,
+        "source": {"component": "quorate"}, "reportingComponent": "quorate", "reportingInstance": "quorate",
+        "type": kind, "action": reason, "reason": reason, "message": note,
     });
     if let Err(error) =
         Resource::events().within(&own.namespace).create(&event).send::<IgnoredAny>(&management.client).await

@@ -9,7 +9,7 @@ use quorate_api::control_plane::ControlPlane;
 use quorate_api::meta::Meta;
 use quorate_api::names::label;
 use quorate_api::provider::Provider;
-use quorate_reconciler::{DryRun, Objects, Template, Workers};
+use quorate_reconciler::{DryRun, History, Objects, Template, Workers};
 use quorate_transport::{CallError, List};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -23,11 +23,11 @@ impl Reconcile<'_> {
     pub(super) async fn read(&mut self, source: Source) -> Result<Option<Objects>, ReadError> {
         let Some(mut objects) = self.read_all_but_secrets(source, None).await? else { return Ok(None) };
         if let Some(cluster) = objects.cluster.as_ref().filter(|_| !objects.is_paused()) {
-            objects.secrets = self
-                .memory
-                .access
-                .refresh(self.management, self.gate, &objects.control_plane, &Key::of(&cluster.metadata))
-                .await?;
+            let (management, cluster) = (self.management, Key::of(&cluster.metadata));
+            objects.secrets =
+                self.memory.access.refresh(management, self.gate, &objects.control_plane, &cluster).await?;
+            objects.history =
+                Some(Box::pin(self.memory.history.read(management, &objects, &cluster, source)).await?.into());
         }
         Ok(Some(objects))
     }
@@ -38,9 +38,16 @@ impl Reconcile<'_> {
         let same_cluster = |live: &Objects| {
             live.cluster.as_ref().map(|c| &c.metadata.uid) == before.cluster.as_ref().map(|c| &c.metadata.uid)
         };
+        // The history stays too, since each write to it names the version that was read. Only what depends on the spec is renewed.
+        let history = |live: &Objects| {
+            let kind = live.control_plane.spec.infrastructure_ref().group_kind();
+            let template_version = self.management.template_version(&kind);
+            before.history.clone().map(|history| Box::new(History { template_version, fallback: None, ..*history }))
+        };
         // If it has only now got its Cluster, neither its Secrets nor an observation are at hand. The next reconcile has both.
         Ok(live.map(|live| Objects {
             secrets: before.secrets.clone(),
+            history: history(&live),
             cluster: live.cluster.clone().filter(|_| same_cluster(&live)),
             ..live
         }))
@@ -77,7 +84,7 @@ impl Reconcile<'_> {
     }
 }
 
-/// All but the Secrets and the dry run.
+/// All but the Secrets, the history and the dry run.
 pub(crate) async fn gather(
     management: &Management,
     control_plane: Arc<ControlPlane>,
@@ -105,6 +112,7 @@ async fn gather_beside(
         dry_run: DryRun::NotTried,
         provider: Provider::Quorate,
         health_checks: None,
+        history: None,
         workers: Workers::default(),
     };
     let Some(cluster) = control_plane.cluster_name() else { return Ok(bare) };
@@ -195,7 +203,7 @@ async fn template(
 
 /// Reads a template at the API version that its CRD declares, and sees that its InfraMachines are created at that
 /// version too. At any other, the API server would drop the fields that only this version has.
-async fn find_template(
+pub(super) async fn find_template(
     management: &Management,
     kind: &GroupKind,
     key: &Key,

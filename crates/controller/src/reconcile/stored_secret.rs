@@ -27,12 +27,17 @@ impl StoredSecret {
         cluster: &Key,
         kind: SecretKind,
     ) -> Result<Option<StoredSecret>, CallError> {
-        management
-            .secrets
-            .resource
-            .object(&Key::new(&cluster.namespace, &kind.name(&cluster.name)))
-            .find(&management.client)
-            .await
+        StoredSecret::named(management, &Key::new(&cluster.namespace, &kind.name(&cluster.name))).await
+    }
+
+    pub(super) async fn named(management: &Management, key: &Key) -> Result<Option<StoredSecret>, CallError> {
+        management.secrets.resource.object(key).find(&management.client).await
+    }
+
+    /// Its metadata without the annotations, one of which may be a copy of its data.
+    pub(super) fn identity(&self) -> Meta {
+        let Meta { name, namespace, uid, resource_version, owner_references, .. } = self.metadata.clone();
+        Meta { name, namespace, uid, resource_version, owner_references, ..Meta::default() }
     }
 
     pub(super) fn text(&self, key: &str) -> String {
@@ -44,9 +49,8 @@ impl StoredSecret {
     }
 
     pub(super) fn summary(&self, kind: SecretKind) -> Secret {
-        let Meta { name, namespace, uid, resource_version, owner_references, .. } = self.metadata.clone();
-        let metadata = Meta { name, namespace, uid, resource_version, owner_references, ..Meta::default() };
-        let summary = Secret { metadata, managed: self.kind == names::SECRET_TYPE, ..Secret::default() };
+        let summary =
+            Secret { metadata: self.identity(), managed: self.kind == names::SECRET_TYPE, ..Secret::default() };
         if kind == SecretKind::Kubeconfig {
             let text = self.text("value");
             let (expires, ca_fingerprint) = (kubeconfig::expiry(&text), kubeconfig::ca_fingerprint(&text));

@@ -170,7 +170,7 @@ impl<'a> Reconcile<'a> {
         let (own, stored) = (&self.upgrade.metadata, &self.upgrade.status.conditions);
         let verdict = Verdict::unknown(Reason::InternalError, cause);
         let unknown = |kind| stored.record(kind, &verdict, own.generation, Timestamp::now());
-        let conditions = Conditions(["Complete", "SpecValid"].map(unknown).into());
+        let conditions = Conditions(["Complete", "SpecValid", "Ready"].map(unknown).into());
         if conditions == *stored {
             return Ok(());
         }

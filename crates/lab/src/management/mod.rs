@@ -75,7 +75,8 @@ impl Management {
             options.cluster_api.is_none() || network::is_private(),
             "Cluster API's programs listen on every interface; start this program with network::private_command"
         );
-        let programs = Programs::find(options.etcd.as_deref())?;
+        let programs =
+            Programs { etcd_images: options.etcd_images.clone(), ..Programs::find(options.etcd.as_deref())? };
         let folder = Folder::open(options.dir.as_deref())?;
         let host = Host {
             dir: folder.path.clone(),

@@ -41,7 +41,10 @@ pub(super) fn etcd(node: &Node, configuration: &Value, peers: &[String]) -> Mani
     flags.extend(etcd::tls_flags(&credentials.etcd_ca, &credentials.etcd_files));
     flags.extend_from_slice(&node.host.programs.etcd_shortcuts);
     let readiness = Probe::Http(address.socket(port::ETCD_METRICS), "/health?exclude=NOSPACE");
-    manifest(node, Component::Etcd, node.host.programs.etcd.clone(), configuration, flags, readiness)
+    let (programs, image) =
+        (&node.host.programs, configuration["etcd"]["local"]["imageTag"].as_str().unwrap_or(&spec.version));
+    let program = programs.etcd_images.get(image).unwrap_or(&programs.etcd).clone();
+    manifest(node, Component::Etcd, program, configuration, flags, readiness)
 }
 
 /// The API server, the controller manager and the scheduler.

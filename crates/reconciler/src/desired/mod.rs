@@ -87,8 +87,14 @@ fn config_with(metadata: &Value, control_plane: &ControlPlane, form: Form) -> Va
     config
 }
 
-/// The InfraMachine of a new Machine of this name. It lacks `apiVersion`, which depends on the versions that the provider serves.
-pub fn infra_machine(control_plane: &ControlPlane, name: &str, template: &InfraTemplate) -> Value {
+/// The InfraMachine of a new Machine of this name. `version` is the API version of a template that was stored in a revision.
+/// Without one it lacks `apiVersion`, and is to be created at the version that the provider now declares.
+pub fn infra_machine(
+    control_plane: &ControlPlane,
+    name: &str,
+    template: &InfraTemplate,
+    version: Option<&str>,
+) -> Value {
     let source = control_plane.spec.infrastructure_ref();
     let (mut merged, ours) = (template.spec.template.metadata.clone(), metadata(control_plane));
     merged.labels.extend(ours.labels);
@@ -97,6 +103,11 @@ pub fn infra_machine(control_plane: &ControlPlane, name: &str, template: &InfraT
     merged.annotations.insert(annotation::CLONED_FROM_GROUP_KIND.to_owned(), source.group_kind().to_string());
     let metadata = object_metadata(control_plane, name, &merged, &control_plane.as_owner());
     let mut infra = json!({"kind": source.group_kind().instance().kind, "metadata": metadata});
+    insert_unless_empty(
+        &mut infra,
+        "apiVersion",
+        json!(version.map(|version| format!("{}/{version}", source.api_group))),
+    );
     if let (Some(fields), Some(spec)) = (infra.as_object_mut(), &template.spec.template.spec) {
         fields.insert("spec".to_owned(), spec.clone());
     }

@@ -9,7 +9,7 @@ use quorate_api::cluster_api::{Cluster, InfraMachine, KubeadmConfig, Machine, No
 use quorate_api::condition::{Condition, MachineCondition, Reason, Status, Verdict};
 use quorate_api::control_plane::Rollout;
 use quorate_api::etcd::{Claim, Etcd, Member, MemberId, Membership, Role};
-use quorate_api::health::{Health, KubeadmConfigMap, NodeState};
+use quorate_api::health::{Health, KubeadmConfigMap, NodeState, StaticPods};
 use quorate_api::kubeadm::Form;
 use quorate_api::meta::Meta;
 use quorate_api::names::{self, annotation};
@@ -21,7 +21,7 @@ use super::Foreseen;
 use crate::decide::decide;
 use crate::input::{Findings, Input, Need};
 use crate::machine::Phase;
-use crate::objects::{DryRun, Objects, Secret, SecretKind, Template};
+use crate::objects::{DryRun, Fallback, Objects, Secret, SecretKind, Template};
 use crate::outdated::Difference;
 use crate::plan::Plan;
 use crate::safety::quorum::Tally;
@@ -46,6 +46,9 @@ impl World {
     pub(super) fn new(input: &Input) -> World {
         let (objects, mut health) = (input.objects.clone(), input.health.clone());
         health.extras.expiries.clear();
+        if !matches!(health.extras.static_pods, StaticPods::Listed(_)) {
+            health.extras.static_pods = StaticPods::Listed(BTreeMap::new());
+        }
         World { objects, health, validation: input.validation.cloned(), now: input.now, made: Vec::new() }
     }
 
@@ -69,8 +72,14 @@ impl World {
                 Ok(decision) => return decision.plan().clone(),
                 Err(need) => need,
             };
-            // A live input with no limit on rollouts can raise only these two needs.
-            if need == Need::DryRun { self.accept_spec() } else { self.pass_validation() }
+            match (need, &mut self.objects.history) {
+                (Need::DryRun, _) => self.accept_spec(),
+                (Need::Revision(number), Some(history)) => {
+                    history.fallback = Some(Fallback::unreadable(number, "it was not read for this plan".to_owned()))
+                }
+                // A live input with no limit on rollouts, and with its static pods listed, can raise no other need.
+                _ => self.pass_validation(),
+            }
         }
     }
 
@@ -148,10 +157,20 @@ impl World {
             Write::Delete(Target { kind: Kind::Machine, name, .. }) => {
                 self.machine(name)?.metadata.deletion_timestamp = Some(self.now)
             }
+            Write::Delete(Target { kind: Kind::Secret, name, .. }) => {
+                self.objects.history.as_mut()?.revision_secrets.retain(|secret| secret.name != *name)
+            }
             Write::Delete(orphan) => self.remove_config_and_infra(&orphan.name, &orphan.name),
             Write::DeleteNode { name, .. } => self.health.orphaned_nodes.retain(|node| node.name != *name),
             Write::CreateAuthority { kind, .. } => self.provide(*kind),
             Write::CreateKubeconfig { .. } => self.provide(SecretKind::Kubeconfig),
+            Write::CreateRevision { metadata, .. } => {
+                self.objects.history.as_mut()?.revision_secrets.push(Meta::deserialize(metadata).ok()?)
+            }
+            Write::StoreJournal { metadata, journal, .. } => {
+                let history = self.objects.history.as_mut()?;
+                (history.journal, history.journal_secret) = (journal.clone(), Meta::deserialize(metadata).ok());
+            }
             Write::SetClusterConfiguration { content, .. } => self.health.kubeadm_config = found(content.clone()),
             Write::PatchAddon { addon, .. } => drop(self.health.extras.addons.insert(*addon, AddonState::Absent)),
             Write::MoveLeader { to, .. } => self.membership()?.leader = Some(*to),
@@ -177,11 +196,12 @@ impl World {
             }
             Kind::KubeadmConfig => {
                 let mut config = KubeadmConfig::deserialize(object)?;
-                if let DryRun::Accepted { init, join } = &self.objects.dry_run {
-                    config.spec = [init, join]
-                        .into_iter()
-                        .find(|it| it.form() == config.spec.form())
-                        .map_or(config.spec, |it| (**it).clone());
+                // One that is built from the spec gets the server's defaults, as the dry run has shown them.
+                let form = config.spec.form();
+                if let DryRun::Accepted { init, join } = &self.objects.dry_run
+                    && config.spec == desired::kubeadm_spec(&self.objects.control_plane.spec, form)
+                {
+                    config.spec.clone_from(if form == Form::Init { init } else { join });
                 }
                 self.objects.configs.push(Arc::new(config));
             }
@@ -256,7 +276,12 @@ impl World {
             Wait::WaitingForCluster | Wait::WaitingForInfrastructure | Wait::WaitingForEndpoint => {
                 self.set_up_cluster()
             }
-            Wait::RolloutPaused => self.rollout().paused = false,
+            Wait::RolloutPaused => {
+                self.rollout().paused = false;
+                Arc::make_mut(&mut self.objects.control_plane).metadata.annotations.remove(annotation::ROLLOUT_PAUSED);
+            }
+            Wait::LastStaticPod { .. } => self.health.extras.static_pods = StaticPods::Listed(BTreeMap::new()),
+            Wait::EtcdVersionUnsafe { .. } => self.health.etcd_versions.clear(),
             Wait::OutsideWindow { .. } => self.rollout().windows.clear(),
             Wait::Soaking { .. } => self.rollout().soak_seconds = None,
             Wait::StaticPodNotReady { machine, .. } => self.heal(machine),
@@ -301,7 +326,7 @@ impl World {
         }
     }
 
-    /// Gives a Machine a Node, healthy pods and a working voter.
+    /// Gives a Machine a Node, a working voter, and healthy pods: kubeadm's, and every static pod that another Machine runs.
     fn heal(&mut self, name: &str) {
         let stacked = self.objects.control_plane.spec.has_stacked_etcd();
         let Some(machine) = self.machine(name) else { return };
@@ -313,6 +338,11 @@ impl World {
         self.health.nodes.insert(name.to_owned(), NodeState::Labelled);
         let required = self.objects.control_plane.spec.rollout.required_static_pods.iter();
         self.health.extras.pods.extend(required.map(|pod| (format!("{pod}-{node}"), Verdict::yes(Reason::Running))));
+        if let StaticPods::Listed(by_node) = &mut self.health.extras.static_pods {
+            let ready = by_node.values().flatten().filter(|(_, verdict)| verdict.is_true());
+            let ready = ready.map(|(pod, verdict)| (pod.clone(), verdict.clone())).collect();
+            by_node.insert(node.clone(), ready);
+        }
         if !matches!(self.health.kubeadm_config, KubeadmConfigMap::Found { .. }) {
             self.health.kubeadm_config = found(Map::new());
         }
@@ -379,12 +409,16 @@ impl World {
     }
 
     fn metadata(&mut self, target: &Target) -> Option<&mut Meta> {
-        let Objects { control_plane, machines, configs, infra_machines, template, secrets, .. } = &mut self.objects;
+        let Objects { control_plane, machines, configs, infra_machines, template, secrets, history, .. } =
+            &mut self.objects;
         let mut all: Vec<&mut Meta> = match (&target.kind, template) {
             (Kind::ControlPlane, _) => vec![&mut Arc::make_mut(control_plane).metadata],
             (Kind::Machine, _) => machines.iter_mut().map(|it| &mut Arc::make_mut(it).metadata).collect(),
             (Kind::KubeadmConfig, _) => configs.iter_mut().map(|it| &mut Arc::make_mut(it).metadata).collect(),
-            (Kind::Secret, _) => secrets.values_mut().map(|it| &mut it.metadata).collect(),
+            (Kind::Secret, _) => {
+                let revisions = history.iter_mut().flat_map(|history| &mut history.revision_secrets);
+                secrets.values_mut().map(|it| &mut it.metadata).chain(revisions).collect()
+            }
             (Kind::Infrastructure(kind), Template::Found(found)) if *kind != kind.instance() => {
                 vec![&mut Arc::make_mut(found).metadata]
             }

@@ -4,6 +4,7 @@
 //! deletion under way never come here.
 
 pub mod budget;
+pub(crate) mod etcd_version;
 mod pause;
 mod soak;
 pub(crate) mod static_pods;
@@ -11,6 +12,7 @@ mod validation;
 pub(crate) mod window;
 
 use jiff::Timestamp;
+use quorate_api::condition::{ControlPlaneCondition, Status};
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::names::annotation;
 use quorate_api::time;
@@ -18,9 +20,9 @@ use quorate_api::time;
 use crate::input::{Findings, Need, RolloutSlot};
 use crate::machine::Replica;
 use crate::outdated::ConfigState;
-use crate::preflight;
 use crate::situation::Situation;
 use crate::wait::Wait;
+use crate::{preflight, safety};
 
 /// What it costs to hold a change of version at a rollout gate.
 pub const WORKER_NOTICE: &str = "Until spec.version is reached, Cluster API neither adds nor heals workers. To avoid \
@@ -75,13 +77,22 @@ pub(crate) struct Gates<'s, 'a> {
 
 impl Gates<'_, '_> {
     pub(crate) fn before_create(&self) -> Result<(), Wait> {
+        if !needs_a_machine(self.situation) {
+            etcd_version::check(self.situation)?;
+        }
         self.check_each()
     }
 
     pub(crate) fn before_delete(&self, victim: &Replica) -> Result<(), Wait> {
-        // A required static pod may be what holds the cluster's endpoint. So this check is not policy, and not even
-        // `rollout hurry` lifts it.
-        static_pods::not_the_last_holder(self.situation, victim)?;
+        let situation = self.situation;
+        // A static pod may be what holds the cluster's endpoint. So these two checks are not policy, and not even
+        // `rollout hurry` lifts them.
+        static_pods::not_the_last_holder(situation, victim)?;
+        safety::static_pods::keeps_every_pod(situation, victim)?;
+        // With `maxSurge: 0`, a deletion is what starts a replacement.
+        if situation.replicas.len() <= situation.spec().replicas() && !needs_a_machine(situation) {
+            etcd_version::check(situation)?;
+        }
         self.check_each()
     }
 
@@ -111,7 +122,8 @@ impl Gates<'_, '_> {
 
     /// [`WORKER_NOTICE`], if `wait` is a gate that holds a change of version.
     pub(crate) fn worker_notice(&self, wait: &Wait) -> Option<&'static str> {
-        (wait.reason().is_gate() && self.is_changing_version()).then_some(WORKER_NOTICE)
+        let is_held = wait.reason().is_gate() || matches!(wait, Wait::EtcdVersionUnsafe { .. });
+        (is_held && self.is_changing_version()).then_some(WORKER_NOTICE)
     }
 
     /// If the annotation that would lift `wait` is there, but is not a time, a sentence that says so.
@@ -142,6 +154,37 @@ impl Gates<'_, '_> {
         let wanted = self.situation.spec().version.parse().ok();
         self.situation.replicas.iter().any(|replica| replica.machine.version() != wanted)
     }
+}
+
+/// Whether a Machine has to be created whatever the gates say: there are fewer than `replicas`, or one's certificates are
+/// about to expire.
+pub(crate) fn needs_a_machine(situation: &Situation) -> bool {
+    situation.staying().count() < situation.spec().replicas()
+        || situation.staying().any(Replica::has_expiring_certificates)
+}
+
+/// Whether a gate holds a change of the spec of which no Machine is healthy yet. Assumes that the spec is valid.
+pub(crate) fn holds_unproven_change(situation: &Situation) -> bool {
+    let mut of_the_change = situation.staying().filter(|it| !it.is_from_another_spec() && it.failed_check.is_none());
+    let has_broken_a_pod = of_the_change.clone().next().is_some();
+    if !situation.any_from_another_spec() || of_the_change.any(|replica| runs_its_static_pods(situation, replica)) {
+        return false;
+    }
+    // The budget and validation are asked only while every Machine is healthy, so their last stored answer is used here.
+    let control_plane = &situation.objects.control_plane;
+    let is_queued =
+        control_plane.status.conditions.status(ControlPlaneCondition::RolloutAdmitted.as_str()) == Status::False;
+    let is_hurried = control_plane.hurried_until(situation.now).is_some();
+    has_broken_a_pod
+        || etcd_version::check(situation).is_err()
+        || may_start(control_plane, situation.now).is_err()
+        || (!is_hurried && (is_queued || validation::last_refusal(situation).is_some()))
+}
+
+/// Whether the required static pods are Ready on a Machine, and so are those that older Machines run.
+pub(crate) fn runs_its_static_pods(situation: &Situation, replica: &Replica) -> bool {
+    static_pods::verdict(situation, replica.machine).is_none_or(|verdict| verdict.is_true())
+        && !safety::static_pods::has_lost_a_pod(situation, replica)
 }
 
 /// Checks that the control plane's pause and its windows let a replacement start at `now`.

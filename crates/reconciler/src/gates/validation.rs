@@ -8,6 +8,7 @@ use quorate_api::validation::{Failure, FailureKind, Scope, Streak};
 
 use super::Gates;
 use crate::machine::Replica;
+use crate::situation::Situation;
 use crate::wait::Wait;
 
 pub(super) fn check(gates: &Gates) -> Result<(), Wait> {
@@ -19,6 +20,15 @@ pub(super) fn check(gates: &Gates) -> Result<(), Wait> {
     } else {
         Err(Wait::WaitingForValidation { verdict })
     }
+}
+
+/// The stored `ClusterValidated`, if it says that validation holds the present spec, and no Machine has been built from that.
+pub(super) fn last_refusal(situation: &Situation) -> Option<Verdict> {
+    let stored = situation.stored(ControlPlaneCondition::ClusterValidated)?;
+    let stands = stored.status == Status::False
+        && stored.observed_generation == Some(situation.objects.control_plane.metadata.generation)
+        && situation.staying().all(Replica::is_from_another_spec);
+    if stands { Some(Verdict::no(Reason::parse(&stored.reason)?, &stored.message)) } else { None }
 }
 
 impl<'a> Gates<'_, 'a> {
@@ -38,7 +48,10 @@ impl<'a> Gates<'_, 'a> {
             Some(passed) if passed.status == Status::True => {
                 Verdict::new(Status::True, Reason::Validated, &passed.message)
             }
-            _ => Verdict::unknown(Reason::NotNeeded, "no replacement waits for it"),
+            // A failed Machine keeps validation from being asked. Its refusal must stand, or the replacement would be built
+            // from the very spec that it holds.
+            _ => last_refusal(self.situation)
+                .unwrap_or(Verdict::unknown(Reason::NotNeeded, "no replacement waits for it")),
         })
     }
 

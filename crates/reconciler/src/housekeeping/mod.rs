@@ -10,7 +10,7 @@ use crate::objects::SecretKind;
 use crate::safety::removal;
 use crate::situation::Situation;
 use crate::step::{Action, Kind, Step, Write};
-use crate::{addons, kubeadm_config, lifecycle, orphans, ownership, remediation};
+use crate::{addons, kubeadm_config, lifecycle, orphans, ownership, recording, remediation};
 
 /// Half of the year that a kubeconfig lasts.
 const KUBECONFIG_RENEWAL: SignedDuration = SignedDuration::from_hours(365 * 12);
@@ -20,6 +20,7 @@ const KUBECONFIG_RENEWAL: SignedDuration = SignedDuration::from_hours(365 * 12);
 enum Task {
     RenewKubeconfig,
     OwnTemplate,
+    RecordHistory,
     ClearMarks,
     ForgetUnneededReplacements,
     RecordExpiries,
@@ -30,9 +31,10 @@ enum Task {
 }
 
 impl Task {
-    const MOST_URGENT_FIRST: [Task; 9] = [
+    const MOST_URGENT_FIRST: [Task; 10] = [
         Task::RenewKubeconfig,
         Task::OwnTemplate,
+        Task::RecordHistory,
         Task::ClearMarks,
         Task::ForgetUnneededReplacements,
         Task::RecordExpiries,
@@ -46,6 +48,7 @@ impl Task {
         match self {
             Task::RenewKubeconfig => Vec::from_iter(renew_kubeconfig(situation)),
             Task::OwnTemplate => Vec::from_iter(ownership::own_template(situation)),
+            Task::RecordHistory => Vec::from_iter(recording::catch_up(situation)),
             Task::ClearMarks => Vec::from_iter(remediation::clear_marks(situation)),
             Task::ForgetUnneededReplacements => {
                 Vec::from_iter(remediation::records::forget_unneeded_replacements(situation))

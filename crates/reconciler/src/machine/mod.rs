@@ -14,7 +14,7 @@ use quorate_api::names::annotation;
 
 use crate::failure_domains::{FailureDomains, Placed};
 use crate::objects::Objects;
-use crate::outdated::{ConfigState, Difference, Standard};
+use crate::outdated::{Comparison, ConfigState, Difference, Standard};
 use crate::wait::WaitReason;
 
 /// A Machine that this control plane controls.
@@ -36,6 +36,8 @@ pub(crate) struct Replica<'a> {
     /// It is outdated if it has any. `outdated/mod.rs` lists what counts as one.
     pub(crate) differences: Vec<Difference>,
     pub(crate) config: ConfigState,
+    /// See [`Comparison::birth_differences`].
+    pub(crate) birth_differences: Vec<Difference>,
     /// From when its deletion counts as hanging.
     pub(crate) hangs_from: Option<Timestamp>,
 }
@@ -89,6 +91,11 @@ impl<'a> Replica<'a> {
 
     pub(crate) fn is_outdated(&self) -> bool {
         !self.differences.is_empty()
+    }
+
+    /// Whether it was built from another version, template or kubeadm config than the spec has now.
+    pub(crate) fn is_from_another_spec(&self) -> bool {
+        self.differences.iter().any(|difference| matches!(difference, Difference::Field { .. }))
     }
 
     pub(crate) fn has_expiring_certificates(&self) -> bool {
@@ -161,7 +168,7 @@ fn classify_alone<'a>(
     let member = health.etcd.membership().and_then(|membership| membership.of_machine(machine.name()));
     let is_serving = health.serving.contains(machine.name());
     let is_in_join_window = machine.join_deadline().is_some_and(|deadline| now < deadline);
-    let (differences, config) = standard.compare(machine);
+    let Comparison { differences, config, birth_differences } = standard.compare(machine);
     Replica {
         machine,
         phase: phase(machine),
@@ -174,6 +181,7 @@ fn classify_alone<'a>(
         marked_by: marked_by(machine, objects),
         differences,
         config,
+        birth_differences,
         hangs_from: stuck::hangs_from(machine, objects),
     }
 }

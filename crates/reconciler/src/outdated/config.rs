@@ -7,14 +7,15 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::fmt;
 
+use quorate_api::control_plane::QuorateControlPlaneSpec;
 use quorate_api::kubeadm::{Form, KubeadmConfigSpec};
 use quorate_api::text;
 use serde_json::{Map, Value, json};
 
 use super::Difference;
 use super::secrecy::render;
-use crate::desired;
-use crate::objects::{DryRun, Objects};
+use crate::objects::{Candidate, DryRun};
+use crate::{desired, naming};
 
 /// Written by the bootstrap provider, or applied without a new Machine.
 const IGNORED: [&[&str]; 5] = [
@@ -33,7 +34,7 @@ const DEFAULTS: [(&[&str], &str); 3] = [
 ];
 
 pub(crate) struct ConfigStandard<'a> {
-    objects: &'a Objects,
+    candidate: Candidate<'a>,
     /// Worked out only for a config that is not plainly the same.
     init: OnceCell<Wanted>,
     join: OnceCell<Wanted>,
@@ -45,12 +46,12 @@ struct Wanted {
 }
 
 impl<'a> ConfigStandard<'a> {
-    pub(crate) fn new(objects: &'a Objects) -> ConfigStandard<'a> {
-        ConfigStandard { objects, init: OnceCell::new(), join: OnceCell::new() }
+    pub(crate) fn new(candidate: Candidate<'a>) -> ConfigStandard<'a> {
+        ConfigStandard { candidate, init: OnceCell::new(), join: OnceCell::new() }
     }
 
     fn accepted(&self, form: Form) -> Option<&'a KubeadmConfigSpec> {
-        let DryRun::Accepted { init, join } = &self.objects.dry_run else { return None };
+        let DryRun::Accepted { init, join } = self.candidate.dry_run else { return None };
         Some(if form == Form::Init { init } else { join })
     }
 
@@ -60,7 +61,7 @@ impl<'a> ConfigStandard<'a> {
             Form::Join => &self.join,
         };
         cell.get_or_init(|| {
-            let written = normalise(&desired::kubeadm_spec(&self.objects.control_plane.spec, form), form);
+            let written = normalise(&desired::kubeadm_spec(&self.candidate.control_plane.spec, form), form);
             let defaulted = self.accepted(form).map_or_else(|| written.clone(), |spec| normalise(spec, form));
             Wanted { written, defaulted }
         })
@@ -79,6 +80,25 @@ impl<'a> ConfigStandard<'a> {
         };
         if form == Form::Init && !differences.is_empty() && matches_as_join() { Vec::new() } else { differences }
     }
+}
+
+/// A hash of what a spec puts into its Machines' kubeadm configs, without the fields whose change replaces no Machine.
+pub fn config_id(spec: &QuorateControlPlaneSpec) -> String {
+    let [init, join] =
+        [Form::Init, Form::Join].map(|form| normalise(&desired::kubeadm_spec(spec, form), form).to_string());
+    format!("{:016x}", naming::hash([init.as_str(), join.as_str()]))
+}
+
+/// Every difference between two kubeadm configs as they are written, with no value that may be secret.
+pub(crate) fn written_differences(old: &KubeadmConfigSpec, new: &KubeadmConfigSpec) -> Vec<Difference> {
+    let [old, new] = [old, new].map(|config| {
+        let mut value = Value::Object(config.0.clone());
+        prune(&mut value);
+        value
+    });
+    let mut found = Vec::new();
+    compare("", &old, &new, &new, &mut found);
+    found
 }
 
 impl Wanted {

@@ -3,6 +3,7 @@
 mod config;
 mod secrecy;
 
+use std::cell::OnceCell;
 use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
@@ -12,10 +13,11 @@ use quorate_api::names::annotation;
 use quorate_api::version::Version;
 use quorate_api::{text, time};
 
-pub(crate) use self::config::ConfigStandard;
+pub use self::config::config_id;
+pub(crate) use self::config::{ConfigStandard, written_differences};
 use crate::objects::{DryRun, Objects};
 
-/// One way in which a Machine differs from the spec. A Machine that has any is outdated, and a rollout reshare it.
+/// One way in which a Machine differs from the spec. A Machine that has any is outdated, and a rollout replaces it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Difference {
     /// The version, the machine template or a field of `kubeadmConfigSpec`, with the Machine's value and the wanted one. Neither holds a secret.
@@ -37,6 +39,15 @@ pub(crate) enum ConfigState {
     AwaitsDryRun,
     /// The Machine has a Node, and its KubeadmConfig has been deleted since.
     Missing,
+}
+
+/// How one Machine compares with the spec.
+pub(crate) struct Comparison {
+    pub(crate) differences: Vec<Difference>,
+    pub(crate) config: ConfigState,
+    /// How its KubeadmConfig differs although it was created from this very spec, as when a mutating webhook changes each
+    /// one in its own way. A replacement would differ too, so these do not make it outdated.
+    pub(crate) birth_differences: Vec<Difference>,
 }
 
 impl Difference {
@@ -75,6 +86,7 @@ pub(crate) struct Standard<'a> {
     objects: &'a Objects,
     version: Option<Version>,
     config: ConfigStandard<'a>,
+    config_id: OnceCell<String>,
     /// `rollout.after`, once it has passed.
     created_after: Option<Timestamp>,
     now: Timestamp,
@@ -89,7 +101,8 @@ impl<'a> Standard<'a> {
         Standard {
             objects,
             version: spec.version.parse().ok(),
-            config: ConfigStandard::new(objects),
+            config: ConfigStandard::new(objects.candidate()),
+            config_id: OnceCell::new(),
             created_after,
             now,
         }
@@ -97,7 +110,7 @@ impl<'a> Standard<'a> {
 
     /// Every difference between a Machine and the spec. An InfraMachine or KubeadmConfig that is missing is no difference,
     /// since it may only be missing from our cache.
-    pub(crate) fn compare(&self, machine: &Machine) -> (Vec<Difference>, ConfigState) {
+    pub(crate) fn compare(&self, machine: &Machine) -> Comparison {
         let wanted = self.objects.control_plane.spec.infrastructure_ref();
         let mut differences: Vec<Difference> = self.version_difference(machine).into_iter().collect();
         differences.extend(self.objects.infra_of(machine).and_then(|infra| template_difference(infra, wanted)));
@@ -108,16 +121,30 @@ impl<'a> Standard<'a> {
         }
         let renewal = renewal(&self.objects.control_plane.spec, machine);
         differences.extend(renewal.filter(|(due, _)| *due <= self.now).map(|(_, difference)| difference));
+        let mut comparison = Comparison { differences, config: ConfigState::Compared, birth_differences: Vec::new() };
         let Some(config) = self.objects.config_of(machine) else {
-            let is_missing = machine.config_name().is_some() && machine.node_name().is_some() && !machine.is_deleting();
-            return (differences, if is_missing { ConfigState::Missing } else { ConfigState::Compared });
+            if machine.config_name().is_some() && machine.node_name().is_some() && !machine.is_deleting() {
+                comparison.config = ConfigState::Missing;
+            }
+            return comparison;
         };
         let in_config = self.config.differences(&config.spec);
-        if !in_config.is_empty() && !matches!(self.objects.dry_run, DryRun::Accepted { .. }) {
-            return (differences, ConfigState::AwaitsDryRun);
+        if in_config.is_empty() {
+            return comparison;
         }
-        differences.extend(in_config);
-        (differences, ConfigState::Compared)
+        match (self.has_config_of_this_spec(machine), matches!(self.objects.dry_run, DryRun::Accepted { .. })) {
+            (true, true) => comparison.birth_differences = in_config,
+            (true, false) => {}
+            (false, true) => comparison.differences.extend(in_config),
+            (false, false) => comparison.config = ConfigState::AwaitsDryRun,
+        }
+        comparison
+    }
+
+    /// Whether the journal says that the Machine's KubeadmConfig was made from what the spec has now.
+    fn has_config_of_this_spec(&self, machine: &Machine) -> bool {
+        let current = || self.config_id.get_or_init(|| config_id(&self.objects.control_plane.spec));
+        self.objects.revision_of(machine.name()).is_some_and(|revision| revision.config_id == *current())
     }
 
     fn version_difference(&self, machine: &Machine) -> Option<Difference> {

@@ -17,13 +17,18 @@ use crate::wait::Wait;
 /// Every deletion of ours needs this too, since a Machine must not be given up if no other can be made.
 pub(crate) fn preconditions<'s, 'a>(situation: &'s Situation<'a>) -> Result<&'s ValidSpec<'a>, Wait> {
     let spec = situation.valid_spec.as_ref().map_err(|verdict| Wait::SpecNotValid { verdict: verdict.clone() })?;
+    infrastructure_and_certificates(situation).map(|()| spec)
+}
+
+/// The [`preconditions`] that do not depend on the spec.
+pub(crate) fn infrastructure_and_certificates(situation: &Situation) -> Result<(), Wait> {
     // A Cluster that has lost its status shows no failure domains, and the Machine would land in none.
     let cluster = situation.objects.cluster.as_ref();
     if cluster.is_some_and(|cluster| !cluster.status.initialization.infrastructure_provisioned) {
         return Err(Wait::WaitingForInfrastructure);
     }
     let fault = secrets::fault(situation).or_else(|| secrets::unfit_for_kubeadm(situation));
-    fault.map_or(Ok(spec), |fault| Err(Wait::CertificatesNotAvailable { fault }))
+    fault.map_or(Ok(()), |fault| Err(Wait::CertificatesNotAvailable { fault }))
 }
 
 /// Checks that every Machine that stays is healthy. `except` is about to be deleted, so its health does not matter.

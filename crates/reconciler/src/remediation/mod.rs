@@ -6,7 +6,6 @@
 
 pub(crate) mod records;
 
-use jiff::Timestamp;
 use quorate_api::condition::{MachineCondition, OWNER_REMEDIATED, Reason, Status, Verdict};
 
 use crate::machine::{MarkedBy, Replica};
@@ -15,7 +14,7 @@ use crate::safety::{first_start, removal};
 use crate::situation::Situation;
 use crate::step::{Action, Kind, Positions, Step, Write};
 use crate::wait::Wait;
-use crate::{kubeadm_config, preflight};
+use crate::{blueprint, kubeadm_config, recording};
 
 /// Deletes the first marked Machine that is safe to delete. If none is, the wait says why the first is not.
 pub(crate) fn delete_marked_machine(situation: &Situation) -> Stage {
@@ -55,16 +54,16 @@ fn deletion(situation: &Situation, replica: &Replica) -> Result<Step, Wait> {
     let retry_count = records::retry_count(situation, &machine)?;
     safe_to_delete(situation, replica)
         .map_err(|cause| Wait::RemediationBlocked { machine: machine.clone(), cause: Box::new(cause) })?;
-    let time = Timestamp::from_second(situation.now.as_second()).unwrap_or(situation.now);
     // The record is written first, so that a crash between the two writes loses no retry.
-    let record = records::record_removal(situation, &machine, time, retry_count);
+    let record = records::record_removal(situation, &machine, situation.this_second(), retry_count);
+    let history = recording::deletion(situation, replica, &recording::why_unhealthy(replica));
     let delete = Write::Delete(Kind::Machine.target(&replica.machine.metadata));
-    Ok(Action::RemediateMachine { machine, retry_count }.by([record, delete]))
+    Ok(Action::RemediateMachine { machine, retry_count }.by([record].into_iter().chain(history).chain([delete])))
 }
 
 /// Unlike a rollout, remediation does not need the other Machines to be healthy. It needs quorum and an API server.
 fn safe_to_delete(situation: &Situation, replica: &Replica) -> Result<(), Wait> {
-    let spec = preflight::preconditions(situation)?;
+    let spec = blueprint::of_needed_machine(situation)?;
     if first_start::never_started_the_cluster(situation, replica) {
         return Ok(());
     }

@@ -93,6 +93,11 @@ pub(super) fn is_owed(situation: &Situation, name: &str) -> bool {
     position_for(situation, name).is_some()
 }
 
+/// The unhealthy Machine that a new Machine of this name would replace.
+pub(crate) fn replaced_by<'a>(situation: &Situation<'a>, name: &str) -> Option<&'a str> {
+    Some(&stored(situation).get(position_for(situation, name)?)?.removal.machine)
+}
+
 /// The write that names a Machine that is about to be created as a replacement. `None` if it is none, or is named already.
 pub(crate) fn name_replacement(situation: &Situation, name: &str) -> Option<Write> {
     let mut records = stored(situation).to_vec();

@@ -9,3 +9,4 @@ pub(crate) mod first_start;
 pub(crate) mod late_requests;
 pub mod quorum;
 pub(crate) mod removal;
+pub(crate) mod static_pods;

@@ -5,6 +5,7 @@ use quorate_api::condition::{ControlPlaneCondition, Status};
 use quorate_api::etcd::Storage;
 
 use super::Publication;
+use crate::machine::Replica;
 use crate::objects::SecretKind;
 use crate::plan::Plan;
 use crate::safety::quorum::Tally;
@@ -18,6 +19,9 @@ pub struct Figures {
     pub replicas: Vec<(&'static str, i64)>,
     /// `None` before the cluster has started, and while it is paused or being deleted.
     pub available: Option<bool>,
+    pub is_spec_valid: Option<bool>,
+    /// An unhealthy Machine waits for something that is unlikely to end by itself.
+    pub is_remediation_blocked: Option<bool>,
     pub rolling_since: Option<Timestamp>,
     pub wait: Option<WaitReason>,
     pub etcd: Option<Tally>,
@@ -26,7 +30,14 @@ pub struct Figures {
     pub expiries: Vec<(&'static str, Timestamp)>,
 }
 
-pub(crate) fn figures(situation: &Situation, plan: &Plan, publication: &Publication) -> Figures {
+/// `machines_wait` is what the Machines wait for. It is the plan too, unless housekeeping is due meanwhile.
+pub(crate) fn figures(
+    situation: &Situation,
+    plan: &Plan,
+    machines_wait: Option<&Wait>,
+    publication: &Publication,
+) -> Figures {
+    let is_in_charge = !situation.objects.is_paused() && !situation.objects.control_plane.metadata.is_deleting();
     let control_plane = &situation.objects.control_plane;
     let status = publication.status.as_ref().unwrap_or(&control_plane.status);
     let holding =
@@ -38,11 +49,15 @@ pub(crate) fn figures(situation: &Situation, plan: &Plan, publication: &Publicat
         ("available", status.available_replicas),
         ("up_to_date", status.up_to_date_replicas),
     ];
-    let should_serve =
-        status.is_initialized() && !control_plane.metadata.is_deleting() && !situation.objects.is_paused();
+    let should_serve = status.is_initialized() && is_in_charge;
     Figures {
         replicas: counts.map(|(state, count)| (state, count.unwrap_or_default().into())).into(),
         available: should_serve.then(|| holding(ControlPlaneCondition::Available).is_some()),
+        is_spec_valid: is_in_charge.then(|| holding(ControlPlaneCondition::SpecValid).is_some()),
+        is_remediation_blocked: is_in_charge.then(|| {
+            situation.replicas.iter().any(Replica::is_marked)
+                && machines_wait.is_some_and(|it| it.reason().needs_attention())
+        }),
         rolling_since: holding(ControlPlaneCondition::RollingOut).and_then(|it| it.last_transition_time),
         wait: plan.wait().map(Wait::reason),
         etcd: situation.membership().map(Tally::of),

@@ -5,6 +5,7 @@ pub(crate) mod deadline;
 mod figures;
 mod machines;
 mod progress;
+mod readiness;
 
 use std::collections::BTreeMap;
 
@@ -46,9 +47,9 @@ impl Publication {
     /// For a reconcile that could not read its objects. The conditions that rest on an observation become Unknown, and the
     /// others stay.
     pub fn of_failed_read(control_plane: &ControlPlane, cause: &str, now: Timestamp) -> Publication {
-        use ControlPlaneCondition::{Available, ControlPlaneComponentsHealthy, EtcdClusterHealthy, Settled};
+        use ControlPlaneCondition::{Available, ControlPlaneComponentsHealthy, EtcdClusterHealthy, Ready, Settled};
         let etcd = control_plane.status.conditions.get(EtcdClusterHealthy.as_str()).map(|_| EtcdClusterHealthy);
-        let kinds = [Available, Settled, ControlPlaneComponentsHealthy].into_iter().chain(etcd);
+        let kinds = [Available, Settled, ControlPlaneComponentsHealthy, Ready].into_iter().chain(etcd);
         let verdicts = kinds.map(|kind| (kind, Verdict::unknown(Reason::InternalError, cause))).collect();
         Publication::of_conditions(control_plane, &verdicts, now)
     }
@@ -106,6 +107,7 @@ pub(crate) fn publication(context: &Context, failure: Option<&str>) -> Publicati
             None => absent.push(kind.as_str()),
         }
     }
+    verdicts.extend(readiness::verdicts(context, &verdicts));
     let mut conditions = conditions(control_plane, &verdicts, situation.now);
     conditions.0.retain(|condition| !absent.contains(&condition.kind.as_str()));
     let status = status(context, conditions);
@@ -193,6 +195,8 @@ fn status(context: &Context, conditions: Conditions) -> QuorateControlPlaneStatu
             .iter()
             .map(|(version, count)| VersionCount { version: version.to_string(), replicas: Some(*count) })
             .collect(),
+        etcd_version: (situation.health.etcd_versions.values().min().map(Version::to_string))
+            .or_else(|| control_plane.status.etcd_version.clone()),
         observed_generation: Some(control_plane.metadata.generation),
         next_window: window::next_opening(situation),
         progress: deadline::progress(context),

@@ -14,7 +14,7 @@ use quorate_api::version::Version;
 pub use self::write::{Kind, Positions, Target, Write};
 use crate::outdated::Difference;
 
-/// The writes are made in order, and the first that fails ends the step. Whichever was the last to be made, the
+/// The writes are made in order, and the first that fails normally ends the step. Whichever was the last to be made, the
 /// next plan finishes the job or cleans up after it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Step {
@@ -37,6 +37,8 @@ pub enum Action {
         version: Version,
         domain: Option<String>,
         form: Form,
+        /// The revision that it is built from, if that is not the spec.
+        fallback: Option<u32>,
     },
     DeleteMachine {
         machine: String,
@@ -48,6 +50,11 @@ pub enum Action {
     },
     UpdateMachine {
         machine: String,
+    },
+    /// Records, once for each revision, that a Machine differs from the spec that it was built from.
+    AcceptAlteredMachine {
+        machine: String,
+        differences: Vec<Difference>,
     },
     RenewKubeconfig,
     UpdateAddon {
@@ -88,9 +95,21 @@ pub enum RemovalCause {
     Incomplete,
 }
 
+impl Step {
+    /// Whether the step goes on if this write fails. A leader that cannot hand over costs only an election, and a domain
+    /// that is not avoided one more try. The history must hold up no Machine, and housekeeping fills its gaps later.
+    pub fn survives_failure_of(&self, write: &Write) -> bool {
+        match write {
+            Write::MoveLeader { .. } | Write::RecordFailedDomains(..) => true,
+            Write::CreateRevision { .. } | Write::StoreJournal { .. } => self.action.is_disruptive(),
+            _ => false,
+        }
+    }
+}
+
 impl Action {
     /// Every value that [`Action::reason`] can return.
-    pub const REASONS: [&str; 15] = [
+    pub const REASONS: [&str; 16] = [
         "Bookkeeping",
         "AdoptMachine",
         "GenerateAuthorities",
@@ -99,6 +118,7 @@ impl Action {
         "DeleteMachine",
         "RemediateMachine",
         "UpdateMachine",
+        "AcceptAlteredMachine",
         "RenewKubeconfig",
         "UpdateAddon",
         "ReleaseMachine",
@@ -118,6 +138,7 @@ impl Action {
             Action::DeleteMachine { .. } => "DeleteMachine",
             Action::RemediateMachine { .. } => "RemediateMachine",
             Action::UpdateMachine { .. } => "UpdateMachine",
+            Action::AcceptAlteredMachine { .. } => "AcceptAlteredMachine",
             Action::RenewKubeconfig => "RenewKubeconfig",
             Action::UpdateAddon { .. } => "UpdateAddon",
             Action::ReleaseMachine { .. } => "ReleaseMachine",
@@ -149,6 +170,7 @@ impl Action {
             | Action::DeleteMachine { machine, .. }
             | Action::RemediateMachine { machine, .. }
             | Action::UpdateMachine { machine }
+            | Action::AcceptAlteredMachine { machine, .. }
             | Action::ReleaseMachine { machine, .. } => Some(machine),
             _ => None,
         }
@@ -167,10 +189,11 @@ impl fmt::Display for Action {
             Action::AdoptMachine { machine } => write!(f, "Adopt Machine {machine}"),
             Action::GenerateAuthorities => write!(f, "Generate the cluster's certificate authorities"),
             Action::IssueKubeconfig => write!(f, "Issue the cluster's kubeconfig"),
-            Action::CreateMachine { machine, version, domain, form } => {
+            Action::CreateMachine { machine, version, domain, form, fallback } => {
                 let place = domain.as_ref().map(|domain| format!(" in {domain}")).unwrap_or_default();
                 let purpose = if *form == Form::Init { ", to start the cluster" } else { "" };
-                write!(f, "Create Machine {machine} ({version}){place}{purpose}")
+                let source = fallback.map(|number| format!(", from revision {number} and not from the spec"));
+                write!(f, "Create Machine {machine} ({version}){place}{purpose}{}", source.unwrap_or_default())
             }
             Action::DeleteMachine { machine, cause } => write!(f, "Delete Machine {machine}: {cause}"),
             Action::ReleaseMachine { machine, member: Some(member) } => {
@@ -184,6 +207,12 @@ impl fmt::Display for Action {
                 write!(f, "Delete unhealthy Machine {machine} (retry {retry_count})")
             }
             Action::UpdateMachine { machine } => write!(f, "Update Machine {machine} in place"),
+            Action::AcceptAlteredMachine { machine, differences } => write!(
+                f,
+                "Keep Machine {machine}, whose KubeadmConfig was altered after Quorate sent it, probably by a mutating \
+                 webhook. A replacement would differ from the spec too: {}",
+                text::list(differences, "; ")
+            ),
             Action::RenewKubeconfig => write!(f, "Renew the cluster's kubeconfig"),
             Action::UpdateAddon { addon, image } => write!(f, "Update {addon} to {image}"),
             Action::RemoveStrayMember { member } => write!(f, "Remove etcd member {member}, which has no Machine"),

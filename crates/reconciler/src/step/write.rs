@@ -1,6 +1,7 @@
 //! The single requests that a step is made of.
 
 use std::fmt;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use quorate_api::addons::{Addon, RoleBinding};
@@ -12,6 +13,7 @@ use quorate_api::meta::{Meta, Owner};
 use quorate_api::text;
 use serde_json::{Map, Value};
 
+use crate::history::Journal;
 use crate::objects::SecretKind;
 
 /// An object in the control plane's namespace, as it was read. A write to it fails if it has changed since.
@@ -74,6 +76,17 @@ pub enum Write {
         metadata: Value,
         server: String,
         algorithm: KeyAlgorithm,
+    },
+    /// Creates a revision's Secret. Fails if the name is taken.
+    CreateRevision {
+        metadata: Value,
+        content: String,
+    },
+    /// Replaces the journal in the Secret `stored`, or else creates that Secret.
+    StoreJournal {
+        stored: Option<Target>,
+        metadata: Value,
+        journal: Arc<Journal>,
     },
     SetClusterConfiguration {
         resource_version: String,
@@ -155,12 +168,6 @@ impl Write {
                 | ConfirmMemberGone { .. }
         )
     }
-
-    /// Whether the step goes on if this write fails. A leader that cannot hand over costs only an election, and a
-    /// domain that is not avoided one more try.
-    pub fn may_fail(&self) -> bool {
-        matches!(self, Write::MoveLeader { .. } | Write::RecordFailedDomains(..))
-    }
 }
 
 impl fmt::Display for Kind {
@@ -210,7 +217,10 @@ impl fmt::Display for Write {
                 )
             }
             Write::Delete(target) => write!(f, "delete {target}"),
-            Write::CreateAuthority { metadata, .. } | Write::CreateKubeconfig { metadata, .. } => {
+            Write::StoreJournal { .. } => write!(f, "record the history"),
+            Write::CreateAuthority { metadata, .. }
+            | Write::CreateKubeconfig { metadata, .. }
+            | Write::CreateRevision { metadata, .. } => {
                 write!(f, "create Secret {}", name(Some(metadata)))
             }
             Write::SetClusterConfiguration { .. } => write!(f, "update kubeadm-config"),

@@ -53,7 +53,7 @@ fn differences(section: &str, old: &Value, new: &Value) -> Vec<String> {
     let [old, new] =
         [old, new].map(|value| World::empty(1).edit(json!({"kubeadmConfigSpec": {section: value}})).objects);
     let own = desired::kubeadm_spec(&old.control_plane.spec, Form::Join);
-    ConfigStandard::new(&new).differences(&own).iter().map(ToString::to_string).collect()
+    ConfigStandard::new(new.candidate()).differences(&own).iter().map(ToString::to_string).collect()
 }
 
 fn with_empty_fields(value: &Value, empty: &Value) -> Value {

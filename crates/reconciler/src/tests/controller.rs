@@ -56,7 +56,10 @@ fn a_removal_goes_to_the_workload_cluster_and_only_its_hand_over_may_fail() {
     let Plan::Step(step) = World::settled("a1 b1 c1").deleted("a1").plan() else { panic!() };
     let each = |holds: fn(&Write) -> bool| step.writes.iter().map(holds).collect::<Vec<_>>();
     assert_eq!(each(Write::goes_to_workload_cluster), [true, true, true, true, false]);
-    assert_eq!(each(Write::may_fail), [true, false, false, false, false]);
+    assert_eq!(
+        step.writes.iter().map(|write| step.survives_failure_of(write)).collect::<Vec<_>>(),
+        [true, false, false, false, false]
+    );
 }
 
 #[test]

@@ -155,12 +155,16 @@ fn validation_wakes_a_reconcile_when_it_would_pass_or_time_out() {
 }
 
 #[test]
-fn a_validation_that_has_passed_stays_true_until_the_next() {
+fn the_result_of_a_validation_stands_until_the_next_or_an_edit() {
     // With an unhealthy Machine, the reconcile does not get as far as validation.
     let forget = |world: World| world.published().change(|world| world.validation = None).etcd_down("a1");
     forget(validated().validated_after(0, &[]).validated_after(10, &[]))
         .reports("ClusterValidated", "True/Validated: It passed");
-    forget(validated().validated_after(0, &[])).reports("ClusterValidated", "Unknown/NotNeeded");
+    let unfinished = forget(validated().validated_after(0, &[]));
+    unfinished.reports("ClusterValidated", "False/Validating");
+    unfinished
+        .change(|it| it.control_plane().metadata.generation += 1)
+        .reports("ClusterValidated", "Unknown/NotNeeded");
 }
 
 #[test]

@@ -1,13 +1,16 @@
 //! The planner and the status, tried on sketches of a cluster.
 
 mod addons;
+mod bad_edits;
 mod configs;
 mod contract;
 mod controller;
 mod dead_hardware;
+mod etcd_version;
 mod extremes;
 mod forecast;
 mod gates;
+mod history;
 mod holds;
 mod hook;
 mod housekeeping;
@@ -21,6 +24,7 @@ mod remediation;
 mod scaling;
 mod setup;
 mod spread;
+mod static_pods;
 mod status;
 mod stuck_states;
 mod upgrade;

@@ -220,7 +220,7 @@ fn a_failed_read_makes_unknown_what_rests_on_an_observation_and_keeps_the_rest()
     let status = Publication::of_failed_read(&world.objects.control_plane, "away", world.now).status.unwrap();
     let stored = &world.objects.control_plane.status.conditions.0;
     let changed: Vec<_> = status.conditions.0.iter().filter(|new| !stored.contains(new)).map(|new| &new.kind).collect();
-    assert_eq!(changed, ["Available", "Settled", "ControlPlaneComponentsHealthy"]);
+    assert_eq!(changed, ["Available", "Settled", "ControlPlaneComponentsHealthy", "Ready"]);
     assert_eq!((status.conditions.0.last(), status.replicas), (Some(&theirs), Some(3)));
 }
 

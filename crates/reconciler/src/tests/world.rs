@@ -8,7 +8,7 @@ use quorate_api::cluster_api::{Cluster, InfraMachine, KubeadmConfig, Machine};
 use quorate_api::condition::{Condition, MachineCondition, Reason, Status, Verdict};
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::etcd::{Claim, Etcd, Member, MemberId, Membership, Role};
-use quorate_api::health::{Extras, Health, KubeadmConfigMap, NodeState, Outage};
+use quorate_api::health::{Extras, Health, KubeadmConfigMap, NodeState, Outage, StaticPods};
 use quorate_api::kubeadm::Form;
 use quorate_api::meta::Meta;
 use quorate_api::names;
@@ -77,6 +77,7 @@ impl World {
             workers: Workers::default(),
             provider: quorate_api::provider::Provider::Quorate,
             health_checks: None,
+            history: None,
         };
         let health = Health {
             machines: BTreeMap::new(),
@@ -84,12 +85,13 @@ impl World {
             etcd: Etcd::Unknown("no answer".to_owned()),
             etcd_alarm: None,
             etcd_storage: BTreeMap::new(),
+            etcd_versions: BTreeMap::new(),
             kubeadm_config: KubeadmConfigMap::Unread("no answer".to_owned()),
             outage: Some(Outage::Silent),
             nodes: BTreeMap::new(),
             orphaned_nodes: Vec::new(),
             serving: BTreeSet::new(),
-            extras: Extras::default(),
+            extras: Extras { static_pods: StaticPods::Listed(BTreeMap::new()), ..Extras::default() },
         };
         World {
             objects,
@@ -172,7 +174,7 @@ impl World {
             panic!()
         };
         let kind = control_plane.spec.infrastructure_ref().group_kind().instance();
-        let metadata = object!(desired::infra_machine(control_plane, name, template)["metadata"]);
+        let metadata = object!(desired::infra_machine(control_plane, name, template, None)["metadata"]);
         self.objects.infra_machines.push(InfraMachine { kind, metadata });
         self.objects.configs.push(Arc::new(object!(desired::config(control_plane, name, form))));
         self

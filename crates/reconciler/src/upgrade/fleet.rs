@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use quorate_api::cluster_api::Reference;
-use quorate_api::condition::{Conditions, Reason, Verdict};
+use quorate_api::condition::{Conditions, Readiness, Reason, Verdict};
 use quorate_api::text;
 use quorate_api::upgrade::{Phase, Progress, QuorateUpgradeStatus, Upgrade};
 use quorate_api::validation::Scope;
@@ -305,15 +305,23 @@ impl<'a> Fleet<'a> {
             (reason, _) if waiting == 0 => Verdict::no(reason, summary),
             (reason, cause) => Verdict::no(reason, format!("{summary}. {waiting} wait for {cause}")),
         };
-        let conditions = [(COMPLETE, &complete), ("SpecValid", &roster.validity)];
+        let readiness = if complete.is_true() {
+            Readiness::Current
+        } else if failed > 0 || !roster.validity.is_true() {
+            Readiness::Failed
+        } else {
+            Readiness::InProgress
+        };
+        let for_gitops = readiness.verdicts(&complete).map(|(kind, verdict)| (kind.as_str(), verdict));
+        let conditions = [(COMPLETE, complete), ("SpecValid", roster.validity.clone())].into_iter().chain(for_gitops);
+        let generation = self.upgrade.metadata.generation;
         let mut clusters: Vec<Progress> = roster.started.iter().map(|(_, record, _)| record.clone()).collect();
         clusters.sort_by(|a, b| a.name.cmp(&b.name));
         QuorateUpgradeStatus {
             conditions: Conditions(
-                conditions
-                    .map(|(kind, verdict)| stored.record(kind, verdict, self.upgrade.metadata.generation, self.now))
-                    .into(),
+                conditions.map(|(kind, it)| stored.record(kind, &it, generation, self.now)).collect(),
             ),
+            observed_generation: Some(generation),
             target: roster.target.clone(),
             done: roster.done,
             in_progress: clusters.len() - failed,

@@ -90,7 +90,13 @@ impl ClusterInput<'_> {
                         "{hold}. Cluster API neither adds nor heals workers that are a minor behind"
                     ))),
                 Some(hold) => Ok(self.await_window(&hold.to_string())),
-                None => self.take_step(changes),
+                None => match self.subject.etcd_obstacle(changes) {
+                    // Only a person can end this, so the cluster counts as failed at once.
+                    Some(fault) => {
+                        Ok(self.wait_unwatched("etcd to be ready for the next version".to_owned(), &fault, Some(0)))
+                    }
+                    None => self.take_step(changes),
+                },
             },
             Stage::AtTarget => self.take_step(&[]),
             Stage::Unfit(_) => Ok(self.no_change()),

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use quorate_api::cluster_api::{Cluster, Reference, WorkerGroup};
 use quorate_api::control_plane::{ControlPlane, VersionCount};
+use quorate_api::names::label;
 use quorate_api::upgrade::PathEntry;
 use quorate_api::validation::Scope;
 use quorate_api::version::Version;
 
-use crate::gates::may_start;
+use super::stage::Change;
+use crate::gates::{etcd_version, may_start};
 use crate::wait::Wait;
 
 /// One selected cluster, with the objects that hold its versions.
@@ -30,6 +32,16 @@ impl Subject {
     /// Cluster API neither adds nor heals workers while a version change is pending.
     pub(super) fn hold(&self, now: Timestamp) -> Option<Wait> {
         may_start(self.control_plane.as_ref()?, now).err()
+    }
+
+    /// Why its control plane would hold one of these changes for etcd's version. Like [`Self::hold`], that is found out before
+    /// the version is written.
+    pub(super) fn etcd_obstacle(&self, changes: &[Change]) -> Option<String> {
+        let change = changes.iter().find(|change| change.scope.group_name().is_none())?;
+        match etcd_version::check_before_upgrade(self.control_plane.as_ref()?, &change.to) {
+            Err(Wait::EtcdVersionUnsafe { fault }) => Some(format!("{} is not written, since {fault}", change.to)),
+            _ => None,
+        }
     }
 
     pub fn group(&self, scope: &Scope) -> Option<&WorkerGroup> {
@@ -122,7 +134,7 @@ impl Subject {
 /// Whether we write this group's version. Cluster API writes it for the groups that a topology owns, but a cluster with
 /// a topology may have other groups too.
 pub(super) fn is_ours_to_move(group: &WorkerGroup, has_topology: bool) -> bool {
-    !(has_topology && group.metadata.labels.contains_key("topology.cluster.x-k8s.io/owned"))
+    !(has_topology && group.metadata.labels.contains_key(label::TOPOLOGY_OWNED))
 }
 
 pub(super) fn all_run(versions: &[VersionCount], wanted: &Version) -> bool {

@@ -114,9 +114,10 @@ waits! {
     SpecNotValid { verdict: Verdict } => {
         class: NeedsAttention,
         polling: Always,
-        waits_for: "The condition `SpecValid` to be True. A deletion that is under way still finishes",
-        advice: "Fix the field that the message names. Rollouts are blocked until then, and so is remediation, unless \
-            the field is in spec.rollout.windows.",
+        waits_for: "The condition `SpecValid` to be True. A deletion that is under way still finishes, and a failed \
+            Machine is replaced [from an earlier revision](revisions.md#replacing-a-machine-during-a-bad-edit)",
+        advice: "Fix the field that the message names, or run `quorate rollout undo NAME`. Rollouts are blocked until \
+            then.",
         message: format!("Nothing rolls until SpecValid is True: {}", verdict.message),
     }
     CertificatesNotAvailable { fault: String } => {
@@ -345,9 +346,9 @@ waits! {
     RolloutPaused => {
         class: Standstill,
         polling: Never,
-        waits_for: "`spec.rollout.paused` to be false",
+        waits_for: "`spec.rollout.paused` to be false, and the annotation of `quorate rollout pause` to go",
         advice: "Run `quorate rollout resume NAME`. Failed Machines are still replaced meanwhile.",
-        message: "No replacement starts while spec.rollout.paused is true",
+        message: "No replacement starts while the rollout is paused, by spec.rollout.paused or `quorate rollout pause`",
     }
     OutsideWindow { opens: Moment } => {
         class: Standstill,
@@ -362,6 +363,25 @@ waits! {
         waits_for: "One of `spec.rollout.requiredStaticPods` to be Ready on the named Machine",
         advice: "Read that pod's Events and log. Undo the edit that broke it, or fix its name in requiredStaticPods.",
         message: format!("Machine {machine} lacks one of spec.rollout.requiredStaticPods: {fault}"),
+    }
+    /// `fault` is what is wrong with the pod on the newest other Machine.
+    LastStaticPod { machine: String, pod: String, fault: String } => {
+        class: NeedsAttention,
+        polling: Always,
+        waits_for: "A [static pod](operating.md#static-pods) to be Ready on another Machine than the one that is to be \
+            deleted. It may be what holds the cluster's endpoint",
+        advice: "Read that pod's Events and log on a new Machine, and fix the edit or run `quorate rollout undo NAME`. If \
+            the pod is meant to go, delete the Machine that the message names yourself, with kubectl delete machine.",
+        message: format!("Machine {machine} stays, since it is the last on which the static pod {pod} is Ready: {fault}"),
+    }
+    EtcdVersionUnsafe { fault: String } => {
+        class: NeedsAttention,
+        polling: Never,
+        waits_for: "The spec to ask for [an etcd version that the members can move to](upgrades.md#etcds-version). \
+            Remediation does not wait",
+        advice: "Set etcd's imageTag as the message says. To take the risk instead, set the annotation \
+            controlplane.cluster.x-k8s.io/quorate-allow-etcd on the control plane to the new minor, such as 3.6.",
+        message: format!("No replacement starts, since {fault}"),
     }
     Soaking { machine: String, until: Timestamp } => {
         class: Gate,

@@ -1,6 +1,6 @@
 //! Checks on a decision. They apply only if the observation and the objects behind it were both current.
 
-use super::{Judgement, gates, require};
+use super::{Judgement, bad_edits, gates, require};
 use crate::system_under_test::{Decision, Verdict};
 use crate::world::{Host, Life, Phase, Request, Slot, SlotIndex, World};
 
@@ -23,7 +23,7 @@ pub fn judge(world: &World, decision: &Decision) -> Judgement {
     requests.iter().enumerate().try_for_each(|(index, request)| {
         let earlier = &requests[..index];
         match *request {
-            Request::CreateMachine { version, zone, .. } => creation(world, version, zone, earlier),
+            Request::CreateMachine { at, version, zone } => creation(world, at, version, zone, earlier),
             Request::DeleteMachine(at) => deletion(world, at),
             Request::RemoveMember { at, via } => removal(world, at, via, earlier.last()),
             Request::Release { at, .. } => release(world, at, earlier),
@@ -41,9 +41,12 @@ fn staying(world: &World) -> impl Iterator<Item = (SlotIndex, &Slot)> + Clone {
     world.indexed_slots().filter(|(_, slot)| slot.stays())
 }
 
-fn creation(world: &World, version: u8, zone: u8, earlier: &[Request]) -> Judgement {
+fn creation(world: &World, at: SlotIndex, version: u8, zone: u8, earlier: &[Request]) -> Judgement {
     let spec = &world.management.spec;
-    require(version == spec.version, 6, "a Machine is created at an old version")?;
+    let new_infra = earlier
+        .iter()
+        .find_map(|it| if let Request::CreateInfra { template, .. } = it { Some(*template) } else { None });
+    bad_edits::of_creation(world, version, new_infra.or(world.slot(at).infra).unwrap_or(spec.template))?;
     require(world.has_all_secrets(), 9, "a Machine is made without its CA Secrets")?;
     let current = staying(world).filter(|(_, slot)| !world.is_outdated(slot)).filter_map(|(_, slot)| slot.machine);
     let misplaced = world.slots.iter().filter(|slot| world.is_misplaced(slot)).count();

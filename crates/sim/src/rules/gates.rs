@@ -25,7 +25,7 @@ pub(super) fn of_wait(world: &World, reason: WaitReason) -> Judgement {
     let (spec, hold) = (&world.management.spec, world.management.spec.gates.and_then(|gates| gates.hold));
     let is_set = match reason {
         WaitReason::WaitingForValidation | WaitReason::ValidationTimedOut => spec.validation,
-        WaitReason::RolloutPaused => hold == Some(Hold::Paused),
+        WaitReason::RolloutPaused => hold == Some(Hold::Paused) || world.is_rollout_stopped(),
         WaitReason::OutsideWindow => hold == Some(Hold::Closed),
         WaitReason::Soaking => {
             let is_rolling = *counts(world).end() > spec.replicas.into() || is_between_replacements(world);
@@ -50,7 +50,7 @@ pub(super) fn of_step(world: &World, leaving: Option<SlotIndex>) -> Judgement {
     let spec = &world.management.spec;
     let others = world.indexed_slots().filter(|(at, slot)| slot.stays() && Some(*at) != leaving).map(|(_, slot)| slot);
     let is_last = leaving.is_some_and(|at| !world.slot(at).host.pod_down) && others.clone().all(|it| it.host.pod_down);
-    require(!is_last, 1, "the last Machine with the required static pod is deleted")?;
+    require(!is_last, 1, "the last Machine with a working static pod is deleted")?;
     if world.is_urgent() || *counts(world).start() < spec.replicas.into() {
         return Ok(());
     }
@@ -69,7 +69,10 @@ pub(super) fn of_step(world: &World, leaving: Option<SlotIndex>) -> Judgement {
     if !is_between_replacements(world) || *counts(world).end() > spec.replicas.into() {
         return Ok(());
     }
-    require(spec.gates.is_none_or(|gates| gates.hold.is_none()), 8, "a replacement starts while a gate holds it")?;
+    let is_held = spec.gates.is_some_and(|gates| gates.hold.is_some())
+        || world.is_rollout_stopped()
+        || world.moves_etcd_too_early();
+    require(!is_held, 8, "a replacement starts while a gate holds it")?;
     let has_passed = world.streak == Streak::Enough && !world.workload.unhealthy_addon;
     require(!spec.validation || has_passed, 8, "a replacement starts before validation has passed")
 }

@@ -4,6 +4,7 @@
 //! [`decision`] judges what the reconciler decides, [`effect`] what its requests do when they land, and [`rest`] the
 //! states in which nothing more happens.
 
+mod bad_edits;
 pub mod decision;
 pub mod effect;
 mod gates;

@@ -3,7 +3,7 @@
 
 use quorate_reconciler::WaitReason;
 
-use super::{Judgement, gates, require};
+use super::{Judgement, bad_edits, gates, require};
 use crate::system_under_test::Verdict;
 use crate::world::{Host, HostFault, Life, Member, Phase, Slot, SlotIndex, World};
 
@@ -20,6 +20,8 @@ pub fn judge(world: &World, verdict: Verdict) -> Judgement {
             }
             require(!could_release(world), 7, "a deleted Machine is held although it is safe to release")?;
             require(!could_withdraw(world, cause), 7, "a Machine that never joined is not withdrawn")?;
+            let is_withheld = cause == WaitReason::SpecNotValid && bad_edits::could_restore_replicas(world);
+            require(!is_withheld, 8, "an invalid spec keeps a Machine from being replaced")?;
             require(!could_remediate(world, cause), 8, "a remediation is withheld")
         }
     }
@@ -29,7 +31,8 @@ fn is_at_spec(world: &World) -> Judgement {
     let spec = &world.management.spec;
     require(world.machines().count() == usize::from(spec.replicas), 7, "it settles with another count than replicas")?;
     require(!world.slots.iter().any(|slot| world.is_misplaced(slot)), 7, "it settles with an uneven spread")?;
-    require(!world.slots.iter().any(|slot| slot.stays() && slot.host.pod_down), 7, "it settles without a static pod")?;
+    let lacks_pod = spec.gates.is_some() && world.slots.iter().any(|slot| slot.stays() && slot.host.pod_down);
+    require(!lacks_pod, 7, "it settles without a required static pod")?;
     require(world.workload.config_version == Some(spec.version), 7, "it settles with an old kubeadm-config")?;
     world.slots.iter().try_for_each(|slot| {
         if slot.machine.is_some() {
@@ -58,10 +61,10 @@ fn is_true_cause(world: &World, cause: WaitReason, about: Option<SlotIndex>) -> 
     match cause {
         WaitReason::Paused => management.spec.paused,
         WaitReason::MachineLeaving => management.spec.life != Life::Live,
-        WaitReason::SpecNotValid => {
-            let served = world.machines().map(|it| it.version).chain(management.status.highest_served);
-            served.max() > Some(management.spec.version)
-                || world.machines().any(|it| management.spec.version > it.version + 1)
+        WaitReason::SpecNotValid => bad_edits::is_spec_invalid(world),
+        WaitReason::EtcdVersionUnsafe => world.moves_etcd_too_early(),
+        WaitReason::LastStaticPod => {
+            world.indexed_slots().all(|(at, slot)| !slot.stays() || slot.host.pod_down == (Some(at) != about))
         }
         WaitReason::CertificatesNotAvailable => !world.has_all_secrets(),
         WaitReason::MachinesLost => {
@@ -177,7 +180,8 @@ fn could_withdraw(world: &World, cause: WaitReason) -> bool {
 fn could_remediate(world: &World, cause: WaitReason) -> bool {
     let slots = world.slots.iter().filter(|slot| !slot.may_be_stuck_deleting() || slot.host.member != Member::None);
     let (marked, mut others) = (slots.clone().filter(|it| it.is_marked()), slots.filter(|it| !it.is_marked()));
-    let stands_in_the_way = forbids_deletions(cause) || cause == WaitReason::RemediationRetriesSpent;
+    let has_stand_in = cause == WaitReason::SpecNotValid && world.has_revision_to_fall_back_on();
+    let stands_in_the_way = (forbids_deletions(cause) && !has_stand_in) || cause == WaitReason::RemediationRetriesSpent;
     let enough = if world.management.spec.external_etcd { 1 } else { 2 };
     marked.clone().count() == 1
         && marked.clone().all(|slot| !slot.host.stuck || slot.stays())

@@ -1,5 +1,6 @@
 //! Runs the shipped decision code on a world. That code is pure, so each answer is cached by its input.
 
+mod history;
 mod names;
 mod objects;
 mod observation;
@@ -132,8 +133,11 @@ impl SystemUnderTest {
     }
 
     fn inputs(&mut self, world: &World, observed: &Observed) -> Inputs {
-        let (names, objects) = self.renderer.objects(world);
-        let health = assess(&objects.expected(), &observation::of(observed));
+        let (names, mut objects) = self.renderer.objects(world);
+        let mut health = assess(&objects.expected(), &observation::of(observed));
+        if world.management.spec.bad_edits.is_some() {
+            history::add(world, &names, &mut objects, &mut health);
+        }
         Inputs { names, objects, health, findings: OnceCell::new() }
     }
 }
@@ -165,7 +169,9 @@ impl Inputs {
                 Err(Need::Validation) => {
                     input.validation = Some(self.findings.get_or_init(|| self.validate(world, observed)))
                 }
-                Err(need @ (Need::DryRun | Need::RolloutSlot)) => panic!("the model has met {need:?} already"),
+                Err(need @ (Need::DryRun | Need::RolloutSlot | Need::Revision(_) | Need::StaticPods)) => {
+                    panic!("the model has met {need:?} already")
+                }
             }
         }
     }

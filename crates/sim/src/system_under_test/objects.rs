@@ -16,7 +16,7 @@ use quorate_api::kubeadm::{Form, KubeadmConfigSpec};
 use quorate_api::meta::Meta;
 use quorate_api::names::{self as api_names, annotation};
 use quorate_reconciler::{
-    DryRun, Input, Objects, Secret, SecretKind, Template, Workers, decide, desired, next_machine_name,
+    DryRun, Input, Objects, Refusal, Secret, SecretKind, Template, Workers, decide, desired, next_machine_name,
 };
 use quorate_workload_cluster::{Observation, assess};
 use serde::de::DeserializeOwned;
@@ -24,13 +24,15 @@ use serde_json::{Value, json};
 
 use super::names::{self, Link, Names};
 use crate::world::{
-    Age, Config, ETCD_AUTHORITY, Hold, Life, Machine, Management, Mark, SLOTS, SlotIndex, Spec, VERSIONS, World, ZONES,
+    Age, Config, ETCD_AUTHORITY, Hold, Life, Machine, Management, Mark, Mistake, SLOTS, SlotIndex, Spec, VERSIONS,
+    World, ZONES,
 };
 
 pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 pub const AUTHORITIES: [SecretKind; 4] =
     [SecretKind::Ca, SecretKind::EtcdCa, SecretKind::ProxyCa, SecretKind::ServiceAccount];
 pub const STATIC_POD: &str = "kube-vip";
+pub const TYPO: &str = "preKubeadmComands";
 pub const TEMPLATES: [&str; 2] = ["small", "large"];
 
 type Cache<K, V> = HashMap<K, V, FixedState>;
@@ -155,7 +157,7 @@ pub fn external_etcd() -> Value {
     }})
 }
 
-fn control_plane(spec: &Spec) -> ControlPlane {
+pub fn control_plane(spec: &Spec) -> ControlPlane {
     let mut annotations = json!({annotation::SKIP_KUBE_PROXY: ""});
     if spec.paused {
         annotations[annotation::PAUSED] = json!("");
@@ -172,11 +174,21 @@ fn control_plane(spec: &Spec) -> ControlPlane {
         });
         annotations[annotation::HURRY] = json!(NOW + SignedDuration::from_hours(if gates.hurried { 1 } else { -1 }));
     }
+    let bad_edits = spec.bad_edits.unwrap_or_default();
+    if bad_edits.is_rollout_paused {
+        annotations[annotation::ROLLOUT_PAUSED] = json!("");
+    }
+    if bad_edits.allows_new_etcd {
+        annotations[annotation::ALLOW_ETCD] = json!("3.6");
+    }
     rollout["strategy"] = json!({"rollingUpdate": {"maxSurge": spec.surge}});
     rollout["validation"] = json!(spec.validation.then(|| json!({})));
     let template = TEMPLATES[usize::from(spec.template)];
-    let kubeadm =
+    let mut kubeadm =
         if spec.external_etcd { json!({"clusterConfiguration": {"etcd": external_etcd()}}) } else { json!({}) };
+    if bad_edits.mistake == Some(Mistake::Typo) {
+        kubeadm[TYPO] = json!(["true"]);
+    }
     parse(json!({
         "metadata": {
             "name": "cp", "uid": "cp", "generation": 1, "annotations": annotations,
@@ -218,8 +230,15 @@ fn frame(management: &Management, all_newer_than_status: bool, seed: &str) -> Ob
         let metadata = Meta { name: kind.name("c"), owner_references, ..Meta::default() };
         (kind, Secret { metadata, managed: true, has_key: true, ..Secret::default() })
     };
-    let [init, join] = [Form::Init, Form::Join]
-        .map(|form| Arc::new(defaulted(desired::kubeadm_spec(&control_plane.spec, form), management.new_default)));
+    let (template, dry_run) = (Template::Found(Arc::new(template())), accepted(&control_plane, management.new_default));
+    let (template, dry_run) = match management.spec.bad_edits.and_then(|it| it.mistake) {
+        None => (template, dry_run),
+        Some(Mistake::MissingTemplate) => (Template::Missing, dry_run),
+        Some(Mistake::Typo) => {
+            let message = format!("strict decoding error: unknown field \"spec.{TYPO}\"");
+            (template, DryRun::Refused(Refusal { message, causes: Vec::new() }))
+        }
+    };
     let mut secrets: Vec<_> = kinds.map(secret).collect();
     if management.spec.external_etcd && management.authorities & ETCD_AUTHORITY != 0 {
         // The user supplies these two, and keeps the key of etcd's CA.
@@ -236,12 +255,18 @@ fn frame(management: &Management, all_newer_than_status: bool, seed: &str) -> Ob
         machines: Vec::new(),
         configs: Vec::new(),
         infra_machines: Vec::new(),
-        template: Template::Found(Arc::new(template())),
-        dry_run: DryRun::Accepted { init, join },
+        template,
+        dry_run,
         workers: Workers::default(),
         provider: quorate_api::provider::Provider::Quorate,
         health_checks: None,
+        history: None,
     }
+}
+
+pub fn accepted(control_plane: &ControlPlane, has_new_default: bool) -> DryRun {
+    let stored = |form| Arc::new(defaulted(desired::kubeadm_spec(&control_plane.spec, form), has_new_default));
+    DryRun::Accepted { init: stored(Form::Init), join: stored(Form::Join) }
 }
 
 fn defaulted(mut spec: KubeadmConfigSpec, has_new_default: bool) -> KubeadmConfigSpec {
@@ -249,7 +274,7 @@ fn defaulted(mut spec: KubeadmConfigSpec, has_new_default: bool) -> KubeadmConfi
     spec
 }
 
-fn template() -> InfraTemplate {
+pub fn template() -> InfraTemplate {
     parse(json!({"metadata": {"ownerReferences": [cluster_owner()]}, "spec": {"template": {}}}))
 }
 
@@ -343,5 +368,8 @@ fn config(name: &str, own: Config, external_etcd: bool) -> Arc<KubeadmConfig> {
 fn infra_machine(name: &str, template_number: u8) -> InfraMachine {
     let control_plane = control_plane(&Spec { template: template_number, ..Spec::default() });
     let kind = control_plane.spec.infrastructure_ref().group_kind().instance();
-    InfraMachine { kind, metadata: parse(desired::infra_machine(&control_plane, name, &template())["metadata"].take()) }
+    InfraMachine {
+        kind,
+        metadata: parse(desired::infra_machine(&control_plane, name, &template(), None)["metadata"].take()),
+    }
 }

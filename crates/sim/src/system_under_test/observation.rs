@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use quorate_api::condition::{Reason, Status, Verdict};
 use quorate_api::etcd::{Role, Storage};
-use quorate_api::health::{Extras, KubeadmConfigMap};
+use quorate_api::health::{Extras, KubeadmConfigMap, StaticPods};
 use quorate_api::validation::{Failure, Group, Inventory, Scope};
 use quorate_reconciler::Objects;
 use quorate_workload_cluster::Observation;
@@ -39,6 +39,8 @@ pub fn of(observed: &Observed) -> Observation {
     }
     let (nodes, pods, probes) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     let mut seen = Seen { nodes, pods, probes, kubeadm_config: kubeadm_config(observed), extras: Extras::default() };
+    // While the pod is Ready everywhere, no decision depends on it. Leaving it out then saves the checker time.
+    let (mut static_pods, is_any_down) = (BTreeMap::new(), hosts(observed).any(|(_, host)| host.pod_down));
     for (at, host) in hosts(observed).filter(|(_, host)| host.has_node) {
         let name = names::node(at);
         if let Some(probe) = probe(observed, at, *host) {
@@ -50,6 +52,9 @@ pub fn of(observed: &Observed) -> Observation {
             } else {
                 Verdict::yes(Reason::Running)
             };
+            if is_any_down {
+                static_pods.insert(name.clone(), BTreeMap::from([(STATIC_POD.to_owned(), pod.clone())]));
+            }
             seen.extras.pods.insert([STATIC_POD, "-", &name].concat(), pod);
             for (component, is_ready) in
                 components(*host).iter().zip([host.api_server_ready, true, true, host.etcd_ready])
@@ -71,6 +76,7 @@ pub fn of(observed: &Observed) -> Observation {
         };
         seen.nodes.insert(name, node);
     }
+    seen.extras.static_pods = StaticPods::Listed(static_pods);
     Observation::Seen(seen)
 }
 
@@ -103,6 +109,7 @@ fn probe(observed: &Observed, at: SlotIndex, host: ObservedHost) -> Option<Probe
         applied_index: if host.answer == Answer::Lagging { 1 } else { 100_000 },
         alarm: observed.alarm,
         storage: Storage::default(),
+        version: None,
         standing,
     }))
 }

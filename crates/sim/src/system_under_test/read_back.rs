@@ -26,7 +26,9 @@ struct Reader<'a> {
 pub fn decision(shipped: &quorate_reconciler::Decision, names: &Names, world: &World) -> Decision {
     let mut reader = Reader { names, world, new_slot: None };
     let (verdict, mut requests) = match shipped.plan() {
-        Plan::Step(step) => (Verdict::Step, step.writes.iter().filter_map(|write| reader.request(write)).collect()),
+        Plan::Step(step) => {
+            (Verdict::Step, step.writes.iter().filter_map(|write| reader.request(write, &step.writes)).collect())
+        }
         Plan::Wait(wait) => (reader.wait(wait), Vec::new()),
         Plan::Settled => (Verdict::Settled, Vec::new()),
     };
@@ -63,9 +65,14 @@ impl Reader<'_> {
         self.names.slot_of(&target.name).expect("an object that was read")
     }
 
-    fn request(&mut self, write: &Write) -> Option<Request> {
+    /// `step` is all the writes of which this is one.
+    fn request(&mut self, write: &Write, step: &[Write]) -> Option<Request> {
         Some(match write {
-            Write::EnsureRoleBinding(_) => return None,
+            Write::EnsureRoleBinding(_) | Write::CreateRevision { .. } => return None,
+            Write::StoreJournal { journal, .. } => {
+                let revisions = super::history::read_back(self.world, journal, step);
+                return (revisions != self.world.management.revisions).then_some(Request::RecordRevisions(revisions));
+            }
             Write::ConfirmApiServer { servers } => {
                 Request::ConfirmApiServer { asked: set(servers.iter().map(|(node, _)| slot_of_node(node))) }
             }
@@ -122,6 +129,7 @@ impl Reader<'_> {
                 Request::CreateMachine { at, version, zone: position(&ZONES, spec["failureDomain"].as_str()) }
             }
             Kind::KubeadmConfig => {
+                assert!(spec.get(super::objects::TYPO).is_none(), "rule 8: a Machine is built from a misspelt spec");
                 let form = KubeadmConfigSpec(spec.as_object().cloned().unwrap_or_default()).form();
                 Request::CreateConfig { at, form }
             }
@@ -153,6 +161,7 @@ impl Reader<'_> {
             | Wait::MachineLeaving { machine, .. }
             | Wait::DeletionHangs { machine, .. }
             | Wait::StaticPodNotReady { machine, .. }
+            | Wait::LastStaticPod { machine, .. }
             | Wait::LastMachine { machine }
             | Wait::JoinMayBeRunning { machine, .. }
             | Wait::MemberOwnerUnclear { machine, .. }

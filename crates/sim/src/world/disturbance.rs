@@ -4,8 +4,8 @@ use quorate_api::etcd::Alarm;
 use quorate_api::kubeadm::Form;
 
 use super::{
-    Age, Config, Granularity, Hold, HostFault, Life, Machine, Mark, Member, Phase, Reconcile, SLOTS, Slot, SlotIndex,
-    Status, Streak, VERSIONS, World,
+    Age, Config, Granularity, Hold, HostFault, Life, Machine, Mark, Member, Mistake, Phase, Reconcile, SLOTS, Slot,
+    SlotIndex, Status, Streak, VERSIONS, World,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +55,8 @@ pub enum Edit {
     Hold(Hold),
     Hurry,
     DropZone,
+    Mistake(Mistake),
+    StopRollout,
 }
 
 impl World {
@@ -236,7 +238,10 @@ impl World {
             Restore::Without(at) => self.forget_machine(at),
             Restore::WithStaleMachine => self.add_stale_machine(),
             Restore::WithoutMachines => machines.into_iter().for_each(|at| self.forget_machine(at)),
-            Restore::WithoutSecrets => (self.management.authorities, self.management.kubeconfig) = (0, false),
+            Restore::WithoutSecrets => {
+                (self.management.authorities, self.management.kubeconfig) = (0, false);
+                self.management.revisions.clear();
+            }
         }
         self.lose_status();
         for machine in self.slots.iter_mut().filter_map(|slot| slot.machine.as_mut()) {
@@ -265,13 +270,14 @@ impl World {
         let of_spec = [
             (usize::from(spec.version) + 1 < VERSIONS.len(), Edit::Upgrade),
             (spec.version > 0, Edit::Undo),
-            (is_fine, Edit::Template),
+            (is_fine || spec.bad_edits.is_some(), Edit::Template),
             (is_fine && spec.replicas >= 3, Edit::Surge(1 - spec.surge)),
             (!spec.paused, Edit::Pause),
             (true, Edit::DeleteControlPlane),
         ];
         of_spec.into_iter().filter(|(is_possible, _)| *is_possible).for_each(|(_, edit)| offer(edit));
         self.gate_edits(&mut offer);
+        self.offer_bad_edits(&mut offer);
         sizes.iter().filter(|size| **size != spec.replicas).for_each(|size| offer(Edit::Scale(*size)));
         for (at, slot) in self.indexed_slots().filter(|(_, slot)| slot.stays()) {
             offer(Edit::DeleteMachine(at));
@@ -298,6 +304,8 @@ impl World {
             Edit::Hold(hold) => self.gates().hold = Some(hold),
             Edit::Hurry => self.gates().hurried = true,
             Edit::DropZone => self.management.lacks_zone = true,
+            Edit::Mistake(mistake) => self.bad_edits().mistake = Some(mistake),
+            Edit::StopRollout => self.bad_edits().is_rollout_paused = true,
         }
         let is_of_spec = !matches!(edit, Edit::Pause | Edit::Hurry | Edit::Hold(Hold::Closed));
         if is_of_spec && before != self.management.spec {

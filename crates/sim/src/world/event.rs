@@ -3,8 +3,8 @@
 use quorate_api::kubeadm::Form;
 
 use super::{
-    ALL_AUTHORITIES, Age, Granularity, Host, HostFault, Life, Machine, Mark, Member, Phase, Slot, SlotIndex, Streak,
-    World,
+    ALL_AUTHORITIES, Age, BROKEN_TEMPLATE, Granularity, Host, HostFault, Life, Machine, Mark, Member, Phase, Slot,
+    SlotIndex, Streak, World,
 };
 
 /// Something that happens without a fault, an edit or a request of the controller. `words.rs` describes each.
@@ -41,6 +41,9 @@ pub enum Event {
     /// The rollout is resumed, or its window opens.
     OpenGate,
     AddZone,
+    FixSpec,
+    ResumeRollout,
+    AllowEtcd,
     /// Validation's interval passes.
     Interval,
     TenMinutes,
@@ -72,6 +75,7 @@ impl World {
             }
         }
         self.gate_events(&mut offer);
+        self.bad_edit_events(&mut offer);
         let workload = &self.workload;
         let others = [
             (!self.management.cluster_has_status, Event::SyncCluster, true),
@@ -253,6 +257,9 @@ impl World {
             Event::Soak => self.soak(),
             Event::OpenGate => self.gates().hold = None,
             Event::AddZone => self.management.lacks_zone = false,
+            Event::FixSpec => self.bad_edits().mistake = None,
+            Event::ResumeRollout => self.bad_edits().is_rollout_paused = false,
+            Event::AllowEtcd => self.bad_edits().allows_new_etcd = true,
         }
     }
 
@@ -268,8 +275,16 @@ impl World {
         let runs_init = self.slot(at).config.is_some_and(|config| config.form == Form::Init);
         let Machine { zone, data, deleted, .. } = *self.machine(at);
         let booted_after_deadline = (data, deleted) == (Age::Old, Age::Old);
-        *self.host(at) =
-            Host { phase: Phase::Joining, zone, runs_init, is_reported_late, booted_after_deadline, ..Host::default() };
+        let pod_down = self.management.spec.bad_edits.is_some() && self.slot(at).infra == Some(BROKEN_TEMPLATE);
+        *self.host(at) = Host {
+            phase: Phase::Joining,
+            zone,
+            runs_init,
+            is_reported_late,
+            booted_after_deadline,
+            pod_down,
+            ..Host::default()
+        };
     }
 
     fn start_member(&mut self, at: SlotIndex, member: Member) {

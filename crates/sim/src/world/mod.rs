@@ -3,6 +3,7 @@
 //!
 //! It holds no names and no clock, so two worlds that differ only in those are the same state.
 
+mod bad_edits;
 mod disturbance;
 mod event;
 mod gates;
@@ -18,6 +19,7 @@ use arrayvec::ArrayVec;
 use quorate_api::etcd::Alarm;
 use quorate_api::kubeadm::Form;
 
+pub use self::bad_edits::{BROKEN_TEMPLATE, BadEdits, LAST_WITH_OLD_ETCD, Mistake, Revision};
 pub use self::disturbance::{Edit, Fault, Restore};
 pub use self::event::Event;
 pub use self::gates::{Gates, Hold};
@@ -73,6 +75,8 @@ pub struct Management {
     pub new_default: bool,
     /// The Cluster does not list the last of [`ZONES`].
     pub lacks_zone: bool,
+    /// In the journal's order. Empty unless the run has bad edits.
+    pub revisions: Vec<Revision>,
 }
 
 pub const ALL_AUTHORITIES: u8 = 0b1111;
@@ -91,10 +95,19 @@ pub struct Spec {
     pub paused: bool,
     pub validation: bool,
     pub gates: Option<Gates>,
+    pub bad_edits: Option<BadEdits>,
     pub max_retry: Option<u8>,
     /// etcd runs elsewhere and never fails. No host has a member.
     pub external_etcd: bool,
     pub life: Life,
+}
+
+impl Spec {
+    /// This spec as the start of a run about bad edits.
+    #[must_use]
+    pub fn with_bad_edits(self) -> Spec {
+        Spec { bad_edits: Some(BadEdits::default()), version: LAST_WITH_OLD_ETCD, ..self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use quorate_api::kubeadm::Form;
 
-use super::{Age, Config, Host, Life, Machine, Mark, Member, Phase, Reconcile, Record, SlotIndex, World};
+use super::{Age, Config, Host, Life, Machine, Mark, Member, Phase, Reconcile, Record, Revision, SlotIndex, World};
 
 /// One request of the controller, to the management cluster, the workload cluster or etcd.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -37,6 +37,8 @@ pub enum Request {
     },
     /// Writes `status.remediations`.
     Record(Vec<Record>),
+    /// Writes the journal, and creates the revisions that are new to it.
+    RecordRevisions(Vec<Revision>),
     /// Writes `status.failedDomains`.
     RecordZone(u8),
     /// Writes the status. `names_used` is how far that moves the seed along the chain of names.
@@ -111,7 +113,7 @@ impl Request {
 
     /// Whether the step goes on if it fails.
     pub fn may_fail(&self) -> bool {
-        matches!(self, Request::MoveLeader { .. } | Request::RecordZone(_))
+        matches!(self, Request::MoveLeader { .. } | Request::RecordZone(_) | Request::RecordRevisions(_))
     }
 
     /// Whether the change from `before` to `after` makes the resource version in this request stale. Assumes that both
@@ -133,6 +135,7 @@ impl Request {
                             || old.records.len() != new.records.len()
                     }
             }
+            Request::RecordRevisions(_) => before.management.revisions != after.management.revisions,
             Request::SetConfigVersion(_) => before.workload.config_version != after.workload.config_version,
             _ => false,
         }
@@ -191,9 +194,11 @@ impl World {
             Request::DeleteMachine(at) | Request::Adopt(at) | Request::ClearMark(at) | Request::Release { at, .. } => {
                 self.slot(at).machine.is_some()
             }
-            Request::Record(_) | Request::RecordZone(_) | Request::Publish { .. } | Request::DropFinalizer => {
-                self.management.spec.life != Life::Gone
-            }
+            Request::Record(_)
+            | Request::RecordZone(_)
+            | Request::Publish { .. }
+            | Request::DropFinalizer
+            | Request::RecordRevisions(_) => self.management.spec.life != Life::Gone,
             Request::SetConfigVersion(_) => self.api_takes_writes(),
             Request::MoveLeader { from, to } => {
                 answers(from) && self.slot(from).host.leads && self.slot(to).host.acknowledges()
@@ -246,6 +251,7 @@ impl World {
                 self.host(at).booted_after_deadline &= self.machine(at).reported == Age::Never;
             }
             Request::Record(ref records) => self.management.status.records.clone_from(records),
+            Request::RecordRevisions(ref revisions) => self.management.revisions.clone_from(revisions),
             Request::RecordZone(zone) => self.management.status.failed_zone = Some(zone),
             Request::Publish { initialized, highest_served, names_used } => {
                 let status = &mut self.management.status;

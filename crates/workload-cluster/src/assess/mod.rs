@@ -43,6 +43,7 @@ fn assess_unseen(expected: &Expected, cause: &str, outage: Outage) -> Health {
         etcd: if expected.stacked_etcd { Etcd::Unknown(cause.to_owned()) } else { Etcd::External },
         etcd_alarm: None,
         etcd_storage: BTreeMap::new(),
+        etcd_versions: BTreeMap::new(),
         kubeadm_config: KubeadmConfigMap::Unread(cause.to_owned()),
         outage: Some(outage),
         nodes: BTreeMap::new(),
@@ -84,12 +85,15 @@ fn assess_seen(expected: &Expected, seen: &Seen) -> Health {
     let node_state = |machine: &Machine| Some((machine.name().to_owned(), nodes::state(machine, expected, seen)?));
     let etcd_storage =
         seen.probes.iter().filter_map(|(node, probe)| Some((node.clone(), probe.report()?.storage))).collect();
+    let etcd_versions =
+        seen.probes.iter().filter_map(|(node, probe)| Some((node.clone(), probe.report()?.version.clone()?))).collect();
     Health {
         machines,
         control_plane,
         etcd,
         etcd_alarm: etcd::alarm(seen),
         etcd_storage,
+        etcd_versions,
         kubeadm_config: seen.kubeadm_config.clone(),
         outage: None,
         nodes: expected.machines().filter_map(node_state).collect(),

@@ -51,6 +51,7 @@ impl Fixture {
             }
             let (leader, standing) = (Some(MemberId(1)), Standing::Quorate(members.clone()));
             let report = Report {
+                version: None,
                 id: Some(MemberId(id)),
                 leader,
                 committed_index: 9000,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use quorate_api::addons::{Addon, RoleBinding};
 use quorate_api::etcd::{MemberId, Membership};
-use quorate_api::health::ObservationScope;
+use quorate_api::health::{ObservationScope, StaticPods};
 use quorate_transport::{CallError, Gate};
 use serde_json::{Map, Value};
 
@@ -66,6 +66,11 @@ impl Connection {
     /// Takes the cached observation, if no change has been reported since it began and it covers `scope`.
     pub fn recall(&self, scope: &ObservationScope) -> Option<TimedObservation> {
         self.cache.take(scope)
+    }
+
+    /// Lists the static pods on these Nodes, other than kubeadm's own.
+    pub async fn static_pods(&self, nodes: &[&str]) -> StaticPods {
+        self.observer.static_pods(nodes).await
     }
 
     /// Starts to watch every Node and pod of the cluster, for validation.

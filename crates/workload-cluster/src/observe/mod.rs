@@ -6,6 +6,7 @@ mod expiry;
 mod kubeadm_config;
 mod liveness;
 mod object;
+mod static_pods;
 mod validation_watch;
 mod watch;
 mod watcher;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use futures::future::{join_all, try_join_all};
 use parking_lot::Mutex;
 use quorate_api::condition::{Reason, Verdict};
-use quorate_api::health::{Extras, ObservationScope, Outage};
+use quorate_api::health::{Extras, ObservationScope, Outage, StaticPods};
 use quorate_transport::{Call, CallError, List};
 
 pub use self::validation_watch::ValidationWatch;
@@ -99,6 +100,10 @@ impl Observer {
         outcome.map_or_else(Observation::from, Observation::Seen)
     }
 
+    pub(crate) async fn static_pods(&self, nodes: &[&str]) -> StaticPods {
+        static_pods::list(&self.api, nodes).await
+    }
+
     pub(crate) fn watch_for_validation(&self) -> ValidationWatch {
         // These lists are large. On the shared connection, their slowness would be mistaken for a broken link.
         let client = self.api.server.client().unwrap_or_else(|error| {
@@ -141,7 +146,7 @@ impl Observer {
         }
         let (addons, expiries, pods) =
             tokio::join!(join_all(reads), self.expiries.of(&self.tunnels, &scope.certificates), join_all(pods));
-        Extras { addons: addons.into_iter().collect(), expiries, pods: pods.into_iter().collect() }
+        Extras { addons: addons.into_iter().collect(), expiries, pods: pods.into_iter().collect(), ..Extras::default() }
     }
 
     /// Reads one of `requiredStaticPods`. They share no label, so each is read by name.

@@ -170,9 +170,21 @@ impl Watched for Pod {
     }
 
     fn view(&self) -> observation::Pod {
-        let trouble = self.status.container_statuses.iter().find_map(Container::trouble);
-        match (self.status.phase.as_str(), trouble) {
-            ("Running", _) if ready(&self.status.conditions) == Some("True") => observation::Pod::Ready,
+        self.status.view()
+    }
+}
+
+impl PodStatus {
+    /// Whether a container waits for anything but its ordinary set-up.
+    pub(super) fn cannot_start(&self) -> bool {
+        let mut waiting = self.container_statuses.iter().filter_map(|container| container.state.waiting.as_ref());
+        waiting.any(|waiting| !matches!(waiting.reason.as_str(), "ContainerCreating" | "PodInitializing"))
+    }
+
+    pub(super) fn view(&self) -> observation::Pod {
+        let trouble = self.container_statuses.iter().find_map(Container::trouble);
+        match (self.phase.as_str(), trouble) {
+            ("Running", _) if ready(&self.conditions) == Some("True") => observation::Pod::Ready,
             ("Unknown", _) => observation::Pod::Unknown,
             ("Succeeded" | "Failed", _) => observation::Pod::Failed("has ended".to_owned()),
             (_, Some(trouble)) => trouble,

@@ -9,7 +9,7 @@ use quorate_api::cluster_api::InfraTemplate;
 use quorate_api::condition::{MachineCondition, Reason, Verdict};
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::etcd::{Claim, Etcd, Member, MemberId, Membership, Role};
-use quorate_api::health::{Extras, Health, KubeadmConfigMap, NodeState};
+use quorate_api::health::{Extras, Health, KubeadmConfigMap, NodeState, StaticPods};
 use quorate_api::kubeadm::Form;
 use quorate_api::meta::Meta;
 use quorate_api::validation::{Scope, Streak};
@@ -101,7 +101,9 @@ impl World {
                 Need::LiveRead { .. } => {
                     (objects.control_plane, freshness) = (self.site(index).control_plane.clone(), Freshness::Live);
                 }
-                Need::DryRun | Need::Observation => panic!("the model has met {need:?} already"),
+                Need::DryRun | Need::Observation | Need::Revision(_) | Need::StaticPods => {
+                    panic!("the model has met {need:?} already")
+                }
             }
         }
     }
@@ -221,6 +223,7 @@ fn fixtures(site: &Site) -> Objects {
         workers: Workers::default(),
         provider: quorate_api::provider::Provider::Quorate,
         health_checks: None,
+        history: None,
     }
 }
 
@@ -246,6 +249,7 @@ fn health(site: &Site) -> Health {
         etcd: Etcd::Known(Membership { members: members.collect(), leader: Some(MemberId(1)), alarm: None }),
         etcd_alarm: None,
         etcd_storage: BTreeMap::new(),
+        etcd_versions: BTreeMap::new(),
         kubeadm_config: KubeadmConfigMap::Found {
             resource_version: String::new(),
             cluster_configuration: serde_json::Map::new(),
@@ -254,6 +258,6 @@ fn health(site: &Site) -> Health {
         nodes: joined().map(|name| (name, NodeState::Labelled)).collect(),
         orphaned_nodes: Vec::new(),
         serving: joined().collect(),
-        extras: Extras::default(),
+        extras: Extras { static_pods: StaticPods::Listed(BTreeMap::new()), ..Extras::default() },
     }
 }

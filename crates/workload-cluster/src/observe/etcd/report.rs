@@ -7,6 +7,7 @@ use etcd_client::{Channel, Client, Error, GetOptions, GetResponse, MaintenanceCl
 use futures::future::{Either, ready, select};
 use quorate_api::etcd::{Alarm, MemberId, Role, Storage};
 use quorate_api::text;
+use quorate_api::version::Version;
 use tokio::time::sleep;
 use tonic::Code;
 
@@ -53,6 +54,7 @@ pub(super) async fn report(channel: Channel) -> Result<Report, Error> {
             in_use: status.raft_used_db_size().try_into().unwrap_or_default(),
             quota: status.db_size_quota().try_into().ok().filter(|quota| *quota > 0),
         },
+        version: Version::of_image_tag(&text::printable(status.version(), 64)),
         standing,
     })
 }

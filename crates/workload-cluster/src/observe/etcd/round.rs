@@ -81,6 +81,7 @@ mod tests {
             peer_hosts: vec![],
         };
         Probe::Answered(Report {
+            version: None,
             id: None,
             leader: None,
             committed_index: 0,

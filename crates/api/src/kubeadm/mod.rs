@@ -1,11 +1,16 @@
 //! The bootstrap provider's `KubeadmConfigSpec`, carried as JSON so that its new fields need no release of ours.
+//!
+//! The fields that this release knows are listed in `fields.rs`. From that list come the CRDs' schema, which checks types,
+//! and an admission policy, which checks names.
 
-use std::borrow::Cow;
+mod fields;
+mod policy;
+mod schema;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub use self::policy::admission_policy;
 use crate::names::label;
 
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -70,6 +75,11 @@ impl KubeadmConfigSpec {
         self.at(&["clusterConfiguration", "etcd", "external"]).is_some()
     }
 
+    /// `clusterConfiguration.etcd.local.imageTag`, unless it is unset or empty.
+    pub fn etcd_image_tag(&self) -> Option<&str> {
+        self.at(&["clusterConfiguration", "etcd", "local", "imageTag"])?.as_str().filter(|tag| !tag.is_empty())
+    }
+
     /// The form of a Machine's own config. An old join config may lack `controlPlane`, but never has an init section.
     pub fn form(&self) -> Form {
         let joins = self.at(&["joinConfiguration", "controlPlane"]).is_some()
@@ -116,59 +126,6 @@ impl KubeadmConfigSpec {
 pub(crate) fn is_control_plane_taint(taint: &Value) -> bool {
     let has = |field: &str, value: &str| taint.get(field).is_some_and(|own| own == value);
     has("key", label::NODE_ROLE_CONTROL_PLANE) && has("effect", "NoSchedule")
-}
-
-/// Declares only what the CRD's rules read. The rest is checked by a dry run against the bootstrap provider.
-impl JsonSchema for KubeadmConfigSpec {
-    fn schema_name() -> Cow<'static, str> {
-        "KubeadmConfigSpec".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let open = |description: &str, properties: Value| {
-            serde_json::json!({
-                "type": "object",
-                "description": description,
-                "x-kubernetes-preserve-unknown-fields": true,
-                "properties": properties,
-            })
-        };
-        let none = || Value::Object(Map::new());
-        let etcd = open(
-            "Where etcd runs. The choice between local and external cannot be changed.",
-            serde_json::json!({
-                "local": open("Settings for etcd stacked on the control-plane Machines, which is the default.", none()),
-                "external": open("An etcd cluster that someone else runs. Quorate then leaves etcd alone.", none()),
-            }),
-        );
-        let cluster = open(
-            "kubeadm's ClusterConfiguration. Its other fields are in `kubectl explain kubeadmconfig.spec.clusterConfiguration`.",
-            serde_json::json!({
-                "etcd": etcd,
-                "controlPlaneEndpoint": {
-                    "type": "string", "minLength": 1, "maxLength": 512,
-                    "description": "The address of the API servers, if not the Cluster's. Immutable.",
-                },
-                "certificatesDir": {
-                    "type": "string", "minLength": 1, "maxLength": 512,
-                    "description": "Where a Machine keeps its certificates. Immutable.",
-                },
-                "caCertificateValidityPeriodDays": {
-                    "type": "integer", "format": "int32", "minimum": 1, "maximum": 36500,
-                    "description": "How long generated certificate authorities last: 3650 days unless set. Immutable.",
-                },
-                "certificateValidityPeriodDays": {
-                    "type": "integer", "format": "int32", "minimum": 1, "maximum": 1095,
-                    "description": "How long the certificates that kubeadm issues last: 365 days unless set.",
-                },
-            }),
-        );
-        json_schema!({
-            "type": "object",
-            "x-kubernetes-preserve-unknown-fields": true,
-            "properties": { "clusterConfiguration": cluster },
-        })
-    }
 }
 
 #[cfg(test)]

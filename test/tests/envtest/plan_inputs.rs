@@ -1,0 +1,45 @@
+//! `quorate plan` never exits with 0 for a file that it has not evaluated, and one cluster's fault hides no other's plan.
+
+use anyhow::Result;
+use quorate_lab::{Kind, Management, Object, Options};
+use quorate_test::{quorate, quorate_reading};
+use serde_json::{Value, json};
+
+use crate::{create_cluster, create_template, dead_endpoint, spec, template_ref};
+
+fn file(kind: Kind, name: &str, spec: &Value) -> String {
+    json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": {"name": name}, "spec": spec}).to_string()
+}
+
+#[tokio::test]
+async fn an_input_that_could_replace_a_machine_is_named_and_never_passes() -> Result<()> {
+    let management = Management::start(Options::default()).await?;
+    let upgrade = |version| file(Kind::UPGRADE, "up", &json!({"clusterSelector": {}, "path": [{"version": version}]}));
+    let plan = async |input: &str, code| quorate_reading(&management, "plan -f -", input).await?.with(code);
+
+    assert!(plan(&upgrade("v1.34.3"), 2).await?.contains("Not evaluated: <stdin>:1: QuorateUpgrade up: it is new"));
+    management.apply(&upgrade("v1.34.3")).await?;
+    assert!(plan(&upgrade("v1.34.3"), 0).await?.contains("Nothing in <stdin> would create or delete a Machine"));
+    assert!(plan(&upgrade("v1.35.0"), 2).await?.contains("it would change"));
+    // The stand-in for Cluster API has no ClusterClass.
+    assert!(plan(&file(Kind::CLUSTER_CLASS, "fleet", &json!({})), 2).await?.contains("could not be compared"));
+    plan(&file(Kind::LAB_MACHINE_TEMPLATE, "unused", &json!({"template": {"spec": {}}})), 0).await.map(drop)
+}
+
+#[tokio::test]
+async fn an_invalid_spec_hides_no_other_plan_and_a_huge_count_is_refused() -> Result<()> {
+    let management = Management::start(Options::default()).await?;
+    create_template(&management, "small").await?;
+    let missing = json!({"machineTemplate": {"spec": {"infrastructureRef": template_ref("missing")}}});
+    for (name, fields) in [("bad", missing), ("good", json!({}))] {
+        create_cluster(&management, name, spec(&fields), dead_endpoint().await?).await?;
+    }
+    let report = quorate(&management, "plan -A -o json").await?.json(1)?;
+    assert_eq!(report["plans"].items().iter().map(|it| it["name"].text()).collect::<Vec<_>>(), ["good"]);
+    assert!(report["errors"][0].text().contains("the spec of default/bad is not valid"), "{report:#}");
+
+    quorate(&management, "plan good --replicas 2147483647").await?.assert_fails_with("--replicas");
+    let huge = file(Kind::CONTROL_PLANE, "good", &spec(&json!({"replicas": 2_147_483_647})));
+    quorate_reading(&management, "plan -f -", &huge).await?.assert_fails_with("spec.replicas");
+    Ok(())
+}
