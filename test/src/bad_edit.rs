@@ -55,7 +55,11 @@ pub async fn allow_fields(management: &Management, name: &str, fields: &str) -> 
 pub async fn replace_a_dead_machine(lab: &Lab, deadline: Duration) -> Result<String> {
     let (demo, machines) = (Subject { management: lab, name: NAME }, lab.objects(Kind::MACHINE));
     let old = demo.names(Kind::MACHINE).await?;
-    let (dead, peer) = (&old[0], &old[2]);
+    // The first Machine's config is for `kubeadm init`, so it is no peer to compare with.
+    let configs = demo.owned(Kind::KUBEADM_CONFIG).await?;
+    let joins = |config: &&Value| config["spec"]["joinConfiguration"]["controlPlane"].is_object();
+    let peer = configs.iter().rfind(joins).context("no Machine has joined")?.name();
+    let dead = old.iter().find(|name| *name != peer).context("no other Machine")?;
     lab.inject(dead, Fault::PowerOff).await?;
     machines.patch(dead, json!({"metadata": {"annotations": {"cluster.x-k8s.io/remediate-machine": ""}}})).await?;
     let is_healthy = |it: &Value| it.name() != dead && it.is_true("EtcdMemberHealthy") && it.is_true("Ready");

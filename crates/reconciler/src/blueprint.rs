@@ -6,7 +6,7 @@
 
 use quorate_api::condition::Verdict;
 
-use crate::history::RevisionEntry;
+use crate::history::{Journal, RevisionEntry};
 use crate::machine::Replica;
 use crate::objects::DryRun;
 use crate::situation::Situation;
@@ -22,13 +22,15 @@ pub(crate) fn of_next_machine<'s, 'a>(situation: &'s Situation<'a>) -> Result<&'
 /// As [`of_next_machine`], for a Machine that replaces a failed one, restores `spec.replicas` or renews certificates.
 pub(crate) fn of_needed_machine<'s, 'a>(situation: &'s Situation<'a>) -> Result<&'s ValidSpec<'a>, Wait> {
     let loaded = situation.fallback.as_ref().filter(|(number, _)| Some(*number) == chosen_revision(situation));
-    match (loaded, &situation.valid_spec) {
-        (Some((_, Ok(revision))), _) => preflight::infrastructure_and_certificates(situation).map(|()| revision),
-        (Some((number, Err(cause))), Err(fault)) => {
+    let Some((number, revision)) = loaded else { return preflight::preconditions(situation) };
+    match (revision, &situation.valid_spec) {
+        (Ok(revision), _) => preflight::infrastructure_and_certificates(situation).map(|()| revision),
+        // The cause may be one failed request. To use the spec instead would roll out the very change that is held.
+        (Err(cause), Ok(_)) => Err(Wait::RevisionUnusable { number: *number, cause: cause.clone() }),
+        (Err(cause), Err(fault)) => {
             let message = format!("{}. Revision {number} cannot be used instead: {cause}", fault.message);
             Err(Wait::SpecNotValid { verdict: Verdict { message, ..fault.clone() } })
         }
-        _ => preflight::preconditions(situation),
     }
 }
 
@@ -51,18 +53,26 @@ pub(crate) fn is_stand_in(situation: &Situation, replica: &Replica) -> bool {
 
 /// The revision that a needed Machine is to be built from. `None` if that is the spec, or if no revision will do.
 fn chosen_revision(situation: &Situation) -> Option<u32> {
+    let journal = &situation.objects.history.as_ref()?.journal;
+    if is_spec_unfit(situation) { best_revision(situation, journal) } else { None }
+}
+
+/// Whether a needed Machine of a running cluster must not be built from the spec.
+fn is_spec_unfit(situation: &Situation) -> bool {
     let objects = situation.objects;
-    let journal = &objects.history.as_ref()?.journal;
-    let is_spec_valid = situation.valid_spec.is_ok();
-    // A dry run that gave no verdict says nothing against the spec, and a revision could not be tried either.
-    let is_spec_unfit = if is_spec_valid {
-        gates::holds_unproven_change(situation)
-    } else {
-        !matches!(objects.dry_run, DryRun::Failed(_))
-    };
-    if !is_spec_unfit || !situation.is_initialized || objects.control_plane.metadata.is_deleting() {
-        return None;
+    if !situation.is_initialized || objects.control_plane.metadata.is_deleting() {
+        return false;
     }
+    if situation.valid_spec.is_ok() {
+        return gates::holds_unproven_change(situation);
+    }
+    // A dry run that gave no verdict says nothing against the spec, and a revision could not be tried either.
+    !matches!(objects.dry_run, DryRun::Failed(_))
+}
+
+/// Of the revisions that the version rules allow, the one that is most likely to give a healthy Machine like its peers.
+fn best_revision(situation: &Situation, journal: &Journal) -> Option<u32> {
+    let (objects, is_spec_valid) = (situation.objects, situation.valid_spec.is_ok());
     let may_join = |revision: &&RevisionEntry| {
         objects.has_revision(&revision.id)
             && revision.version.parse().is_ok_and(|version| situation.allows_version(&version).is_ok())

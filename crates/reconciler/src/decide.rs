@@ -169,7 +169,8 @@ impl<'a> Decision<'a> {
         let creates_needed_machine =
             matches!(step.action, Action::CreateMachine { .. }) && gates::needs_a_machine(situation);
         let judges_change = creates_needed_machine || recording::vouches_for_revision(situation, step);
-        matches!(step.action, Action::DeleteMachine { .. }) || (situation.any_from_another_spec() && judges_change)
+        let is_mixed = situation.any_from_another_spec() || recording::has_several_revisions(situation, step);
+        matches!(step.action, Action::DeleteMachine { .. }) || (is_mixed && judges_change)
     }
 
     pub fn plan(&self) -> &Plan {

@@ -101,7 +101,9 @@ fn precedence(situation: &Situation, replica: &Replica) -> Precedence {
         Precedence::OutdatedAndUnhealthy
     } else if replica.has_expiring_certificates() && static_pods::not_the_last_holder(situation, replica).is_ok() {
         Precedence::CertificatesExpire
-    } else if static_pods::verdict(situation, replica.machine).is_some_and(|verdict| !verdict.is_true()) {
+    } else if static_pods::verdict(situation, replica.machine).is_some_and(|verdict| !verdict.is_true())
+        || safety::static_pods::has_lost_a_pod(situation, replica)
+    {
         Precedence::OutdatedWithoutStaticPod
     } else {
         Precedence::Outdated

@@ -5,7 +5,7 @@ use quorate_api::text;
 use serde_json::Value;
 
 use crate::history::{Journal, Revision, RevisionEntry, Source};
-use crate::objects::Template;
+use crate::objects::{Objects, Template};
 use crate::outdated::{Difference, written_differences};
 use crate::situation::Situation;
 
@@ -50,6 +50,23 @@ pub fn changed_template_fields(old: &Revision, new: &Revision) -> Vec<String> {
     found
 }
 
+/// Whether the machine template in `objects` has other content than the revision stored for it. That cannot be told once its
+/// provider has moved to another API version.
+pub fn is_template_edited(objects: &Objects, revision: &Revision, served_version: Option<&str>) -> bool {
+    let Template::Found(template) = &objects.template else { return false };
+    let (present, stored) = (&template.spec.template, &revision.template);
+    let is_comparable = revision.spec.infrastructure_ref == *objects.control_plane.spec.infrastructure_ref()
+        && stored.version.as_deref() == served_version;
+    is_comparable && (present.spec != stored.spec || present.metadata != stored.metadata)
+}
+
+/// Whether the spec and its machine template are those of this revision.
+pub fn is_current(objects: &Objects, revision: &Revision) -> bool {
+    let served_version = objects.history.as_ref().and_then(|history| history.template_version.as_deref());
+    differences(&Source::of(&objects.control_plane.spec), &revision.spec).is_empty()
+        && !is_template_edited(objects, revision, served_version)
+}
+
 /// The revision that an undo returns to: `wanted`, or else the last that was fully rolled out and that the spec has left.
 ///
 /// `readable` are the revisions whose Secrets could be read, each with its number. The error says why there is no going back.
@@ -85,11 +102,10 @@ fn last_rolled_out<'r>(
     rolled_out: &[&RevisionEntry],
     content: impl Fn(u32) -> Result<(u32, &'r Revision), String>,
 ) -> Result<(u32, &'r Revision), String> {
-    let present = Source::of(situation.spec());
     for entry in rolled_out {
         let (number, revision) = content(entry.number)?;
         // If only the machine template has been deleted, then going back means creating it again.
-        if !differences(&present, &revision.spec).is_empty() || situation.objects.template == Template::Missing {
+        if !is_current(situation.objects, revision) || situation.objects.template == Template::Missing {
             return Ok((number, revision));
         }
         // The bad edit is in a field that no revision holds. To go back further would replace Machines, and fix nothing.

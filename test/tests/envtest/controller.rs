@@ -41,7 +41,8 @@ async fn the_first_machine_is_made_only_from_a_valid_spec_and_as_the_contract_as
     demo.reaches("Settled", "Initializing").await?;
     let mut secrets = demo.names(Kind::SECRET).await?;
     secrets.sort();
-    assert_eq!(secrets, ["demo-ca", "demo-etcd", "demo-kubeconfig", "demo-proxy", "demo-sa"]);
+    assert!(secrets.remove(5).starts_with("demo-quorate-revision-"));
+    assert_eq!(secrets, ["demo-ca", "demo-etcd", "demo-kubeconfig", "demo-proxy", "demo-quorate-history", "demo-sa"]);
     let [machine] = &demo.owned(Kind::MACHINE).await?[..] else { anyhow::bail!("not one Machine") };
     let infra = management.objects(Kind::LAB_MACHINE).get(machine.name()).await?;
     let config = management.objects(Kind::KUBEADM_CONFIG).get(machine.name()).await?;

@@ -108,3 +108,15 @@ async fn a_machine_whose_config_is_altered_at_birth_is_kept() -> Result<()> {
     bench.run("plan demo", 0).await?;
     bench.finish().await
 }
+
+#[tokio::test]
+async fn undo_resets_a_machine_template_that_was_edited() -> Result<()> {
+    let bench = Bench::start(1, Options::default()).await?;
+    let templates = bench.lab.objects(Kind::LAB_MACHINE_TEMPLATE);
+    let before = templates.get("demo").await?["spec"].take();
+    templates.patch("demo", json!({"spec": {"template": {"spec": {"nodeNamePrefix": "edited-"}}}})).await?;
+    assert!(bench.run("rollout undo demo", 0).await?.contains("was edited, and is reset"));
+    assert_eq!(templates.get("demo").await?["spec"], before);
+    assert!(bench.run("rollout undo demo --to-revision 1", 0).await?.contains("is already at revision 1"));
+    bench.finish().await
+}

@@ -57,9 +57,9 @@ pub async fn examine(site: &Site, files: &[File]) -> (usize, Vec<Unevaluated>) {
     let relevant: Vec<_> = all.filter(|(_, object)| is_relevant(object)).collect();
     let examine_one = async |(file, object): &(&File, Object)| {
         let message = match effect(site, file, object).await {
-            Ok(effect) => format!("{}, so Machines may be replaced", effect?),
+            Ok(effect) => format!("{}, so Machines may come or go", effect?),
             Err(error) => {
-                format!("it could not be compared with the stored object, so Machines may be replaced: {error:#}")
+                format!("it could not be compared with the stored object, so Machines may come or go: {error:#}")
             }
         };
         let [kind, name] = ["kind", "metadata.name"].map(|path| object.text(path).unwrap_or_default().to_owned());

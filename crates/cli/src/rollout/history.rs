@@ -95,8 +95,7 @@ pub(super) async fn run(name: &str, flags: &Flags) -> Result<ExitCode> {
 impl Report {
     fn new(past: &Past) -> Report {
         let (own, spec) = (&past.objects.control_plane.metadata, Source::of(&past.objects.control_plane.spec));
-        let mut revisions: Vec<_> =
-            past.journal.revisions.iter().map(|it| RevisionReport::new(past, it, &spec)).collect();
+        let mut revisions: Vec<_> = past.journal.revisions.iter().map(|it| RevisionReport::new(past, it)).collect();
         revisions.sort_by_key(|revision| revision.number);
         let latest = past.journal.revisions.last().and_then(|latest| past.content(latest.number));
         let pending = match latest {
@@ -152,7 +151,7 @@ impl Report {
 }
 
 impl RevisionReport {
-    fn new(past: &Past, entry: &RevisionEntry, spec: &Source) -> RevisionReport {
+    fn new(past: &Past, entry: &RevisionEntry) -> RevisionReport {
         let content = past.content(entry.number);
         let before = past.readable.iter().rfind(|(number, _)| *number < entry.number);
         let names = past.objects.machines.iter().map(|machine| machine.name());
@@ -160,7 +159,7 @@ impl RevisionReport {
             number: entry.number,
             created: entry.created,
             version: entry.version.clone(),
-            is_spec: content.is_some_and(|content| undo::differences(&content.spec, spec).is_empty()),
+            is_spec: content.is_some_and(|content| undo::is_current(&past.objects, content)),
             gave_healthy_machine: entry.gave_healthy_machine,
             rolled_out: entry.rolled_out,
             machines: names.filter(|name| past.journal.revision_of(name) == Some(entry)).map(str::to_owned).collect(),

@@ -3,6 +3,7 @@
 mod follow;
 mod history;
 mod order;
+mod template;
 mod undo;
 
 use std::process::ExitCode;

@@ -3,19 +3,19 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use jiff::Timestamp;
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::text;
 use quorate_controller::inspect::{Inspection, Inspector, refusal};
 use quorate_controller::{Key, Resource};
-use quorate_reconciler::history::{Revision, Source};
-use quorate_reconciler::{Objects, Situation, Template, may_start, undo};
-use serde::de::IgnoredAny;
+use quorate_reconciler::history::Source;
+use quorate_reconciler::{Situation, Template, may_start, undo};
 use serde_json::{Value, json};
 
 use super::MANAGER;
 use super::history::Past;
+use super::template::TemplateRepair;
 use crate::find::{Found, Reverter};
 use crate::flags::{Flags, Site};
 use crate::page::{Page, Tone};
@@ -28,7 +28,7 @@ pub(super) struct Options {
     #[arg(value_parser = object_name)]
     name: String,
     /// A number from `rollout history` [default: the last revision that was fully rolled out, other than the present spec]
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = clap::value_parser!(u32).range(1..))]
     to_revision: Option<u32>,
     /// Change nothing, and show what Quorate would then do
     #[arg(long)]
@@ -59,15 +59,12 @@ pub(super) async fn run(options: &Options, flags: &Flags) -> Result<ExitCode> {
 
     let outcome = set_spec(&site, &past, &revision.spec, true).await?;
     let mut after = inspector.read(outcome.clone(), past.found.provider).await?;
-    let lacks_template = after.template == Template::Missing;
-    let mut notes = notes(&past, &after, revision, reverter.as_ref());
-    if lacks_template {
+    let repair = TemplateRepair::needed(&inspector, &after, revision).await?;
+    let mut notes = notes(&past, reverter.as_ref());
+    if let Some(repair) = repair {
+        repair.send(&site, &inspector, &key, revision, true).await?;
         after.template = Template::Found(Arc::new(revision.template.to_template()));
-        let name = &revision.spec.infrastructure_ref.name;
-        notes.insert(
-            0,
-            format!("The machine template {name} no longer existed, and is created again from the revision."),
-        );
+        notes.insert(0, repair.describe(&revision.spec.infrastructure_ref.name, options.dry_run));
     }
     if let Some(fault) = Situation::new(&after, &unobserved.health, Timestamp::now()).spec_fault() {
         notes.push(format!("The spec is still not valid: {}.", fault.message));
@@ -78,8 +75,8 @@ pub(super) async fn run(options: &Options, flags: &Flags) -> Result<ExitCode> {
         None
     };
     if !options.dry_run {
-        if lacks_template {
-            create_template(&site, &inspector, &key, revision).await?;
+        if let Some(repair) = repair {
+            repair.send(&site, &inspector, &key, revision, false).await?;
         }
         set_spec(&site, &past, &revision.spec, false).await?;
     }
@@ -90,7 +87,11 @@ pub(super) async fn run(options: &Options, flags: &Flags) -> Result<ExitCode> {
     });
     flags.output.print(&data, || {
         let mut page = Page::new();
-        let verb = if options.dry_run { "would be set to" } else { "is set to" };
+        let verb = match (differences.is_empty() && repair.is_none(), options.dry_run) {
+            (true, _) => "is already at",
+            (false, true) => "would be set to",
+            (false, false) => "is set to",
+        };
         page.line(Tone::Strong, format!("{key}: the spec {verb} revision {number}"));
         page.items("  ", &differences);
         page.items("Note: ", &notes);
@@ -123,28 +124,7 @@ async fn set_spec(site: &Site, past: &Past, source: &Source, is_dry_run: bool) -
     Found { provider, json }.view()
 }
 
-async fn create_template(site: &Site, inspector: &Inspector, key: &Key, revision: &Revision) -> Result<()> {
-    let (reference, stored) = (&revision.spec.infrastructure_ref, &revision.template);
-    let kind = reference.group_kind();
-    let Resource(served) =
-        inspector.resource(&kind).await?.with_context(|| format!("the kind {kind} is not installed"))?;
-    let api_version = format!("{}/{}", reference.api_group, stored.version.as_ref().unwrap_or(&served.version));
-    let mut body = serde_json::Map::from_iter(stored.spec.clone().map(|spec| ("spec".to_owned(), spec)));
-    if stored.metadata != quorate_api::cluster_api::TemplateMeta::default() {
-        body.insert("metadata".to_owned(), json!(stored.metadata));
-    }
-    let object = json!({
-        "apiVersion": api_version, "kind": reference.kind, "metadata": {"name": reference.name}, "spec": {"template": body},
-    });
-    let call = Resource::new(&api_version, &served.kind, &served.plural).within(&key.namespace).create(&object);
-    let created = call.with("fieldManager", MANAGER).send::<IgnoredAny>(&site.client).await;
-    created.map(drop).with_context(|| format!("{} {} cannot be created again", reference.kind, reference.name))
-}
-
-/// `after` are the objects as they will be read once the spec has been set.
-fn notes(past: &Past, after: &Objects, revision: &Revision, reverter: Option<&Reverter>) -> Vec<String> {
-    let is_edited = matches!(&after.template, Template::Found(now) if now.spec.template.spec != revision.template.spec);
-    let name = &revision.spec.infrastructure_ref.name;
+fn notes(past: &Past, reverter: Option<&Reverter>) -> Vec<String> {
     let notes = [
         reverter.map(|reverter| match reverter {
             Reverter::Topology => {
@@ -156,9 +136,6 @@ fn notes(past: &Past, after: &Objects, revision: &Revision, reverter: Option<&Re
                     syncer.how_to_suspend()
                 )
             }
-        }),
-        is_edited.then(|| {
-            format!("The machine template {name} has changed since, and new Machines get its present content.")
         }),
         may_start(&past.objects.control_plane, Timestamp::now()).err().map(|wait| format!("{wait}.")),
     ];

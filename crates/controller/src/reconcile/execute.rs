@@ -153,7 +153,10 @@ impl Executor<'_> {
                     .await
             }
             Write::CreateRevision { metadata, content } => {
-                self.create_secret(metadata, json!({history::REVISION_KEY: bytes(content.clone())})).await
+                // Its name is a hash of its content, and remediation may come to depend on it.
+                let data = json!({history::REVISION_KEY: bytes(content.clone())});
+                let secret = json!({"kind": "Secret", "type": names::SECRET_TYPE, "immutable": true, "metadata": metadata, "data": data});
+                self.create(&Kind::Secret, secret).await
             }
             Write::StoreJournal { stored, metadata, journal } => {
                 self.store_journal(stored.as_ref(), metadata, journal).await

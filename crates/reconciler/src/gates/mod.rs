@@ -14,6 +14,7 @@ pub(crate) mod window;
 use jiff::Timestamp;
 use quorate_api::condition::{ControlPlaneCondition, Status};
 use quorate_api::control_plane::ControlPlane;
+use quorate_api::health::StaticPods;
 use quorate_api::names::annotation;
 use quorate_api::time;
 
@@ -165,24 +166,32 @@ pub(crate) fn needs_a_machine(situation: &Situation) -> bool {
 
 /// Whether a gate holds a change of the spec of which no Machine is healthy yet. Assumes that the spec is valid.
 pub(crate) fn holds_unproven_change(situation: &Situation) -> bool {
-    let mut of_the_change = situation.staying().filter(|it| !it.is_from_another_spec() && it.failed_check.is_none());
-    let has_broken_a_pod = of_the_change.clone().next().is_some();
-    if !situation.any_from_another_spec() || of_the_change.any(|replica| runs_its_static_pods(situation, replica)) {
+    let is_healthy_and_new = |replica: &&Replica| !replica.is_from_another_spec() && replica.failed_check.is_none();
+    let healthy_and_new: Vec<&Replica> = situation.staying().filter(is_healthy_and_new).collect();
+    let is_proven = healthy_and_new.iter().any(|replica| runs_its_static_pods(situation, replica));
+    if is_proven || !situation.any_from_another_spec() {
         return false;
+    }
+    // A Machine of the change is healthy, and yet does not prove it. So the change has broken a static pod.
+    if !healthy_and_new.is_empty() {
+        return true;
     }
     // The budget and validation are asked only while every Machine is healthy, so their last stored answer is used here.
     let control_plane = &situation.objects.control_plane;
     let is_queued =
         control_plane.status.conditions.status(ControlPlaneCondition::RolloutAdmitted.as_str()) == Status::False;
     let is_hurried = control_plane.hurried_until(situation.now).is_some();
-    has_broken_a_pod
-        || etcd_version::check(situation).is_err()
+    etcd_version::check(situation).is_err()
         || may_start(control_plane, situation.now).is_err()
         || (!is_hurried && (is_queued || validation::last_refusal(situation).is_some()))
 }
 
-/// Whether the required static pods are Ready on a Machine, and so are those that older Machines run.
+/// Whether the required static pods are Ready on a Machine, and so are those that earlier Machines run. If the pods could not be
+/// listed, what was last recorded of its revision stands.
 pub(crate) fn runs_its_static_pods(situation: &Situation, replica: &Replica) -> bool {
+    if matches!(situation.health.extras.static_pods, StaticPods::Unknown(_)) {
+        return situation.objects.revision_of(replica.name()).is_some_and(|revision| revision.gave_healthy_machine);
+    }
     static_pods::verdict(situation, replica.machine).is_none_or(|verdict| verdict.is_true())
         && !safety::static_pods::has_lost_a_pod(situation, replica)
 }

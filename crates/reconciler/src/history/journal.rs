@@ -94,6 +94,11 @@ impl Journal {
         self.revisions.iter().map(|revision| revision.number).chain(of_machines).max().unwrap_or(0).saturating_add(1)
     }
 
+    /// Whether a further revision would push an old one out.
+    pub(crate) fn is_full(&self) -> bool {
+        self.revisions.len() >= KEPT_REVISIONS
+    }
+
     /// Keeps the last ten revisions, those of Machines that exist, and the one that `quorate rollout undo` would return to.
     /// Of the Machines that are gone, it keeps the fifty that were deleted last.
     pub(crate) fn prune(&mut self, exists: impl Fn(&str) -> bool) {

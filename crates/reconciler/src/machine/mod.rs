@@ -285,7 +285,11 @@ fn mark_starting(replicas: &mut [Replica], objects: &Objects) {
     for replica in replicas.iter_mut().filter(|it| it.phase == Phase::Running && it.is_in_join_window) {
         // The newest Machine may fail any check while it joins. An older one, or one that an edit has overtaken, is given
         // the benefit of the doubt only for the checks that a boot fails: a pod that has crashed is a fault.
-        let is_latest_join = Some(replica.name()) == newest && !replica.is_outdated();
+        // One that was built from an earlier revision is outdated from birth, and that is no sign of an edit.
+        let revision = objects.revision_of(replica.name());
+        let is_stand_in =
+            revision.is_some_and(|it| it.gave_healthy_machine) && !objects.has_recorded_expiry(replica.machine);
+        let is_latest_join = Some(replica.name()) == newest && (!replica.is_outdated() || is_stand_in);
         let looks_new = replica.failed_check.as_ref().is_some_and(|(_, verdict)| {
             [Reason::Provisioning, Reason::DoesNotExist, Reason::NotSet].iter().any(|it| verdict.reason == it.as_str())
         });

@@ -5,12 +5,12 @@
 
 mod reconstruction;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
 use quorate_api::cluster_api::Cluster;
 use quorate_api::condition::HEALTH_CHECK_SUCCEEDED;
-use quorate_api::health::StaticPods;
 use quorate_api::kubeadm::Form;
 use quorate_api::meta::Meta;
 use quorate_api::names::annotation;
@@ -58,7 +58,11 @@ pub(crate) fn deletion(situation: &Situation, replica: &Replica, reason: &str) -
 pub(crate) fn why_unhealthy(replica: &Replica) -> String {
     let health_check = replica.machine.status.conditions.get(HEALTH_CHECK_SUCCEEDED);
     let mark = match health_check.filter(|_| replica.marked_by == Some(MarkedBy::HealthCheck)) {
-        Some(check) => format!("it failed its MachineHealthCheck ({}: {})", check.reason, check.message),
+        Some(check) => {
+            // Cluster API writes its message as a Markdown list.
+            let words: Vec<&str> = check.message.split_whitespace().filter(|word| *word != "*").collect();
+            format!("it failed its MachineHealthCheck ({}: {})", check.reason, words.join(" "))
+        }
         None => format!("it was annotated {}", annotation::REMEDIATE_MACHINE),
     };
     match replica.failed_check.as_ref().filter(|_| !replica.is_deleting()) {
@@ -79,7 +83,9 @@ pub(crate) fn catch_up(situation: &Situation) -> Option<Step> {
     };
     let repair = |secret: &Meta| {
         if !is_listed(secret) {
-            (!secret.is_deleting()).then(|| Write::Delete(Kind::Secret.target(secret)))
+            // Only a full journal drops a revision. Otherwise the journal was lost, and the Secret may hold the only copy of a
+            // machine template.
+            (recorder.journal.is_full() && !secret.is_deleting()).then(|| Write::Delete(Kind::Secret.target(secret)))
         } else if !secret.is_owned_by(&cluster.metadata) {
             Some(Write::SetOwners(Kind::Secret.target(secret), vec![cluster.as_owner()]))
         } else {
@@ -99,6 +105,20 @@ pub(crate) fn vouches_for_revision(situation: &Situation, step: &Step) -> bool {
     step.writes
         .iter()
         .any(|it| matches!(it, Write::StoreJournal { journal, .. } if journal.revisions.iter().any(is_new)))
+}
+
+/// Whether the Machines are of several revisions, once this step has been recorded. That is known even while the spec is invalid,
+/// and no Machine can be compared with it.
+pub(crate) fn has_several_revisions(situation: &Situation, step: &Step) -> bool {
+    let written = step.writes.iter().find_map(|write| match write {
+        Write::StoreJournal { journal, .. } => Some(journal),
+        _ => None,
+    });
+    let Some(journal) = written.or(situation.objects.history.as_ref().map(|history| &history.journal)) else {
+        return false;
+    };
+    let numbers: BTreeSet<_> = situation.staying().filter_map(|it| journal.machine(it.name())?.revision).collect();
+    numbers.len() > 1
 }
 
 /// The journal as it should be, and the revisions that it lists and that have no Secret yet.
@@ -150,13 +170,16 @@ impl<'s, 'a> Recorder<'s, 'a> {
             self.journal.machines.push(MachineEntry { name: own.name.clone(), revision: None, created, deleted: None });
         }
         let Some(entry) = self.journal.machine_mut(&own.name) else { return };
-        let unrecorded = |time| {
-            let by_another = || "someone other than Quorate deleted it".to_owned();
-            let reason = if replica.is_marked() { why_unhealthy(replica) } else { by_another() };
-            Change { time, reason: text::printable(&reason, LONGEST_REASON) }
-        };
-        // A deletion that was recorded may have failed, and is then taken out again.
-        entry.deleted = own.deletion_timestamp.map(|time| entry.deleted.take().unwrap_or_else(|| unrecorded(time)));
+        match (own.deletion_timestamp, &entry.deleted) {
+            // A deletion is recorded before it is sent, so one that failed is taken out again.
+            (None, _) => entry.deleted = None,
+            (Some(_), Some(_)) => {}
+            (Some(time), None) => {
+                let by_another = || "someone other than Quorate deleted it".to_owned();
+                let reason = if replica.is_marked() { why_unhealthy(replica) } else { by_another() };
+                entry.deleted = Some(Change { time, reason: text::printable(&reason, LONGEST_REASON) });
+            }
+        }
     }
 
     /// Finds a revision for each Machine that has none. That is how an adopted cluster gets its first, with no rollout.
@@ -200,9 +223,6 @@ impl<'s, 'a> Recorder<'s, 'a> {
 
     fn note_healthy_revisions(&mut self) {
         let situation = self.situation;
-        if matches!(situation.health.extras.static_pods, StaticPods::Unknown(_)) {
-            return;
-        }
         for replica in situation.staying().filter(|replica| replica.failed_check.is_none()) {
             let number = self.journal.machine(replica.name()).and_then(|entry| entry.revision);
             if let Some(revision) = number.and_then(|number| self.journal.revision_mut(number))
@@ -214,27 +234,29 @@ impl<'s, 'a> Recorder<'s, 'a> {
     }
 
     fn note_finished_rollout(&mut self, leaving: Option<&Replica>) {
-        let situation = self.situation;
-        let staying = situation.staying().filter(|it| leaving.is_none_or(|leaving| leaving.name() != it.name()));
-        let revision_of = |replica: &Replica| self.journal.revision_of(replica.name());
-        let Some(newest) = staying.clone().next_back().and_then(revision_of) else { return };
-        // An edit of the machine template itself makes a new revision, and replaces no Machine. So Machines that all match
-        // the spec may have several revisions.
-        let are_alike = staying.clone().all(|replica| revision_of(replica) == Some(newest))
-            || staying
-                .clone()
-                .all(|replica| !replica.is_from_another_spec() && replica.config == ConfigState::Compared);
-        let has_finished = are_alike
-            && newest.gave_healthy_machine
-            && staying.clone().count() >= situation.spec().replicas()
-            && staying.clone().all(|replica| replica.failed_check.is_none());
-        let (number, is_recorded) = (newest.number, self.journal.rolled_out().first() == Some(&newest));
-        if has_finished
-            && !is_recorded
-            && let Some(revision) = self.journal.revision_mut(number)
-        {
-            revision.rolled_out = Some(situation.this_second());
+        let Some(finished) = self.finished_revision(leaving) else { return };
+        let is_recorded = self.journal.rolled_out().first().is_some_and(|latest| latest.number == finished);
+        if !is_recorded && let Some(revision) = self.journal.revision_mut(finished) {
+            revision.rolled_out = Some(self.situation.this_second());
         }
+    }
+
+    /// The newest Machine's revision, if all Machines but `leaving` are like that one, are healthy, and are enough.
+    fn finished_revision(&self, leaving: Option<&Replica>) -> Option<u32> {
+        let is_leaving = |replica: &Replica| leaving.is_some_and(|leaving| leaving.name() == replica.name());
+        let staying: Vec<&Replica> = self.situation.staying().filter(|replica| !is_leaving(replica)).collect();
+        let newest = self.journal.revision_of(staying.last()?.name())?;
+        let share_revision = staying.iter().all(|replica| self.journal.revision_of(replica.name()) == Some(newest));
+        // An edit of the machine template itself makes a new revision, and replaces no Machine. So a rollout may end with
+        // Machines of several revisions. It has not begun while a Machine of the last one that was rolled out is left.
+        let previous = self.journal.rolled_out().first().copied();
+        let match_spec = staying.iter().all(|replica| {
+            let is_left = previous.is_some() && self.journal.revision_of(replica.name()) == previous;
+            !is_left && !replica.is_from_another_spec() && replica.config == ConfigState::Compared
+        });
+        let are_healthy = newest.gave_healthy_machine && staying.iter().all(|replica| replica.failed_check.is_none());
+        let are_enough = staying.len() >= self.situation.spec().replicas();
+        ((share_revision || match_spec) && are_healthy && are_enough).then_some(newest.number)
     }
 
     /// The action that tells of a Machine that differs from its own spec, unless that has been told for its revision.

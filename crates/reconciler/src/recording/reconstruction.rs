@@ -21,7 +21,7 @@ const JOINS_CONTROL_PLANE: [&str; 2] = ["joinConfiguration", "controlPlane"];
 /// `None` if the Machine's KubeadmConfig, its InfraMachine or the template that it was cloned from no longer exists.
 ///
 /// A Machine's config has only the section for init or the one for join. The first Machine is therefore taken to share the
-/// revision of a peer of the same version and template, if `of_peers` has one.
+/// revision of a peer that is the same in all else, if `of_peers` has one.
 pub(super) fn revision(
     situation: &Situation,
     history: &History,
@@ -31,8 +31,12 @@ pub(super) fn revision(
     let objects = situation.objects;
     let (version, config) = (replica.machine.version()?.to_string(), &objects.config_of(replica.machine)?.spec);
     let infrastructure_ref = objects.template_of(replica.machine)?;
-    let is_alike =
-        |peer: &&Revision| peer.spec.version == version && peer.spec.infrastructure_ref == infrastructure_ref;
+    let kubeadm_config_spec = as_spec(config, &situation.spec().kubeadm_config_spec);
+    let is_alike = |peer: &&Revision| {
+        peer.spec.version == version
+            && peer.spec.infrastructure_ref == infrastructure_ref
+            && of_either_form(&peer.spec.kubeadm_config_spec).eq(of_either_form(&kubeadm_config_spec))
+    };
     if config.form() == Form::Init
         && let Some(of_peer) = of_peers.iter().find(is_alike)
     {
@@ -47,8 +51,12 @@ pub(super) fn revision(
             StoredTemplate::of(template, Some(version))
         }
     };
-    let kubeadm_config_spec = as_spec(config, &situation.spec().kubeadm_config_spec);
     Some(Revision { spec: Source { version, infrastructure_ref, kubeadm_config_spec }, template })
+}
+
+/// The fields other than the sections for init and join.
+fn of_either_form(config: &KubeadmConfigSpec) -> impl Iterator<Item = (&String, &Value)> {
+    config.0.iter().filter(|(key, _)| *key != Form::Init.section() && *key != Form::Join.section())
 }
 
 /// A control plane's `kubeadmConfigSpec` from which a Machine would get the config `own`.

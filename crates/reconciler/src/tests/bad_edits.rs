@@ -12,7 +12,7 @@ use crate::{DryRun, Fallback, Kind, Need, Plan, Refusal, Template, Write, decide
 
 type Edit = fn(World) -> World;
 
-fn with_typo(world: World) -> World {
+pub(super) fn with_typo(world: World) -> World {
     let refusal = Refusal { message: r#"unknown field "spec.fils""#.to_owned(), causes: Vec::new() };
     world.edit(json!({"kubeadmConfigSpec": {"fils": []}})).change(|it| it.objects.dry_run = DryRun::Refused(refusal))
 }
@@ -96,6 +96,10 @@ fn no_machine_is_given_up_for_a_revision_that_cannot_be_used() {
         Some(Fallback::unreadable(1, "its Secret has been altered".to_owned()));
     world.expect("RemediationBlocked", "Revision 1 cannot be used instead: its Secret has been altered");
     assert_eq!(world.decision().figures().is_remediation_blocked, Some(true));
+
+    let mut held = Recorded::new(World::settled("a1 b1 c1")).then(paused_upgrade).then(is_removed).world;
+    held.objects.history.as_mut().unwrap().fallback = Some(Fallback::unreadable(1, "it timed out".to_owned()));
+    held.expect("RevisionUnusable", "revision 1 cannot be used: it timed out");
 }
 
 #[test]

@@ -176,6 +176,13 @@ fn the_history_is_bounded_and_keeps_what_is_in_use() {
 }
 
 #[test]
+fn a_lost_journal_costs_no_revision_its_secret() {
+    let mut recorded = Recorded::new(World::settled("a1")).then(with_command("new")).replaces("a1", "a2");
+    recorded.history().journal = Arc::default();
+    assert_eq!(recorded.then(|world| world).history().revision_secrets.len(), 2);
+}
+
+#[test]
 fn a_failure_to_record_holds_up_no_machine_and_is_reported_by_housekeeping() {
     let world = World::settled("a1").change(|world| world.objects.history = Some(Box::default()));
     for (world, survives) in [(world.clone().upgrade(), true), (world, false)] {

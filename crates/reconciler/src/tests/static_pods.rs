@@ -16,8 +16,11 @@ fn manifest(image: &str) -> Value {
 
 impl World {
     fn kube_vip(mut self, node: &str, reason: Reason) -> World {
-        let verdict =
-            if reason == Reason::Running { Verdict::yes(reason) } else { Verdict::no(reason, "it has no image") };
+        let verdict = match reason {
+            Reason::Running => Verdict::yes(reason),
+            Reason::InspectionFailed => Verdict::unknown(reason, "it has just restarted"),
+            _ => Verdict::no(reason, "it has no image"),
+        };
         let StaticPods::Listed(by_node) = &mut self.health.extras.static_pods else { panic!() };
         by_node.entry(node.to_owned()).or_default().insert("kube-vip".to_owned(), verdict);
         self
@@ -41,6 +44,9 @@ fn the_last_working_copy_is_spared_unless_the_edit_removed_the_pod() {
     broken.clone().kube_vip("a2", Reason::Provisioning).later(11).expect("LastStaticPod", "");
     broken.clone().kube_vip("a2", Reason::Running).expect("DeleteMachine", "a1");
     broken.clone().kube_vip("a1", Reason::Failed).expect("DeleteMachine", "a1");
+    // A copy that has just restarted is no proof on the new Machine, and no reason to give up the old one.
+    broken.clone().kube_vip("a2", Reason::InspectionFailed).expect("LastStaticPod", "");
+    broken.clone().kube_vip("a1", Reason::InspectionFailed).expect("LastStaticPod", "");
     broken.clone().deleted("a1").expect("ReleaseMachine", "a1");
     let hurry = (annotation::HURRY.to_owned(), "2099-01-01T00:00:00Z".to_owned());
     broken.change(|it| it.control_plane().metadata.annotations.extend([hurry])).expect("LastStaticPod", "");
@@ -76,4 +82,29 @@ fn a_revision_that_breaks_a_pod_is_not_healthy_and_gives_no_replacement() {
         spreading.world = spreading.world.member_removed(gone).gone(gone);
     }
     spreading.then(|world| world).world.expect("CreateMachine", "from revision 1");
+}
+
+fn spreading() -> Recorded {
+    Recorded::new(with_kube_vip(&["a1", "b1", "c1"])).then(|world| world.edit(manifest("bad"))).joins("a2")
+}
+
+#[test]
+fn a_broken_revision_is_not_trusted_for_a_failed_list_or_a_second_bad_edit() {
+    let with_pods = |mut world: World, pods| {
+        world.health.extras.static_pods = pods;
+        world
+    };
+    let short = spreading().then(|world| world.member_removed("a1").gone("a1").member_removed("b1").gone("b1"));
+    let unlisted = short.then(|world| with_pods(world, StaticPods::Unknown(String::new())));
+    assert!(!unlisted.journal().revision(2).unwrap().gave_healthy_machine);
+    unlisted.world.expect("CreateMachine", "from revision 1");
+
+    let invalid = super::bad_edits::with_typo(spreading().world.member_removed("a1").gone("a1"));
+    assert_eq!(decide(&with_pods(invalid, StaticPods::NotListed).input()).err(), Some(Need::StaticPods));
+}
+
+#[test]
+fn after_the_fix_a_machine_without_the_pod_goes_first() {
+    let fixed = spreading().world.member_removed("a1").gone("a1").edit(manifest("fixed"));
+    fixed.with("b3").kube_vip("b3", Reason::Running).expect("DeleteMachine", "a2");
 }

@@ -374,6 +374,14 @@ waits! {
             the pod is meant to go, delete the Machine that the message names yourself, with kubectl delete machine.",
         message: format!("Machine {machine} stays, since it is the last on which the static pod {pod} is Ready: {fault}"),
     }
+    RevisionUnusable { number: u32, cause: String } => {
+        class: NeedsAttention,
+        polling: Always,
+        waits_for: "The [revision](revisions.md#replacing-a-machine-during-a-bad-edit) to be usable that a needed Machine is \
+            built from while a change is held",
+        advice: "Fix what the message names, or let the held change roll out.",
+        message: format!("A Machine is needed while the spec's rollout is held, and revision {number} cannot be used: {cause}"),
+    }
     EtcdVersionUnsafe { fault: String } => {
         class: NeedsAttention,
         polling: Never,

@@ -3,7 +3,7 @@
 
 mod declaration;
 
-use quorate_api::condition::{MachineCondition, Reason, Verdict};
+use quorate_api::condition::{MachineCondition, Reason, Status, Verdict};
 use quorate_api::health::{Outage, StaticPods};
 
 use crate::machine::{Phase, Replica};
@@ -45,11 +45,16 @@ pub(crate) fn keeps_every_pod(situation: &Situation, victim: &Replica) -> Result
     })
 }
 
-/// Whether a static pod that is Ready on an older Machine is not Ready on this one, although no edit has removed it.
+/// Whether a static pod that is Ready on an earlier Machine is not Ready on this one, although no edit has removed it.
+///
+/// A Machine is earlier if it is older, or if it was built later from an earlier revision.
 pub(crate) fn has_lost_a_pod(situation: &Situation, replica: &Replica) -> bool {
     let own_config = situation.kubeadm_config_of(Some(replica));
-    let mut older = situation.replicas.iter().take_while(|other| other.name() != replica.name());
-    older.any(|older| {
+    let number = |replica: &Replica| situation.objects.revision_of(replica.name()).map(|revision| revision.number);
+    let older = situation.replicas.iter().take_while(|other| other.name() != replica.name());
+    let of_earlier_revision =
+        situation.replicas.iter().filter(|it| number(it).is_some() && number(it) < number(replica));
+    older.chain(of_earlier_revision).any(|older| {
         let mut lost = ready_on(situation, older).filter(|pod| !state(situation, replica, pod).is_true());
         lost.any(|pod| !declaration::is_removed(pod, situation.kubeadm_config_of(Some(older)), own_config))
     })
@@ -63,8 +68,9 @@ fn on<'a>(situation: &Situation<'a>, replica: &Replica) -> impl Iterator<Item = 
     pods.into_iter().flatten()
 }
 
+/// The pods that are Ready on a Machine, or that have just restarted there and so may be Ready again in a moment.
 fn ready_on<'a>(situation: &Situation<'a>, replica: &Replica) -> impl Iterator<Item = &'a str> + use<'a> {
-    on(situation, replica).filter(|(_, verdict)| verdict.is_true()).map(|(pod, _)| pod.as_str())
+    on(situation, replica).filter(|(_, verdict)| verdict.status != Status::False).map(|(pod, _)| pod.as_str())
 }
 
 fn state(situation: &Situation, replica: &Replica, pod: &str) -> Verdict {
