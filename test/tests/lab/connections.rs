@@ -38,8 +38,10 @@ async fn broken_connections_are_reopened_and_leak_no_socket_task_or_key() -> Res
     })
     .await?;
     let passages = proxy.take_passages();
-    let secrets_written = passages.iter().filter(|it| it.is_committed && it.request.path.contains("/secrets")).count();
-    assert_eq!((proxy.etcd_logins().1, secrets_written), (1, 5), "etcd client certificates, and Secrets");
+    let secrets = passages.iter().filter(|it| it.is_committed && it.request.path.contains("/secrets"));
+    // Four keys, the kubeconfig, a revision and the history are created. Only the history is updated, as the Machine comes up.
+    let secrets_written = secrets.filter(|it| !it.request.path.ends_with("-history")).count();
+    assert_eq!((proxy.etcd_logins().1, secrets_written), (1, 7), "etcd client certificates, and Secrets");
 
     for server in [Server::Management, Server::Workload] {
         let watches = passages.iter().map(|it| &it.request).filter(|it| it.server == server && it.is_watch());

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use quorate_lab::{AuditedRequest, Kind, Objects, Options};
+use quorate_test::bad_edit::allow_fields;
 use quorate_test::until;
 use serde_json::json;
 
@@ -33,6 +34,7 @@ async fn a_restart_makes_no_dry_run_and_a_workers_heartbeat_causes_no_reconcile(
     assert!(reconciles(&bench).await? - first < f64::from(HEARTBEATS / 10));
     assert_eq!(dry_runs(&bench)?, before);
 
+    allow_fields(&bench.lab, "demo", "verbositty").await?;
     bench.demo().edit(json!({"kubeadmConfigSpec": {"verbositty": 1}})).await?;
     assert!(bench.demo().reaches("SpecValid", "InvalidKubeadmConfig").await?.contains("verbositty"));
     assert!(dry_runs(&bench)? > before);

@@ -79,6 +79,8 @@ async fn break_neighbours(lab: &Lab) -> Result<()> {
     start_with_kubeconfig(lab, "endless", &format!("http://127.0.0.1:{endless}"), "abc").await?;
     crowd(lab).await?;
     edit(lab, UNTENDED_NAMESPACE, "distant", json!({"rollout": {"after": "9999-12-31T23:59:59Z"}})).await?;
+    let allowed = json!({"metadata": {"annotations": {"controlplane.cluster.x-k8s.io/quorate-allow-fields": "a"}}});
+    untended(lab, Kind::CONTROL_PLANE).patch("deep", allowed).await?;
     // Last, since the lab's own client cannot list the namespace's control planes afterwards.
     let nested = (0..125).fold(json!(1), |inner, _| json!({"a": inner}));
     edit(lab, UNTENDED_NAMESPACE, "deep", json!({"kubeadmConfigSpec": nested})).await
