@@ -56,6 +56,11 @@ fn three_replicas_with_two_bad_edits() {
 }
 
 #[test]
+fn three_replicas_with_no_surge_and_a_bad_edit() {
+    holds_for(Spec { replicas: 3, surge: 0, ..Spec::default() }.with_bad_edits(), Granularity::Coarse, (0, 1), &[]);
+}
+
+#[test]
 fn one_replica_with_rollout_gates_and_two_edits() {
     holds_for(
         Spec { replicas: 1, surge: 1, gates: Some(Gates::default()), ..Spec::default() },

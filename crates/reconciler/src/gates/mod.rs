@@ -172,8 +172,12 @@ pub(crate) fn holds_unproven_change(situation: &Situation) -> bool {
     if is_proven || !situation.any_from_another_spec() {
         return false;
     }
-    // A Machine of the change is healthy, and yet does not prove it. So the change has broken a static pod.
-    if !healthy_and_new.is_empty() {
+    // A Machine of the change is healthy, and yet does not prove it. So the change has broken a static pod. Unless that pod is
+    // required, the rollout goes on up to its last copy. With `maxSurge: 0` each of its Machines is a needed one, and to build those
+    // from the old revision would replace the same Machine for ever.
+    let lacks_required_pod =
+        |it: &&Replica| static_pods::verdict(situation, it.machine).is_some_and(|it| !it.is_true());
+    if healthy_and_new.iter().any(|it| situation.spec().max_surge() > 0 || lacks_required_pod(it)) {
         return true;
     }
     // The budget and validation are asked only while every Machine is healthy, so their last stored answer is used here.

@@ -45,8 +45,9 @@ pub fn add(world: &World, names: &Names, objects: &mut Objects, health: &mut Hea
     for (at, slot) in world.indexed_slots() {
         let Some(machine) = slot.machine else { continue };
         let change = || Change { time: NOW, reason: String::new() };
-        let revision =
-            slot.infra.map(|template| number(machine.version, template)).filter(|it| journal.revision(*it).is_some());
+        // The real journal remembers the revision of a Machine that has lost its InfraMachine. The model has only the spec's.
+        let template = slot.infra.unwrap_or(world.management.spec.template);
+        let revision = Some(number(machine.version, template)).filter(|it| journal.revision(*it).is_some());
         let name = names.machines[usize::from(at)].to_string();
         journal.machines.push(MachineEntry {
             name,
