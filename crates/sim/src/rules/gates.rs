@@ -49,7 +49,9 @@ pub(super) fn of_wait(world: &World, reason: WaitReason) -> Judgement {
 pub(super) fn of_step(world: &World, leaving: Option<SlotIndex>) -> Judgement {
     let spec = &world.management.spec;
     let others = world.indexed_slots().filter(|(at, slot)| slot.stays() && Some(*at) != leaving).map(|(_, slot)| slot);
-    let is_last = leaving.is_some_and(|at| !world.slot(at).host.pod_down) && others.clone().all(|it| it.host.pod_down);
+    // A pod is Ready only on a Node.
+    let has_ready_pod = |at| world.slot(at).host.has_node && !world.slot(at).host.pod_down;
+    let is_last = leaving.is_some_and(has_ready_pod) && others.clone().all(|it| it.host.pod_down);
     require(!is_last, 1, "the last Machine with a working static pod is deleted")?;
     if world.is_urgent() || *counts(world).start() < spec.replicas.into() {
         return Ok(());
