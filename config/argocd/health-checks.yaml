@@ -31,3 +31,5 @@ data:
     end
     return {status = "Progressing", message = ready.message}
   resource.customizations.health.controlplane.cluster.x-k8s.io_QuorateUpgrade: *check
+  resource.customizations.health.controlplane.cluster.x-k8s.io_QuorateBackupPolicy: *check
+  resource.customizations.health.controlplane.cluster.x-k8s.io_QuorateRestore: *check

@@ -71,6 +71,27 @@ spec:
           spec:
             description: The control plane that you want.
             properties:
+              etcd:
+                description: Automatic maintenance of etcd.
+                properties:
+                  defragmentation:
+                    description: Defragments a member that wastes too much space. {} gives the defaults. It is done to one member at a time, only while the control plane is settled and keeps quorum without that member, and only within spec.rollout.windows.
+                    properties:
+                      minWastedMiB:
+                        default: 100
+                        description: The least unused space, in MiB, that is worth a defragmentation.
+                        format: int32
+                        minimum: 1.0
+                        type: integer
+                      wastedPercent:
+                        default: 50
+                        description: The share of a member's database that must be unused.
+                        format: int32
+                        maximum: 95.0
+                        minimum: 10.0
+                        type: integer
+                    type: object
+                type: object
               kubeadmConfigSpec:
                 description: How kubeadm sets up each Machine. A change replaces the Machines whose own config differs. A misspelt field is refused. If the bootstrap provider rejects a value, the condition SpecValid names it and rollouts are blocked.
                 properties:

@@ -44,6 +44,27 @@ spec:
                   spec:
                     description: "Its spec, without the replicas, version, infrastructureRef and readinessGates that the topology sets. Immutable: to change it, make another template and name that in the ClusterClass."
                     properties:
+                      etcd:
+                        description: Automatic maintenance of etcd.
+                        properties:
+                          defragmentation:
+                            description: Defragments a member that wastes too much space. {} gives the defaults. It is done to one member at a time, only while the control plane is settled and keeps quorum without that member, and only within spec.rollout.windows.
+                            properties:
+                              minWastedMiB:
+                                default: 100
+                                description: The least unused space, in MiB, that is worth a defragmentation.
+                                format: int32
+                                minimum: 1.0
+                                type: integer
+                              wastedPercent:
+                                default: 50
+                                description: The share of a member's database that must be unused.
+                                format: int32
+                                maximum: 95.0
+                                minimum: 10.0
+                                type: integer
+                            type: object
+                        type: object
                       kubeadmConfigSpec:
                         description: How kubeadm sets up each Machine. A misspelt field is refused.
                         properties:

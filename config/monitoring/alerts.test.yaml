@@ -50,7 +50,9 @@ tests:
         eval_time: 16m
         exp_alerts:
           - exp_labels: {severity: critical, cluster_namespace: ns, cluster_name: down, control_plane: cp}
-            exp_annotations: {summary: The control plane of ns/down is not available}
+            exp_annotations:
+              summary: The control plane of ns/down is not available
+              description: Run quorate status. If most hosts are lost for good, quorate restore brings the cluster back.
 
   - name: a lost margin fires; one replica, which never had one, does not
     interval: 1m
@@ -209,3 +211,22 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, cluster_namespace: ns, cluster_name: stuck, control_plane: cp}
             exp_annotations: {summary: An unhealthy Machine of ns/stuck cannot be replaced}
+
+  - name: backups that have stopped fire; those that go on do not
+    interval: 1m
+    input_series:
+      - series: quorate_backup_last_success_timestamp_seconds{cluster_namespace="ns", cluster_name="stopped", policy="ns/p"}
+        values: 0x60
+      - series: quorate_backup_last_success_timestamp_seconds{cluster_namespace="ns", cluster_name="fine", policy="ns/p"}
+        values: 0+60x60
+      - series: quorate_backup_interval_seconds{cluster_namespace="ns", cluster_name="stopped", policy="ns/p"}
+        values: 600x60
+      - series: quorate_backup_interval_seconds{cluster_namespace="ns", cluster_name="fine", policy="ns/p"}
+        values: 600x60
+    alert_rule_test:
+      - {alertname: QuorateBackupTooOld, eval_time: 34m, exp_alerts: []}
+      - alertname: QuorateBackupTooOld
+        eval_time: 38m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster_namespace: ns, cluster_name: stopped, policy: ns/p}
+            exp_annotations: {summary: ns/stopped has no recent backup from ns/p}

@@ -23,6 +23,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The control plane of {{ $labels.cluster_namespace }}/{{ $labels.cluster_name }} is not available
+          description: Run quorate status. If most hosts are lost for good, quorate restore brings the cluster back.
 
       - alert: QuorateQuorumAtRisk
         # One or two replicas never tolerate a failure, so for them the alert fires only once quorum is lost.
@@ -86,6 +87,15 @@ groups:
           summary: >-
             etcd of {{ $labels.cluster_namespace }}/{{ $labels.cluster_name }} has used
             {{ $value | humanizePercentage }} of its quota
+
+      - alert: QuorateBackupTooOld
+        expr: |
+          time() - max by (cluster_namespace, cluster_name, policy) (quorate_backup_last_success_timestamp_seconds)
+          > 2 * max by (cluster_namespace, cluster_name, policy) (quorate_backup_interval_seconds)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster_namespace }}/{{ $labels.cluster_name }} has no recent backup from {{ $labels.policy }}"
 
       - alert: QuorateCertificateExpiring
         expr: |

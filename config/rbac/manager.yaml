@@ -5,16 +5,20 @@ metadata:
   name: quorate-manager
 rules:
   - apiGroups: [controlplane.cluster.x-k8s.io]
-    resources: [quoratecontrolplanes, quorateupgrades]
+    resources: [quoratecontrolplanes, quorateupgrades, quoratebackuppolicies, quoraterestores]
     verbs: [get, list, watch, patch]
   - apiGroups: [controlplane.cluster.x-k8s.io]
-    resources: [quoratecontrolplanes/status, quorateupgrades/status]
+    resources: [quoratecontrolplanes/status, quorateupgrades/status, quoratebackuppolicies/status, quoraterestores/status]
     verbs: [patch]
+  # A backup reads a KubeadmControlPlane, and a restore pauses it.
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources: [kubeadmcontrolplanes, kubeadmcontrolplanes/status]
+    verbs: [get, patch]
   # Needed to set blockOwnerDeletion under the OwnerReferencesPermissionEnforcement admission plugin.
   - apiGroups: [controlplane.cluster.x-k8s.io]
-    resources: [quoratecontrolplanes/finalizers]
+    resources: [quoratecontrolplanes/finalizers, kubeadmcontrolplanes/finalizers]
     verbs: [update]
-  # patch is for a QuorateUpgrade, which sets versions.
+  # patch is for a QuorateUpgrade, which sets versions, and for a restore, which asks for a backup.
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machinedeployments, machinepools]
     verbs: [get, list, watch, patch]
@@ -38,7 +42,7 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
-  # The only Secrets that Quorate deletes are its own old revisions. It also needs delete to set a Secret's owner
+  # The only Secrets that Quorate deletes are its own: old revisions, and those of a restore. It also needs delete to set a Secret's owner
   # under the OwnerReferencesPermissionEnforcement admission plugin.
   - apiGroups: [""]
     resources: [secrets]
@@ -46,6 +50,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  # list is for a backup policy's namespaceSelector. A restore gets kube-system, to tell whether it would destroy this very cluster.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list]
   # To authenticate and authorize requests for the metrics.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

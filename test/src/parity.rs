@@ -68,6 +68,7 @@ pub async fn check(management: &Management, theirs: &[Value]) -> Result<usize> {
         provider: quorate_api::provider::Provider::Quorate,
         health_checks: None,
         history: None,
+        backup_policies: Vec::new(),
     };
     let count = objects.machines.len();
     ensure!([objects.configs.len(), objects.infra_machines.len()] == [count; 2], "a Machine lacks a part");

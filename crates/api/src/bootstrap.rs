@@ -19,6 +19,12 @@ pub enum BootstrapStatus {
     Complaint(String),
 }
 
+impl BootstrapStatus {
+    pub fn complaint(&self) -> Option<&str> {
+        if let BootstrapStatus::Complaint(text) = self { Some(text) } else { None }
+    }
+}
+
 #[derive(Deserialize)]
 struct Stored {
     #[serde(default)]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
@@ -87,6 +88,21 @@ pub struct ClusterSpec {
     pub control_plane_endpoint: Endpoint,
     pub control_plane_ref: Option<Reference>,
     pub topology: Option<Topology>,
+    pub cluster_network: Option<Box<ClusterNetwork>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterNetwork {
+    pub pods: Ranges,
+    pub services: Ranges,
+    pub service_domain: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Ranges {
+    pub cidr_blocks: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -238,6 +254,14 @@ pub struct WorkerGroupStatus {
     pub versions: Vec<VersionCount>,
 }
 
+/// Clouds serve their metadata, with the host's own credentials, at such an address.
+pub fn is_link_local(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    }
+}
+
 /// How long `kubeadm join` is assumed to be still running, counted from when a Machine's host was requested or came up.
 pub const JOIN_WINDOW: SignedDuration = SignedDuration::from_mins(10);
 
@@ -268,6 +292,17 @@ impl Machine {
     pub fn config_name(&self) -> Option<&str> {
         let reference = self.spec.bootstrap.config_ref.as_ref()?;
         (reference.kind == "KubeadmConfig").then_some(&reference.name)
+    }
+
+    /// Whether a restore made it. Its KubeadmConfig restores etcd, so no other Machine may ever be built like it.
+    pub fn is_seed(&self) -> bool {
+        self.metadata.labels.contains_key(names::label::RESTORE)
+    }
+
+    /// Its host's IP addresses. A link-local one means another host on every link, and is left out.
+    pub fn ip_addresses(&self) -> Vec<IpAddr> {
+        let all = self.status.addresses.iter().filter_map(|it| it.address.parse().ok());
+        all.filter(|address| !is_link_local(*address)).take(8).collect()
     }
 
     /// Whether the Machine has a provider ID or a Node, and so has or once had a host.

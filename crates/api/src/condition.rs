@@ -74,6 +74,7 @@ named_enum! {
         Admitted, WaitingForBudget, Validated, Validating, ValidationFailed, ValidationTimedOut, NotNeeded,
         InvalidWindow, Progressing, ProgressDeadlineExceeded, RolloutHeld,
         InvalidPath, NoClusters, UnfitCluster, Complete, InProgress, Halted,
+        BackedUp, BackingUp, BackupFailed, InvalidPolicy,
     }
 }
 

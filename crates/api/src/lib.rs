@@ -2,6 +2,7 @@
 //! reads, conditions, and what it knows of a workload cluster's health. Nothing here does I/O.
 
 pub mod addons;
+pub mod backup;
 pub mod bootstrap;
 pub mod cluster_api;
 pub mod condition;
@@ -14,6 +15,7 @@ pub mod names;
 mod number;
 pub mod owned;
 pub mod provider;
+pub mod restore;
 pub mod secrecy;
 pub mod text;
 pub mod time;
@@ -24,5 +26,5 @@ pub mod yaml;
 
 /// Every CRD that Quorate ships.
 pub fn crds() -> Vec<serde_json::Value> {
-    vec![control_plane::crd(), control_plane::template_crd(), upgrade::crd()]
+    vec![control_plane::crd(), control_plane::template_crd(), upgrade::crd(), backup::crd(), restore::crd()]
 }

@@ -11,6 +11,9 @@ pub const CONTROL_PLANE_GROUP: &str = "controlplane.cluster.x-k8s.io";
 pub const CONTROL_PLANE_API_VERSION: &str = "controlplane.cluster.x-k8s.io/v1alpha1";
 pub const CONTROL_PLANE_KIND: &str = "QuorateControlPlane";
 
+/// Where the shipped manifests run Quorate.
+pub const DEFAULT_NAMESPACE: &str = "quorate-system";
+
 pub const FINALIZER: &str = "quorate.controlplane.cluster.x-k8s.io";
 pub const SECRET_TYPE: &str = "cluster.x-k8s.io/secret";
 /// KubeadmControlPlane's field manager. Quorate uses the same name, so that a Machine's fields keep one manager across
@@ -40,6 +43,8 @@ pub mod label {
     pub const POOL_NAME: &str = "cluster.x-k8s.io/pool-name";
     /// On a worker Machine that has our pre-drain hook: the QuorateUpgrade that put it there.
     pub const UPGRADE: &str = "controlplane.cluster.x-k8s.io/quorate-upgrade";
+    /// On a seed, which is the Machine that restores etcd as it boots: the QuorateRestore that made it.
+    pub const RESTORE: &str = "controlplane.cluster.x-k8s.io/quorate-restore";
     /// On an object that a Cluster's topology creates and keeps applying.
     pub const TOPOLOGY_OWNED: &str = "topology.cluster.x-k8s.io/owned";
     pub const WATCH_FILTER: &str = "cluster.x-k8s.io/watch-filter";
@@ -71,6 +76,12 @@ pub mod annotation {
     pub const ALLOW_FIELDS: &str = "controlplane.cluster.x-k8s.io/quorate-allow-fields";
     /// On a control plane: an etcd minor, such as `3.6`, that it may move to although that is not known to be safe.
     pub const ALLOW_ETCD: &str = "controlplane.cluster.x-k8s.io/quorate-allow-etcd";
+    /// On a Cluster: each new value asks its backup policies for one backup.
+    pub const BACKUP_REQUEST: &str = "controlplane.cluster.x-k8s.io/quorate-backup-request";
+    /// On a Cluster: lets it start empty, although there are backups of an earlier cluster of its name.
+    pub const START_EMPTY: &str = "controlplane.cluster.x-k8s.io/quorate-start-empty";
+    pub const SKIP_DRAIN: &str = "machine.cluster.x-k8s.io/exclude-node-draining";
+    pub const SKIP_VOLUME_DETACH: &str = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
     /// On a Cluster: the version that its topology's upgrade has reached.
     pub const UPGRADE_STEP: &str = "topology.internal.cluster.x-k8s.io/upgrade-step";
     /// kubectl's copy of a whole object, which is never cached.

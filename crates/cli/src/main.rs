@@ -1,5 +1,6 @@
 //! The `quorate` command.
 
+mod backup;
 mod controller;
 mod convert;
 mod etcd;
@@ -11,7 +12,9 @@ mod kubeconfig;
 mod output;
 mod page;
 mod plan;
+mod restore;
 mod rollout;
+mod saved_file;
 mod status;
 mod validate;
 mod values;
@@ -32,6 +35,7 @@ Examples:
   quorate plan demo --version v1.34.3
   quorate rollout pause demo
   quorate etcd snapshot demo demo.db
+  quorate restore demo --from-survivor
   quorate adopt demo
   quorate crds | kubectl apply --server-side -f -
   quorate controller --kubeconfig management.kubeconfig
@@ -55,6 +59,10 @@ enum Command {
     Rollout(rollout::Options),
     /// Inspect, snapshot or defragment a cluster's etcd, or clear its NOSPACE alarm, without SSH
     Etcd(etcd::Options),
+    /// Take, list, verify or download a cluster's backups
+    Backup(backup::Options),
+    /// Bring back a cluster that has lost etcd quorum, from a surviving member, a backup or a snapshot file
+    Restore(Box<restore::Options>),
     /// Turn the KubeadmControlPlanes of a manifest into Quorate's
     Convert(convert::Options),
     /// Take a running cluster over from KubeadmControlPlane, replacing no Machine
@@ -81,6 +89,8 @@ fn main() -> ExitCode {
         Ok(Command::Plan(options)) => block_on(plan::run(options)),
         Ok(Command::Rollout(options)) => block_on(rollout::run(options)),
         Ok(Command::Etcd(options)) => block_on(etcd::run(options)),
+        Ok(Command::Backup(options)) => block_on(backup::run(options)),
+        Ok(Command::Restore(options)) => block_on(restore::run(*options)),
         Ok(Command::Convert(options)) => convert::run(&options),
         Ok(Command::Adopt(options)) => block_on(handover::run(options, Provider::Quorate)),
         Ok(Command::Release(options)) => block_on(handover::run(options, Provider::Kubeadm)),

@@ -2,13 +2,16 @@
 //!
 //! [`run`] knows nothing of elections: [`election::Candidate::lead`] starts it, and ends it by dropping it.
 
+pub mod backups;
 mod budget;
+mod defragment;
 pub mod election;
 pub mod endpoints;
 pub mod inspect;
 mod management;
 mod metrics;
 mod reconcile;
+pub mod restore;
 mod run;
 mod shard;
 mod stagger;

@@ -17,6 +17,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use quorate_reconciler::{Action, Figures};
 
+use crate::backups::BackupMetrics;
 use crate::management::Key;
 use crate::run::panics;
 
@@ -32,6 +33,7 @@ pub struct Metrics {
     leader: Gauge,
     tasks: Gauge,
     fleet: Fleet,
+    pub(crate) backups: BackupMetrics,
 }
 
 impl Metrics {
@@ -65,7 +67,9 @@ impl Metrics {
         let tasks = Gauge::default();
         registry.register("tasks", "Async tasks that are alive", tasks.clone());
         registry.register_collector(Box::new(fleet.clone()));
-        Metrics { registry, passes, errors, durations, steps, queue_depth, leader, tasks, fleet }
+        let backups = BackupMetrics::default();
+        registry.register_collector(Box::new(backups.clone()));
+        Metrics { registry, passes, errors, durations, steps, queue_depth, leader, tasks, fleet, backups }
     }
 
     /// In the `OpenMetrics` text format.

@@ -1,7 +1,8 @@
-//! Starts the watches, and the two controllers that they trigger: for QuorateControlPlane and for QuorateUpgrade.
+//! Starts the watches, and the controllers that they trigger: one for each of our kinds, and one for defragmentation.
 
 pub(crate) mod keyed;
 pub(crate) mod panics;
+pub(crate) mod slow_work;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use crate::management::{Key, Management};
 use crate::reconcile::{self, Memory};
 use crate::stagger::Stagger;
 use crate::workers::Workers;
-use crate::{Metrics, Shard, upgrade};
+use crate::{Metrics, Shard, backups, defragment, restore, upgrade};
 
 pub struct Settings {
     pub shard: Shard,
@@ -29,6 +30,8 @@ pub struct Settings {
     pub concurrency: NonZeroUsize,
     /// How many control planes may roll at one time.
     pub max_concurrent_rollouts: Option<NonZeroUsize>,
+    /// How many snapshots may be transferred at one time.
+    pub max_concurrent_backups: NonZeroUsize,
     pub metrics: Arc<Metrics>,
     pub etcd_timeouts: EtcdTimeouts,
 }
@@ -45,10 +48,14 @@ struct State {
 /// list of each kind. `on_ready` is called once those lists are in. It returns only if a watch has died.
 /// `client` must be behind `gate`, as every connection to a workload cluster will be.
 pub async fn run(client: kube::Client, gate: Gate, settings: Settings, on_ready: impl FnOnce()) {
-    let Settings { shard, concurrency, max_concurrent_rollouts, metrics, etcd_timeouts } = settings;
+    let Settings { shard, concurrency, max_concurrent_rollouts, max_concurrent_backups, metrics, etcd_timeouts } =
+        settings;
     let (wake, mut wakes) = mpsc::unbounded_channel();
     let (management, watches) = Management::start(client, shard, wake);
     let upgrades = Box::pin(upgrade::run(management.clone(), gate.clone()));
+    let slow_work = Arc::new(slow_work::Context::new(management.clone(), metrics.clone(), gate.clone(), etcd_timeouts));
+    let backups = Box::pin(backups::run(slow_work.clone(), max_concurrent_backups));
+    let (restores, defragmentation) = (Box::pin(restore::run(slow_work.clone())), Box::pin(defragment::run(slow_work)));
     let workers = Workers::new(concurrency, metrics.queue_depth.clone());
     let shared = reconcile::Context {
         management: management.clone(),
@@ -68,6 +75,9 @@ pub async fn run(client: kube::Client, gate: Gate, settings: Settings, on_ready:
         () = watches => {}
         () = control_planes => {}
         () = upgrades => {}
+        () = backups => {}
+        () = restores => {}
+        () = defragmentation => {}
     }
 }
 

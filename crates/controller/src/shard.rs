@@ -3,7 +3,7 @@
 use std::fmt;
 
 use quorate_api::meta::Meta;
-use quorate_api::names::label;
+use quorate_api::names::{self, label};
 
 /// By default, every control plane.
 #[derive(Clone, Debug, Default)]
@@ -11,6 +11,8 @@ pub struct Shard {
     pub namespace: Option<String>,
     /// The value that a control plane's watch-filter label must have.
     pub watch_filter: Option<String>,
+    /// Where Quorate runs, if that is not the default.
+    pub own_namespace: Option<String>,
 }
 
 impl fmt::Display for Shard {
@@ -23,6 +25,11 @@ impl fmt::Display for Shard {
 }
 
 impl Shard {
+    /// The only namespace whose backup policies may select Clusters in others.
+    pub fn own_namespace(&self) -> &str {
+        self.own_namespace.as_deref().unwrap_or(names::DEFAULT_NAMESPACE)
+    }
+
     pub(crate) fn selector(&self) -> Option<String> {
         self.watch_filter.as_ref().map(|value| format!("{}={value}", label::WATCH_FILTER))
     }

@@ -74,7 +74,9 @@ async fn try_all(client: &kube::Client, shard: &Shard, election: Option<&Rules>)
         _ => {}
     }
     let cluster_api = "install Cluster API v1.11 or later, with its kubeadm bootstrap provider";
-    for resource in [Resource::control_planes(), Resource::upgrades()] {
+    for resource in
+        [Resource::control_planes(), Resource::upgrades(), Resource::backup_policies(), Resource::restores()]
+    {
         installed(client, resource, "run `quorate crds | kubectl apply --server-side -f -`").await?;
     }
     for resource in [Resource::clusters(), Resource::machines(), Resource::configs()] {
@@ -107,6 +109,8 @@ fn needs<'a>(shard: &'a Shard, election: Option<&'a Rules>) -> impl Iterator<Ite
         (names::CONTROL_PLANE_GROUP, "quoratecontrolplanes", &["get", "list", "watch", "patch"], fleet),
         (names::CONTROL_PLANE_GROUP, "quoratecontrolplanes/status", &["patch"], fleet),
         (names::CONTROL_PLANE_GROUP, "quorateupgrades", &["get", "list", "watch", "patch"], fleet),
+        (names::CONTROL_PLANE_GROUP, "quoratebackuppolicies", &["list", "watch"], fleet),
+        (names::CONTROL_PLANE_GROUP, "quoraterestores", &["list", "watch", "patch"], fleet),
         (names::CLUSTER_GROUP, "clusters", &["get", "list", "watch"], fleet),
         (names::CLUSTER_GROUP, "machines", ALL, fleet),
         (names::CLUSTER_GROUP, "machines/status", &["patch"], fleet),

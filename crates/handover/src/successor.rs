@@ -56,7 +56,8 @@ impl MigrationState {
     pub fn dropped_fields(&self) -> Vec<String> {
         let rollout = self.source.as_ref().and_then(|source| source.at("/spec/rollout").as_object());
         let keys = rollout.into_iter().flat_map(Map::keys).filter(|key| !SHARED_ROLLOUT.contains(&key.as_str()));
-        keys.map(|key| format!("spec.rollout.{key}")).collect()
+        let has_etcd = self.source.as_ref().is_some_and(|source| source.at("/spec/etcd").is_object());
+        keys.map(|key| format!("spec.rollout.{key}")).chain(has_etcd.then(|| "spec.etcd".to_owned())).collect()
     }
 }
 
@@ -71,6 +72,7 @@ pub fn recast(mut object: Value, kind: Provider) -> Value {
         if let Some(Value::Object(rollout)) = spec.get_mut("rollout") {
             rollout.retain(|key, _| SHARED_ROLLOUT.contains(&key.as_str()));
         }
+        spec.remove("etcd");
         drop_empty(spec);
     }
     object

@@ -73,6 +73,14 @@ impl KeyMaterial {
         Ok(Bundle::read(&self.public)?.fingerprint())
     }
 
+    /// Whether both have the same key pair. A CA whose certificate has been extended still does.
+    pub fn has_same_key_as(&self, other: &KeyMaterial) -> bool {
+        match (self.key(), other.key()) {
+            (Ok(own), Ok(theirs)) => own.public_key_raw() == theirs.public_key_raw(),
+            _ => false,
+        }
+    }
+
     pub(crate) fn key(&self) -> Result<KeyPair, Error> {
         let blocks = pem::parse_many(&self.private).map_err(|_| Error::Key)?;
         // Files from openssl often start with another block, such as `EC PARAMETERS`.

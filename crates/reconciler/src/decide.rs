@@ -32,6 +32,7 @@ fn priorities(situation: &Situation, gates: &Gates) -> Stage {
     lifecycle::delete_control_plane(situation)?;
     let cluster = lifecycle::attach_to_cluster(situation)?;
     ownership::own_and_hook_machines(situation, cluster)?;
+    lifecycle::stop_if_backups_exist(situation, cluster)?;
     secrets::provide(situation, cluster)?;
 
     // 2. A deletion that is under way, whoever asked for it. Nothing is scaled or rolled out until it has finished.

@@ -132,7 +132,14 @@ fn section<'a>(fields: &'a mut Map<String, Value>, path: &[&str], create: bool) 
 /// In v1beta3 flags are a map, and there are no environment variables.
 fn to_v1beta3(section: &mut Map<String, Value>) {
     section.remove("extraEnvs");
-    if let Some(flags @ Value::Array(_)) = section.get_mut("extraArgs") {
+    if let Some(flags) = section.get_mut("extraArgs") {
+        flags_to_map(flags);
+    }
+}
+
+/// Turns a list of names and values into a map.
+pub(crate) fn flags_to_map(flags: &mut Value) {
+    if flags.is_array() {
         let entry = |flag: &Value| {
             Some((flag.get("name")?.as_str()?.to_owned(), flag.get("value").cloned().unwrap_or_else(|| json!(""))))
         };

@@ -72,9 +72,11 @@ mod observation_scope;
 // The order of priorities.
 mod decide;
 
-// Callers: `quorate plan`, `quorate etcd`, `quorate rollout undo` and QuorateUpgrade.
+// Callers: `quorate plan`, `quorate etcd`, `quorate rollout undo`, and the controllers of the other kinds.
+pub mod backups;
 mod forecast;
 pub mod maintenance;
+pub mod restore;
 pub mod undo;
 pub mod upgrade;
 

@@ -1,9 +1,11 @@
 //! Pause, the tie to a Cluster, and the deletion of the whole control plane.
 
+use quorate_api::backup::ClusterBackups;
 use quorate_api::cluster_api::Cluster;
-use quorate_api::names;
+use quorate_api::names::{self, annotation};
 
 use crate::plan::{NOTHING_TO_DO, Stage, act, wait};
+use crate::safety::first_start;
 use crate::situation::Situation;
 use crate::step::{Action, Kind, Write};
 use crate::wait::Wait;
@@ -71,6 +73,32 @@ pub(crate) fn attach_to_cluster<'a>(situation: &Situation<'a>) -> Stage<&'a Clus
         return act(Action::Bookkeeping.by([Write::SetFinalizers(Kind::ControlPlane.target(own), finalizers)]));
     }
     Stage::Continue(cluster)
+}
+
+/// After the loss of a management cluster, its manifests are applied to a new one, where each cluster looks as if it had never
+/// started. A backup under its name shows otherwise. So nothing is generated or started until the bucket is known to have none.
+pub(crate) fn stop_if_backups_exist(situation: &Situation, cluster: &Cluster) -> Stage {
+    let objects = situation.objects;
+    let is_new = objects.machines.is_empty() && first_start::sign_of_earlier_start(situation).is_none();
+    if !is_new || !situation.spec().has_stacked_etcd() || cluster.metadata.has_annotation(annotation::START_EMPTY) {
+        return NOTHING_TO_DO;
+    }
+    for stored in &objects.backup_policies {
+        let (policy, entry) = (stored.metadata.name.clone(), stored.entry(&cluster.metadata));
+        match entry {
+            Some(ClusterBackups { latest: Some(latest), .. }) => {
+                return wait(Wait::BackupsExist { policy, latest: latest.clone() });
+            }
+            Some(ClusterBackups { bucket_listed: true, .. }) => {}
+            _ => {
+                return wait(Wait::CheckingForBackups {
+                    policy,
+                    failure: entry.and_then(|entry| entry.failure.clone()),
+                });
+            }
+        }
+    }
+    NOTHING_TO_DO
 }
 
 fn names_us(situation: &Situation, cluster: &Cluster) -> bool {

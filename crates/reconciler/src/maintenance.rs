@@ -1,9 +1,13 @@
-//! etcd maintenance for `quorate etcd`: whether a snapshot, a defragmentation or the clearing of an alarm is safe, and
+//! etcd maintenance: whether a snapshot, a defragmentation or the clearing of an alarm is safe, and
 //! which member to ask.
 
+use jiff::Timestamp;
+use quorate_api::condition::ControlPlaneCondition;
+use quorate_api::control_plane::{ControlPlane, Defragmentation};
 use quorate_api::etcd::{Alarm, Etcd, Member, MemberId, Membership};
 use quorate_api::text;
 
+use crate::gates::window;
 use crate::safety::quorum::{self, Tally};
 use crate::situation::Situation;
 
@@ -82,6 +86,36 @@ impl<'a> Maintenance<'a> {
         Ok(next)
     }
 
+    /// The member that `spec.etcd.defragmentation` wants defragmented now, if any.
+    pub fn due_for_defragmentation(&self) -> Option<Reachable<'a>> {
+        let situation = &self.0;
+        let settings = defragmentation_settings(&situation.objects.control_plane, situation.now)?;
+        let membership = self.intact_members().ok()?;
+        // The stored `Settled` may be half a minute old.
+        let is_at_rest = !situation.objects.is_paused()
+            && membership.members.len() == situation.spec().replicas()
+            && situation.replicas.len() == situation.spec().replicas()
+            && situation
+                .replicas
+                .iter()
+                .all(|it| it.failed_check.is_none() && !it.is_outdated() && !it.is_deleting() && !it.is_marked());
+        if !is_at_rest {
+            return None;
+        }
+        let is_wasteful = |member: &Member| {
+            let storage = member.name.as_ref().and_then(|node| situation.health.etcd_storage.get(node));
+            storage.is_some_and(|storage| {
+                let wasted = storage.size.saturating_sub(storage.in_use);
+                wasted >= u64::from(settings.min_wasted_mib) << 20
+                    && wasted >= storage.size / 100 * u64::from(settings.wasted_percent)
+            })
+        };
+        let compact: Vec<MemberId> =
+            membership.voters().filter(|member| !is_wasteful(member)).map(|member| member.id).collect();
+        // An objection means that the cluster could not do without a member, and then nothing is due.
+        self.next_to_defragment(&compact, false).unwrap_or_default()
+    }
+
     /// `Ok(true)` if NOSPACE stands and may be cleared, and `Ok(false)` if no alarm stands. Only working members are
     /// checked for room: one that is down raises the alarm again when it is back, if it must.
     pub fn may_disarm(&self) -> Result<bool, Objection> {
@@ -100,6 +134,13 @@ impl<'a> Maintenance<'a> {
         }
         Ok(true)
     }
+}
+
+/// `spec.etcd.defragmentation`, if it is set, the control plane is settled and a window is open. This needs no observation.
+pub fn defragmentation_settings(control_plane: &ControlPlane, now: Timestamp) -> Option<Defragmentation> {
+    let settings = control_plane.spec.etcd.defragmentation?;
+    (control_plane.reports(ControlPlaneCondition::Settled) && window::check(control_plane, now).is_ok())
+        .then_some(settings)
 }
 
 fn leader_last<'a>(membership: &Membership, members: impl Iterator<Item = &'a Member>) -> Option<Reachable<'a>> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use quorate_api::backup::BackupPolicy;
 use quorate_api::cluster_api::{
     Cluster, InfraMachine, InfraTemplate, KubeadmConfig, Machine, MachineHealthCheck, Reference,
 };
@@ -39,6 +40,8 @@ pub struct Objects {
     pub health_checks: Option<Vec<MachineHealthCheck>>,
     /// `None` for a caller that does not read Secrets. Nothing is recorded then, and every Machine is built from the spec.
     pub history: Option<Box<History>>,
+    /// The policies that back the cluster up.
+    pub backup_policies: Vec<Arc<BackupPolicy>>,
 }
 
 /// What is stored of a control plane's past, and what is needed to add to it.
@@ -225,8 +228,14 @@ impl Objects {
         Candidate { control_plane: &self.control_plane, template: &self.template, dry_run: &self.dry_run }
     }
 
+    /// Of the Machines that have joined, one of the highest version. Its programs can open the cluster's present data.
+    pub fn newest_joined_machine(&self) -> Option<&Machine> {
+        let joined = self.machines.iter().filter(|machine| machine.node_name().is_some());
+        joined.max_by_key(|it| (it.version(), !it.is_seed(), it.metadata.creation_timestamp)).map(AsRef::as_ref)
+    }
+
     /// The machine template that a Machine's InfraMachine was cloned from, if it says so.
-    pub(crate) fn template_of(&self, machine: &Machine) -> Option<Reference> {
+    pub fn template_of(&self, machine: &Machine) -> Option<Reference> {
         let annotations = &self.infra_of(machine)?.metadata.annotations;
         let (kind, group) = annotations.get(annotation::CLONED_FROM_GROUP_KIND)?.split_once('.')?;
         let name = annotations.get(annotation::CLONED_FROM_NAME)?.clone();

@@ -3,6 +3,7 @@
 #![allow(clippy::doc_markdown, reason = "backticks would show in kubectl explain")]
 
 mod crd;
+mod etcd;
 mod rollout;
 mod spec;
 mod status;
@@ -12,6 +13,7 @@ mod window;
 
 pub use crd::{crd, template_crd};
 pub(crate) use crd::{finished, unobserved_status};
+pub use etcd::*;
 pub use rollout::*;
 pub(crate) use spec::VERSION;
 pub use spec::*;

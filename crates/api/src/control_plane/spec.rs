@@ -2,7 +2,7 @@ use kube_derive::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{MaxSurge, QuorateControlPlaneStatus, Rollout};
+use super::{EtcdSettings, MaxSurge, QuorateControlPlaneStatus, Rollout};
 use crate::cluster_api::{Reference, TemplateMeta};
 use crate::kubeadm::KubeadmConfigSpec;
 
@@ -63,6 +63,9 @@ pub struct QuorateControlPlaneSpec {
     /// How new Machines, their InfraMachines and their KubeadmConfigs are named.
     #[serde(default, skip_serializing_if = "is_default")]
     pub machine_naming: MachineNaming,
+    /// Automatic maintenance of etcd.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub etcd: EtcdSettings,
 }
 
 impl QuorateControlPlaneSpec {

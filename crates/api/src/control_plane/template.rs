@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::spec::is_default;
-use super::{DeletionTimeouts, MachineNaming, Remediation, Rollout, Taint};
+use super::{DeletionTimeouts, EtcdSettings, MachineNaming, Remediation, Rollout, Taint};
 use crate::cluster_api::TemplateMeta;
 use crate::kubeadm::KubeadmConfigSpec;
 
@@ -52,6 +52,9 @@ pub struct TemplateSpec {
     /// How new Machines, their InfraMachines and their KubeadmConfigs are named.
     #[serde(default, skip_serializing_if = "is_default")]
     pub machine_naming: MachineNaming,
+    /// Automatic maintenance of etcd.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub etcd: EtcdSettings,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

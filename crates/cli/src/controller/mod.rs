@@ -101,7 +101,7 @@ async fn reconcile(
     ready: &AtomicBool,
     stop: CancellationToken,
 ) -> anyhow::Result<()> {
-    let (shard, ungated) = (options.shard(), connect(&config, &Gate::open())?);
+    let (shard, ungated) = (options.shard()?, connect(&config, &Gate::open())?);
     let checked = stop
         .run_until_cancelled(startup::check(&ungated, &config.cluster_url, &shard, election.as_ref()))
         .await
@@ -122,6 +122,7 @@ async fn reconcile(
             shard: shard.clone(),
             concurrency: options.concurrency,
             max_concurrent_rollouts: options.max_concurrent_rollouts,
+            max_concurrent_backups: options.max_concurrent_backups,
             metrics: metrics.clone(),
             etcd_timeouts: options.etcd_timeouts(),
         };

@@ -51,6 +51,9 @@ pub struct Options {
     /// How many control planes may roll out at one time. The others wait, oldest change first [default: all]
     #[arg(long, value_name = "N", value_parser = count, allow_negative_numbers = true)]
     pub(super) max_concurrent_rollouts: Option<NonZeroUsize>,
+    /// How many snapshots may be on their way to a bucket at one time
+    #[arg(long, value_name = "N", value_parser = count, allow_negative_numbers = true, default_value = "2")]
+    pub(super) max_concurrent_backups: NonZeroUsize,
     /// How long to wait for a connection to an etcd member, through its port-forward
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
     etcd_dial_timeout_duration: Duration,
@@ -89,9 +92,10 @@ pub(super) enum LogFormat {
 }
 
 impl Options {
-    pub(super) fn shard(&self) -> Shard {
+    pub(super) fn shard(&self) -> anyhow::Result<Shard> {
         let given = |value: &String| Some(value.clone()).filter(|value| !value.is_empty());
-        Shard { namespace: given(&self.namespace), watch_filter: given(&self.watch_filter) }
+        let own_namespace = variable("POD_NAMESPACE", namespace)?;
+        Ok(Shard { namespace: given(&self.namespace), watch_filter: given(&self.watch_filter), own_namespace })
     }
 
     pub(super) fn etcd_timeouts(&self) -> EtcdTimeouts {
@@ -119,7 +123,10 @@ impl Options {
             (Some(_), None) => bail!("POD_NAME is set and POD_NAMESPACE is not: set both, or neither"),
             (None, _) => None,
         };
-        let namespace = lease_namespace.clone().or(pod_namespace).unwrap_or_else(|| "quorate-system".to_owned());
+        let namespace = lease_namespace
+            .clone()
+            .or(pod_namespace)
+            .unwrap_or_else(|| quorate_api::names::DEFAULT_NAMESPACE.to_owned());
         Ok(Some(Rules { namespace, name: id.clone(), lease_duration, renew_deadline, pod }))
     }
 }

@@ -1,7 +1,6 @@
 //! `quorate etcd`
 
 mod defrag;
-mod saved_file;
 mod snapshot;
 mod status;
 

@@ -1,21 +1,20 @@
 //! `quorate etcd snapshot`: streams a member's database to a file that etcd's own tools can restore.
 
-use std::fmt::Write as _;
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use aws_lc_rs::digest::{self, SHA256, SHA256_OUTPUT_LEN};
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use quorate_api::text;
+use quorate_backup::Checksum;
 use quorate_workload_cluster::Snapshot;
 use serde_json::json;
 
 use super::Target;
-use super::saved_file::SavedFile;
 use crate::flags::Site;
 use crate::output::Format;
 use crate::page::{Page, Tone};
+use crate::saved_file::SavedFile;
 
 pub(super) async fn run(site: &Site, name: &str, path: Option<PathBuf>, format: Format) -> Result<()> {
     let path = path.unwrap_or_else(|| format!("{name}-{}.db", Timestamp::now().strftime("%Y%m%dT%H%M%SZ")).into());
@@ -48,31 +47,7 @@ async fn copy(mut snapshot: Snapshot, file: &mut impl Write) -> Result<(u64, Str
         size += piece.len() as u64;
         meter.show(size, size.saturating_add(remaining));
     }
-    Ok((size, checksum.check()?))
-}
-
-/// Verifies a snapshot, which ends with the SHA-256 of all the bytes before it.
-struct Checksum {
-    hasher: digest::Context,
-    tail: Vec<u8>,
-}
-
-impl Default for Checksum {
-    fn default() -> Checksum {
-        Checksum { hasher: digest::Context::new(&SHA256), tail: Vec::new() }
-    }
-}
-
-impl Checksum {
-    fn take(&mut self, piece: &[u8]) {
-        self.tail.extend_from_slice(piece);
-        self.hasher.update(self.tail.drain(..self.tail.len().saturating_sub(SHA256_OUTPUT_LEN)).as_slice());
-    }
-
-    fn check(self) -> Result<String> {
-        ensure!(self.hasher.finish().as_ref() == self.tail, "what arrived does not match its hash: try again");
-        self.tail.iter().try_fold(String::new(), |mut hex, byte| Ok(write!(hex, "{byte:02x}").map(|()| hex)?))
-    }
+    checksum.check().context("what arrived does not match its hash: try again")
 }
 
 /// On standard error: one line that is redrawn on a terminal, and elsewhere a line for each quarter.
@@ -95,30 +70,6 @@ impl Drop for Meter {
     fn drop(&mut self) {
         if self.shown.is_some() && std::io::stderr().is_terminal() {
             let _ = writeln!(std::io::stderr());
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_whole_and_unchanged_stream_passes_however_it_is_cut() {
-        let database = [7; 100];
-        let whole = [&database, digest::digest(&SHA256, &database).as_ref()].concat();
-        let passes = |stream: &[u8], size| {
-            let mut checksum = Checksum::default();
-            stream.chunks(size).for_each(|piece| checksum.take(piece));
-            checksum.check().is_ok()
-        };
-        for size in 1..whole.len() {
-            let mut flipped = whole.clone();
-            flipped[size] ^= 1;
-            assert_eq!(
-                [&whole[..], &whole[..size], &flipped, &[]].map(|it| passes(it, size)),
-                [true, false, false, false]
-            );
         }
     }
 }

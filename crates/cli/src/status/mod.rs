@@ -1,6 +1,7 @@
 //! `quorate status`
 
 mod advice;
+mod backups;
 mod etcd;
 mod fleet;
 mod gates;

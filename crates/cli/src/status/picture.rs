@@ -10,6 +10,7 @@ use quorate_reconciler::quorum::Tally;
 use quorate_reconciler::{Decision, Input, Objects, Situation, decide};
 use serde::Serialize;
 
+use super::backups::{Backup, restore_note};
 use super::state::State;
 use super::{EtcdCount, EtcdMember, gates_in_force};
 use crate::find::Found;
@@ -30,6 +31,7 @@ pub struct Picture {
     etcd: Option<EtcdCount>,
     /// Those that belong to no Machine.
     other_members: Vec<String>,
+    backups: Vec<Backup>,
     state: State,
     /// Why the pods' states are the stored ones, and nothing is known of etcd.
     not_seen: Option<String>,
@@ -97,6 +99,7 @@ impl Picture {
         let notes = [
             stalled.filter(|it| it.status == Status::False).map(|_| "It has missed its progress deadline".to_owned()),
             fault.clone(),
+            restore_note(&objects),
             decision.as_ref().and_then(Decision::worker_notice).map(str::to_owned),
         ];
         let state = match &decision {
@@ -116,6 +119,7 @@ impl Picture {
                 Host::new(machine, &objects, &inspection, is_joining(machine), is_outdated(machine))
             }),
             etcd: membership.map(|it| Tally::of(it).into()),
+            backups: Backup::all(&objects),
             other_members: others.map(ToString::to_string).collect(),
             notes: notes.filter(|note| !state.message.contains(note)).collect(),
             state,
@@ -148,6 +152,7 @@ impl Picture {
         page.table(&["ZONE", "MACHINE", "VERSION", "API CM SCH ETCD", "MEMBER", "LAG", "STATE"], rows, &[1, 0]);
         page.gap();
         self.etcd.iter().for_each(|count| count.render(&mut page));
+        self.backups.iter().for_each(|backup| backup.render(&mut page));
         for member in &self.other_members {
             page.line(Tone::Busy, format!("etcd member {member} is tied to no Machine."));
         }

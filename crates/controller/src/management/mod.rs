@@ -1,5 +1,6 @@
 //! The management cluster: what we watch of it, and which control plane each change wakes.
 
+mod backup_policies;
 mod cache;
 mod events;
 mod infrastructure;
@@ -10,10 +11,12 @@ mod watched;
 
 use std::sync::{Arc, Weak};
 
+use quorate_api::backup::BackupPolicy;
 use quorate_api::cluster_api::{Cluster, GroupKind, InfraTemplate, KubeadmConfig, Machine, WorkerGroup};
 use quorate_api::control_plane::ControlPlane;
 use quorate_api::meta::{Meta, MetaOnly};
 use quorate_api::names::{self, label};
+use quorate_api::restore::Restore;
 use quorate_api::upgrade::Upgrade;
 use quorate_reconciler::optimisations::ignored_events::is_intermediate_stage;
 use quorate_reconciler::{SecretKind, history};
@@ -68,11 +71,17 @@ pub(crate) struct Management {
     pub(crate) infra_machines: Kinds<MetaOnly>,
     pub(crate) templates: Kinds<InfraTemplate>,
     pub(crate) upgrades: Watched<Upgrade>,
+    pub(crate) backup_policies: Watched<BackupPolicy>,
+    pub(crate) restores: Watched<Restore>,
     /// Watched from when the first QuorateUpgrade exists.
     worker_groups: Kinds<WorkerGroup>,
     /// Notified of any change that may matter to a QuorateUpgrade. It has one listener, which triggers their
     /// reconciles.
     pub(crate) fleet_changed: Notify,
+    /// Likewise for QuorateBackupPolicy.
+    pub(crate) backups_changed: Notify,
+    /// Likewise for QuorateRestore.
+    pub(crate) restores_changed: Notify,
     wake: UnboundedSender<Key>,
     itself: Weak<Management>,
 }
@@ -100,14 +109,21 @@ impl Management {
                 () = own.configs.watch() => {}
                 () = own.secrets.watch() => {}
                 () = own.upgrades.watch() => {}
+                () = own.backup_policies.watch() => {}
+                () = own.restores.watch() => {}
             }
         };
         (management, watches)
     }
 
     /// Watches nothing, so that every read is live.
-    pub(crate) fn unwatched(client: kube::Client) -> Arc<Management> {
-        Management::new(client, Shard::default(), tokio::sync::mpsc::unbounded_channel().0, false)
+    pub(crate) fn unwatched(client: kube::Client, own_namespace: Option<String>) -> Arc<Management> {
+        Management::new(
+            client,
+            Shard { own_namespace, ..Shard::default() },
+            tokio::sync::mpsc::unbounded_channel().0,
+            false,
+        )
     }
 
     fn new(client: kube::Client, shard: Shard, wake: UnboundedSender<Key>, follows: bool) -> Arc<Management> {
@@ -140,6 +156,21 @@ impl Management {
                     shard.control_planes(),
                     calling(itself, Management::note_fleet_change),
                 ),
+                // Every shard's, since a policy of another shard holds this one's rollouts too.
+                backup_policies: Watched::new(
+                    &client,
+                    Resource::backup_policies(),
+                    shard.everything(),
+                    calling(itself, Management::policy_changed),
+                ),
+                restores: Watched::new(
+                    &client,
+                    Resource::restores(),
+                    shard.control_planes(),
+                    calling(itself, |management, _| management.restores_changed.notify_one()),
+                ),
+                backups_changed: Notify::new(),
+                restores_changed: Notify::new(),
                 worker_groups: Kinds::new(follows),
                 fleet_changed: Notify::new(),
                 client,
@@ -156,7 +187,8 @@ impl Management {
             self.clusters.synced(),
             self.machines.synced(),
             self.configs.synced(),
-            self.secrets.synced()
+            self.secrets.synced(),
+            self.backup_policies.synced()
         );
     }
 
@@ -211,14 +243,20 @@ impl Management {
         move || drop(wake.send(key.clone()))
     }
 
-    fn wake(&self, key: Key) {
+    /// For a change of a Cluster or a control plane, which both QuorateUpgrades and backup policies act on.
+    pub(crate) fn note_cluster_change(&self) {
         self.fleet_changed.notify_one();
+        self.backups_changed.notify_one();
+    }
+
+    fn wake(&self, key: Key) {
+        self.note_cluster_change();
         // The send fails only while the process is stopping.
         let _ = self.wake.send(key);
     }
 
     fn wake_cluster(&self, cluster: &Key) {
-        self.fleet_changed.notify_one();
+        self.note_cluster_change();
         let named = self.clusters.cache.get(cluster).and_then(|cluster| cluster.ok()?.spec.control_plane_ref.clone());
         let labelled = self.control_planes.cache.of_cluster(cluster);
         if let Some(named) = named {

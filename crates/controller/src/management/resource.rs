@@ -7,6 +7,7 @@ use quorate_api::meta::Meta;
 use quorate_api::names;
 use quorate_api::provider::Provider;
 use quorate_transport::Call;
+use serde_json::Value;
 
 /// A namespaced object's identity.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -54,6 +55,18 @@ impl Resource {
         Resource::new(names::CONTROL_PLANE_API_VERSION, "QuorateUpgrade", "quorateupgrades")
     }
 
+    pub fn backup_policies() -> Resource {
+        Resource::new(names::CONTROL_PLANE_API_VERSION, "QuorateBackupPolicy", "quoratebackuppolicies")
+    }
+
+    pub fn restores() -> Resource {
+        Resource::new(names::CONTROL_PLANE_API_VERSION, quorate_api::restore::KIND, "quoraterestores")
+    }
+
+    pub fn namespaces() -> Resource {
+        Resource::new("v1", "Namespace", "namespaces")
+    }
+
     pub fn clusters() -> Resource {
         Resource::new(names::CLUSTER_API_VERSION, "Cluster", "clusters")
     }
@@ -92,6 +105,15 @@ impl Resource {
 
     pub fn events() -> Resource {
         Resource::new("v1", "Event", "events")
+    }
+
+    /// Takes the API version of an object that is to be created. An object that has none gets this resource's.
+    pub(crate) fn align_version(&mut self, object: &mut Value) {
+        if let Some(api_version) = object.get("apiVersion").and_then(Value::as_str) {
+            *self = Resource::new(api_version, &self.0.kind, &self.0.plural);
+        } else if let Some(fields) = object.as_object_mut() {
+            fields.insert("apiVersion".to_owned(), self.0.api_version.clone().into());
+        }
     }
 
     pub fn within(&self, namespace: &str) -> Call {

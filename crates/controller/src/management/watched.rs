@@ -1,5 +1,6 @@
 //! One kind: its watch, its cache, and the live reads that bypass them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -88,6 +89,10 @@ impl<V: View> Watched<V> {
 
     pub(crate) fn contains(&self, key: &Key) -> bool {
         self.cache.get(key).is_some()
+    }
+
+    pub(crate) fn keys(&self) -> HashSet<Key> {
+        self.cache.all().iter().map(|entry| Key::of(cache::metadata(entry))).collect()
     }
 
     pub(crate) async fn synced(&self) {
@@ -199,7 +204,7 @@ impl<V: View> Watched<V> {
         ReadError::Call { kind: self.resource.0.kind.clone(), cause }
     }
 
-    fn is_cached(&self, source: Source) -> bool {
+    pub(super) fn is_cached(&self, source: Source) -> bool {
         source == Source::Cache && *self.synced.borrow()
     }
 

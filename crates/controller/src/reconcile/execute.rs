@@ -205,11 +205,7 @@ impl Executor<'_> {
 
     async fn create(&self, kind: &Kind, mut object: Value) -> Result<(), Cause> {
         let mut resource = self.resource(kind)?;
-        if let Some(api_version) = object.get("apiVersion").and_then(Value::as_str) {
-            resource = Resource::new(api_version, &resource.0.kind, &resource.0.plural);
-        } else if let Some(fields) = object.as_object_mut() {
-            fields.insert("apiVersion".to_owned(), json!(resource.0.api_version));
-        }
+        resource.align_version(&mut object);
         // A provider's template may have fields that its machine lacks.
         let validation = if matches!(kind, Kind::Infrastructure(_)) { "Warn" } else { "Strict" };
         let call = resource.within(&self.control_plane.metadata.namespace).create(&object);
@@ -255,8 +251,8 @@ impl Executor<'_> {
     }
 
     async fn new_kubeconfig(&self, server: &str, algorithm: KeyAlgorithm) -> Result<String, Cause> {
-        let (cluster, ca, server) = (self.cluster(), self.secret(SecretKind::Ca).await?.material(), server.to_owned());
-        off_thread(move || kubeconfig::issue(&cluster.name, &server, &ca, algorithm, Timestamp::now())).await
+        Ok(issue_kubeconfig(&self.cluster().name, server, self.secret(SecretKind::Ca).await?.material(), algorithm)
+            .await?)
     }
 
     /// Returns only a kubeconfig that the cluster has just accepted: all of Cluster API depends on this Secret.
@@ -303,7 +299,21 @@ fn bytes(text: String) -> ByteString {
     ByteString(text.into_bytes())
 }
 
-async fn new_authority(kind: SecretKind, algorithm: KeyAlgorithm, days: i64) -> Result<KeyMaterial, Cause> {
+pub(crate) async fn issue_kubeconfig(
+    cluster: &str,
+    server: &str,
+    ca: KeyMaterial,
+    algorithm: KeyAlgorithm,
+) -> Result<String, quorate_pki::Error> {
+    let (cluster, server) = (cluster.to_owned(), server.to_owned());
+    off_thread(move || kubeconfig::issue(&cluster, &server, &ca, algorithm, Timestamp::now())).await
+}
+
+async fn new_authority(
+    kind: SecretKind,
+    algorithm: KeyAlgorithm,
+    days: i64,
+) -> Result<KeyMaterial, quorate_pki::Error> {
     off_thread(move || match kind {
         SecretKind::ServiceAccount => KeyMaterial::new_signing_pair(algorithm),
         _ => KeyMaterial::new_authority(algorithm, Timestamp::now(), days),
@@ -314,14 +324,14 @@ async fn new_authority(kind: SecretKind, algorithm: KeyAlgorithm, days: i64) -> 
 /// An RSA key takes long enough to hold up other clusters' reconciles.
 async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, quorate_pki::Error> + Send + 'static,
-) -> Result<T, Cause> {
+) -> Result<T, quorate_pki::Error> {
     // More threads would only take the processor from the reconciles.
     static THREADS: Semaphore = Semaphore::const_new(2);
     let _thread = THREADS.acquire().await;
     match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(outcome) => Ok(outcome?),
+        Ok(outcome) => outcome,
         // It is contained and counted with the reconcile's own panics, and its text stays out of the status.
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        Err(Err(cancelled)) => Err(quorate_pki::Error::Generation(cancelled.to_string()).into()),
+        Err(Err(cancelled)) => Err(quorate_pki::Error::Generation(cancelled.to_string())),
     }
 }

@@ -108,7 +108,7 @@ async fn own_status(
             old.metadata.resource_version == control_plane.metadata.resource_version
         };
         management.control_planes.absorb_merged(reply, only_status);
-        management.fleet_changed.notify_one();
+        management.note_cluster_change();
     }
     Ok(())
 }
@@ -161,7 +161,7 @@ async fn announce_missed_deadline(management: &Management, control_plane: &Contr
 }
 
 /// An Event that cannot be written is not worth a failed reconcile.
-async fn event(management: &Management, control_plane: &ControlPlane, kind: &str, reason: &str, note: &str) {
+pub(crate) async fn event(management: &Management, control_plane: &ControlPlane, kind: &str, reason: &str, note: &str) {
     let own = &control_plane.metadata;
     // The limit is 1024 bytes.
     let note = text::printable(note, if note.is_ascii() { 1000 } else { 250 });

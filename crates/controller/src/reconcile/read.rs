@@ -113,6 +113,7 @@ async fn gather_beside(
         provider: Provider::Quorate,
         health_checks: None,
         history: None,
+        backup_policies: Vec::new(),
         workers: Workers::default(),
     };
     let Some(cluster) = control_plane.cluster_name() else { return Ok(bare) };
@@ -132,6 +133,11 @@ async fn gather_beside(
     };
     let mut objects = Objects { cluster, machines, ..read };
     add_unlabelled_objects(management, &mut objects).await?;
+    if let Some(cluster) = &objects.cluster {
+        // A new cluster may have been applied together with its policy, and must not start for want of seeing that.
+        let source = if objects.machines.is_empty() { source } else { Source::Cache };
+        objects.backup_policies = Box::pin(management.policies_of(cluster, source)).await?;
+    }
     if objects.needs_health_checks() {
         objects.health_checks = health_checks(management, &key.namespace).await;
     }
@@ -203,7 +209,7 @@ async fn template(
 
 /// Reads a template at the API version that its CRD declares, and sees that its InfraMachines are created at that
 /// version too. At any other, the API server would drop the fields that only this version has.
-pub(super) async fn find_template(
+pub(crate) async fn find_template(
     management: &Management,
     kind: &GroupKind,
     key: &Key,

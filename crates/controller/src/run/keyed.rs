@@ -1,6 +1,6 @@
 //! Runs a reconciler on kube-runtime's scheduler: one reconcile at a time for each key, and different keys in parallel.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -13,8 +13,9 @@ use kube_runtime::reflector::{self, ObjectRef};
 use kube_runtime::{Controller, watcher};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
 
-use crate::management::Key;
+use crate::management::{Key, Management};
 
 /// The reconciler of one kind. The scheduler deals only in keys; a reconcile reads its object from our own caches.
 pub(crate) trait Reconciler: Send + Sync + 'static {
@@ -64,6 +65,24 @@ pub(crate) async fn run<R: Reconciler>(reconciler: R, triggers: impl Stream<Item
         .run(reconcile::<R>, |_, error: &Infallible, _| match *error {}, context)
         .for_each(|_| async {})
         .await;
+}
+
+/// Each time that `changed` is notified, yields all of `keys`, and each key that has just left them. A fleet changes all the time,
+/// and one reconcile can handle many changes, so `debounce` passes between two such batches.
+pub(crate) fn on_any_change(
+    management: Arc<Management>,
+    debounce: Duration,
+    changed: fn(&Management) -> &Notify,
+    keys: fn(&Management) -> HashSet<Key>,
+) -> impl Stream<Item = Key> + Send + 'static {
+    let batches = stream::unfold((management, HashSet::new()), move |(management, previous)| async move {
+        tokio::time::sleep(debounce).await;
+        changed(&management).notified().await;
+        let current = keys(&management);
+        let batch: Vec<Key> = current.union(&previous).cloned().collect();
+        Some((stream::iter(batch), (management, current)))
+    });
+    batches.flatten()
 }
 
 async fn reconcile<R: Reconciler>(

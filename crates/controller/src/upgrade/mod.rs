@@ -11,11 +11,9 @@ mod subjects;
 mod watch;
 mod write;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{Stream, StreamExt, stream};
 use quorate_api::upgrade::{QuorateUpgrade, Upgrade};
 use quorate_transport::Gate;
 use tokio::sync::OnceCell;
@@ -28,7 +26,7 @@ use crate::management::{Entry, Key, Management, metadata};
 use crate::run::keyed::{self, Reconciler};
 use crate::run::panics::{self, Backoff};
 
-/// The least time between two triggers. A fleet changes all the time, and one reconcile can handle many changes.
+/// The least time between two triggers.
 const DEBOUNCE: Duration = Duration::from_millis(250);
 /// The requeue delay after a failed reconcile doubles from the first of these to the second.
 const FIRST_RETRY: Duration = Duration::from_secs(2);
@@ -59,20 +57,8 @@ struct State {
 /// Reconciles every QuorateUpgrade until the future is dropped.
 pub(crate) async fn run(management: Arc<Management>, gate: Gate) {
     tokio::join!(management.synced(), management.upgrades.synced());
-    let triggers = triggers(management.clone());
+    let triggers = keyed::on_any_change(management.clone(), DEBOUNCE, |it| &it.fleet_changed, |it| it.upgrades.keys());
     keyed::run(Upgrades { management, gate, group_kinds: OnceCell::new(), claims: Claims::default() }, triggers).await;
-}
-
-/// After each change in the fleet, yields the key of every QuorateUpgrade, and of each that has just been deleted.
-fn triggers(management: Arc<Management>) -> impl Stream<Item = Key> + Send + 'static {
-    let batches = stream::unfold((management, HashSet::new()), |(management, previous)| async move {
-        tokio::time::sleep(DEBOUNCE).await;
-        management.fleet_changed.notified().await;
-        let current: HashSet<Key> = management.upgrades.cache.all().iter().map(|it| Key::of(metadata(it))).collect();
-        let keys: Vec<Key> = current.union(&previous).cloned().collect();
-        Some((stream::iter(keys), (management, current)))
-    });
-    batches.flatten()
 }
 
 /// A malformed upgrade is returned without its spec. Its status still claims the clusters that it has started.

@@ -111,6 +111,7 @@ impl Forecast {
 fn ends_by_itself(wait: &Wait) -> bool {
     match wait {
         Wait::WaitingForValidation { verdict } => verdict.reason == Reason::Validating.as_str(),
+        Wait::WaitingForBackup { failure, .. } | Wait::CheckingForBackups { failure, .. } => failure.is_none(),
         other => matches!(
             other,
             Wait::Initializing { .. }

@@ -281,6 +281,7 @@ impl World {
                 Arc::make_mut(&mut self.objects.control_plane).metadata.annotations.remove(annotation::ROLLOUT_PAUSED);
             }
             Wait::LastStaticPod { .. } => self.health.extras.static_pods = StaticPods::Listed(BTreeMap::new()),
+            Wait::WaitingForBackup { .. } | Wait::CheckingForBackups { .. } => self.objects.backup_policies.clear(),
             Wait::RevisionUnusable { .. } => self.objects.history = None,
             Wait::EtcdVersionUnsafe { .. } => self.health.etcd_versions.clear(),
             Wait::OutsideWindow { .. } => self.rollout().windows.clear(),
@@ -300,6 +301,7 @@ impl World {
             Wait::SpecNotValid { .. }
             | Wait::NotReferenced { .. }
             | Wait::ForeignMachine { .. }
+            | Wait::BackupsExist { .. }
             | Wait::MachinesLost { .. } => {}
             _ => {
                 if let Some(membership) = self.membership() {

@@ -3,6 +3,7 @@
 //! They are asked last, about a create or a delete that is otherwise safe. Remediation, a create that restores `spec.replicas` and a
 //! deletion under way never come here.
 
+mod backup;
 pub mod budget;
 pub(crate) mod etcd_version;
 mod pause;
@@ -37,6 +38,7 @@ enum Gate {
     Window,
     StaticPods,
     Soak,
+    Backup,
     Budget,
     Validation,
 }
@@ -44,8 +46,8 @@ enum Gate {
 impl Gate {
     /// The first that is shut gives the wait. The last two come last because they cost something: a rollout slot that
     /// another cluster could use, and a watch of the whole workload cluster.
-    const IN_ORDER: [Gate; 6] =
-        [Gate::Pause, Gate::Window, Gate::StaticPods, Gate::Soak, Gate::Budget, Gate::Validation];
+    const IN_ORDER: [Gate; 7] =
+        [Gate::Pause, Gate::Window, Gate::StaticPods, Gate::Soak, Gate::Backup, Gate::Budget, Gate::Validation];
 
     /// A replacement is a create and a delete. Most gates hold only its start, and let one that has begun finish. These
     /// two judge the new Machine, so they also keep the old one until the new one has proved itself.
@@ -60,6 +62,7 @@ impl Gate {
             Gate::Window => window::check(&situation.objects.control_plane, situation.now),
             Gate::StaticPods => static_pods::all_ready(situation, victim),
             Gate::Soak => soak::check(situation, victim),
+            Gate::Backup => backup::check(situation.objects),
             Gate::Budget => budget::check(&situation.objects.control_plane, gates.rollout_slot),
             Gate::Validation => validation::check(gates),
         }
@@ -187,7 +190,10 @@ pub(crate) fn holds_unproven_change(situation: &Situation) -> bool {
     let is_hurried = control_plane.hurried_until(situation.now).is_some();
     etcd_version::check(situation).is_err()
         || may_start(control_plane, situation.now).is_err()
-        || (!is_hurried && (is_queued || validation::last_refusal(situation).is_some()))
+        || (!is_hurried
+            && (is_queued
+                || validation::last_refusal(situation).is_some()
+                || backup::check(situation.objects).is_err()))
 }
 
 /// Whether the required static pods are Ready on a Machine, and so are those that earlier Machines run. If the pods could not be

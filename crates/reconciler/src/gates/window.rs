@@ -7,7 +7,7 @@ use crate::schedule::Schedule;
 use crate::situation::Situation;
 use crate::wait::Wait;
 
-pub(super) fn check(control_plane: &ControlPlane, now: Timestamp) -> Result<(), Wait> {
+pub(crate) fn check(control_plane: &ControlPlane, now: Timestamp) -> Result<(), Wait> {
     let schedule =
         Schedule::of(&control_plane.spec.rollout.windows).map_err(|verdict| Wait::SpecNotValid { verdict })?;
     schedule.closed_until(now).map_or(Ok(()), |opens| Err(Wait::OutsideWindow { opens }))

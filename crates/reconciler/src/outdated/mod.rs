@@ -28,6 +28,8 @@ pub enum Difference {
     CertificatesExpire { expires: Timestamp, days: i32 },
     /// Under `spec.rollout.rebalance`: its failure domain has more Machines than its `share` of an even spread.
     Misplaced { domain: Option<String>, share: usize },
+    /// It is the seed of a restore, whose config is for that one boot.
+    Seed,
 }
 
 /// Whether a Machine's KubeadmConfig could be compared with the spec. One that could not is never the cause of a rollout.
@@ -77,6 +79,7 @@ impl fmt::Display for Difference {
             Difference::Misplaced { domain: None, .. } => {
                 write!(f, "spec.rollout.rebalance: it is in no failure domain")
             }
+            Difference::Seed => write!(f, "it is the seed of a restore"),
         }
     }
 }
@@ -122,6 +125,10 @@ impl<'a> Standard<'a> {
         let renewal = renewal(&self.objects.control_plane.spec, machine);
         differences.extend(renewal.filter(|(due, _)| *due <= self.now).map(|(_, difference)| difference));
         let mut comparison = Comparison { differences, config: ConfigState::Compared, birth_differences: Vec::new() };
+        if machine.is_seed() {
+            comparison.differences.push(Difference::Seed);
+            return comparison;
+        }
         let Some(config) = self.objects.config_of(machine) else {
             if machine.config_name().is_some() && machine.node_name().is_some() && !machine.is_deleting() {
                 comparison.config = ConfigState::Missing;

@@ -13,7 +13,7 @@ use quorate_api::cluster_api::Cluster;
 use quorate_api::condition::HEALTH_CHECK_SUCCEEDED;
 use quorate_api::kubeadm::Form;
 use quorate_api::meta::Meta;
-use quorate_api::names::annotation;
+use quorate_api::names::{annotation, label};
 use quorate_api::text;
 
 use crate::history::{self, Change, Journal, MachineEntry, Revision, RevisionEntry, Source, StoredTemplate};
@@ -166,7 +166,11 @@ impl<'s, 'a> Recorder<'s, 'a> {
         let own = &replica.machine.metadata;
         if self.journal.machine(&own.name).is_none() {
             let time = own.creation_timestamp.unwrap_or(self.situation.this_second());
-            let created = Change { time, reason: "it existed before Quorate first recorded it".to_owned() };
+            let reason = match own.labels.get(label::RESTORE) {
+                Some(restore) => format!("it restored etcd, for QuorateRestore {restore}"),
+                None => "it existed before Quorate first recorded it".to_owned(),
+            };
+            let created = Change { time, reason };
             self.journal.machines.push(MachineEntry { name: own.name.clone(), revision: None, created, deleted: None });
         }
         let Some(entry) = self.journal.machine_mut(&own.name) else { return };
@@ -192,8 +196,10 @@ impl<'s, 'a> Recorder<'s, 'a> {
         let matches_spec = |replica: &Replica| {
             situation.valid_spec.is_ok() && !replica.is_from_another_spec() && replica.config == ConfigState::Compared
         };
-        let mut unknown: Vec<&Replica> =
-            situation.staying().filter(|it| self.lacks_revision(it, matches_spec(it))).collect();
+        let mut unknown: Vec<&Replica> = situation
+            .staying()
+            .filter(|it| !it.machine.is_seed() && self.lacks_revision(it, matches_spec(it)))
+            .collect();
         // The spec's revision must end up last. The first Machine comes after its peers, so that it can share their revision.
         unknown.sort_by_key(|it| (matches_spec(it), situation.kubeadm_config_of(Some(it)).form() == Form::Init));
         let mut reconstructed: Vec<Revision> = Vec::new();

@@ -54,3 +54,26 @@ fn only_nospace_is_disarmed_and_only_with_room_for_a_write() {
     assert_eq!(may(blind(alarmed(Alarm::Corrupt)), 0, None), Err(Objection::Corrupt));
     assert!(matches!(may(blind(alarmed(Alarm::NoSpace)), 0, None), Err(Objection::Unknown(_))));
 }
+
+#[test]
+fn only_a_settled_cluster_that_can_spare_a_member_is_defragmented_by_itself() {
+    let due = |world: World, in_use_mib: u64, change: fn(World) -> World| {
+        let mut world = change(world.published());
+        for node in ["a1", "b1"] {
+            world
+                .health
+                .etcd_storage
+                .insert(node.to_owned(), Storage { size: 300 << 20, in_use: in_use_mib << 20, quota: None });
+        }
+        Maintenance(world.situation()).due_for_defragmentation().map(|(_, node)| node.to_owned())
+    };
+    let set = |machines: &str| World::settled(machines).edit(serde_json::json!({"etcd": {"defragmentation": {}}}));
+    assert_eq!(due(set("a1 b1 c1"), 100, |world| world).as_deref(), Some("b1"));
+    assert_eq!(due(set("a1 b1 c1"), 160, |world| world), None);
+    assert_eq!(due(World::settled("a1 b1 c1"), 100, |world| world), None);
+    assert_eq!(due(set("a1"), 100, |world| world), None);
+    assert_eq!(due(set("a1 b1 c1"), 100, |world| world.etcd_down("c1")), None);
+    assert_eq!(due(set("a1 b1 c1"), 100, World::upgrade), None);
+    let closed = serde_json::json!({"rollout": {"windows": [{"days": ["Sun"], "start": "01:00", "end": "02:00", "timeZone": "UTC"}]}});
+    assert_eq!(due(set("a1 b1 c1").edit(closed), 100, |world| world), None);
+}

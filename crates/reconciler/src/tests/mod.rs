@@ -1,6 +1,7 @@
 //! The planner and the status, tried on sketches of a cluster.
 
 mod addons;
+mod backups;
 mod bad_edits;
 mod configs;
 mod contract;
@@ -21,6 +22,7 @@ mod optimisations;
 mod outdated;
 mod properties;
 mod remediation;
+mod restore;
 mod scaling;
 mod setup;
 mod spread;

@@ -78,6 +78,7 @@ impl World {
             provider: quorate_api::provider::Provider::Quorate,
             health_checks: None,
             history: None,
+            backup_policies: Vec::new(),
         };
         let health = Health {
             machines: BTreeMap::new(),

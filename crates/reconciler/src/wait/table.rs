@@ -66,7 +66,7 @@ waits! {
         polling: Never,
         waits_for: "The Cluster's `spec.paused`, or the annotation `cluster.x-k8s.io/paused`, to go. No step is \
             taken, and no other condition is updated",
-        advice: "Remove the pause to go on. It stops remediation too: to hold only rollouts, use `quorate rollout \
+        advice: "Remove the pause to go on, unless its value names a QuorateRestore. It stops remediation too: to hold only rollouts, use `quorate rollout \
             pause NAME`.",
         message: if *by_cluster {
             "Paused by the Cluster's spec.paused".to_owned()
@@ -128,12 +128,33 @@ waits! {
             issued, if the CA's Secret has its key.",
         message: fault,
     }
+    CheckingForBackups { policy: String, failure: Option<String> } => {
+        class: Ordinary,
+        polling: Never,
+        waits_for: "A backup policy to find out whether its bucket has backups of a cluster of this name",
+        advice: "Nothing, unless the bucket cannot be read: then fix that, or annotate the Cluster with \
+            controlplane.cluster.x-k8s.io/quorate-start-empty.",
+        message: format!(
+            "The cluster is not started until QuorateBackupPolicy {policy} has looked for earlier backups of it{}",
+            optional(". That has failed: ", failure.as_ref(), "")
+        ),
+    }
+    BackupsExist { policy: String, latest: String } => {
+        class: NeedsAttention,
+        polling: Never,
+        waits_for: "A person to say whether a new cluster is to be [restored](restore.md#if-the-management-cluster-is-lost-too) \
+            from the backups that exist under its name",
+        advice: "To bring the cluster back, run `quorate restore NAME --from-backup latest --identity age.key`. To start an \
+            empty one, annotate the Cluster with controlplane.cluster.x-k8s.io/quorate-start-empty.",
+        message: format!("No empty cluster is started, since QuorateBackupPolicy {policy} has backups under this name, such as {latest}"),
+    }
     MachinesLost { sign: String } => {
         class: NeedsAttention,
         polling: Never,
         waits_for: "The Machines of a cluster that has started before to be restored. Quorate never starts a cluster \
             twice",
-        advice: "Restore the Machines from a backup. To start afresh, delete the Cluster.",
+        advice: "If the hosts still run, restore their Machines in the management cluster. If they are gone, run \
+            `quorate restore NAME --from-backup latest --identity age.key`. To start afresh, delete the Cluster.",
         message: format!("There is no Machine, but {sign}. Quorate will not start a second cluster: restore the Machines"),
     }
     WaitingForTopology { version: String } => {
@@ -229,7 +250,8 @@ waits! {
             failing, the way to it is broken, or it refuses Quorate's credentials",
         advice: "If the message names a proxy, a certificate or credentials, fix that: the cluster may be well. Refused \
             credentials are issued anew if you delete the cluster's kubeconfig Secret, provided that its CA's Secret has \
-            the key. If nothing answers, check the load balancer, then the hosts. Delete no Machine.",
+            the key. If nothing answers, check the load balancer, then the hosts. Delete no Machine. If most hosts are lost \
+            for good, `quorate restore NAME --from-survivor` shows how the cluster can be brought back.",
         message: unreachable_message(*outage, cause, hosts_down),
     }
     EtcdUnknown { cause: String } => {
@@ -237,7 +259,8 @@ waits! {
         polling: Always,
         waits_for: "An etcd member with quorum behind it to answer",
         advice: "Read each Machine's condition EtcdMemberHealthy. If it is False, bring that member back, with its \
-            disk. If it is Unknown, fix the way to it. Delete no Machine.",
+            disk. If it is Unknown, fix the way to it. Delete no Machine. If most members are lost for good, see \
+            `quorate restore NAME --from-survivor`.",
         message: format!("etcd's members are not known: {cause}"),
     }
     EtcdAlarm { alarm: Alarm, cluster: String } => {
@@ -397,6 +420,17 @@ waits! {
         waits_for: "The newest Machine to have been healthy for `spec.rollout.soakSeconds`",
         advice: "Nothing, unless it is urgent: then `quorate rollout hurry NAME --for 2h`.",
         message: format!("Machine {machine} must stay healthy until {until}"),
+    }
+    /// `failure` is why the latest attempt failed.
+    WaitingForBackup { policy: String, failure: Option<String> } => {
+        class: Gate,
+        polling: Never,
+        waits_for: "A [backup](backups.md#before-a-rollout) that is newer than the last edit of the spec",
+        advice: "Nothing, unless the backup fails: then fix what the message names.",
+        message: format!(
+            "No replacement starts until QuorateBackupPolicy {policy} has a backup that is newer than the change{}",
+            optional(". Its last attempt failed: ", failure.as_ref(), "")
+        ),
     }
     WaitingForBudget { limit: usize } => {
         class: Gate,

@@ -261,6 +261,7 @@ fn frame(management: &Management, all_newer_than_status: bool, seed: &str) -> Ob
         provider: quorate_api::provider::Provider::Quorate,
         health_checks: None,
         history: None,
+        backup_policies: Vec::new(),
     }
 }
 

@@ -2,11 +2,13 @@
 
 mod credentials_check;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use quorate_api::addons::{Addon, RoleBinding};
 use quorate_api::etcd::{MemberId, Membership};
 use quorate_api::health::{ObservationScope, StaticPods};
+use quorate_api::restore::{ApiState, MemberState, NodeSummary};
 use quorate_transport::{CallError, Gate};
 use serde_json::{Map, Value};
 
@@ -16,7 +18,7 @@ use crate::client::etcd::{EtcdAccess, Members};
 use crate::client::kubeconfig::{ConnectError, server_of};
 use crate::client::tunnel::Tunnels;
 use crate::observation::Observation;
-use crate::observe::{Observer, ValidationWatch};
+use crate::observe::{Observer, ValidationWatch, recovery};
 use crate::write::etcd_maintenance::EtcdMaintenance;
 use crate::write::etcd_membership::{self, EtcdError};
 use crate::write::kubernetes;
@@ -71,6 +73,24 @@ impl Connection {
     /// Lists the static pods on these Nodes, other than kubeadm's own.
     pub async fn static_pods(&self, nodes: &[&str]) -> StaticPods {
         self.observer.static_pods(nodes).await
+    }
+
+    /// Whether the API can read from etcd, and which cluster it belongs to.
+    pub async fn api_state(&self) -> ApiState {
+        recovery::api_state(&self.api).await
+    }
+
+    /// Lists every Node, workers included.
+    pub async fn nodes(&self) -> Result<Vec<NodeSummary>, CallError> {
+        recovery::nodes(&self.api).await
+    }
+
+    /// Asks the etcd member on the host with these addresses directly, and not through the API.
+    pub async fn member_state(&self, addresses: &[IpAddr]) -> MemberState {
+        match &self.etcd {
+            Some(members) => recovery::member_state(members, addresses).await,
+            None => MemberState::Unreachable,
+        }
     }
 
     /// Starts to watch every Node and pod of the cluster, for validation.

@@ -6,6 +6,7 @@ mod expiry;
 mod kubeadm_config;
 mod liveness;
 mod object;
+pub(crate) mod recovery;
 mod static_pods;
 mod validation_watch;
 mod watch;

@@ -1,4 +1,4 @@
-//! Snapshots, compaction and defragmentation, for `quorate etcd`. The controller makes none of these calls.
+//! Snapshots, hashes, compaction and defragmentation. No reconcile of a control plane makes these calls, which can take minutes.
 
 use std::time::Duration;
 
@@ -41,6 +41,13 @@ impl EtcdMaintenance {
     /// Starts to stream this member's database. Call [`Self::catch_up`] first to include every acknowledged write.
     pub async fn snapshot(mut self) -> Result<Snapshot, EtcdError> {
         Ok(Snapshot { stream: within(TIMEOUT, &self.node, self.client.snapshot()).await?, node: self.node })
+    }
+
+    /// A hash of this member's keys up to `revision`, and the revision up to which it has compacted them. Two members' hashes can
+    /// be compared only if both of those revisions are the same.
+    pub async fn hash(&mut self, revision: i64) -> Result<(u32, i64), EtcdError> {
+        let reply = within(REWRITE_TIMEOUT, &self.node, self.client.hash_kv(revision)).await?;
+        Ok((reply.hash(), reply.compact_version()))
     }
 
     /// Discards the key history before `revision`, on every member. Succeeds if that has been done already.

@@ -224,6 +224,7 @@ fn fixtures(site: &Site) -> Objects {
         provider: quorate_api::provider::Provider::Quorate,
         health_checks: None,
         history: None,
+        backup_policies: Vec::new(),
     }
 }
 

@@ -4,12 +4,12 @@ use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
 
 use quorate_api::text;
 use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, timeout_at};
 
 use super::channel::{self, OnClose};
 use super::{CLOSED, Failure, Link, Members};
 use crate::client::tls::EtcdCredentials;
-use crate::client::tunnel::Tunnel;
 
 /// Tells a frozen member from a bad link, although either makes a dial time out.
 ///
@@ -55,7 +55,11 @@ impl Members {
     }
 }
 
-async fn handshake(credentials: &EtcdCredentials, pod: &str, tunnel: Tunnel) -> Result<Link, Failure> {
+pub(crate) async fn handshake(
+    credentials: &EtcdCredentials,
+    pod: &str,
+    tunnel: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> Result<Link, Failure> {
     let unusable = |error: &(dyn std::error::Error + 'static)| Failure::Transport(text::root_cause(error));
     let closed = || Failure::Member(CLOSED.to_owned());
     // If the Node is named after its IP address, the pod's name may not be a valid DNS name.

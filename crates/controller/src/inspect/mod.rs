@@ -1,5 +1,7 @@
 //! The read, observe and assess of a reconcile, for the commands. It changes nothing.
 
+mod recovery;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -11,7 +13,7 @@ use quorate_api::validation::Streak;
 use quorate_reconciler::history::Revision;
 use quorate_reconciler::{Findings, Objects, Situation, revision_to_load, scope_for_forecast};
 use quorate_transport::{CallError, Gate};
-use quorate_workload_cluster::{EtcdError, EtcdMaintenance, Observation, assess};
+use quorate_workload_cluster::{EtcdError, EtcdMaintenance, EtcdTimeouts, Observation, assess};
 
 pub use crate::management::{Document, Malformed, Stored};
 use crate::management::{Key, Management, ReadError, Resource, Source};
@@ -25,6 +27,7 @@ pub struct Inspector {
     access: Access,
     dry_runs: DryRuns,
     history: Box<HistoryReader>,
+    gate: Gate,
 }
 
 /// One observation of a workload cluster, and its assessment.
@@ -35,8 +38,18 @@ pub struct Inspection {
 
 impl Inspector {
     pub fn new(client: kube::Client) -> Inspector {
-        let (access, dry_runs, history) = Default::default();
-        Inspector { management: Management::unwatched(client), access, dry_runs, history }
+        Inspector::with(client, None, Gate::open(), EtcdTimeouts::default())
+    }
+
+    /// `own_namespace` is where Quorate runs, if that is not the default. `client` must be behind `gate`.
+    pub fn with(
+        client: kube::Client,
+        own_namespace: Option<String>,
+        gate: Gate,
+        etcd_timeouts: EtcdTimeouts,
+    ) -> Inspector {
+        let (management, access) = (Management::unwatched(client, own_namespace), Access::with_timeouts(etcd_timeouts));
+        Inspector { management, access, dry_runs: DryRuns::default(), history: Box::default(), gate }
     }
 
     /// What a reconcile would read if `control_plane` were stored so, with its dry run. `provider` is the kind that the
@@ -57,12 +70,18 @@ impl Inspector {
         objects.dry_run = self.dry_runs.verdict(&self.management, &objects.control_plane).await;
     }
 
-    /// Adds the Secrets, and observes the workload cluster. An error is about the Secrets.
-    pub async fn observe(&mut self, objects: &mut Objects) -> Result<Inspection, ReadError> {
+    /// Adds the Secrets, and prepares a connection from them.
+    pub async fn read_secrets(&mut self, objects: &mut Objects) -> Result<(), ReadError> {
         if let Some(cluster) = objects.cluster.as_ref().map(|cluster| Key::of(&cluster.metadata)) {
             objects.secrets =
-                self.access.refresh(&self.management, &Gate::open(), &objects.control_plane, &cluster).await?;
+                Box::pin(self.access.refresh(&self.management, &self.gate, &objects.control_plane, &cluster)).await?;
         }
+        Ok(())
+    }
+
+    /// Adds the Secrets, and observes the workload cluster. An error is about the Secrets.
+    pub async fn observe(&mut self, objects: &mut Objects) -> Result<Inspection, ReadError> {
+        self.read_secrets(objects).await?;
         Ok(match self.access.connection() {
             Some(connection) => Inspection::of(objects, connection.observe(&scope_for_forecast(objects)).await),
             None => Inspection::none(objects, "there is no usable kubeconfig"),

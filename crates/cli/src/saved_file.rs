@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, linkat};
 
-pub(super) struct SavedFile {
+pub struct SavedFile {
     content: File,
     path: PathBuf,
     folder: PathBuf,
@@ -16,7 +16,7 @@ pub(super) struct SavedFile {
 
 impl SavedFile {
     /// Creates the unnamed file. If `path` is a symbolic link, the link is kept and its target is replaced.
-    pub(super) fn begin(path: &Path) -> io::Result<SavedFile> {
+    pub fn begin(path: &Path) -> io::Result<SavedFile> {
         let is_other = path.metadata().is_ok_and(|it| !it.is_file()) || path.to_string_lossy().ends_with('/');
         if is_other || path == Path::new("-") {
             return Err(io::Error::other("name a plain file"));
@@ -28,7 +28,7 @@ impl SavedFile {
         Ok(SavedFile { content, path, folder })
     }
 
-    pub(super) fn finish(mut self) -> io::Result<()> {
+    pub fn finish(mut self) -> io::Result<()> {
         self.content.sync_all()?;
         let own = format!("/proc/self/fd/{}", self.content.as_raw_fd());
         let link = |name: &Path| Ok(linkat(CWD, &own, CWD, name, AtFlags::SYMLINK_FOLLOW)?);

@@ -1,0 +1,89 @@
+//! `spec.etcd.defragmentation`. One member of one cluster is defragmented at a time, across the fleet.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use quorate_api::control_plane::ControlPlane;
+use quorate_api::provider::Provider;
+use quorate_api::text;
+use quorate_reconciler::Situation;
+use quorate_reconciler::maintenance::{Maintenance, defragmentation_settings};
+use tokio::time::{Instant, sleep};
+use tracing::Instrument;
+
+use crate::management::{Key, Source};
+use crate::reconcile::event;
+use crate::run::panics;
+use crate::run::slow_work::Context;
+
+/// How often the stored control planes are looked through. It is also the least time that a member gets to catch up before the next.
+const SCAN_PERIOD: Duration = Duration::from_secs(10);
+/// How long a cluster in which nothing was due is left alone, unless its spec changes.
+const CHECK_PERIOD: Duration = Duration::from_mins(10);
+const REASON: &str = "DefragmentMember";
+
+/// Runs until the future is dropped.
+pub(crate) async fn run(context: Arc<Context>) {
+    context.management.synced().await;
+    // When each was last found to need nothing, by its UID and generation.
+    let mut checked: HashMap<(String, i64), Instant> = HashMap::new();
+    loop {
+        sleep(SCAN_PERIOD).await;
+        checked.retain(|_, time| time.elapsed() < CHECK_PERIOD);
+        for control_plane in context.management.control_planes.cache.all().into_iter().flatten() {
+            let own = &control_plane.metadata;
+            if defragmentation_settings(&control_plane, Timestamp::now()).is_none()
+                || checked.contains_key(&(own.uid.clone(), own.generation))
+            {
+                continue;
+            }
+            let span = tracing::error_span!(parent: None, "defragmentation", control_plane = %Key::of(own));
+            if panics::contain(Box::pin(check(&context, &control_plane))).instrument(span).await != Ok(true) {
+                checked.insert((own.uid.clone(), own.generation), Instant::now());
+            }
+        }
+    }
+}
+
+/// Returns whether a member has been defragmented.
+async fn check(context: &Context, control_plane: &ControlPlane) -> bool {
+    match defragment_one(context, control_plane).await {
+        Ok(None) => false,
+        Ok(Some(outcome)) => {
+            tracing::info!("{outcome}");
+            event(&context.management, control_plane, "Normal", REASON, &outcome).await;
+            true
+        }
+        Err(error) => {
+            let message = format!("etcd could not be defragmented: {error}");
+            tracing::warn!("{message}");
+            event(&context.management, control_plane, "Warning", REASON, &message).await;
+            false
+        }
+    }
+}
+
+async fn defragment_one(
+    context: &Context,
+    cached: &ControlPlane,
+) -> Result<Option<String>, Box<dyn std::error::Error + Send + Sync>> {
+    let _etcd =
+        context.lock_etcd(&Key::new(&cached.metadata.namespace, cached.cluster_name().unwrap_or_default())).await;
+    let Some(live) = context.management.control_planes.get(&Key::of(&cached.metadata), Source::Live).await? else {
+        return Ok(None);
+    };
+    let mut inspector = context.inspector();
+    let mut objects = Box::pin(inspector.read_objects(ControlPlane::clone(&live), Provider::Quorate)).await?;
+    let inspection = Box::pin(inspector.observe(&mut objects)).await?;
+    let maintenance = Maintenance(Situation::new(&objects, &inspection.health, Timestamp::now()));
+    let Some((member, node)) = maintenance.due_for_defragmentation() else { return Ok(None) };
+    inspector.etcd_maintenance(node).await?.defragment().await?;
+    let storage = inspection.health.etcd_storage.get(node).copied().unwrap_or_default();
+    Ok(Some(format!(
+        "Defragmented etcd member {member}, which used {} of its {}",
+        text::bytes(storage.in_use),
+        text::bytes(storage.size)
+    )))
+}
