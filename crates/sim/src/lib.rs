@@ -7,7 +7,7 @@
 //! - [`rules`] judges each decision, each effect and each state in which nothing more happens.
 //! - [`check`] tries every order of moves, [`simulate`] tries random ones, and [`scenario`] plays a written one.
 //! - [`replay`] checks the model itself against a recording of real processes.
-//! - [`fleet`] is a separate model, for QuorateUpgrade.
+//! - [`fleet`] is a separate model, for QuorateUpgrade, and [`restore`] is one for QuorateRestore.
 
 #![allow(
     clippy::unwrap_used,
@@ -22,6 +22,7 @@
 pub mod check;
 pub mod fleet;
 pub mod replay;
+pub mod restore;
 pub mod rules;
 pub mod scenario;
 pub mod shrink;
