@@ -7,6 +7,7 @@
 pub mod bad_edit;
 pub mod handover;
 pub mod parity;
+pub mod restore;
 pub mod whole_upgrade;
 
 mod cluster_api;

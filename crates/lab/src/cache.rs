@@ -36,7 +36,8 @@ impl Cache {
         let (store, mut watches) = (Arc::<Store>::default(), JoinSet::new());
         let moved = Arc::<Mutex<BTreeSet<String>>>::default();
         for &kind in kinds {
-            let (mut events, store, changed) = (Objects::all(&client, kind).changes(), store.clone(), changed.clone());
+            let (mut events, store, changed) =
+                (Objects::all(&client, kind).changes_with_new_lists(), store.clone(), changed.clone());
             let moved = moved.clone();
             watches.spawn(async move {
                 while let Some(change) = events.next().await {

@@ -14,7 +14,7 @@ const MARKER: &str = ".quorate-lab";
 /// Of no use once the lab has stopped.
 const STATE: [&str; 3] = ["kubeconfig", "controller.kubeconfig", "state"];
 /// Kept until the next lab starts in the folder.
-const LOGS: [&str; 3] = ["audit.log", "controller.log", "logs"];
+const LOGS: [&str; 4] = ["age.key", "audit.log", "controller.log", "logs"];
 
 pub(crate) struct Folder {
     pub path: PathBuf,

@@ -13,7 +13,7 @@ use crate::cluster_api::DevClusters;
 use crate::infrastructure::{self, Datacenter};
 use crate::kubeadm_nodes::{self, Rack};
 use crate::{
-    Etcdctl, Fault, Kind, Management, Nodes, Object, Options, Watcher, Writer, kubeconfig, reconcile, stand_in,
+    Bucket, Etcdctl, Fault, Kind, Management, Nodes, Object, Options, Watcher, Writer, kubeconfig, reconcile, stand_in,
 };
 
 const SETTLE_DEADLINE: Duration = Duration::from_mins(5);
@@ -106,6 +106,16 @@ impl Lab {
     /// Lifts a fault, without waiting for the machine to recover.
     pub async fn clear(&self, machine: &str, fault: Fault) -> Result<()> {
         self.set_fault(machine, fault, false).await
+    }
+
+    /// Starts an S3 server that the controller and the nodes can reach. `flags` are for `weed server`.
+    pub async fn start_bucket(&self, flags: &[&str]) -> Result<Bucket> {
+        let mut bucket = Bucket::start(&self.host, flags).await?;
+        if self.rack.is_some() {
+            let _context = self.background.handle.enter();
+            bucket.forwarder = Some(kubeadm_nodes::forward_from_bridge(bucket.socket())?);
+        }
+        Ok(bucket)
     }
 
     /// Makes the load balancers of process nodes answer nothing for `length`, as a floating address does while it

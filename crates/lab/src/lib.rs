@@ -28,6 +28,7 @@
 #![allow(clippy::indexing_slicing, reason = "reading a missing JSON field gives null; it does not panic")]
 
 mod address;
+mod bucket;
 mod cache;
 mod cluster_api;
 mod controller;
@@ -65,6 +66,7 @@ mod user_authority;
 mod watcher;
 mod writer;
 
+pub use bucket::Bucket;
 pub use cache::UNTENDED_NAMESPACE;
 pub use controller::{Controller, ControllerOptions, Usage};
 pub use etcd::{Etcdctl, Member};

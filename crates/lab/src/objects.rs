@@ -84,8 +84,18 @@ impl Objects {
 
     /// Every change from now on. The stream reconnects by itself and never ends.
     pub fn changes(&self) -> BoxStream<'static, Change> {
-        let events = watcher::watcher(self.api.clone(), watcher::Config::default()).boxed();
-        futures::stream::unfold(events, |mut events| async move {
+        self.watch(false)
+    }
+
+    /// As [`Self::changes`], with a new list after each failure. Cluster API too builds a cluster's cache anew after an outage.
+    /// A restore of etcd 3.4 takes the revision back, and a watch that only resumed would then see nothing.
+    pub(crate) fn changes_with_new_lists(&self) -> BoxStream<'static, Change> {
+        self.watch(true)
+    }
+
+    fn watch(&self, lists_after_failure: bool) -> BoxStream<'static, Change> {
+        let start = |api: &Api<DynamicObject>| watcher::watcher(api.clone(), watcher::Config::default()).boxed();
+        futures::stream::unfold((start(&self.api), self.api.clone()), move |(mut events, api)| async move {
             let mut listed = Vec::new();
             let change = loop {
                 match events.next().await? {
@@ -97,10 +107,13 @@ impl Objects {
                     Err(error) => {
                         tracing::debug!(%error, "a watch failed");
                         sleep(RECONNECT_DELAY).await;
+                        if lists_after_failure {
+                            events = start(&api);
+                        }
                     }
                 }
             };
-            Some((change, events))
+            Some((change, (events, api)))
         })
         .boxed()
     }

@@ -11,6 +11,8 @@ use crate::process::ProcessGroup;
 
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.4.16";
+const SEAWEEDFS: &str = "4.18";
+const AGE: &str = "1.3.1";
 
 /// The checkout that this crate was built from.
 pub(crate) fn repository() -> PathBuf {
@@ -41,12 +43,7 @@ pub(crate) struct Programs {
 impl Programs {
     pub fn find(etcd: Option<&Path>) -> Result<Self> {
         let cache = cache()?;
-        let installed = |package: &str, version: &str| {
-            bin(&cache, package, version).with_context(|| {
-                let cache = cache.display();
-                format!("{package} {version} is not in {cache}; run: source hack/tools.sh && install_tools")
-            })
-        };
+        let installed = |package: &str, version: &str| installed(&cache, package, version);
         let pinned_etcd = installed("etcd", ETCD)?;
         let etcd = etcd.map_or(Ok(pinned_etcd.join("etcd")), std::path::absolute)?;
         let accepts = |args: &[&str]| {
@@ -66,6 +63,15 @@ impl Programs {
             etcd_images: BTreeMap::new(),
             cache,
         })
+    }
+
+    pub fn weed(&self) -> Result<PathBuf> {
+        Ok(installed(&self.cache, "seaweedfs", SEAWEEDFS)?.join("weed"))
+    }
+
+    /// `age` or `age-keygen`.
+    pub fn age(&self, program: &str) -> Result<PathBuf> {
+        Ok(installed(&self.cache, "age", AGE)?.join(program))
     }
 
     /// The folder of a Kubernetes version's servers, which are installed if they are missing.
@@ -94,6 +100,12 @@ fn cache() -> Result<PathBuf> {
         .or_else(|| Some(variable("HOME")?.join(".cache/quorate")))
         .context("set HOME or QUORATE_CACHE")?;
     Ok(std::path::absolute(cache)?)
+}
+
+fn installed(cache: &Path, package: &str, version: &str) -> Result<PathBuf> {
+    bin(cache, package, version).with_context(|| {
+        format!("{package} {version} is not in {}; run: source hack/tools.sh && install_tools", cache.display())
+    })
 }
 
 fn bin(cache: &Path, package: &str, version: &str) -> Option<PathBuf> {

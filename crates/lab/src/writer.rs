@@ -50,6 +50,12 @@ impl Writer {
         Self { config_maps, prefix, stop, task: AbortOnDropHandle::new(task) }
     }
 
+    /// Waits until the cluster holds twenty of its writes.
+    pub async fn has_written(&self) -> Result<()> {
+        let are_enough = |all: &[Value]| all.iter().filter(|it| it.name().starts_with(&self.prefix)).count() >= 20;
+        self.config_maps.wait_for("twenty writes", READ_BACK_DEADLINE, are_enough).await.map(drop)
+    }
+
     /// Stops writing, and reads every acknowledged write back.
     pub async fn finish(self) -> Result<WriteReport> {
         let (Writes { acknowledged, failed, longest_gap }, found) = self.stop().await?;

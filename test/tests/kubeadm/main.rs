@@ -9,6 +9,7 @@ mod bad_edits;
 mod deployment;
 mod handover;
 mod machines;
+mod restore;
 mod upgrade;
 
 use std::io::Write;

@@ -3,9 +3,11 @@
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test may panic")]
 
 mod authorities;
+mod backups;
 mod bad_edits;
 mod connections;
 mod dead_hardware;
+mod defragmentation;
 mod etcd_maintenance;
 mod etcd_version;
 mod external_etcd;
@@ -21,6 +23,7 @@ mod orphaned_nodes;
 mod plan;
 mod probes;
 mod remediation;
+mod restore;
 mod rollout_gates;
 mod single_replica;
 mod validation;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{ClusterId, Datacenter, id_of};
 use crate::cache::{Cache, Edit};
-use crate::node::{Authorities, EtcdTrust, Node, NodeSpec, Progress, Role};
+use crate::node::{Authorities, EtcdTrust, Node, NodeSpec, Progress, Role, Seed};
 use crate::object::{condition, is_control_plane};
 use crate::pki::{Authority, Identity};
 use crate::reconcile::Reconciler;
@@ -102,8 +102,11 @@ impl LabMachines {
         let (host, version) = (&self.datacenter.host, machine["spec"]["version"].text());
         let endpoint = &cluster["spec"]["controlPlaneEndpoint"];
         let servers = || host.programs.kubernetes(version, &host.processes);
+        let seed = Seed::of(&config, |name, key| cache.get(Kind::SECRET, machine.namespace(), name)?.secret(key))?;
         let role = if !is_control_plane(machine) {
             Role::Worker
+        } else if let Some(seed) = seed {
+            Role::Seed(servers().await?, seed)
         } else if bootstrap_data.contains("kubeadm init --config ") {
             Role::First(servers().await?)
         } else {

@@ -99,6 +99,12 @@ async fn serve(listener: TcpListener, serving: Serving) {
     }
 }
 
+/// Lets the nodes reach a server on the lab's loopback. `hack/node/boot` sends its port to the bridge.
+pub(crate) fn forward_from_bridge(server: SocketAddr) -> Result<AbortOnDropHandle<()>> {
+    let listener = listen((address(1), server.port()).into())?;
+    Ok(AbortOnDropHandle::new(tokio::spawn(serve(listener, Serving::new([server].into())))))
+}
+
 async fn forward(mut client: TcpStream, backend: SocketAddr) -> Result<()> {
     let mut backend = TcpStream::connect(backend).await?;
     backend.set_nodelay(true)?;

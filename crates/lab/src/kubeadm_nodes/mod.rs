@@ -16,6 +16,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
+pub(crate) use self::load_balancer::forward_from_bridge;
 pub(crate) use self::rack::Rack;
 use crate::cache::Cache;
 use crate::management::Host;

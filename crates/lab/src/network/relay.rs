@@ -23,25 +23,27 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::address::port;
 use crate::cache::Cache;
 use crate::node::{accept, listen};
-use crate::{Kind, Management, Object};
+use crate::{Bucket, Kind, Management, Object};
 
 /// The lab's half.
 pub struct Inside {
     outside: UnixStream,
     listener: UnixListener,
-    management: SocketAddr,
+    /// The management cluster, and the S3 server if there is one.
+    fixed: Vec<SocketAddr>,
     clusters: Cache,
 }
 
 impl Inside {
     /// Returns once the management cluster can be reached from outside.
-    pub async fn start(management: &Management, outside: UnixStream) -> Result<Self> {
+    pub async fn start(management: &Management, bucket: Option<&Bucket>, outside: UnixStream) -> Result<Self> {
         let folder = File::open(management.dir())?;
         let listener = UnixListener::bind(socket_path(&folder))?;
         fs::set_permissions(socket_path(&folder), fs::Permissions::from_mode(0o600))?;
         let clusters = Cache::start(management.client().clone(), &[Kind::CLUSTER], watch::Sender::new(()));
-        let mut inside =
-            Self { outside, listener, management: management.address().socket(port::API_SERVER), clusters };
+        let fixed =
+            [management.address().socket(port::API_SERVER)].into_iter().chain(bucket.map(Bucket::socket)).collect();
+        let mut inside = Self { outside, listener, fixed, clusters };
         inside.announce(&inside.addresses()).await?;
         Ok(inside)
     }
@@ -69,7 +71,7 @@ impl Inside {
 
     fn addresses(&self) -> BTreeSet<SocketAddr> {
         let clusters = self.clusters.list(Kind::CLUSTER);
-        clusters.iter().filter_map(|cluster| loopback_endpoint(cluster)).chain([self.management]).collect()
+        clusters.iter().filter_map(|cluster| loopback_endpoint(cluster)).chain(self.fixed.iter().copied()).collect()
     }
 
     async fn announce(&mut self, addresses: &BTreeSet<SocketAddr>) -> Result<()> {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use super::supervisor::declare;
-use super::{Component, Node, Progress, Role, State, addons, etcd_join, manifests};
+use super::{Component, Node, Progress, Role, Seed, State, addons, etcd_join, manifests};
 use crate::infrastructure::Datacenter;
 use crate::object::merge;
 use crate::programs::parse_version;
@@ -21,7 +21,10 @@ const ATTEMPT_DEADLINE: Duration = Duration::from_secs(10);
 
 pub(super) async fn run(node: Arc<Node>, datacenter: Arc<Datacenter>) {
     let result = match &node.spec.role {
-        Role::First(programs) => init(&node, programs).await,
+        Role::First(programs) => {
+            init(&node, programs, &cluster_configuration(&node), &node.spec.config["initConfiguration"]).await
+        }
+        Role::Seed(programs, seed) => restore(&node, programs, seed).await,
         Role::Further(programs) => join(&node, programs, &datacenter).await,
         Role::Worker => {
             start_kubelet(&node).await;
@@ -31,23 +34,27 @@ pub(super) async fn run(node: Arc<Node>, datacenter: Arc<Datacenter>) {
     node.set_progress(result.map_or_else(|error| Progress::Failed(format!("{error:#}")), |()| Progress::Done));
 }
 
-async fn init(node: &Arc<Node>, programs: &Path) -> Result<()> {
-    let configuration = cluster_configuration(node);
+async fn restore(node: &Arc<Node>, programs: &Path, seed: &Seed) -> Result<()> {
+    node.until(State::has_power).await;
+    let [configuration, settings] = seed.restore(node).await?;
+    init(node, programs, &configuration, &settings).await
+}
+
+async fn init(node: &Arc<Node>, programs: &Path, configuration: &Value, settings: &Value) -> Result<()> {
     node.state.send_modify(|state| state.kubelet_configured = true);
-    if has_own_etcd(&configuration) {
-        declare(node, manifests::etcd(node, &configuration, &[]));
+    if has_own_etcd(configuration) {
+        declare(node, manifests::etcd(node, configuration, &[]));
     }
-    for manifest in manifests::kubernetes(node, programs, &configuration).await? {
+    for manifest in manifests::kubernetes(node, programs, configuration).await? {
         declare(node, manifest);
     }
     node.set_progress(Progress::Booting("Waiting for the API server".into()));
     node.until(|state| state.pod(Component::ApiServer).ready).await;
 
-    let data = json!({"ClusterConfiguration": serde_saphyr::to_string(&configuration)?});
+    let data = json!({"ClusterConfiguration": serde_saphyr::to_string(configuration)?});
     create(node, Kind::CONFIG_MAP, &json!({"metadata": {"name": "kubeadm-config"}, "data": data})).await;
-    let settings = &node.spec.config["initConfiguration"];
     mark_control_plane(node, settings).await;
-    for (kind, object) in addons::objects(&configuration, settings["skipPhases"].items()) {
+    for (kind, object) in addons::objects(configuration, settings["skipPhases"].items()) {
         create(node, kind, &object).await;
     }
     Ok(())

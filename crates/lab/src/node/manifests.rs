@@ -23,10 +23,15 @@ pub(super) struct Manifest {
 pub(super) fn etcd(node: &Node, configuration: &Value, peers: &[String]) -> Manifest {
     let Node { address, credentials, spec, .. } = node;
     let own = format!("{}={}", spec.name, node.peer_url());
+    let mut client_urls = vec![address.https(port::ETCD_CLIENT)];
+    // A restore asks a survivor on etcd's own port. A real cluster on this machine may hold that on every address.
+    if std::net::TcpListener::bind(address.socket(2379)).is_ok() {
+        client_urls.push(address.https(2379));
+    }
     let mut flags = vec![
         format!("--name={}", spec.name),
         format!("--data-dir={}", node.disk.join("etcd").display()),
-        format!("--listen-client-urls={}", address.https(port::ETCD_CLIENT)),
+        format!("--listen-client-urls={}", client_urls.join(",")),
         format!("--advertise-client-urls={}", address.https(port::ETCD_CLIENT)),
         format!("--listen-peer-urls={}", address.https(port::ETCD_BEHIND_RELAY)),
         format!("--initial-advertise-peer-urls={}", node.peer_url()),
@@ -41,10 +46,13 @@ pub(super) fn etcd(node: &Node, configuration: &Value, peers: &[String]) -> Mani
     flags.extend(etcd::tls_flags(&credentials.etcd_ca, &credentials.etcd_files));
     flags.extend_from_slice(&node.host.programs.etcd_shortcuts);
     let readiness = Probe::Http(address.socket(port::ETCD_METRICS), "/health?exclude=NOSPACE");
+    manifest(node, Component::Etcd, etcd_program(node, configuration), configuration, flags, readiness)
+}
+
+pub(super) fn etcd_program(node: &Node, configuration: &Value) -> PathBuf {
     let (programs, image) =
-        (&node.host.programs, configuration["etcd"]["local"]["imageTag"].as_str().unwrap_or(&spec.version));
-    let program = programs.etcd_images.get(image).unwrap_or(&programs.etcd).clone();
-    manifest(node, Component::Etcd, program, configuration, flags, readiness)
+        (&node.host.programs, configuration["etcd"]["local"]["imageTag"].as_str().unwrap_or(&node.spec.version));
+    programs.etcd_images.get(image).unwrap_or(&programs.etcd).clone()
 }
 
 /// The API server, the controller manager and the scheduler.

@@ -11,6 +11,7 @@ mod manifests;
 mod mirror_pod;
 mod peer_relay;
 mod port_forward;
+mod seed;
 mod socket;
 mod state;
 mod supervisor;
@@ -29,6 +30,7 @@ use self::credentials::Credentials;
 pub(crate) use self::credentials::{Authorities, EtcdTrust};
 pub(crate) use self::kubelet::mark_node_of_deleted_host;
 pub(crate) use self::peer_relay::Partitions;
+pub(crate) use self::seed::Seed;
 pub(crate) use self::socket::{accept, listen};
 pub(crate) use self::state::{Progress, State};
 use crate::address::{Address, port};
@@ -78,6 +80,8 @@ pub(crate) enum Role {
     First(PathBuf),
     /// Runs `kubeadm join --control-plane`, likewise.
     Further(PathBuf),
+    /// Restores etcd, and then runs `kubeadm init`, likewise.
+    Seed(PathBuf, Seed),
     Worker,
 }
 

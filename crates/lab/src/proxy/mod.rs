@@ -44,7 +44,10 @@ impl Request {
     /// Neither a dry run nor a question about access is a write.
     pub fn is_write(&self) -> bool {
         if self.server == Server::Etcd {
-            return !matches!(self.path.rsplit('/').next(), Some("Status" | "MemberList" | "Alarm" | "Range"));
+            return !matches!(
+                self.path.rsplit('/').next(),
+                Some("Status" | "MemberList" | "Alarm" | "Range" | "HashKV" | "Snapshot")
+            );
         }
         let asks = self.path.starts_with("/apis/authorization.k8s.io/") || self.path.ends_with("/portforward");
         self.method != "GET" && self.parameter("dryRun").is_none() && !asks

@@ -90,6 +90,9 @@ enum Command {
         /// Keep the logs in this folder
         #[arg(long)]
         dir: Option<PathBuf>,
+        /// In place of the upgrade, lose two of the three hosts and restore the cluster
+        #[arg(long)]
+        restore: bool,
     },
     /// Measure the controller from outside
     #[command(hide = true, subcommand, override_usage = "hack/bench <COMMAND>")]
@@ -138,7 +141,7 @@ async fn run(command: Command) -> Result<()> {
             let (lab, etcdctl): (u32, Etcdctl) = control::ask(&dir, &Request::Etcdctl { machine }).await?;
             Err(network::beside(lab, etcdctl.command())?.args(args).exec()).context("starting etcdctl")
         }
-        Command::Demo { dir } => demo::run(dir).await,
+        Command::Demo { dir, restore } => demo::run(dir, restore).await,
         Command::Bench(bench) => bench::run(bench).await,
         Command::Soak(args) => Box::pin(soak::run(args)).await,
     }

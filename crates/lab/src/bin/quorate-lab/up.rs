@@ -11,6 +11,7 @@ use crate::link::Links;
 use crate::{control, isolation};
 
 #[derive(clap::Args)]
+#[allow(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Args {
     /// Where the kubeconfig and the logs go: a new or empty folder, or an earlier lab's
     #[arg(long)]
@@ -30,12 +31,15 @@ pub struct Args {
     /// An etcd program to run in place of the pinned one
     #[arg(long, value_name = "PATH")]
     etcd: Option<PathBuf>,
+    /// Run an S3 server, write DIR/age.key, and back up every cluster in the namespace default
+    #[arg(long)]
+    backups: bool,
     /// This is the process in the private network
     #[arg(long, hide = true)]
     inside: bool,
 }
 
-pub async fn run(Args { dir, no_controller, nodes, cluster_api, kcp, etcd, inside }: Args) -> Result<()> {
+pub async fn run(Args { dir, no_controller, nodes, cluster_api, kcp, etcd, backups, inside }: Args) -> Result<()> {
     let options = Options { dir: Some(dir.clone()), etcd, cluster_api, kcp, nodes, ..Options::default() };
     options.check()?;
     if nodes == Nodes::Kubeadm {
@@ -46,25 +50,31 @@ pub async fn run(Args { dir, no_controller, nodes, cluster_api, kcp, etcd, insid
         tokio::select! {
             biased;
             ended = isolation::outside_has_ended() => ended,
-            result = serve(options, program, true) => result,
+            result = serve(options, program, backups, true) => result,
         }
     } else if options.cluster_api.is_some() && !network::is_private() {
         isolation::run_inside(&dir).await
     } else {
-        serve(options, program, false).await
+        serve(options, program, backups, false).await
     }
 }
 
-async fn serve(options: Options, program: Option<PathBuf>, inside: bool) -> Result<()> {
+async fn serve(options: Options, program: Option<PathBuf>, backups: bool, inside: bool) -> Result<()> {
     let nodes = options.nodes;
     let lab = Lab::start(options).await?;
+    let bucket = if backups { Some(lab.start_bucket(&[]).await?) } else { None };
+    if let Some(bucket) = &bucket {
+        bucket.apply_policy(&lab).await?;
+        eprintln!("Backups go to http://{}, and {} opens them.", bucket.socket(), bucket.identity().display());
+    }
     let options = ControllerOptions { program, ..ControllerOptions::default() };
     let controller = match options.program {
         Some(_) => Some(lab.start_controller(options.clone()).await?),
         None => None,
     };
     let listener = control::listen(lab.dir())?;
-    let relay = if inside { Some(relay::Inside::start(&lab, isolation::way_out()?).await?) } else { None };
+    let relay =
+        if inside { Some(relay::Inside::start(&lab, bucket.as_ref(), isolation::way_out()?).await?) } else { None };
     eprintln!("The lab is up. Ctrl-C stops it.\n  export KUBECONFIG={}", lab.publish_kubeconfig()?.display());
 
     let links = Links::default();

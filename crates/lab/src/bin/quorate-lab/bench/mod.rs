@@ -1,5 +1,6 @@
 //! `hack/bench`.
 
+mod backup;
 mod comparison;
 mod fleet;
 mod handoff;
@@ -40,6 +41,9 @@ pub enum Bench {
     /// The time that `quorate status -A` takes over a fleet
     #[command(override_usage = "hack/bench status [OPTIONS]")]
     Status(status::Args),
+    /// The time and memory of a backup, beside etcdctl, gzip and age, and what it costs another cluster's steps
+    #[command(override_usage = "hack/bench backup [OPTIONS]")]
+    Backup(backup::Args),
 }
 
 pub async fn run(bench: Bench) -> Result<()> {
@@ -50,6 +54,7 @@ pub async fn run(bench: Bench) -> Result<()> {
         Bench::Rollout(args) => rollout::run(args).await,
         Bench::Handoff(args) => handoff::run(args).await,
         Bench::Neighbours(args) => neighbours::run(args).await,
+        Bench::Backup(args) => Box::pin(backup::run(args)).await,
         Bench::Status(args) => status::run(args).await,
     }
 }
