@@ -97,7 +97,7 @@ fn no_machine_is_given_up_for_a_revision_that_cannot_be_used() {
     world.expect("RemediationBlocked", "Revision 1 cannot be used instead: its Secret has been altered");
     assert_eq!(world.decision().figures().is_remediation_blocked, Some(true));
 
-    let mut held = Recorded::new(World::settled("a1 b1 c1")).then(paused_upgrade).then(is_removed).world;
+    let mut held = Recorded::new(World::settled("a1 b1 c1")).then(paused_upgrade).world.edit(json!({"replicas": 5}));
     held.objects.history.as_mut().unwrap().fallback = Some(Fallback::unreadable(1, "it timed out".to_owned()));
     held.expect("RevisionUnusable", "revision 1 cannot be used: it timed out");
 }
