@@ -166,3 +166,26 @@ async fn encrypted_data_from_before_a_minor_upgrade_is_restored() -> Result<()> 
     lab.keep_logs(false);
     Ok(())
 }
+
+/// All that Cluster API knew of the cluster goes with its Cluster, as it would with the management cluster.
+#[tokio::test]
+async fn manifests_and_the_bucket_are_enough() -> Result<()> {
+    let Some(options) = kubeadm_lab()? else { return Ok(()) };
+    let site = Site::start(options, manifest(1, NEW)?.objects()).await?;
+    let lab = &site.lab;
+    lab.wait_settled("demo").await?;
+    let (before, _) = (Inventory::take(lab).await?, back_up(lab).await?);
+    lab.objects(Kind::CLUSTER).delete("demo").await?;
+    for (kind, name) in [(Kind::CLUSTER, "demo"), (Kind::LAB_MACHINE_TEMPLATE, "demo"), (Kind::SECRET, "demo-ca")] {
+        lab.objects(kind).wait_until_gone(name, DEADLINE).await?;
+    }
+
+    lab.apply(&manifest(1, NEW)?.to_string()).await?;
+    Subject { management: lab, name: "demo" }.reaches("Settled", "BackupsExist").await?;
+    eprint!("{}", quorate(lab, &format!("{} --yes", from_backup(&site.bucket, "latest"))).await?.with(0)?);
+    lab.wait_settled("demo").await?;
+    before.is_intact(lab).await?;
+    left_nothing_behind(lab, Some(&site.bucket)).await?;
+    lab.keep_logs(false);
+    Ok(())
+}
