@@ -116,7 +116,11 @@ async fn a_survivor_and_then_a_backup_bring_the_cluster_back() -> Result<()> {
     let (before, writer) = (Inventory::take(lab).await?, lab.start_writer("demo").await?);
     writer.has_written().await?;
 
-    lose_hosts(lab, 2).await?;
+    // The survivor has yet to notice.
+    for machine in &old[..2] {
+        lab.inject(machine, Fault::PowerOff).await?;
+    }
+    quorate(lab, FROM_SURVIVOR).await?.with(0)?;
     let shown = quorate(lab, &from_backup(&site.bucket, &id)).await?.with(0)?;
     assert!(shown.contains("--from-survivor would probably lose less"), "{shown}");
     until("status to point to a restore", async || {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -25,6 +26,14 @@ use super::execute::create;
 use crate::backups::open_archive;
 use crate::inspect::Inspector;
 use crate::management::{Key, Resource, Source as Freshness, Stored};
+
+/// A member that has just lost its peers reports a leader for up to two election timeouts. So one that does, while the API is down,
+/// is asked again after this time.
+const LEADER_LINGERS: Duration = Duration::from_secs(5);
+
+fn claims_a_leader(state: &MemberState) -> bool {
+    matches!(state, MemberState::Serving { has_leader: true, .. })
+}
 
 pub struct Examiner {
     pub objects: Objects,
@@ -193,11 +202,16 @@ impl Examiner {
         for own in &addresses {
             probes.push(connection.member_state(own));
         }
-        let (api, states): (_, Vec<MemberState>) = tokio::join!(connection.api_state(), join_all(probes));
+        let (api, mut states): (_, Vec<MemberState>) = tokio::join!(connection.api_state(), join_all(probes));
         if let ApiState::Serving { identity } = &api {
             let call = Resource::namespaces().across(None).at("kube-system");
             let own: MetaOnly = call.send(&inspector.management().client).await?;
             self.findings.is_self_hosted = own.metadata.uid == *identity;
+        } else if states.iter().any(claims_a_leader) {
+            tokio::time::sleep(LEADER_LINGERS).await;
+            for (state, own) in states.iter_mut().zip(&addresses).filter(|(state, _)| claims_a_leader(state)) {
+                *state = connection.member_state(own).await;
+            }
         }
         self.findings.members = Some(machines.iter().map(|machine| machine.name().to_owned()).zip(states).collect());
         self.findings.api = Some(api);
