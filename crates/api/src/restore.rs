@@ -186,6 +186,12 @@ pub enum MemberState {
     Unreachable,
 }
 
+impl MemberState {
+    pub fn has_leader(&self) -> bool {
+        matches!(self, MemberState::Serving { has_leader: true, .. })
+    }
+}
+
 /// By the name of the member's Machine.
 pub type MemberStates = BTreeMap<String, MemberState>;
 

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::id::{BackupId, Cause};
-use crate::condition::Conditions;
+use crate::condition::{Conditions, ControlPlaneCondition, Reason};
 use crate::control_plane::{LabelSelector, finished, unobserved_status};
 use crate::meta::{Meta, Object};
 
@@ -195,11 +195,23 @@ impl BackupPolicy {
     /// Whether it backs this Cluster up. `own_namespace` is Quorate's. Only the policy's controller reads namespaces' labels, so
     /// for a `namespaceSelector` this goes by the status.
     pub fn covers(&self, cluster: &Meta, own_namespace: &str) -> bool {
-        let is_in_reach = match self.spec.namespace_selector {
-            None => self.metadata.namespace == cluster.namespace,
-            Some(_) => self.metadata.namespace == own_namespace && self.entry(cluster).is_some(),
-        };
-        is_in_reach && !self.metadata.is_deleting() && self.spec.cluster_selector.matches(&cluster.labels)
+        self.may_cover(cluster, own_namespace)
+            && (self.spec.namespace_selector.is_none() || self.entry(cluster).is_some())
+    }
+
+    /// As [`Self::covers`], assuming that a `namespaceSelector` matches the Cluster's namespace.
+    pub fn may_cover(&self, cluster: &Meta, own_namespace: &str) -> bool {
+        let required_namespace =
+            if self.spec.namespace_selector.is_some() { own_namespace } else { &cluster.namespace };
+        self.metadata.namespace == required_namespace
+            && !self.metadata.is_deleting()
+            && self.spec.cluster_selector.matches(&cluster.labels)
+    }
+
+    /// Why the policy is not valid, according to its stored status.
+    pub fn fault(&self) -> Option<&str> {
+        let ready = self.status.conditions.get(ControlPlaneCondition::Ready.as_str())?;
+        (ready.reason == Reason::InvalidPolicy.as_str()).then_some(&ready.message)
     }
 }
 

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
-use quorate_api::condition::{ControlPlaneCondition, Reason};
 use quorate_api::names::annotation;
 use quorate_controller::inspect::Stored;
 use quorate_controller::{Key, Resource};
@@ -31,10 +30,9 @@ pub(super) async fn run(site: &Site, vault: &Vault, format: Format) -> Result<()
         if let Some(entry) = policy.entry(cluster.metadata()).filter(|entry| entry.request.as_ref() == Some(&request)) {
             break entry.clone();
         }
-        let ready = policy.status.conditions.get(ControlPlaneCondition::Ready.as_str());
         let is_current = policy.status.observed_generation == Some(policy.metadata.generation);
-        if let Some(fault) = ready.filter(|ready| is_current && ready.reason == Reason::InvalidPolicy.as_str()) {
-            bail!("QuorateBackupPolicy {policy_key} is not valid: {}", fault.message);
+        if is_current && let Some(fault) = policy.fault() {
+            bail!("QuorateBackupPolicy {policy_key} is not valid: {fault}");
         }
         let now: Stored = Resource::clusters().object(key).metadata_only().send(&site.client).await?;
         if now.metadata().annotations.get(annotation::BACKUP_REQUEST) != Some(&request) {

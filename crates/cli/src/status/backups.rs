@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 use quorate_api::backup::ClusterBackups;
-use quorate_api::condition::{ControlPlaneCondition, Reason};
 use quorate_api::names::annotation;
 use quorate_api::restore::PAUSED_BY;
 use quorate_controller::Key;
@@ -33,13 +32,11 @@ impl Backup {
                 .cloned()
                 .unwrap_or_default();
             let (time, ClusterBackups { latest, failure, skipped, .. }) = (entry.latest_time(), entry);
-            let ready = policy.status.conditions.get(ControlPlaneCondition::Ready.as_str());
-            let invalid = ready.filter(|ready| ready.reason == Reason::InvalidPolicy.as_str());
             all.push(Backup {
                 policy: Key::of(&policy.metadata).to_string(),
                 id: latest,
                 time,
-                failure: invalid.map(|it| it.message.clone()).or(failure).or(skipped),
+                failure: policy.fault().map(str::to_owned).or(failure).or(skipped),
             });
         }
         all

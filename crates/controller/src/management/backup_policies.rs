@@ -55,9 +55,7 @@ impl Management {
     async fn is_about_to_cover(&self, policy: &BackupPolicy, cluster: &Cluster) -> Result<bool, ReadError> {
         let Some(selector) = &policy.spec.namespace_selector else { return Ok(false) };
         if cluster.status.initialization.control_plane_initialized
-            || policy.metadata.namespace != self.shard.own_namespace()
-            || policy.metadata.is_deleting()
-            || !policy.spec.cluster_selector.matches(&cluster.metadata.labels)
+            || !policy.may_cover(&cluster.metadata, self.shard.own_namespace())
         {
             return Ok(false);
         }

@@ -31,10 +31,6 @@ use crate::management::{Key, Resource, Source as Freshness, Stored};
 /// is asked again after this time.
 const LEADER_LINGERS: Duration = Duration::from_secs(5);
 
-fn claims_a_leader(state: &MemberState) -> bool {
-    matches!(state, MemberState::Serving { has_leader: true, .. })
-}
-
 pub struct Examiner {
     pub objects: Objects,
     pub cluster: Arc<Cluster>,
@@ -207,9 +203,9 @@ impl Examiner {
             let call = Resource::namespaces().across(None).at("kube-system");
             let own: MetaOnly = call.send(&inspector.management().client).await?;
             self.findings.is_self_hosted = own.metadata.uid == *identity;
-        } else if states.iter().any(claims_a_leader) {
+        } else if states.iter().any(MemberState::has_leader) {
             tokio::time::sleep(LEADER_LINGERS).await;
-            for (state, own) in states.iter_mut().zip(&addresses).filter(|(state, _)| claims_a_leader(state)) {
+            for (state, own) in states.iter_mut().zip(&addresses).filter(|(state, _)| state.has_leader()) {
                 *state = connection.member_state(own).await;
             }
         }

@@ -260,7 +260,7 @@ fn restarted_member<'a>(input: &Input<'a>, members: &MemberStates) -> Option<&'a
 
 /// Whether all that serves is the seed of an earlier try, which never got its Node.
 fn is_only_a_failed_seed_serving(input: &Input, members: &MemberStates) -> bool {
-    let leads = |it: &&Machine| matches!(members.get(it.name()), Some(MemberState::Serving { has_leader: true, .. }));
+    let leads = |it: &&Machine| members.get(it.name()).is_some_and(MemberState::has_leader);
     let mut leading = input.machines().filter(leads).peekable();
     leading.peek().is_some() && leading.all(|machine| machine.is_seed() && machine.node_name().is_none())
 }

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use quorate_api::cluster_api::Machine;
-use quorate_api::condition::{ControlPlaneCondition, Reason, Status, Verdict};
+use quorate_api::condition::{ControlPlaneCondition, Status, Verdict};
 use quorate_api::names::{self, annotation, label};
 use quorate_api::provider::Provider;
 use quorate_api::restore::{Milestone, NodeSummary, PAUSED_BY, QuorateRestoreStatus, Source, Stage};
@@ -168,9 +168,8 @@ impl<'a> Planner<'_, 'a> {
     fn back_up(&mut self) -> Result<Option<Step>, Refusal> {
         let Input { restore, cluster, .. } = *self.input;
         let policy = self.input.policy().ok_or(Refusal::NoPolicy)?;
-        let ready = policy.status.conditions.get(ControlPlaneCondition::Ready.as_str());
-        if let Some(fault) = ready.filter(|ready| ready.reason == Reason::InvalidPolicy.as_str()) {
-            return Err(Refusal::NoSafetyBackup(fault.message.clone()));
+        if let Some(fault) = policy.fault() {
+            return Err(Refusal::NoSafetyBackup(fault.to_owned()));
         }
         let entry = policy.entry(&cluster.metadata);
         if let Some(answered) = entry.filter(|entry| entry.request.as_ref() == Some(&restore.metadata.uid)) {
