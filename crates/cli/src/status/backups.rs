@@ -59,5 +59,7 @@ pub(super) fn restore_note(objects: &Objects) -> Option<String> {
     let own = &objects.control_plane;
     let restore = own.metadata.annotations.get(annotation::PAUSED)?.strip_prefix(PAUSED_BY)?;
     let (cluster, namespace) = (own.cluster_name()?, &own.metadata.namespace);
-    Some(format!("QuorateRestore {restore} has paused it, and `quorate restore {cluster} -n {namespace}` follows that"))
+    Some(format!(
+        "QuorateRestore {restore} has paused the control plane. To follow it, run `quorate restore {cluster} -n {namespace}`"
+    ))
 }

@@ -175,9 +175,10 @@ pub(crate) fn holds_unproven_change(situation: &Situation) -> bool {
     if is_proven || !situation.any_from_another_spec() {
         return false;
     }
-    // A Machine of the change is healthy, and yet does not prove it. So the change has broken a static pod. Unless that pod is
-    // required, the rollout goes on up to its last copy. With `maxSurge: 0` each of its Machines is a needed one, and to build those
-    // from the old revision would replace the same Machine for ever.
+    // If a new Machine is healthy at this point, the edit has broken one of its static pods, and that counts as held.
+    //
+    // The exception is `maxSurge: 0` with a pod that is not in `requiredStaticPods`. That rollout keeps deleting outdated Machines
+    // until only one has the pod. If each replacement came from the old revision, it would be outdated and deleted in turn, for ever.
     let lacks_required_pod =
         |it: &&Replica| static_pods::verdict(situation, it.machine).is_some_and(|it| !it.is_true());
     if healthy_and_new.iter().any(|it| situation.spec().max_surge() > 0 || lacks_required_pod(it)) {

@@ -30,7 +30,7 @@ pub enum Refusal {
     )]
     OtherKeys(String),
     #[error(
-        "no QuorateBackupPolicy that selects the cluster is named, and the snapshot reaches the new Machine through its bucket: create one"
+        "the snapshot reaches the new Machine through a backup policy's bucket, and this restore has no policy: create a QuorateBackupPolicy that selects the cluster"
     )]
     NoPolicy,
     #[error("the snapshot was not staged: {0}. Run `quorate restore` again")]
@@ -38,12 +38,12 @@ pub enum Refusal {
     #[error("the data is of {data}, and spec.version is {spec}. Restore data of the same minor or the one before")]
     VersionSkew { data: String, spec: String },
     #[error(
-        "the seed must run {version}, and the machine template {template} that was for it no longer exists: create it again"
+        "the first new Machine must run {version}, and its machine template {template} no longer exists: create that template again"
     )]
     NoTemplate { version: String, template: String },
     #[error("its hosts use the CRI socket {0}, and a seed runs etcd's tools with containerd's ctr: restore by hand")]
     NotContainerd(String),
-    #[error("the seed would be refused: {0}")]
+    #[error("the management cluster would refuse the first new Machine: {0}")]
     SeedRefused(String),
     #[error(
         "etcd has quorum, and the API answers. To go back to an earlier state all the same, restore a backup with --rollback"
@@ -68,10 +68,12 @@ pub enum Refusal {
     )]
     SurvivorUnfit { machine: String, cause: &'static str },
     #[error(
-        "--survivor {0}: that Machine must exist, have an IP address and not be deleting, and the control plane must have another"
+        "--survivor {0}: that Machine must exist, have an IP address and not be deleting, and the control plane must have at least two Machines"
     )]
     NotASurvivor(String),
-    #[error("--survivor {named}: its member does not answer, and that of Machine {other} does. Leave --survivor out")]
+    #[error(
+        "--survivor {named}: its etcd member does not answer, but the member on Machine {other} does. Run the command without --survivor"
+    )]
     OtherSurvivor { named: String, other: String },
 }
 
